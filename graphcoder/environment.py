@@ -1,0 +1,65 @@
+"""The process environment: loads API keys, and keeps them out of commands and stored text."""
+
+import io
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from graphcoder.errors import UsageError
+from graphcoder.locations import settings_dir
+from graphcoder.text import decode_saved
+
+_KEY_NAME = re.compile(
+    r".*_API_(KEY|TOKEN)|ANTHROPIC_AUTH_TOKEN|AZURE_AD_TOKEN|HF_TOKEN"
+    r"|AWS_(BEARER_TOKEN_BEDROCK|SECRET_ACCESS_KEY|SESSION_TOKEN)"
+)
+# Anything shorter is a placeholder such as "none", and hiding it would mangle ordinary text.
+_SHORTEST_KEY = 12
+
+_added: set[str] = set()
+
+
+def keys_file() -> Path:
+    return settings_dir() / ".env"
+
+
+def load_keys() -> None:
+    """Add the variables of the user's `.env` that are not already set."""
+    from dotenv import dotenv_values
+
+    path = keys_file()
+    try:
+        text = decode_saved(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from error
+    for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
+        if value:
+            set_for_ourselves(name, value)
+
+
+def set_for_ourselves(name: str, value: str) -> None:
+    """Set a variable, unless the user has, in a way that commands do not inherit."""
+    if not os.environ.get(name):
+        os.environ[name] = value
+        _added.add(name)
+
+
+def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
+    """The user's environment without API keys, except those named in `passed`."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in passed or not (name in _added or _KEY_NAME.fullmatch(name))
+    }
+
+
+def redact(text: str) -> str:
+    """Replace the value of every API key in the environment by its name."""
+    for name in filter(_KEY_NAME.fullmatch, list(os.environ)):
+        value = os.environ.get(name, "").strip()
+        if len(value) >= _SHORTEST_KEY:
+            text = text.replace(value, f"[{name} hidden]")
+    return text

@@ -1,0 +1,1 @@
+"""Reaches models and validates their replies."""

@@ -1,0 +1,1 @@
+"""Keeps threads on disk."""

@@ -1,0 +1,57 @@
+"""Makes outside text safe to store, and short enough to send."""
+
+import codecs
+import re
+from typing import Any
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def decode_saved(data: bytes) -> str:
+    """Decode settings or piped input, however an editor or shell saved them. Lines end in LF."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def storable(text: str) -> str:
+    """Replace lone surrogates, which neither UTF-8 nor a checkpoint can hold."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def storable_data(value: Any) -> Any:
+    """Apply `storable` to every string in JSON-like data."""
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, dict):
+        return {storable_data(key): storable_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [storable_data(item) for item in value]
+    return value
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start of `text`, within `limit` characters."""
+    return text if len(text) <= limit else text[: max(limit - 1, 0)] + "…"
+
+
+def clip_middle(text: str, limit: int) -> str:
+    """Keep `limit` characters from the head and tail of `text`, and say how many are missing."""
+    if len(text) <= limit:
+        return text
+    head = limit // 2
+    tail = text[len(text) - (limit - head) :]
+    return f"{text[:head]}\n[… {len(text) - limit:,} characters cut …]\n{tail}"
+
+
+def one_line(text: str, limit: int) -> str:
+    return clip(" ".join(text.split()), limit)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

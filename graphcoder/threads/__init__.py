@@ -1,0 +1,1 @@
+"""Drives a thread: starts, resumes and inspects it."""

@@ -1,0 +1,72 @@
+"""What every tool is made of."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypedDict, TypeVar
+
+from pydantic import BaseModel
+
+from graphcoder.policy.access import Access
+from graphcoder.workspace.paths import Workspace
+
+ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
+
+
+class Sighting(TypedDict):
+    """What a call taught the model about a file. It is stored with the call's result."""
+
+    path: str
+    """Absolute and resolved."""
+    digest: str
+    """Of the file's bytes after the call."""
+    shown: bool
+    """True if the call showed line numbers; false if it changed the file."""
+    lines: int
+    """If shown, the file's line count. If changed, how many leading lines kept their numbers."""
+
+
+@dataclass(frozen=True)
+class Seen:
+    """All sightings of one file, added up."""
+
+    digest: str
+    numbered_lines: int
+    """Lines 1 to this still have the numbers of a Read that is in the request."""
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    workspace: Workspace
+    thread: str
+    seen: Callable[[Path], Seen | None]
+    """What the model knows of the file at a resolved path; None if it never read it."""
+    max_chars: int = 50_000
+    """The longest result that suits the model's window."""
+    passed_variables: tuple[str, ...] = ()
+    """API keys that the user lets commands see."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    content: str
+    ok: bool = True
+    diff: str = ""
+    """A unified diff, for people."""
+    sighting: Sighting | None = None
+    exit_code: int | None = None
+    waiting: bool = False
+    """The call waited on a background command that still runs, so repeating it is no cycle."""
+
+
+@dataclass(frozen=True)
+class Tool(Generic[ArgumentsT]):
+    """`run` and `preview` raise ActionError for a call that cannot be done."""
+
+    name: str
+    description: str
+    arguments: type[ArgumentsT]
+    access: Callable[[ArgumentsT], Access]
+    run: Callable[[ArgumentsT, ToolContext], Awaitable[ToolResult]]
+    preview: Callable[[ArgumentsT, ToolContext], Awaitable[str]] | None = None
+    """The diff that `run` would make, without making it."""

@@ -1,0 +1,1 @@
+"""Shows events in a terminal."""

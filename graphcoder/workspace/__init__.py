@@ -1,0 +1,1 @@
+"""The only code that touches the user's files or runs commands."""
