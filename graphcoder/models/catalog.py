@@ -1,0 +1,74 @@
+"""What LiteLLM knows of a model, with no request. Import it only after `load_litellm`."""
+
+import difflib
+from typing import Any
+
+import litellm
+from litellm.types.utils import LlmProviders, Usage
+
+from graphcoder.environment import keys_file
+from graphcoder.errors import UsageError
+
+_PROVIDERS = sorted(provider.value for provider in LlmProviders)
+# Asking LiteLLM about these would start a login.
+_WITH_LOGIN = ("github_copilot", "chatgpt")
+# These find their credentials in files and services too, or need none.
+_WITHOUT_KEY = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama", "ollama_chat")
+
+
+def provider_of(name: str) -> str:
+    prefix, slash, _ = name.partition("/")
+    if slash and prefix in _PROVIDERS:
+        return prefix
+    try:
+        return str(litellm.get_llm_provider(name)[1])
+    except Exception as error:
+        # LiteLLM raises anything from its own BadRequestError to a bare Exception.
+        close = difflib.get_close_matches(prefix, _PROVIDERS, n=1, cutoff=0.75) if slash else []
+        guess = f"Did you mean {close[0]}{name.removeprefix(prefix)}? " if close else ""
+        remedy = f"{guess}Name it as provider/model, or give its server with --base-url."
+        raise UsageError(f"No known provider serves the model {name!r}.", remedy) from error
+
+
+def check(name: str) -> None:
+    provider = provider_of(name)
+    if name == f"{provider}/":
+        raise UsageError(f"{name!r} names no model.", "Name it as provider/model.")
+    if provider in _WITH_LOGIN + _WITHOUT_KEY:
+        return
+    found = litellm.validate_environment(name)
+    if not found["keys_in_environment"] and found["missing_keys"]:
+        missing = sorted(found["missing_keys"])
+        needed = (" or " if provider == "gemini" else " and ").join(missing)
+        remedy = f"Export it, or add the line {missing[0]}=... to {keys_file()}."
+        raise UsageError(f"{name} needs {needed}, which is not set.", remedy)
+
+
+def entry(name: str) -> dict[str, Any]:
+    """The model's row in the catalog; empty if it has none."""
+    key = _key(name)
+    return dict(litellm.model_cost[key]) if key else {}
+
+
+def cost(name: str, usage: dict[str, Any]) -> float | None:
+    """The price of a reply, with cache reads, cache writes and long prompts at their own rates."""
+    key = _key(name)
+    if not key or not usage:
+        return None
+    try:
+        prices = litellm.cost_per_token(
+            model=key, custom_llm_provider=provider_of(name), usage_object=Usage(**usage)
+        )
+    except Exception:
+        # A reply that was paid for must not be lost over its price.
+        return None
+    return sum(prices)
+
+
+def _key(name: str) -> str | None:
+    if name in litellm.model_cost:
+        return name
+    provider, _, bare = name.partition("/")
+    # The same bare name may cost something else at another provider.
+    listed_under = litellm.model_cost.get(bare, {}).get("litellm_provider", "")
+    return bare if provider and listed_under.startswith(provider) else None

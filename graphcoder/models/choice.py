@@ -1,0 +1,67 @@
+"""Picks a model, and says what is known of it before the first request. Light to import."""
+
+import asyncio
+import os
+
+from graphcoder.environment import keys_file
+from graphcoder.errors import UsageError
+from graphcoder.models.loader import load_litellm
+from graphcoder.models.spec import ModelSpec
+
+# The first key that is set decides.
+DEFAULT_MODELS = {
+    "GEMINI_API_KEY": "gemini/gemini-3-flash-preview",
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5-5",
+    "OPENAI_API_KEY": "openai/gpt-5.5",
+    "OPENROUTER_API_KEY": "openrouter/openai/gpt-6.2-sol",
+    # Last, because it is often set for other Google services.
+    "GOOGLE_API_KEY": "gemini/gemini-3-flash-preview",
+}
+
+_windows: dict[tuple[str, str | None], int | None] = {}
+
+
+def choose_model() -> tuple[str, str]:
+    """A model's name, and the variable whose key chose it."""
+    for variable, name in DEFAULT_MODELS.items():
+        if os.environ.get(variable, "").strip():
+            return name, variable
+    raise UsageError(
+        "No model was named and no API key is set.",
+        "Export GEMINI_API_KEY, ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
+        f"or put a line such as GEMINI_API_KEY=... in {keys_file()}; "
+        "for a server of your own, pass --base-url URL --model NAME.",
+    )
+
+
+async def check_model(spec: ModelSpec) -> None:
+    """Raise `UsageError` if no request to this model could succeed. Makes no request."""
+    if spec.base_url:
+        from graphcoder.models import connections
+
+        connections.address(spec.base_url, "")
+        connections.authorization()
+        return
+    await load_litellm()
+    from graphcoder.models import catalog
+
+    await asyncio.to_thread(catalog.check, spec.name)
+
+
+async def context_window(spec: ModelSpec) -> int | None:
+    """How many tokens a request may hold, or None if that is unknown."""
+    key = (spec.name, spec.base_url)
+    if key not in _windows:
+        _windows[key] = await _find_window(spec)
+    return _windows[key]
+
+
+async def _find_window(spec: ModelSpec) -> int | None:
+    if spec.base_url:
+        from graphcoder.models import discovery
+
+        return await discovery.served_window(spec.base_url, spec.name)
+    await load_litellm()
+    from graphcoder.models import catalog
+
+    return catalog.entry(spec.name).get("max_input_tokens")

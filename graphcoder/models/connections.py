@@ -1,0 +1,63 @@
+"""The HTTP client for OpenAI-compatible endpoints, kept open between requests."""
+
+import asyncio
+import os
+from urllib.parse import urlsplit
+
+import httpx
+
+from graphcoder.environment import keys_file
+from graphcoder.errors import UsageError
+
+# A proxy cannot reach a server on the user's own machine.
+_NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+# Long enough to outlast most tool calls.
+_IDLE_SECONDS = 60
+
+# A connection belongs to the event loop that opened it.
+_clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
+
+
+async def http_client() -> httpx.AsyncClient:
+    loop = asyncio.get_running_loop()
+    if loop not in _clients:
+        for ended in [other for other in list(_clients) if other.is_closed()]:
+            _clients.pop(ended, None)
+        # Making a client reads the certificates from disk.
+        _clients.setdefault(loop, await asyncio.to_thread(_new_client))
+    return _clients[loop]
+
+
+async def close_http_client() -> None:
+    if client := _clients.pop(asyncio.get_running_loop(), None):
+        await client.aclose()
+
+
+def address(base_url: str, path: str) -> httpx.URL:
+    """The address of `path` under the base, which keeps its query."""
+    try:
+        url = httpx.URL(base_url.strip())
+        valid = url.scheme in ("http", "https") and url.host and urlsplit(str(url)).port != 0
+    except (httpx.InvalidURL, ValueError):
+        valid = False
+    if not valid:
+        remedy = "Give one such as http://localhost:8080/v1."
+        raise UsageError("The base URL is not an http or https address.", remedy)
+    return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + path)
+
+
+def authorization() -> dict[str, str]:
+    key = os.environ.get("LLM_API_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        remedy = f"Copy it again, into the environment or {keys_file()}."
+        raise UsageError("LLM_API_KEY holds characters that no key has.", remedy)
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def _new_client() -> httpx.AsyncClient:
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
+    try:
+        return httpx.AsyncClient(limits=limits, mounts=dict.fromkeys(_NEVER_PROXIED))
+    except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+        remedy = "Check HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
+        raise UsageError(f"Cannot set up HTTP: {error}", remedy) from error

@@ -1,0 +1,240 @@
+"""Assembles a reply from OpenAI-style stream events. Both chat models stream through it."""
+
+import asyncio
+import json
+import math
+import uuid
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.messages import AIMessageChunk, BaseMessage, ToolCall
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatGenerationChunk
+
+from graphcoder.models import failures, history
+from graphcoder.models.arguments import CUT_OFF, ArgumentsError, parse_arguments
+from graphcoder.models.calls import RawCall, RawCalls
+from graphcoder.models.errors import ModelError, TransientError
+from graphcoder.models.reply import AUTHOR, PROBLEMS
+from graphcoder.models.spec import ModelSpec
+from graphcoder.text import storable, storable_data
+
+# Keys of `additional_kwargs` on the chunks that report progress.
+THINKING = "thinking"
+CALLING = "calling"
+
+LONGEST_REPLY = 2_000_000
+_STOPPED_EARLY = ("length", "max_tokens", "content_filter")
+_NO_NAME = "This call did not run: it names no tool. Send it again with the tool's name."
+
+Event = dict[str, Any]
+
+
+class Draft:
+    """A reply in the making.
+
+    Calls appear only in the last chunk, whole and validated. LangChain would otherwise
+    complete a cut-off call's JSON, and that takes quadratic time when the JSON is malformed.
+    """
+
+    def __init__(self, spec: ModelSpec, messages: Sequence[BaseMessage], tools: Any) -> None:
+        self._spec = spec
+        self._messages = messages
+        self._tools = tools
+        # The server's own id will not do: some give the same one to every reply.
+        self._id = str(uuid.uuid4())
+        self._size = 0
+        self._held = ""
+        self._said = False
+        self._reasoning: dict[str, list[str]] = defaultdict(list)
+        self._details: list[dict[str, Any]] = []
+        self._signatures: list[str] = []
+        self._calls = RawCalls()
+        self.finish: str | None = None
+        self.usage: dict[str, Any] = {}
+
+    async def follow(
+        self, events: AsyncGenerator[Event, None]
+    ) -> AsyncGenerator[ChatGenerationChunk, None]:
+        """Take in a stream, and yield its text, its reasoning and the names of its calls."""
+        async with aclosing(events):
+            while (event := await self._next(events)) is not None:
+                try:
+                    progress = self._add(event)
+                except (AttributeError, LookupError, TypeError) as error:
+                    raise failures.garbled(self._spec, json.dumps(event, default=str)) from error
+                for chunk in progress:
+                    yield chunk
+
+    def last_chunk(self, cost: float | None = None, **kept: Any) -> ChatGenerationChunk:
+        """The calls, the usage and the reasoning data. `cost` counts if the reply gave none."""
+        self._check_finish()
+        calls, problems, extras = self._validated_calls()
+        kept = {**kept, **self._reasoning_data(), history.CALL_EXTRAS: extras}
+        metadata = {
+            AUTHOR: history.author(self._spec),
+            PROBLEMS: problems,
+            "finish_reason": self.finish or "stop",
+            "cut_off": self.finish in _STOPPED_EARLY or CUT_OFF in problems.values(),
+            "cost_usd": _price(self.usage.get("cost")) or _price(cost),
+        }
+        message = AIMessageChunk(
+            content=storable(self._held),
+            id=self._id,
+            additional_kwargs=storable_data({name: data for name, data in kept.items() if data}),
+            response_metadata=metadata,
+            tool_calls=calls,
+            usage_metadata=self._usage_metadata(),
+            chunk_position="last",
+        )
+        return ChatGenerationChunk(message=message)
+
+    async def _next(self, events: AsyncGenerator[Event, None]) -> Event | None:
+        try:
+            async with asyncio.timeout(self._spec.timeout):
+                return await anext(events, None)
+        except TimeoutError as error:
+            raise failures.silent(self._spec) from error
+
+    def _add(self, event: Event) -> list[ChatGenerationChunk]:
+        choice = (event.get("choices") or [{}])[0]
+        if error := event.get("error") or choice.get("error"):
+            raise failures.from_error_object(self._spec, error)
+        self.usage.update(event.get("usage") or {})
+        self.finish = str(choice.get("finish_reason") or "") or self.finish
+        delta = choice.get("delta") or {}
+        progress = []
+        if thought := self._add_reasoning(delta):
+            progress.append(self._chunk("", {THINKING: storable(thought)}))
+        if text := self._add_text(delta.get("content") or delta.get("refusal") or ""):
+            progress.append(self._chunk(text, {}))
+        for fragment in delta.get("tool_calls") or []:
+            name, piece = self._calls.add(fragment)
+            self._count(name + piece)
+            if name:
+                progress.append(self._chunk("", {CALLING: storable(name)}))
+        return progress
+
+    def _add_text(self, content: Any) -> str:
+        if isinstance(content, list):
+            content = "".join(part.get("text") or "" for part in content)
+        self._count(content)
+        text = self._held + content
+        self._said = self._said or bool(text)
+        # A server that counts in UTF-16 can split a character between two events.
+        self._held = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+        return _joined([text.removesuffix(self._held)])
+
+    def _add_reasoning(self, delta: Event) -> str:
+        for detail in delta.get("reasoning_details") or []:
+            self._add_detail(detail)
+        fields = delta.get("provider_specific_fields") or {}
+        self._signatures += fields.get("thought_signatures") or []
+        for name in ("reasoning_content", "reasoning"):
+            if (thought := delta.get(name)) and isinstance(thought, str):
+                self._count(thought)
+                self._reasoning[name].append(thought)
+                return thought
+        return ""
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams a block of text in pieces, and its signature holds for the whole."""
+        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
+            detail.get("type", "")
+        )
+        last = self._details[-1] if self._details else {}
+        same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if name and same_block and not last.get("signature"):
+            text = (last.get(name) or "") + (detail.get(name) or "")
+            last.update({key: value for key, value in detail.items() if value}, **{name: text})
+        else:
+            self._details.append(dict(detail))
+
+    def _count(self, text: str) -> None:
+        self._size += len(text)
+        if self._size > LONGEST_REPLY:
+            cause = f"{self._spec.name} did not stop after {LONGEST_REPLY:,} characters."
+            raise ModelError(cause, "Resume the thread, or choose another model with --model.")
+
+    def _chunk(self, text: str, progress: dict[str, str]) -> ChatGenerationChunk:
+        message = AIMessageChunk(content=text, id=self._id, additional_kwargs=progress)
+        return ChatGenerationChunk(message=message)
+
+    def _check_finish(self) -> None:
+        name = self._spec.name
+        remedy = "Reword the task, or choose another model with --model."
+        if self.finish == "error":
+            raise failures.dropped(self._spec)
+        if self.finish == "malformed_function_call":
+            # Gemini withholds the call, so there is nothing to answer with an error.
+            raise TransientError(f"{name} wrote a call that its provider could not parse.", remedy)
+        if self.finish == "content_filter" and not (self._said or self._calls.all):
+            raise ModelError(f"The provider's content filter withheld the reply of {name}.", remedy)
+
+    def _validated_calls(self) -> tuple[list[ToolCall], dict[str, str], dict[str, Any]]:
+        used = history.used_ids(self._messages) if self._calls.all else set()
+        calls, problems, extras = [], {}, {}
+        for raw in self._calls.all:
+            call_id = history.unused_id(storable(raw.id), used, seed=self._id)
+            used.add(history.bare_id(call_id))
+            try:
+                arguments = self._arguments(raw)
+            except ArgumentsError as error:
+                arguments, problems[call_id] = {}, str(error)
+            if raw.extra:
+                extras[call_id] = raw.extra
+            name = storable(raw.name).strip() or "unnamed"
+            calls.append(ToolCall(name=name, args=arguments, id=call_id, type="tool_call"))
+        return calls, problems, extras
+
+    def _arguments(self, raw: RawCall) -> dict[str, Any]:
+        # Valid JSON proves nothing here: some servers close a cut-off call's brackets.
+        if self.finish in _STOPPED_EARLY and raw is self._calls.all[-1]:
+            raise ArgumentsError(CUT_OFF)
+        if not raw.name.strip():
+            raise ArgumentsError(_NO_NAME)
+        return parse_arguments(_joined(raw.pieces))
+
+    def _reasoning_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"reasoning_details": self._details}
+        data.update({name: _joined(pieces) for name, pieces in self._reasoning.items()})
+        # A call's signature is in its id already.
+        ids = "".join(call.id for call in self._calls.all)
+        if signatures := [signature for signature in self._signatures if signature not in ids]:
+            data["provider_specific_fields"] = {"thought_signatures": signatures}
+        return data
+
+    def _usage_metadata(self) -> UsageMetadata:
+        """What the server counted, or else an estimate at four characters a token."""
+        sent = _tokens(self.usage, "prompt_tokens")
+        if not sent:
+            request = [history.encode(self._messages, self._spec), self._tools]
+            sent = len(json.dumps(request, ensure_ascii=False)) // 4
+        written = _tokens(self.usage, "completion_tokens") or math.ceil(self._size / 4)
+        cached = _tokens(self.usage.get("prompt_tokens_details"), "cached_tokens")
+        cached = cached or _tokens(self.usage, "prompt_cache_hit_tokens")
+        return UsageMetadata(
+            input_tokens=sent,
+            output_tokens=written,
+            total_tokens=sent + written,
+            input_token_details={"cache_read": min(cached, sent)},
+        )
+
+
+def _joined(pieces: list[str]) -> str:
+    """Join text, pairing surrogates that were split and replacing those left alone."""
+    text = "".join(pieces)
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def _tokens(counts: Any, name: str) -> int:
+    value = counts.get(name) if isinstance(counts, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**32 else 0
+
+
+def _price(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 < value < math.inf else None

@@ -1,0 +1,120 @@
+"""Writes a history in OpenAI's message format, so that this model's provider accepts it.
+
+Each message depends only on those before it, so a request extends the last one byte for byte.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Container, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+
+from graphcoder.models.reply import AUTHOR
+from graphcoder.models.spec import ModelSpec
+from graphcoder.text import storable, storable_data
+
+# Fields of a reply that go back as they came, and only to the model that wrote them.
+REASONING_FIELDS = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "provider_specific_fields",
+)
+# By call id. Gemini's OpenAI-compatible endpoint puts thought signatures there.
+CALL_EXTRAS = "extra_content"
+
+# LiteLLM appends Gemini's thought signature to the call id, after this mark.
+_SIGNATURE_MARK = "__thought__"
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+# Providers refuse a message without content.
+_EMPTY = "(empty)"
+
+
+def author(spec: ModelSpec) -> str:
+    """Names the model on its messages. A digest, because an address may hold a password."""
+    return _digest(f"{(spec.base_url or '').rstrip('/')} {spec.name}")
+
+
+def is_by(message: BaseMessage, model: str) -> bool:
+    return message.response_metadata.get(AUTHOR) == model
+
+
+def used_ids(messages: Sequence[BaseMessage]) -> set[str]:
+    replies = (message for message in messages if isinstance(message, AIMessage))
+    return {bare_id(call["id"] or "") for reply in replies for call in reply.tool_calls}
+
+
+def bare_id(call_id: str) -> str:
+    return call_id.partition(_SIGNATURE_MARK)[0]
+
+
+def unused_id(call_id: str, used: Container[str], seed: str) -> str:
+    """Keep a call's id if it is new. Otherwise derive one from `seed`, and keep the signature."""
+    bare, mark, signature = call_id.partition(_SIGNATURE_MARK)
+    while not bare or bare in used:
+        bare = _digest(seed + bare)
+    return bare + mark + signature
+
+
+def encode(messages: Sequence[BaseMessage], spec: ModelSpec) -> list[dict[str, Any]]:
+    """One dict for each message."""
+    model = author(spec)
+    used: set[str] = set()
+    sent_ids: dict[str, str] = {}
+    encoded = []
+    for message in messages:
+        if isinstance(message, AIMessage):
+            own = is_by(message, model)
+            sent_ids = _ids_to_send(message, own, used)
+            encoded.append(_encode_reply(message, own, sent_ids))
+        elif isinstance(message, ToolMessage):
+            call_id = sent_ids.get(message.tool_call_id, message.tool_call_id)
+            encoded.append({"role": "tool", "tool_call_id": call_id, "content": _content(message)})
+        else:
+            role = "system" if isinstance(message, SystemMessage) else "user"
+            encoded.append({"role": role, "content": _content(message)})
+    return encoded
+
+
+def _ids_to_send(message: AIMessage, own: bool, used: set[str]) -> dict[str, str]:
+    sent = {}
+    for call in message.tool_calls:
+        stored = call_id = call["id"] or ""
+        if not own and (AUTHOR in message.response_metadata or not _PORTABLE_ID.fullmatch(stored)):
+            call_id = _digest(stored)
+        sent[stored] = unused_id(call_id, used, seed=str(len(used)))
+        used.add(bare_id(sent[stored]))
+    return sent
+
+
+def _encode_reply(message: AIMessage, own: bool, sent_ids: dict[str, str]) -> dict[str, Any]:
+    kept = message.additional_kwargs if own else {}
+    text = storable(message.content if isinstance(message.content, str) else message.text)
+    encoded: dict[str, Any] = {"role": "assistant", "content": text}
+    if not text.strip():
+        encoded["content"] = None if message.tool_calls else _EMPTY
+    encoded.update({name: kept[name] for name in REASONING_FIELDS if name in kept})
+    for call in message.tool_calls:
+        function = {
+            "name": _NOT_IN_NAMES.sub("_", call["name"])[:64] or "_",
+            "arguments": storable(json.dumps(call["args"], ensure_ascii=False)),
+        }
+        entry = {"id": sent_ids[call["id"] or ""], "type": "function", "function": function}
+        if extra := kept.get(CALL_EXTRAS, {}).get(call["id"]):
+            entry[CALL_EXTRAS] = extra
+        encoded.setdefault("tool_calls", []).append(entry)
+    return encoded
+
+
+def _content(message: BaseMessage) -> Any:
+    content = storable_data(message.content)
+    blank = not content or (isinstance(content, str) and content.isspace())
+    return _EMPTY if blank else content
+
+
+def _digest(text: str) -> str:
+    # Nine letters and digits is the only form of id that every provider takes, Mistral included.
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]

@@ -1,0 +1,50 @@
+"""Imports LiteLLM, which takes seconds, only when it is needed and off the event loop."""
+
+import asyncio
+import importlib
+import logging
+import threading
+
+from graphcoder.environment import set_for_ourselves
+
+# Left alone, LiteLLM fetches files from GitHub and loads any `.env` that it finds.
+_SETTINGS = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+_LOGGERS = ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy", "langchain_litellm")
+
+_loaded = threading.Event()
+_loading = threading.Lock()
+
+
+async def load_litellm() -> None:
+    """Await this before importing `catalog` or `hosted`."""
+    for name, value in _SETTINGS.items():
+        set_for_ourselves(name, value)
+    if not _loaded.is_set():
+        await asyncio.to_thread(_load)
+
+
+async def close_litellm_clients() -> None:
+    if not _loaded.is_set():
+        return
+    from graphcoder.models import hosted
+
+    await hosted.close_clients()
+
+
+def _load() -> None:
+    with _loading:
+        for name in _LOGGERS:
+            logging.getLogger(name).disabled = True
+        import litellm
+
+        litellm.disable_hf_tokenizer_download = True
+        litellm.suppress_debug_info = True
+        # Lets LiteLLM mend what Anthropic would refuse, such as thinking that is switched on
+        # in the middle of another model's calls.
+        litellm.modify_params = True
+        importlib.import_module("graphcoder.models.hosted")
+        _loaded.set()

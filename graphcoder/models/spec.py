@@ -1,0 +1,18 @@
+"""Which model to ask, and how."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    # A LiteLLM name or, with `base_url`, whatever that server calls the model.
+    name: str
+    base_url: str | None = None
+    # The user's explicit word.
+    temperature: float | None = None
+    # Sent unless the model's provider requires or advises its own default.
+    default_temperature: float = 0.1
+    max_tokens: int | None = None
+    reasoning_effort: str | None = None
+    # Seconds that the model may stay silent, before its reply or within it.
+    timeout: float = 600
