@@ -1,0 +1,116 @@
+"""What all editing tools share: the read-first rule, the diff, the write and the report."""
+
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphcoder.errors import ActionError
+from graphcoder.text import clip, count, storable
+from graphcoder.tools.base import Sighting, ToolContext, ToolResult
+from graphcoder.tools.syntax import introduced_error
+from graphcoder.workspace import diffs, files
+from graphcoder.workspace.textfile import TextFile, count_lines, each_line, split_lines
+
+MAX_REPORT_CHARS = 4000
+_DIFF_LINE_CHARS = 300
+_DIFF_CUT = "[The rest of the diff is not shown.]"
+
+# Edits run in threads. Without this, two could pass the last check and one would be lost.
+_writing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A file that may be changed: it is new, or as the model last saw it."""
+
+    path: Path
+    name: str
+    data: bytes | None = None
+    file: TextFile | None = None
+    numbered_lines: int = 0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    target: Target
+    after: TextFile
+    kept_lines: int | None = None
+    """How many leading lines keep their numbers. If None, the diff decides."""
+
+    def diff(self) -> str:
+        before = self.target.file
+        old = split_lines(before.text) if before else None
+        return diffs.unified(self.target.name, old, split_lines(self.after.text))
+
+
+def open_target(file_path: str, ctx: ToolContext) -> Target:
+    path = ctx.workspace.resolve(file_path)
+    name = storable(ctx.workspace.name(path))
+    if file_path.endswith("/"):
+        raise ActionError(f"{file_path} names a folder. Name a file; its folders are made for it.")
+    data = _current(path)
+    if data is None:
+        return Target(path, name)
+    file = files.as_text(path, data)
+    seen = ctx.seen(path)
+    if seen is None:
+        raise ActionError(f"{name} exists and you have not read it. Read it, then try again.")
+    if seen.digest != files.digest(data):
+        raise _stale(name)
+    if not os.access(path, os.W_OK):
+        raise ActionError(f"{name} is read-only. Leave it, or ask the user to make it writable.")
+    return Target(path, name, data, file, seen.numbered_lines)
+
+
+def apply(proposal: Proposal, max_chars: int) -> ToolResult:
+    target = proposal.target
+    data, diff = proposal.after.encode(), proposal.diff()
+    sighting = Sighting(
+        path=str(target.path), digest=files.digest(data), shown=False, lines=_kept_lines(proposal)
+    )
+    if data == target.data:
+        return ToolResult(f"{target.name} already has that content.", sighting=sighting)
+    report = _report(proposal, diff, min(max_chars, MAX_REPORT_CHARS))
+    with _writing:
+        if _current(target.path) != target.data:
+            raise _stale(target.name)
+        files.write_bytes(target.path, data)
+    return ToolResult(report, diff=diff, sighting=sighting)
+
+
+def _current(path: Path) -> bytes | None:
+    return files.read_bytes(path) if os.path.lexists(path) else None
+
+
+def _stale(name: str) -> ActionError:
+    return ActionError(f"{name} has changed since you read it. Read it again, then try again.")
+
+
+def _kept_lines(proposal: Proposal) -> int:
+    if proposal.kept_lines is not None:
+        return proposal.kept_lines
+    if proposal.target.file is None:
+        return 0
+    old, new = split_lines(proposal.target.file.text), split_lines(proposal.after.text)
+    moves = (change.old_start for change in diffs.changes(old, new) if change.moves_lines)
+    return next(moves, len(new))
+
+
+def _report(proposal: Proposal, diff: str, limit: int) -> str:
+    target, after = proposal.target, proposal.after
+    if target.file is None:
+        # The model has just written every line, so a diff would only repeat them.
+        headline, diff = f"Created {target.name} ({count(count_lines(after.text), 'line')}).", ""
+    else:
+        headline = f"Changed {target.name}."
+    rows = list(filter(None, [headline, introduced_error(target.path, target.file, after)]))
+    room = limit - len("\n".join([*rows, _DIFF_CUT]))
+    for line in each_line(diff):
+        row = clip(line, _DIFF_LINE_CHARS)
+        room -= len(row) + 1
+        if room < 0:
+            rows.append(_DIFF_CUT)
+            break
+        rows.append(row)
+    return clip("\n".join(rows), limit)

@@ -1,0 +1,211 @@
+"""The tools that look through folders: Glob, Grep and LS."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from graphcoder.errors import ActionError
+from graphcoder.policy.access import Access
+from graphcoder.text import clip, count, storable
+from graphcoder.tools.base import ArgumentsT, Tool, ToolContext, ToolResult
+from graphcoder.tools.lenient import LenientArguments
+from graphcoder.workspace import listing
+from graphcoder.workspace.files import MAX_FILE_BYTES
+from graphcoder.workspace.globs import FilePattern
+from graphcoder.workspace.grep import Search
+from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.paths import Workspace
+
+MAX_RESULTS = 200
+MAX_ENTRIES = 500
+SEARCH_SECONDS = 20
+
+_IGNORED = "Git-ignored files are left out, unless path names them or their folder."
+
+
+class GlobArguments(LenientArguments):
+    pattern: str
+    path: str = "."
+
+
+class GrepArguments(LenientArguments):
+    pattern: str
+    path: str = "."
+    glob: str = Field("", description="Only files like this, e.g. *.py")
+    output_mode: Literal["content", "files_with_matches", "count"] = "content"
+    ignore_case: bool = Field(False, alias="-i", description="Ignore case")
+
+
+class LsArguments(LenientArguments):
+    path: str = "."
+
+
+def _glob(arguments: GlobArguments, ctx: ToolContext, deadline: Deadline) -> str:
+    folder = _folder(ctx.workspace, arguments.path)
+    found = _files(ctx.workspace, folder, arguments.pattern, deadline)
+    in_time = takewhile(lambda _: not deadline.passed(), found)
+    dated = sorted((-_modified(path), ctx.workspace.name(path)) for path in in_time)
+    rows, cut = _take((name for _, name in dated), MAX_RESULTS, ctx)
+    notes = _time_notes(deadline)
+    if cut:
+        notes.append(f"Cut to the newest {len(rows)} of {len(dated):,} files. Narrow the pattern.")
+    return _result(rows or [f"No files match. {_IGNORED}"], notes)
+
+
+def _grep(arguments: GrepArguments, ctx: ToolContext, deadline: Deadline) -> str:
+    start = _start(ctx.workspace, arguments.path)
+    search = Search(arguments.pattern, arguments.ignore_case, deadline)
+    paths: Iterable[Path]
+    if start.is_dir():
+        paths = _files(ctx.workspace, start, arguments.glob, deadline)
+    elif start.is_file():
+        paths = [start]
+    else:
+        raise ActionError(f"{arguments.path} is not a regular file or a folder.")
+    found = _matches(search, paths, arguments.output_mode, ctx.workspace)
+    rows, cut = _take(found, MAX_RESULTS, ctx)
+    notes = _time_notes(deadline)
+    if cut:
+        notes.append(f"Cut after {count(len(rows), 'result')}. Narrow the pattern, path or glob.")
+    if search.too_slow:
+        names = _some(search.too_slow, ctx.workspace)
+        notes.append(f"The pattern is too slow for a line in {names}. Simplify it.")
+    if search.skipped:
+        names = _some(search.skipped, ctx.workspace)
+        notes.append(f"Not searched, as unreadable or over {MAX_FILE_BYTES // 10**6} MB: {names}.")
+    return _result(rows or [f"No matches. {_IGNORED}"], notes)
+
+
+def _matches(
+    search: Search, paths: Iterable[Path], mode: str, workspace: Workspace
+) -> Iterator[str]:
+    for path in search.candidates(paths):
+        hits = search.hits(path)
+        if mode == "content":
+            yield from (f"{workspace.name(path)}:{hit.number}:{hit.text}" for hit in hits)
+        elif mode == "count":
+            if lines := sum(1 for _ in hits):
+                yield f"{workspace.name(path)}:{lines}"
+        elif next(hits, None):
+            yield workspace.name(path)
+
+
+def _ls(arguments: LsArguments, ctx: ToolContext, deadline: Deadline) -> str:
+    entries = listing.entries(ctx.workspace, _folder(ctx.workspace, arguments.path), deadline)
+    entries.sort(key=lambda entry: not entry.is_folder)
+    rows, cut = _take((entry.label for entry in entries), MAX_ENTRIES, ctx)
+    notes = _time_notes(deadline)
+    if cut:
+        notes.append(f"Cut to {len(rows)} of {len(entries):,} entries. Use Glob to narrow down.")
+    return _result(rows or ["The folder is empty, or all in it is git-ignored."], notes)
+
+
+def _start(workspace: Workspace, path: str) -> Path:
+    start = workspace.resolve(path)
+    if not listing.is_visible(workspace, start):
+        raise ActionError(f"{path} is left out of listings and searches. Look elsewhere.")
+    if not os.path.lexists(start):
+        raise listing.not_found(workspace, start)
+    return start
+
+
+def _folder(workspace: Workspace, path: str) -> Path:
+    folder = _start(workspace, path)
+    if not folder.is_dir():
+        raise ActionError(f"{path} is not a folder. Use Read to see a file.")
+    return folder
+
+
+def _files(workspace: Workspace, folder: Path, glob: str, deadline: Deadline) -> Iterator[Path]:
+    """The files under `folder` that match `glob`, or that do not if it starts with `!`."""
+    if not glob:
+        return listing.walk(workspace, folder, deadline)
+    prefix = str(folder).rstrip("/") + "/"
+    wanted, glob = not glob.startswith("!"), glob.removeprefix("!")
+    if glob.startswith(prefix):
+        glob = "./" + glob.removeprefix(prefix)
+    if glob.startswith(("/", "~/")) or ".." in glob.split("/"):
+        raise ActionError("A glob is relative to path. Put the folder to search in path.")
+    pattern = FilePattern(glob)
+
+    def enter(subfolder: Path) -> bool:
+        return not wanted or pattern.may_match_under(str(subfolder).removeprefix(prefix))
+
+    paths = listing.walk(workspace, folder, deadline, enter)
+    return (path for path in paths if pattern.matches(str(path).removeprefix(prefix)) == wanted)
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _take(rows: Iterable[str], limit: int, ctx: ToolContext) -> tuple[list[str], bool]:
+    """The rows that fit in a result beside its notes, and whether there were more."""
+    room = ctx.max_chars - min(ctx.max_chars // 2, 600)
+    taken: list[str] = []
+    for row in rows:
+        if len(taken) == limit or (taken and len(row) >= room):
+            return taken, True
+        taken.append(clip(row, room))
+        room -= len(row) + 1
+    return taken, False
+
+
+def _some(paths: list[Path], workspace: Workspace) -> str:
+    first = clip(workspace.name(paths[0]), 100)
+    return first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
+
+
+def _time_notes(deadline: Deadline) -> list[str]:
+    note = f"Stopped after {SEARCH_SECONDS} seconds, so this is incomplete. Narrow the path."
+    return [note] if deadline.reached else []
+
+
+def _result(rows: list[str], notes: list[str]) -> str:
+    return storable("\n".join([*rows, *(f"[{note}]" for note in notes)]))
+
+
+def _bounded(
+    look: Callable[[ArgumentsT, ToolContext, Deadline], str],
+) -> Callable[[ArgumentsT, ToolContext], Awaitable[ToolResult]]:
+    async def run(arguments: ArgumentsT, ctx: ToolContext) -> ToolResult:
+        deadline = Deadline(SEARCH_SECONDS)
+        try:
+            content = await asyncio.to_thread(look, arguments, ctx, deadline)
+        finally:
+            # A thread cannot be cancelled, but this ends its work.
+            deadline.expire()
+        return ToolResult(clip(content, ctx.max_chars))
+
+    return run
+
+
+GLOB = Tool(
+    name="Glob",
+    description="Find files by name, newest first. E.g. *.py (any depth), src/**/*.{js,ts}.",
+    arguments=GlobArguments,
+    access=lambda arguments: Access("read", arguments.path),
+    run=_bounded(_glob),
+)
+GREP = Tool(
+    name="Grep",
+    description="Find lines that match a regular expression. Shows path:line:text.",
+    arguments=GrepArguments,
+    access=lambda arguments: Access("read", arguments.path),
+    run=_bounded(_grep),
+)
+LS = Tool(
+    name="LS",
+    description="List a folder.",
+    arguments=LsArguments,
+    access=lambda arguments: Access("read", arguments.path),
+    run=_bounded(_ls),
+)

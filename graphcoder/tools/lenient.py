@@ -1,0 +1,26 @@
+"""Tool arguments that forgive the harmless habits of models."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+class LenientArguments(BaseModel):
+    """Unknown keys are dropped, numbers and strings stand for each other, null means not given."""
+
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True, validate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        fields = cls.model_fields.items()
+        optional = {field.alias or name for name, field in fields if not field.is_required()}
+        return {
+            key: value for key, value in given.items() if key not in optional or not _blank(value)
+        }
+
+
+def _blank(value: object) -> bool:
+    return value is None or value == ""

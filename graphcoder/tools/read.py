@@ -1,0 +1,80 @@
+"""The Read tool."""
+
+import asyncio
+import os
+from itertools import islice
+
+from pydantic import Field
+
+from graphcoder.errors import ActionError
+from graphcoder.policy.access import Access
+from graphcoder.text import count
+from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
+from graphcoder.tools.lenient import LenientArguments
+from graphcoder.workspace import files, listing
+from graphcoder.workspace.textfile import count_lines, each_line
+
+DEFAULT_LINES = 500
+MAX_LINE_CHARS = 2000
+_NOTE_CHARS = 100
+_CUT_MARK_CHARS = 50
+
+
+class ReadArguments(LenientArguments):
+    file_path: str
+    offset: int = Field(1, description="First line, from 1")
+    limit: int = Field(DEFAULT_LINES, description="Number of lines")
+
+
+def numbered(number: int, line: str, width: int = MAX_LINE_CHARS) -> str:
+    if len(line) > width:
+        line = f"{line[:width]}… [line cut from {len(line):,} characters]"
+    return f"{number}\t{line}"
+
+
+def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
+    path = ctx.workspace.resolve(arguments.file_path)
+    if not os.path.lexists(path):
+        raise listing.not_found(ctx.workspace, path)
+    data = files.read_bytes(path)
+    text = files.as_text(path, data).text
+    total = count_lines(text)
+    content = _page(text, total, arguments, ctx.max_chars) if total else "[The file is empty.]"
+    sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=total)
+    return ToolResult(content, sighting=sighting)
+
+
+def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> str:
+    # Some models count from 0, and some count back from the end.
+    first = max(arguments.offset if arguments.offset >= 0 else total + arguments.offset + 1, 1)
+    if first > total:
+        raise ActionError(f"The file has only {count(total, 'line')}. Use a smaller offset.")
+    limit = min(arguments.limit if arguments.limit > 0 else DEFAULT_LINES, total)
+    room = max_chars - _NOTE_CHARS
+    width = max(min(MAX_LINE_CHARS, room - _CUT_MARK_CHARS), 1)
+    rows: list[str] = []
+    for number, line in islice(enumerate(each_line(text), 1), first - 1, first - 1 + limit):
+        row = numbered(number, line, width)
+        room -= len(row) + 1
+        if rows and room < 0:
+            break
+        rows.append(row)
+    last = first + len(rows) - 1
+    if last < total:
+        rows.append(f"[Lines {first}-{last} of {total}. For more, Read with offset={last + 1}.]")
+    elif first > 1:
+        rows.append(f"[Lines {first}-{last} of {total}.]")
+    return "\n".join(rows)
+
+
+async def _run(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
+    return await asyncio.to_thread(_read, arguments, ctx)
+
+
+READ = Tool(
+    name="Read",
+    description="Show a text file. Each line starts with its number and a tab.",
+    arguments=ReadArguments,
+    access=lambda arguments: Access("read", arguments.file_path),
+    run=_run,
+)

@@ -1,0 +1,173 @@
+"""Reads and writes files. Every write to a user's file goes through `write_bytes`."""
+
+import errno
+import hashlib
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from graphcoder.errors import ActionError
+from graphcoder.workspace.charsets import whole_characters
+from graphcoder.workspace.textfile import TextFile
+
+MAX_FILE_BYTES = 20_000_000
+TEMPORARY_PREFIX, TEMPORARY_SUFFIX = ".graphcoder-", ".tmp"
+
+# A folder that takes no new file, an owner that we cannot give away, a file that is a mount point.
+_CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS, errno.EBUSY, errno.EXDEV)
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read_start(path: Path, max_bytes: int) -> bytes:
+    """The first `max_bytes` of a regular file. Never waits on a pipe or opens a device."""
+    with _explained("read", path):
+        _require_regular(path, path.stat())
+        with open(path, "rb", opener=_open_without_waiting) as file:
+            status = os.fstat(file.fileno())
+            _require_regular(path, status)
+            # Asking for `max_bytes` at once would allocate that much for every small file.
+            data = file.read(min(max_bytes, status.st_size + 1))
+            return data + file.read(max_bytes - len(data)) if len(data) > status.st_size else data
+
+
+def read_bytes(path: Path) -> bytes:
+    """A whole file, of at most MAX_FILE_BYTES."""
+    data = read_start(path, MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ActionError(
+            f"{path} is over the limit of {MAX_FILE_BYTES // 1_000_000} MB. "
+            "Use a command such as head, grep or sed on it."
+        )
+    return data
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """The text in the first `max_bytes` of a file, in any encoding. Lines end in LF."""
+    data = read_start(path, max_bytes + 1)
+    if len(data) > max_bytes:
+        data = whole_characters(data[:max_bytes])
+    return as_text(path, data).text
+
+
+def as_text(path: Path, data: bytes) -> TextFile:
+    file = TextFile.decode(data)
+    if file is None:
+        raise ActionError(f"{path} is a binary file, not text. Use a command to work on it.")
+    return file
+
+
+def write_bytes(path: Path, data: bytes, mode: int | None = None) -> None:
+    """Make `data` the content of the file that `path` leads to, or raise ActionError.
+
+    The file keeps its owner, its links and, unless `mode` is given, its mode. It is replaced
+    atomically; where that would lose one of those or cannot be done, it is written in place.
+    """
+    with _explained("write", path):
+        target = Path(os.path.realpath(path))
+        try:
+            old = target.stat()
+        except FileNotFoundError:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _replace(target, data, mode, None)
+            return
+        _require_regular(path, old)
+        mode = stat.S_IMODE(old.st_mode) if mode is None else mode
+        if old.st_nlink > 1:
+            _overwrite(target, data, mode)
+            return
+        try:
+            _replace(target, data, mode, old)
+        except OSError as error:
+            if error.errno not in _CANNOT_REPLACE:
+                raise
+            _overwrite(target, data, mode)
+
+
+def _replace(target: Path, data: bytes, mode: int | None, old: os.stat_result | None) -> None:
+    temporary = target.with_name(TEMPORARY_PREFIX + secrets.token_hex(8) + TEMPORARY_SUFFIX)
+    # With 0o666 the kernel applies the umask. Otherwise the content is private until fchmod.
+    first_mode = 0o666 if mode is None else 0o600
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first_mode)
+    try:
+        _write_at(descriptor, data, 0)
+        if old is not None:
+            _copy_owner(old, descriptor)
+            _copy_attributes(target, descriptor)
+        if mode is not None:
+            _set_mode(descriptor, mode)
+        os.fsync(descriptor)
+        temporary.replace(target)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def _overwrite(target: Path, data: bytes, mode: int) -> None:
+    with target.open("r+b", buffering=0) as file:
+        old, descriptor = file.readall(), file.fileno()
+        try:
+            # Growing comes first, so that a full disk shows before any old byte is gone.
+            _write_at(descriptor, data[len(old) :], len(old))
+            _write_at(descriptor, data[: len(old)], 0)
+            os.fsync(descriptor)
+        except BaseException:
+            with suppress(OSError):
+                file.truncate(len(old))
+                _write_at(descriptor, old, 0)
+            raise
+        file.truncate(len(data))
+        _set_mode(descriptor, mode)
+
+
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
+
+
+def _set_mode(descriptor: int, mode: int) -> None:
+    # Some file systems have one mode for all files, and refuse any attempt to set it.
+    if stat.S_IMODE(os.fstat(descriptor).st_mode) != mode:
+        os.fchmod(descriptor, mode)
+
+
+def _copy_owner(old: os.stat_result, descriptor: int) -> None:
+    new = os.fstat(descriptor)
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        os.fchown(descriptor, old.st_uid, old.st_gid)
+
+
+def _copy_attributes(source: Path, descriptor: int) -> None:
+    """Extended attributes, which hold access lists too, where the platform has them."""
+    if hasattr(os, "listxattr"):
+        with suppress(OSError):
+            for name in os.listxattr(source):
+                with suppress(OSError):
+                    os.setxattr(descriptor, name, os.getxattr(source, name))
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def _require_regular(path: Path, status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise ActionError(f"{path} is a folder. Name a file; LS shows what the folder holds.")
+    if not stat.S_ISREG(status.st_mode):
+        raise ActionError(f"{path} is a pipe, socket or device, not a regular file.")
+
+
+@contextmanager
+def _explained(verb: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ActionError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
