@@ -1,0 +1,42 @@
+"""Calls file tools as the graph does, and remembers what the model has seen."""
+
+import asyncio
+from pathlib import Path
+
+from graphcoder.tools.base import Seen, ToolContext
+from graphcoder.tools.read import READ
+from graphcoder.workspace.paths import Workspace
+
+
+class Caller:
+    def __init__(self, root, max_chars=50_000, hidden=()):
+        self.seen = {}
+        workspace = Workspace(root, hidden=lambda path: path.name in hidden)
+        self.ctx = ToolContext(workspace, "thread", self.seen.get, max_chars)
+
+    def __call__(self, tool, **arguments):
+        result = asyncio.run(tool.run(tool.arguments.model_validate(arguments), self.ctx))
+        if sighting := result.sighting:
+            path, lines = Path(sighting["path"]), sighting["lines"]
+            if not sighting["shown"]:
+                lines = min(lines, self.seen[path].numbered_lines if path in self.seen else 0)
+            self.seen[path] = Seen(sighting["digest"], lines)
+        return result
+
+    def preview(self, tool, **arguments):
+        return asyncio.run(tool.preview(tool.arguments.model_validate(arguments), self.ctx))
+
+    def lines(self, tool, **arguments):
+        return self(tool, **arguments).content.split("\n")
+
+    def having_read(self, name, data):
+        """Make a file and read it."""
+        make_files(self.ctx.workspace.root, {name: data})
+        self(READ, file_path=name)
+        return self.ctx.workspace.root / name
+
+
+def make_files(root, contents):
+    for name, data in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(data.encode() if isinstance(data, str) else data)
