@@ -1,0 +1,124 @@
+"""Bash, and the two tools that look after background commands."""
+
+from pydantic import BaseModel, Field
+
+from graphcoder.errors import ActionError
+from graphcoder.policy.access import Access
+from graphcoder.tools.base import Tool, ToolContext, ToolResult
+from graphcoder.workspace import background
+from graphcoder.workspace.output import STREAM_CHARS
+from graphcoder.workspace.process import Process, wait
+from graphcoder.workspace.shell import run_command, start_command
+
+DEFAULT_TIMEOUT_MS = 120_000
+MAX_TIMEOUT_MS = 3_600_000
+# Room in a result for the notices of cuts and the closing line.
+_NOTICE_CHARS = 400
+
+
+class Bash(BaseModel):
+    command: str
+    timeout: float | None = Field(
+        None, ge=0, description=f"In ms; default {DEFAULT_TIMEOUT_MS}, at most {MAX_TIMEOUT_MS}"
+    )
+    run_in_background: bool = False
+
+
+class BashOutput(BaseModel):
+    bash_id: str
+    timeout: float | None = Field(None, ge=0, description="How many ms to wait for its end")
+
+
+class KillShell(BaseModel):
+    shell_id: str
+
+
+async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
+    if not arguments.command.strip():
+        raise ActionError("The command is empty. Give the shell command to run.")
+    if arguments.run_in_background:
+        name = await start_command(
+            arguments.command, ctx.workspace.root, ctx.passed_variables, thread=ctx.thread
+        )
+        return ToolResult(f"Started {name}. Read it with BashOutput; stop it with KillShell.")
+    timeout = min(arguments.timeout or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
+    result = await run_command(
+        arguments.command,
+        ctx.workspace.root,
+        timeout / 1000,
+        ctx.passed_variables,
+        thread=ctx.thread,
+        max_chars=_stream_chars(ctx),
+    )
+    if result.ok:
+        return ToolResult(result.output or "[no output]", exit_code=0)
+    ending = _timeout_notice(timeout) if result.timed_out else _ending(result.exit_code)
+    return ToolResult(_report(result.output, ending), ok=False, exit_code=result.exit_code)
+
+
+async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
+    process = background.find(ctx.thread, arguments.bash_id)
+    await wait(process.gone, min(arguments.timeout or 0, MAX_TIMEOUT_MS) / 1000)
+    # Asked first, so that a command is never reported as over with output still unread.
+    over = process.gone.done()
+    output = process.take_output(_stream_chars(ctx))
+    if not over:
+        return ToolResult(_report(output, _progress(process)), waiting=True)
+    code = process.exit_code
+    return ToolResult(_report(output, _ending(code)), ok=code == 0, exit_code=code)
+
+
+async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
+    process = background.find(ctx.thread, arguments.shell_id)
+    ending = f"already over: {_ending(process.exit_code)}" if process.gone.done() else "stopped"
+    process.stop()
+    await wait(process.gone)
+    return ToolResult(_report(process.take_output(_stream_chars(ctx)), ending))
+
+
+def _stream_chars(ctx: ToolContext) -> int:
+    return max(min(STREAM_CHARS, (ctx.max_chars - _NOTICE_CHARS) // 2), 100)
+
+
+def _report(output: str, ending: str) -> str:
+    return f"{output}\n[{ending}]" if output else f"[{ending}]"
+
+
+def _ending(exit_code: int | None) -> str:
+    return "stopped" if exit_code is None else f"exit code {exit_code}"
+
+
+def _progress(process: Process) -> str:
+    if process.exit_code is None:
+        return "still running; give a timeout to wait for its end"
+    return f"exit code {process.exit_code}, but processes that it started are still running"
+
+
+def _timeout_notice(timeout: float) -> str:
+    remedy = "use run_in_background"
+    if timeout < MAX_TIMEOUT_MS:
+        remedy = f"give a longer timeout, in ms, or {remedy}"
+    return f"timed out after {timeout / 1000:g} s and was ended; if it needs more time, {remedy}"
+
+
+BASH = Tool(
+    name="Bash",
+    description="Run a shell command. Each starts afresh in the workspace and gets no input.",
+    arguments=Bash,
+    access=lambda arguments: Access("run", arguments.command),
+    run=_bash,
+)
+BASH_OUTPUT = Tool(
+    name="BashOutput",
+    description="Read a background command's new output.",
+    arguments=BashOutput,
+    access=lambda arguments: Access("manage", arguments.bash_id),
+    run=_bash_output,
+)
+KILL_SHELL = Tool(
+    name="KillShell",
+    description="Stop a background command.",
+    arguments=KillShell,
+    access=lambda arguments: Access("manage", arguments.shell_id),
+    run=_kill_shell,
+)

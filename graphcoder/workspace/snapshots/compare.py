@@ -1,0 +1,120 @@
+"""A snapshot, and how two of them differ."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+from graphcoder.workspace.snapshots.entries import (
+    ABSENT,
+    IGNORED,
+    UNSEEN,
+    Entry,
+    as_file,
+    is_marker,
+    is_unstored,
+)
+from graphcoder.workspace.snapshots.objects import Objects
+
+_SCANNED = b"workspace"
+_SINGLE = b"file "
+
+_Pair = tuple[bytes, Entry | None, Entry | None]
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    """Relative to the workspace, or absolute for an included file outside it."""
+    before: Entry | None
+    after: Entry | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    tree: Entry
+    """What a scan found; a marker if there was none."""
+    singles: Mapping[bytes, Entry | None]
+    """Files that were looked at by name. They overrule the tree."""
+
+    @classmethod
+    def load(cls, objects: Objects, token: str) -> "Snapshot":
+        entries = objects.read_tree(token)
+        singles = {
+            unquote_to_bytes(name.removeprefix(_SINGLE)): None if entry == ABSENT else entry
+            for name, entry in entries.items()
+            if name.startswith(_SINGLE)
+        }
+        return cls(entries.get(_SCANNED, UNSEEN), singles)
+
+    def save(self, objects: Objects) -> str:
+        entries = {
+            _SINGLE + quote_from_bytes(path, safe="").encode(): entry or ABSENT
+            for path, entry in self.singles.items()
+        }
+        return objects.write_tree({_SCANNED: self.tree, **entries}).blob
+
+    def find(self, objects: Objects, path: bytes) -> Entry | None:
+        """The file at `path`; None if there was none, and a marker if that is not known."""
+        if path in self.singles:
+            return self.singles[path]
+        if path.startswith(b"/"):
+            return UNSEEN
+        entry: Entry | None = self.tree
+        for name in path.split(b"/"):
+            if is_marker(entry):
+                return UNSEEN
+            entry = objects.children(entry).get(name)
+        return as_file(entry)
+
+
+def compare(
+    objects: Objects, before: Snapshot, after: Snapshot
+) -> tuple[list[FileChange], list[str]]:
+    """The files that changed, and the paths that are known to have changed but are not stored."""
+    differences = _differences(objects, b"", before.tree, after.tree)
+    pairs = {path: (old, new) for path, old, new in differences}
+    for path in before.singles.keys() | after.singles.keys():
+        pairs[path] = (before.find(objects, path), after.find(objects, path))
+    files, unstored = [], []
+    for path, (old, new) in sorted(pairs.items()):
+        if old == new:
+            continue
+        if is_marker(old) or is_marker(new):
+            if _is_loss(old, new):
+                unstored.append(os.fsdecode(path) or ".")
+        elif as_file(old) != as_file(new):
+            files.append(FileChange(os.fsdecode(path), as_file(old), as_file(new)))
+    return files, unstored
+
+
+def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[bytes]:
+    """Files that the first scan stored, in places where the second has only a marker."""
+    for path, old, new in _differences(objects, b"", before, after):
+        if is_marker(new) and not is_marker(old):
+            gone = _differences(objects, path, old, None)
+            yield from (file for file, was, _ in gone if as_file(was) and not is_marker(was))
+
+
+def _is_loss(old: Entry | None, new: Entry | None) -> bool:
+    if old == IGNORED:
+        return new is None
+    if old == UNSEEN or new in (IGNORED, UNSEEN):
+        return False
+    return is_unstored(old) or is_unstored(new)
+
+
+def _differences(
+    objects: Objects, path: bytes, old: Entry | None, new: Entry | None
+) -> Iterator[_Pair]:
+    if old == new:
+        return
+    yield path, old, new
+    if is_marker(old) or is_marker(new):
+        return
+    old_children, new_children = objects.children(old), objects.children(new)
+    prefix = path + b"/" if path else b""
+    for name in old_children.keys() | new_children.keys():
+        yield from _differences(
+            objects, prefix + name, old_children.get(name), new_children.get(name)
+        )

@@ -1,0 +1,152 @@
+"""Which files a scan covers. Paths are absolute bytes, and those of folders end in a slash."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from graphcoder.workspace.git import read_git
+from graphcoder.workspace.snapshots.capture import Stamp, read_regular, stamp_of
+from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry
+from graphcoder.workspace.snapshots.patterns import compile_patterns
+
+_LEFT_OUT = {
+    **dict.fromkeys((b".git", b".hg", b".jj", b".svn", b".venv", b"node_modules"), IGNORED),
+    **dict.fromkeys((b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"), UNSEEN),
+    **dict.fromkeys((b".cache", b".coverage", b".hypothesis", b".nox", b".tox"), UNSEEN),
+    **dict.fromkeys((b".eslintcache", b".gradle", b".next", b".parcel-cache", b".turbo"), UNSEEN),
+    **dict.fromkeys((b".DS_Store", b".import_linter_cache", b".langgraph_api"), UNSEEN),
+}
+
+
+class Repository(NamedTuple):
+    folder: bytes
+    """Its top, or the workspace if that lies deeper."""
+    index_file: bytes
+    excludes: bytes
+    """The text of its info/exclude."""
+
+
+class Scope(NamedTuple):
+    """The rules that hold in a folder. Equal scopes cover the same names."""
+
+    layers: tuple[tuple[bytes, bytes], ...] = ()
+    """A folder and the text of its ignore file, the innermost first."""
+    repository: Repository | None = None
+    all_ignored: bool = False
+
+    def marker(self, folder: bytes, name: bytes, is_folder: bool) -> Entry | None:
+        """What stands for a name that is left out; None if it is covered."""
+        if name in _LEFT_OUT:
+            return _LEFT_OUT[name]
+        return IGNORED if self.all_ignored or self.ignores(folder, name, is_folder) else None
+
+    def ignores(self, folder: bytes, name: bytes, is_folder: bool) -> bool:
+        for base, text in self.layers:
+            verdict = compile_patterns(text).ignores(folder[len(base) :], name, is_folder)
+            if verdict is not None:
+                return verdict
+        return False
+
+    def inside(self, folder: bytes, names: Collection[bytes]) -> "Scope":
+        """The scope within `folder`, which holds `names`."""
+        scope = self
+        if b".git" in names:
+            repository = repository_at(folder)
+            scope = Scope(((folder, repository.excludes),), repository)
+        elif b"pyvenv.cfg" in names and b"bin" in names:
+            scope = scope._replace(all_ignored=True)
+        if b".gitignore" in names:
+            scope = scope._replace(layers=((folder, _read(folder + b".gitignore")), *scope.layers))
+        return scope
+
+
+def is_scratch(name: bytes) -> bool:
+    """True for the temporary file of a write that is under way."""
+    return name.startswith(b".graphcoder-") and name.endswith(b".tmp")
+
+
+def outer_scope(root: bytes) -> Scope:
+    """The rules that reach the workspace from a repository around it."""
+    top, steps = root, list[bytes]()
+    while not os.path.lexists(top + b".git"):
+        if top == b"/":
+            return Scope()
+        parent, _, name = top[:-1].rpartition(b"/")
+        top = parent + b"/"
+        steps.insert(0, name)
+    repository = repository_at(top)._replace(folder=root)
+    scope, folder = Scope(((top, repository.excludes),), repository), top
+    for name in steps:
+        scope = scope.inside(folder, [b".gitignore"])
+        if scope.ignores(folder, name, is_folder=True):
+            # The user chose to work here, so a rule against the whole place does not count.
+            return Scope(repository=repository)
+        folder += name + b"/"
+    return scope
+
+
+def repository_at(folder: bytes) -> Repository:
+    git_dir = folder + b".git"
+    # In a submodule or a linked worktree, .git is a file that points to the real folder.
+    if (pointer := _read(git_dir)).startswith(b"gitdir: "):
+        git_dir = _follow(folder, pointer.removeprefix(b"gitdir: "))
+    common_dir = _follow(git_dir + b"/", _read(git_dir + b"/commondir"))
+    return Repository(folder, git_dir + b"/index", _read(common_dir + b"/info/exclude"))
+
+
+class Tracked:
+    """What repositories track. Git is asked again only after an index has changed."""
+
+    def __init__(self) -> None:
+        self._listings: dict[Repository, tuple[Stamp, set[bytes] | None]] = {}
+        self._checked: dict[Repository, set[bytes] | None] = {}
+
+    def start_scan(self) -> None:
+        self._checked = {}
+
+    @property
+    def failed(self) -> bool:
+        return None in self._checked.values()
+
+    def among(self, scope: Scope, folder: bytes, names: Collection[bytes]) -> set[bytes]:
+        """Those of `names` that are tracked, or hold something that is."""
+        if not names or scope.repository is None:
+            return set()
+        if scope.repository not in self._checked:
+            self._checked[scope.repository] = self._paths(scope.repository)
+        paths = self._checked[scope.repository] or ()
+        return {name for name in names if folder + name in paths}
+
+    def _paths(self, repository: Repository) -> set[bytes] | None:
+        try:
+            stamp = stamp_of(os.lstat(repository.index_file))
+        except (OSError, ValueError):
+            return set()
+        if repository not in self._listings or self._listings[repository][0] != stamp:
+            self._listings[repository] = (stamp, _list_tracked(repository.folder))
+        return self._listings[repository][1]
+
+
+def _list_tracked(folder: bytes) -> set[bytes] | None:
+    listing = read_git(Path(os.fsdecode(folder)), "ls-files", "-z")
+    if listing is None:
+        return None
+    paths: set[bytes] = set()
+    for path in listing.split(b"\0"):
+        while path and folder + path not in paths:
+            paths.add(folder + path)
+            path = path.rpartition(b"/")[0]
+    return paths
+
+
+def _follow(folder: bytes, pointer: bytes) -> bytes:
+    target = pointer.rstrip(b"\r\n")
+    return target if target.startswith(b"/") else folder + target
+
+
+def _read(path: bytes) -> bytes:
+    try:
+        return read_regular(path)
+    except (OSError, ValueError):
+        return b""

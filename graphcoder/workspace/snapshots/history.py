@@ -1,0 +1,162 @@
+"""One thread's snapshots of one workspace."""
+
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from graphcoder.text import clip, storable
+from graphcoder.workspace.snapshots.capture import capture
+from graphcoder.workspace.snapshots.compare import FileChange, Snapshot, compare, lost_from_view
+from graphcoder.workspace.snapshots.diff import render
+from graphcoder.workspace.snapshots.entries import UNSEEN, Entry, is_marker
+from graphcoder.workspace.snapshots.scan import scanner_for
+from graphcoder.workspace.snapshots.store import Store, open_store
+
+MAX_NAMED = 20
+_PATH_CHARS = 200
+
+
+class Change(TypedDict):
+    """Small, however much changed: `Snapshots.files` and `Snapshots.unstored` give it all."""
+
+    before: str
+    after: str
+    count: int
+    """How many stored files changed. It is 0 if only unstored ones did."""
+    paths: list[str]
+    """The first few of them, to show."""
+    unstored: list[str]
+    """The first few paths that changed and cannot be brought back."""
+
+
+class Snapshots:
+    """Every method blocks, and raises GraphcoderError if the store fails."""
+
+    def __init__(self, root: Path, thread: str) -> None:
+        self._given_root = root
+        self._thread = thread
+        self._limitation: str | None = None
+
+    @property
+    def limitation(self) -> str | None:
+        """Why the last scan covered less than it should; None if it covered all."""
+        return self._limitation
+
+    def take(self, include: Sequence[Path] = (), *, only: Sequence[Path] = ()) -> str:
+        """A token for the present state, which lives as long as the thread.
+
+        Files in `include` are covered even if ignored, from now on. So are those in `only`, and
+        then nothing else is looked at, which costs the same in a workspace of any size.
+        """
+        with open_store(self._root) as store:
+            named = self._names([*include, *only])
+            store.include(self._thread, named)
+            if only:
+                return self._keep(store, Snapshot(UNSEEN, self._look_at(store, named)))
+            return self._keep(store, self._complete(store, self._scan(store), named))
+
+    def change_since(self, before: str, only: Sequence[Path] = ()) -> tuple[str, Change | None]:
+        """A new token, and what has changed since `before`: everywhere, or in `only`."""
+        with open_store(self._root) as store:
+            old = Snapshot.load(store.objects, before)
+            if only:
+                new = Snapshot(old.tree, {**old.singles, **self._look_at(store, self._names(only))})
+            else:
+                tree = self._scan(store)
+                hidden = lost_from_view(store.objects, old.tree, tree)
+                new = self._complete(store, tree, [*old.singles, *hidden])
+            store.pin(self._thread, before)
+            after = self._keep(store, new)
+            files, unstored = compare(store.objects, old, new)
+        if not files and not unstored:
+            return after, None
+        paths = _to_show([file.path for file in files])
+        return after, Change(
+            before=before, after=after, count=len(files), paths=paths, unstored=_to_show(unstored)
+        )
+
+    def files(self, change: Change) -> list[FileChange]:
+        return self.net([change])
+
+    def net(self, changes: Sequence[Change]) -> list[FileChange]:
+        """Each path's first and last state over `changes`, unless the two are the same."""
+        first: dict[str, Entry | None] = {}
+        last: dict[str, Entry | None] = {}
+        for files, _ in self._compare(changes):
+            for file in files:
+                first.setdefault(file.path, file.before)
+                last[file.path] = file.after
+        changed = sorted(path for path in first if first[path] != last[path])
+        return [FileChange(path, first[path], last[path]) for path in changed]
+
+    def unstored(self, changes: Sequence[Change]) -> list[str]:
+        """Large or unreadable files that changed, and ignored paths that were deleted."""
+        return sorted({path for _, paths in self._compare(changes) for path in paths})
+
+    def diff(self, files: Sequence[FileChange]) -> str:
+        if not files:
+            return ""
+        with open_store(self._root) as store:
+            return render(files, store.objects.read)
+
+    def read(self, entry: Entry) -> bytes:
+        with open_store(self._root) as store:
+            return store.objects.read(entry.blob)
+
+    @functools.cached_property
+    def _root(self) -> Path:
+        return Path(os.path.realpath(self._given_root))
+
+    def _scan(self, store: Store) -> Entry:
+        scanner = scanner_for(self._root, store.path)
+        tree = scanner.scan(store)
+        self._limitation = scanner.limitation
+        return tree
+
+    def _compare(self, changes: Sequence[Change]) -> list[tuple[list[FileChange], list[str]]]:
+        if not changes:
+            return []
+        with open_store(self._root) as store:
+            load = functools.partial(Snapshot.load, store.objects)
+            return [compare(store.objects, load(c["before"]), load(c["after"])) for c in changes]
+
+    def _keep(self, store: Store, snapshot: Snapshot) -> str:
+        token = snapshot.save(store.objects)
+        store.pin(self._thread, token)
+        return token
+
+    def _complete(self, store: Store, tree: Entry, named: Sequence[bytes]) -> Snapshot:
+        """Add to a scan the `named` files, and those once included that it does not cover."""
+        scanned = Snapshot(tree, {})
+        included = store.included(self._thread)
+        missed = [path for path in included if is_marker(scanned.find(store.objects, path))]
+        return Snapshot(tree, self._look_at(store, {*named, *missed}))
+
+    def _look_at(self, store: Store, names: Iterable[bytes]) -> dict[bytes, Entry | None]:
+        root = os.fsencode(self._root).rstrip(b"/")
+        is_real = functools.cache(lambda folder: os.path.realpath(folder) == folder)
+        found = {}
+        for name in names:
+            path = name if name.startswith(b"/") else root + b"/" + name
+            # Once a folder has become a symlink, what lies behind it is some other file.
+            reachable = is_real(path.rpartition(b"/")[0] or b"/")
+            found[name] = capture(store.objects, path) if reachable else None
+        return found
+
+    def _names(self, paths: Sequence[Path]) -> list[bytes]:
+        """How snapshots name these paths. A symlink stands for itself and for its target."""
+        real: list[Path] = []
+        for given in paths:
+            path = self._root / given
+            itself = os.path.normpath(Path(os.path.realpath(path.parent), path.name))
+            real += [Path(itself), Path(os.path.realpath(path))]
+        return [
+            os.fsencode(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
+            for path in dict.fromkeys(real)
+        ]
+
+
+def _to_show(paths: Sequence[str]) -> list[str]:
+    return [clip(storable(path), _PATH_CHARS) for path in paths[:MAX_NAMED]]

@@ -1,0 +1,278 @@
+"""Walks the workspace into a tree. Where nothing has changed, that costs one lstat a file."""
+
+import contextlib
+import functools
+import itertools
+import os
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphcoder.locations import data_dir, settings_dir
+from graphcoder.workspace.snapshots.capture import (
+    MAX_FILE_BYTES,
+    Hashes,
+    Stamp,
+    is_settled,
+    stamp_of,
+)
+from graphcoder.workspace.snapshots.coverage import (
+    Scope,
+    Tracked,
+    is_scratch,
+    outer_scope,
+    repository_at,
+)
+from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry, unstored
+from graphcoder.workspace.snapshots.objects import Objects
+from graphcoder.workspace.snapshots.store import Store, stores_dir
+
+MAX_NAMES = 100_000
+MAX_TOTAL_BYTES = 1024**3
+MAX_SURVEY_SECONDS = 20.0
+MAX_DEPTH = 100
+RETRY_SECONDS = 60.0
+"""The least time before a folder that was too large is looked at again."""
+
+_UNREADABLE = unstored("unreadable")
+
+
+class _TooLargeError(Exception):
+    """The message says in what way."""
+
+
+@dataclass(slots=True)
+class _Listing:
+    """A folder as it was last read. It holds for as long as `watched` has these `stamps`."""
+
+    inherited: Scope
+    scope: Scope
+    watched: list[bytes] = field(default_factory=list)
+    stamps: list[Stamp] = field(default_factory=list)
+    trusted: bool = True
+    is_repository: bool = False
+    names: int = 0
+    size: int = 0
+    files: dict[bytes, Stamp] = field(default_factory=dict)
+    markers: dict[bytes, Entry] = field(default_factory=dict)
+    excluded: list[bytes] = field(default_factory=list)
+    tracked: set[bytes] = field(default_factory=set)
+    """Those of `excluded` that are covered all the same."""
+
+
+@dataclass(slots=True)
+class _Folder:
+    path: bytes
+    listing: _Listing | None = None
+    """None if it cannot be read."""
+    folders: dict[bytes, "_Folder"] = field(default_factory=dict)
+    tree: Entry | None = None
+    """None while it is out of date."""
+
+
+class Scanner:
+    """All that one process remembers of one workspace."""
+
+    def __init__(self, root: Path) -> None:
+        self.limitation: str | None = None
+        self._root = root
+        self._lock = threading.Lock()
+        self._top = _Folder(os.fsencode(root).rstrip(b"/") + b"/")
+        self._tracked = Tracked()
+        self._hashes: Hashes | None = None
+        self._retry_at = 0.0
+
+    def scan(self, store: Store) -> Entry:
+        """The tree of the whole workspace, or a marker if that cannot be had."""
+        with self._lock:
+            started = time.monotonic()
+            if started < self._retry_at:
+                return UNSEEN
+            # Put back only after a complete scan: half of one must not pass for up to date.
+            top, self._top = self._top, _Folder(self._top.path)
+            if self._hashes is None or self._hashes.generation != store.generation():
+                top, self._hashes = _Folder(top.path), Hashes(store)
+            try:
+                tree = _Walk(self._tracked, self._hashes, store.objects).run(top)
+            except _TooLargeError as error:
+                self._retry_at = started + max(RETRY_SECONDS, 20 * (time.monotonic() - started))
+                self.limitation = (
+                    f"{self._root} {error}, so only the files that file tools change are recorded, "
+                    "not what commands do. Work in a smaller folder, or add to its .gitignore."
+                )
+                return UNSEEN
+            self._top = top
+            self.limitation = self._describe_gaps()
+            return tree
+
+    def _describe_gaps(self) -> str | None:
+        if self._top.listing is None:
+            return f"{self._root} cannot be read, so what commands do there is not recorded."
+        if self._tracked.failed:
+            return (
+                "git is missing or cannot read the repository, so what commands do to files "
+                "that are tracked but ignored is not recorded."
+            )
+        return None
+
+
+@functools.lru_cache(maxsize=8)
+def scanner_for(root: Path, store_path: Path) -> Scanner:
+    """Keyed by the store too, because what a scanner remembers is true of one store only."""
+    return Scanner(root)
+
+
+class _Walk:
+    """One scan. It surveys first and stores second, so a huge folder is found out cheaply."""
+
+    def __init__(self, tracked: Tracked, hashes: Hashes, objects: Objects) -> None:
+        self._tracked = tracked
+        self._hashes = hashes
+        self._objects = objects
+        self._now_ns = time.time_ns()
+        self._deadline = time.monotonic() + MAX_SURVEY_SECONDS
+        self._names = 0
+        self._size = 0
+        ours = (data_dir(), settings_dir(), stores_dir())
+        self._ours = {os.fsencode(os.path.realpath(folder)) for folder in ours}
+
+    def run(self, top: _Folder) -> Entry:
+        self._tracked.start_scan()
+        self._survey(top, outer_scope(top.path), 0)
+        tree = self._store(top)
+        self._hashes.save_if_worthwhile(_files_under(top))
+        return tree
+
+    def _survey(self, folder: _Folder, inherited: Scope, depth: int) -> None:
+        if not self._is_current(folder, inherited):
+            folder.tree = None
+            try:
+                folder.listing = self._list(folder, inherited) if depth <= MAX_DEPTH else None
+            except OSError:
+                folder.listing = None
+        listing = folder.listing
+        if listing is None:
+            folder.folders = {}
+            return
+        self._charge(listing.names, listing.size)
+        for name, child in folder.folders.items():
+            scope = listing.scope
+            if name in listing.tracked:
+                scope = scope._replace(all_ignored=True)
+            self._survey(child, scope, depth + 1)
+            if child.tree is None:
+                folder.tree = None
+
+    def _is_current(self, folder: _Folder, inherited: Scope) -> bool:
+        listing = folder.listing
+        if listing is None or not listing.trusted or listing.inherited != inherited:
+            return False
+        try:
+            if list(map(stamp_of, map(os.lstat, listing.watched))) != listing.stamps:
+                return False
+        except OSError:
+            return False
+        if listing.is_repository and repository_at(folder.path) != listing.scope.repository:
+            return False
+        if not listing.excluded:
+            return True
+        return self._tracked.among(listing.scope, folder.path, listing.excluded) == listing.tracked
+
+    def _list(self, folder: _Folder, inherited: Scope) -> _Listing:
+        path = folder.path
+        own_stamp = stamp_of(os.lstat(path))
+        with os.scandir(path) as found:
+            kinds = {
+                item.name: item.is_dir(follow_symlinks=False)
+                for item in itertools.islice(found, MAX_NAMES + 1)
+                if not is_scratch(item.name)
+            }
+        listing = _Listing(inherited, inherited.inside(path, kinds), [path], [own_stamp])
+        listing.names, listing.is_repository = len(kinds), b".git" in kinds
+        self._charge(0, 0, listing.names)
+        self._exclude(listing, path, kinds)
+        previous, folder.folders = folder.folders, {}
+        for name, is_folder in kinds.items():
+            if name in listing.markers:
+                continue
+            if is_folder:
+                folder.folders[name] = previous.get(name) or _Folder(path + name + b"/")
+            else:
+                _add_file(listing, path, name)
+        if b".gitignore" in listing.markers:
+            with contextlib.suppress(OSError):
+                _watch(listing, path + b".gitignore")
+        listing.trusted &= all(is_settled(stamp, self._now_ns) for stamp in listing.stamps)
+        return listing
+
+    def _exclude(self, listing: _Listing, path: bytes, kinds: dict[bytes, bool]) -> None:
+        for name, is_folder in kinds.items():
+            if name == b".git":
+                listing.markers[name] = IGNORED
+            elif path + name in self._ours:
+                listing.markers[name] = UNSEEN
+            elif marker := listing.scope.marker(path, name, is_folder):
+                listing.markers[name] = marker
+                listing.excluded.append(name)
+        listing.tracked = self._tracked.among(listing.scope, path, listing.excluded)
+        for name in listing.tracked:
+            del listing.markers[name]
+
+    def _charge(self, names: int, size: int, expected_names: int = 0) -> None:
+        self._names += names
+        self._size += size
+        if self._names + expected_names > MAX_NAMES:
+            raise _TooLargeError(f"holds more than {MAX_NAMES:,} files and folders")
+        if self._size > MAX_TOTAL_BYTES:
+            raise _TooLargeError(f"holds more than {MAX_TOTAL_BYTES // 1024**2:,} MB of files")
+        if time.monotonic() > self._deadline:
+            raise _TooLargeError(f"takes more than {MAX_SURVEY_SECONDS:g} s to list")
+
+    def _store(self, folder: _Folder) -> Entry:
+        listing = folder.listing
+        if listing is None:
+            return _UNREADABLE
+        if folder.tree is None:
+            entries = dict(listing.markers)
+            for name, stamp in listing.files.items():
+                entry = self._hashes.entry(self._objects, folder.path + name, stamp, self._now_ns)
+                if entry:
+                    entries[name] = entry
+                if entry in (None, _UNREADABLE):
+                    listing.trusted = False
+            for name, child in folder.folders.items():
+                entries[name] = self._store(child)
+            folder.tree = self._objects.write_tree(entries)
+        return folder.tree
+
+
+def _add_file(listing: _Listing, path: bytes, name: bytes) -> None:
+    try:
+        status = _watch(listing, path + name)
+    except OSError as error:
+        listing.trusted = False
+        if not isinstance(error, FileNotFoundError):
+            listing.markers[name] = _UNREADABLE
+        return
+    if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+        listing.files[name] = stamp_of(status)
+        listing.size += status.st_size if status.st_size <= MAX_FILE_BYTES else 0
+    else:
+        listing.markers[name] = UNSEEN
+
+
+def _watch(listing: _Listing, path: bytes) -> os.stat_result:
+    status = os.lstat(path)
+    listing.watched.append(path)
+    listing.stamps.append(stamp_of(status))
+    return status
+
+
+def _files_under(folder: _Folder) -> Iterator[bytes]:
+    if folder.listing:
+        yield from folder.listing.watched
+    for child in folder.folders.values():
+        yield from _files_under(child)

@@ -1,0 +1,171 @@
+"""A workspace's store: where it is, who may use it when, and how long its objects live."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.locations import data_dir, private_dir
+from graphcoder.workspace.snapshots.entries import TREE
+from graphcoder.workspace.snapshots.objects import Objects, write_whole
+
+LOCK_SECONDS = 60.0
+MAX_INCLUDED = 1_000
+"""How many of the paths that a thread has included stay covered, counted from the latest."""
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.objects = Objects(path)
+
+    def generation(self) -> str:
+        """Changes whenever objects are removed, which voids all that was cached about them."""
+        return (self.path / "generation").read_text(errors="replace")
+
+    def pin(self, thread: str, snapshot: str) -> None:
+        """Keep a snapshot's objects until the thread is forgotten."""
+        ref = self._refs(thread) / snapshot
+        if not ref.exists():
+            write_whole(self.path, ref, f"{snapshot}\n".encode())
+
+    def included(self, thread: str) -> list[bytes]:
+        try:
+            return self._included(thread).read_bytes().split(b"\0")[:-1]
+        except FileNotFoundError:
+            return []
+
+    def include(self, thread: str, paths: Sequence[bytes]) -> None:
+        if not paths:
+            return
+        known = self.included(thread)
+        if new := [path for path in paths if path not in known]:
+            listing = b"".join(path + b"\0" for path in (known + new)[-MAX_INCLUDED:])
+            write_whole(self.path, self._included(thread), listing)
+
+    def share(self, thread: str, new_thread: str) -> None:
+        for ref in self._refs(thread).glob("*"):
+            self.pin(new_thread, ref.name)
+        self.include(new_thread, self.included(thread))
+
+    def forget(self, thread: str) -> None:
+        self._included(thread).unlink(missing_ok=True)
+        _remove(self._refs(thread))
+        snapshots = {ref.name for ref in self.path.glob("refs/threads/*/*")}
+        # First, so that a kill half way through leaves no cache that trusts a removed object.
+        (self.path / "generation").unlink()
+        (self.path / "hashes.json").unlink(missing_ok=True)
+        _remove(self.path / "tmp")
+        if not snapshots:
+            for name in ("objects", "refs", "included"):
+                _remove(self.path / name)
+            return
+        needed = self._reachable(snapshots)
+        for object_id, path in list(self.objects.stored()):
+            if object_id not in needed:
+                path.unlink()
+
+    def prepare(self) -> None:
+        if (self.path / "generation").exists():
+            return
+        for name in ("tmp", "objects", "refs/threads"):
+            private_dir(self.path / name)
+        # With this file, git takes the folder for a repository, so it can be inspected.
+        write_whole(self.path, self.path / "HEAD", b"ref: refs/heads/unused\n")
+        write_whole(self.path, self.path / "generation", secrets.token_hex(8).encode())
+
+    def _reachable(self, trees: set[str]) -> set[str]:
+        visited, blobs = set(trees), set()
+        pending = list(trees)
+        while pending:
+            try:
+                # Read by a fresh reader, or every tree of every thread would stay in memory.
+                entries = Objects(self.path).read_tree(pending.pop())
+            except GraphcoderError:
+                continue
+            for entry in entries.values():
+                if entry.mode != TREE:
+                    blobs.add(entry.blob)
+                elif entry.blob not in visited:
+                    visited.add(entry.blob)
+                    pending.append(entry.blob)
+        return visited | blobs
+
+    def _refs(self, thread: str) -> Path:
+        return self.path / "refs" / "threads" / _file_name(thread)
+
+    def _included(self, thread: str) -> Path:
+        return self.path / "included" / _file_name(thread)
+
+
+def stores_dir() -> Path:
+    return data_dir() / "snapshots"
+
+
+def store_path(root: Path) -> Path:
+    return stores_dir() / _file_name(os.path.realpath(root))
+
+
+@contextlib.contextmanager
+def open_store(root: Path, *, alone: bool = False) -> Iterator[Store]:
+    """Any number of users may add objects together; only one that is `alone` may remove any.
+
+    The lock is the kernel's, so it goes when its process does.
+    """
+    path = store_path(root)
+    try:
+        lock = os.open(private_dir(path) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            _acquire(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, path)
+            store = Store(path)
+            store.prepare()
+            yield store
+        finally:
+            os.close(lock)
+    except OSError as error:
+        raise GraphcoderError(
+            f"Cannot use the snapshot store {path}: {error.strerror or error}.",
+            "Free some disk space, or set GRAPHCODER_HOME to a folder that you can write to.",
+        ) from error
+
+
+def forget(root: Path, thread: str) -> None:
+    """Free all that only this thread's snapshots of `root` need."""
+    if os.access(store_path(root), os.F_OK):
+        with open_store(root, alone=True) as store:
+            store.forget(thread)
+
+
+def share(root: Path, thread: str, new_thread: str) -> None:
+    """Let `new_thread` keep the snapshots that `thread` has taken so far."""
+    if os.access(store_path(root), os.F_OK):
+        with open_store(root) as store:
+            store.share(thread, new_thread)
+
+
+def _acquire(lock: int, kind: int, path: Path) -> None:
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, kind | fcntl.LOCK_NB)
+            return
+        time.sleep(0.005)
+    raise GraphcoderError(
+        f"The snapshot store {path} has been busy for {LOCK_SECONDS:g} s.",
+        "Let the other graphcoder in this folder finish, and try again.",
+    )
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(folder)
+
+
+def _file_name(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
