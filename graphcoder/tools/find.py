@@ -111,6 +111,8 @@ def _start(workspace: Workspace, path: str) -> Path:
         raise ActionError(f"{path} is left out of listings and searches. Look elsewhere.")
     if not os.path.lexists(start):
         raise listing.not_found(workspace, start)
+    if not os.access(start, os.R_OK):
+        raise ActionError(f"Cannot read {path}. Check its permissions, or look elsewhere.")
     return start
 
 

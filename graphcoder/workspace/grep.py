@@ -30,11 +30,11 @@ MAX_REPEATS = 100_000
 
 _BATCH_FILES = 1000
 _RIPGREP_SECONDS = 5
+_WHOLE_FILE_SECONDS = 0.1
 # ripgrep would see other lines or characters than we do in a file that has one of these bytes.
 _UNUSUAL_BYTE = r"(?-u:[\r\x80-\xff])"
-# Syntax that both engines accept, but may understand differently.
+# Syntax that may mean something else to ripgrep, or in a whole file than in one line.
 _AMBIGUOUS = re.compile(r"\\[<>AzZ]|\\b\{|\[[^\]]*(?:\[|&&|--|~~)|\{[\d,]*\s|\(\?[^:i]|[*+?}]\+")
-_SPECIAL = re.compile(r"[\\.^$*+?{}\[\]()]")
 _REPEAT = re.compile(r"(\)?)\{(\d{1,12})")
 
 
@@ -47,8 +47,8 @@ class Hit(NamedTuple):
 class Search:
     def __init__(self, pattern: str, ignore_case: bool, deadline: Deadline) -> None:
         self._regex = _compile(pattern, ignore_case)
-        self._is_literal = not _SPECIAL.search(pattern)
-        self._ripgrep = _ripgrep_command(pattern, ignore_case)
+        self._ambiguous = bool(_AMBIGUOUS.search(pattern))
+        self._ripgrep = [] if self._ambiguous else _ripgrep_command(pattern, ignore_case)
         self._deadline = deadline
         self.skipped: list[Path] = []
         """Files that were too large or could not be read."""
@@ -69,7 +69,7 @@ class Search:
     def hits(self, path: Path) -> Iterator[Hit]:
         """The matching lines of one file, found only as they are asked for."""
         text = self._text(path)
-        if self._is_literal and not self._regex.search(text):
+        if not self._may_match(text):
             return
         for number, line in enumerate(each_line(text), 1):
             if self._deadline.passed():
@@ -81,6 +81,13 @@ class Search:
                 return
             if match:
                 yield Hit(number, _around(line, match.start()))
+
+    def _may_match(self, text: str) -> bool:
+        """One search of a whole file is many times faster than one for each line."""
+        try:
+            return self._ambiguous or bool(self._regex.search(text, timeout=_WHOLE_FILE_SECONDS))
+        except (TimeoutError, MemoryError):
+            return True
 
     def _text(self, path: Path) -> str:
         try:
@@ -123,7 +130,7 @@ def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
     if largest * prod(times for group, times in repeats if group) > MAX_REPEATS:
         raise ActionError(f"The pattern repeats over {MAX_REPEATS:,} times. Use + or * instead.")
     try:
-        return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0)
+        return regex.compile(pattern, regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0))
     except (regex.error, ValueError, KeyError, RecursionError, OverflowError) as error:
         raise ActionError(
             f"The pattern is not a valid regular expression: {error}. "
@@ -134,7 +141,7 @@ def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
 def _ripgrep_command(pattern: str, ignore_case: bool) -> list[str]:
     program = shutil.which("rg")
     # A relative entry in PATH would run a program from the folder that is being searched.
-    if not program or not Path(program).is_absolute() or _AMBIGUOUS.search(pattern):
+    if not program or not Path(program).is_absolute():
         return []
     return [
         program,

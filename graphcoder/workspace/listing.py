@@ -118,9 +118,14 @@ def outline(workspace: Workspace, max_chars: int) -> str:
 
 def not_found(workspace: Workspace, missing: Path) -> ActionError:
     """The error for a path that does not exist, with up to three that may have been meant."""
+    try:
+        missing.lstat()
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            return ActionError(storable(f"Cannot reach {missing}: {error.strerror}."))
     deadline = Deadline(_GLANCE_SECONDS)
     near: list[Path] = []
-    if os.path.isdir(missing.parent):  # noqa: PTH112 (Path.is_dir raises for over-long names)
+    if missing.parent.is_dir():
         ignores = Ignores.at(missing.parent, workspace.root)
         siblings = _scan_if_readable(workspace, missing.parent, ignores, deadline)
         paths = {entry.path.name.lower(): entry.path for entry in siblings}

@@ -74,7 +74,7 @@ def test_an_empty_file_says_so(project, call):
         ({"file_path": "huge"}, "limit of 20 MB"),
         ({"file_path": "../elsewhere"}, "outside the workspace"),
         ({"file_path": "a\0b"}, "not a usable path"),
-        ({"file_path": "n" * 300 + "/a"}, "does not exist"),
+        ({"file_path": "n" * 300 + "/a"}, "name too long"),
         ({"file_path": "long/below"}, "does not exist"),
         ({"file_path": "long", "offset": 1201}, "only 1,200 lines"),
         ({"file_path": "src/Parsr.py"}, r"Did you mean src/parser\.py\?"),

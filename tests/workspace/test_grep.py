@@ -45,6 +45,14 @@ def test_results_are_the_same_with_and_without_ripgrep(project, monkeypatch, pat
     assert [found(project, pattern, ignore_case) for ignore_case in (False, True)] == with_ripgrep
 
 
+@pytest.mark.parametrize(
+    "pattern", [r"\ATwo", r"words\Z", r"words(?!\s)", r"words\s*+$", "^Two.*s$"]
+)
+def test_a_pattern_sees_one_line_at_a_time(project, pattern):
+    make_files(project, {"a": "one\nTwo words\nthree"})
+    assert found(project, pattern) == [("a", 2, "Two words")]
+
+
 def test_lines_are_the_lines_that_read_shows(project):
     make_files(project, FILES)
     assert {name: number for name, number, _ in found(project, "^one$")} == {
