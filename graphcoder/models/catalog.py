@@ -1,10 +1,11 @@
 """What LiteLLM knows of a model, with no request. Import it only after `load_litellm`."""
 
 import difflib
+import os
 from typing import Any
 
 import litellm
-from litellm.types.utils import LlmProviders, Usage
+from litellm.types.utils import LlmProviders
 
 from graphcoder.environment import keys_file
 from graphcoder.errors import UsageError
@@ -14,6 +15,7 @@ _PROVIDERS = sorted(provider.value for provider in LlmProviders)
 _WITH_LOGIN = ("github_copilot", "chatgpt")
 # These find their credentials in files and services too, or need none.
 _WITHOUT_KEY = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama", "ollama_chat")
+_OTHER_KEY = {"GEMINI_API_KEY": "GOOGLE_API_KEY", "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN"}
 
 
 def provider_of(name: str) -> str:
@@ -36,9 +38,7 @@ def check(name: str) -> None:
         raise UsageError(f"{name!r} names no model.", "Name it as provider/model.")
     if provider in _WITH_LOGIN + _WITHOUT_KEY:
         return
-    found = litellm.validate_environment(name)
-    if not found["keys_in_environment"] and found["missing_keys"]:
-        missing = sorted(found["missing_keys"])
+    if missing := _missing_keys(name, provider):
         needed = (" or " if provider == "gemini" else " and ").join(missing)
         remedy = f"Export it, or add the line {missing[0]}=... to {keys_file()}."
         raise UsageError(f"{name} needs {needed}, which is not set.", remedy)
@@ -50,19 +50,14 @@ def entry(name: str) -> dict[str, Any]:
     return dict(litellm.model_cost[key]) if key else {}
 
 
-def cost(name: str, usage: dict[str, Any]) -> float | None:
-    """The price of a reply, with cache reads, cache writes and long prompts at their own rates."""
-    key = _key(name)
-    if not key or not usage:
-        return None
-    try:
-        prices = litellm.cost_per_token(
-            model=key, custom_llm_provider=provider_of(name), usage_object=Usage(**usage)
-        )
-    except Exception:
-        # A reply that was paid for must not be lost over its price.
-        return None
-    return sum(prices)
+def _missing_keys(name: str, provider: str) -> list[str]:
+    usual = f"{provider.upper()}_API_KEY"
+    # LiteLLM would count a variable that is set to nothing.
+    blank = usual in os.environ and not os.environ[usual].strip()
+    if blank and not os.environ.get(_OTHER_KEY.get(usual, usual), "").strip():
+        return [usual]
+    found = litellm.validate_environment(name)
+    return [] if found["keys_in_environment"] else sorted(found["missing_keys"])
 
 
 def _key(name: str) -> str | None:

@@ -9,6 +9,7 @@ import httpx
 from graphcoder.environment import keys_file
 from graphcoder.errors import UsageError
 
+CONNECT_SECONDS = 10
 # A proxy cannot reach a server on the user's own machine.
 _NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 # Long enough to outlast most tool calls.

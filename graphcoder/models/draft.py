@@ -26,7 +26,10 @@ THINKING = "thinking"
 CALLING = "calling"
 
 LONGEST_REPLY = 2_000_000
+_USAGE_WAIT_SECONDS = 15
 _STOPPED_EARLY = ("length", "max_tokens", "content_filter")
+# Gemini keeps back a call that it cannot parse, so there is nothing to answer with an error.
+_WITHHELD_CALL = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
 _NO_NAME = "This call did not run: it names no tool. Send it again with the tool's name."
 
 Event = dict[str, Any]
@@ -53,7 +56,7 @@ class Draft:
         self._signatures: list[str] = []
         self._calls = RawCalls()
         self.finish: str | None = None
-        self.usage: dict[str, Any] = {}
+        self._usage: dict[str, Any] = {}
 
     async def follow(
         self, events: AsyncGenerator[Event, None]
@@ -68,8 +71,8 @@ class Draft:
                 for chunk in progress:
                     yield chunk
 
-    def last_chunk(self, cost: float | None = None, **kept: Any) -> ChatGenerationChunk:
-        """The calls, the usage and the reasoning data. `cost` counts if the reply gave none."""
+    def last_chunk(self, **kept: Any) -> ChatGenerationChunk:
+        """The calls, the usage and the reasoning data."""
         self._check_finish()
         calls, problems, extras = self._validated_calls()
         kept = {**kept, **self._reasoning_data(), history.CALL_EXTRAS: extras}
@@ -78,7 +81,8 @@ class Draft:
             PROBLEMS: problems,
             "finish_reason": self.finish or "stop",
             "cut_off": self.finish in _STOPPED_EARLY or CUT_OFF in problems.values(),
-            "cost_usd": _price(self.usage.get("cost")) or _price(cost),
+            # OpenRouter's own figure, or the one that LiteLLM works out from its catalog.
+            "cost_usd": _price(self._usage.get("cost")),
         }
         message = AIMessageChunk(
             content=storable(self._held),
@@ -92,18 +96,25 @@ class Draft:
         return ChatGenerationChunk(message=message)
 
     async def _next(self, events: AsyncGenerator[Event, None]) -> Event | None:
+        # After the finish reason, only the usage is still to come.
+        limit = min(self._spec.timeout, _USAGE_WAIT_SECONDS) if self.finish else self._spec.timeout
         try:
-            async with asyncio.timeout(self._spec.timeout):
+            async with asyncio.timeout(limit):
                 return await anext(events, None)
         except TimeoutError as error:
+            if self.finish:
+                return None
             raise failures.silent(self._spec) from error
 
     def _add(self, event: Event) -> list[ChatGenerationChunk]:
         choice = (event.get("choices") or [{}])[0]
         if error := event.get("error") or choice.get("error"):
             raise failures.from_error_object(self._spec, error)
-        self.usage.update(event.get("usage") or {})
+        self._usage.update(event.get("usage") or {})
         self.finish = str(choice.get("finish_reason") or "") or self.finish
+        native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
+        if native in _WITHHELD_CALL:
+            self.finish = native
         delta = choice.get("delta") or {}
         progress = []
         if thought := self._add_reasoning(delta):
@@ -167,8 +178,7 @@ class Draft:
         remedy = "Reword the task, or choose another model with --model."
         if self.finish == "error":
             raise failures.dropped(self._spec)
-        if self.finish == "malformed_function_call":
-            # Gemini withholds the call, so there is nothing to answer with an error.
+        if self.finish in _WITHHELD_CALL:
             raise TransientError(f"{name} wrote a call that its provider could not parse.", remedy)
         if self.finish == "content_filter" and not (self._said or self._calls.all):
             raise ModelError(f"The provider's content filter withheld the reply of {name}.", remedy)
@@ -208,13 +218,13 @@ class Draft:
 
     def _usage_metadata(self) -> UsageMetadata:
         """What the server counted, or else an estimate at four characters a token."""
-        sent = _tokens(self.usage, "prompt_tokens")
+        sent = _tokens(self._usage, "prompt_tokens")
         if not sent:
             request = [history.encode(self._messages, self._spec), self._tools]
             sent = len(json.dumps(request, ensure_ascii=False)) // 4
-        written = _tokens(self.usage, "completion_tokens") or math.ceil(self._size / 4)
-        cached = _tokens(self.usage.get("prompt_tokens_details"), "cached_tokens")
-        cached = cached or _tokens(self.usage, "prompt_cache_hit_tokens")
+        written = _tokens(self._usage, "completion_tokens") or math.ceil(self._size / 4)
+        cached = _tokens(self._usage.get("prompt_tokens_details"), "cached_tokens")
+        cached = cached or _tokens(self._usage, "prompt_cache_hit_tokens")
         return UsageMetadata(
             input_tokens=sent,
             output_tokens=written,

@@ -1,40 +1,30 @@
 """A light chat model for OpenAI-compatible endpoints. It imports neither litellm nor openai."""
 
-import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
 import httpx
-from langchain_core.language_models.chat_models import BaseChatModel, agenerate_from_stream
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGenerationChunk
 
 from graphcoder.models import failures, history
-from graphcoder.models.connections import address, authorization, http_client
+from graphcoder.models.connections import CONNECT_SECONDS, address, authorization, http_client
 from graphcoder.models.draft import Draft, Event
-from graphcoder.models.spec import ModelSpec
 from graphcoder.models.sse import read_events
+from graphcoder.models.streaming import StreamingChatModel
 
-CONNECT_SECONDS = 10
 _LONGEST_ERROR = 64_000
 
 
-class ChatEndpoint(BaseChatModel):
-    spec: ModelSpec
+class ChatEndpoint(StreamingChatModel):
     # Further fields of the request body.
     parameters: dict[str, Any]
 
     @property
     def _llm_type(self) -> str:
         return "openai-compatible"
-
-    def _generate(self, messages: list[BaseMessage], *_: Any, **kwargs: Any) -> ChatResult:
-        return asyncio.run(self._agenerate(messages, **kwargs))
-
-    async def _agenerate(self, messages: list[BaseMessage], *_: Any, **kwargs: Any) -> ChatResult:
-        return await agenerate_from_stream(self._astream(messages, **kwargs))
 
     async def _astream(
         self,

@@ -21,13 +21,14 @@ from graphcoder.models.spec import ModelSpec
 _TRY_LATER = "Resume the thread later, or choose another model with --model."
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|input token count"
-    r"|maximum prompt length|exceeded model token limit|reduce the length of the messages",
+    r"|maximum prompt length|exceeded model token limit|reduce the length of the messages"
+    r"|input tokens exceed",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
     r"(?:maximum (?:context|prompt) length(?: is| of)?|context (?:size|window|length) (?:of|is)"
     r"|context length of only|context size|tokens allowed|token limit:|limit of"
-    r"|\d (?:tokens )?>) \(?(\d[\d,]*)",
+    r"|\d (?:tokens )?>) \(?(\d[\d,]*)|with (\d+) maximum context length",
     re.IGNORECASE,
 )
 # Gemini gives its Retry-After in the body.
@@ -110,7 +111,8 @@ def chain(error: BaseException) -> list[BaseException]:
     """An exception and those behind it, outermost first."""
     found: list[BaseException] = []
     link: BaseException | None = error
-    while link is not None and link not in found:
+    # An error of ours in the chain is an earlier one, which the caller is still handling.
+    while link is not None and link not in found and not isinstance(link, ModelError):
         found.append(link)
         link = getattr(link, "original_exception", None) or link.__cause__ or link.__context__
     return found
@@ -135,7 +137,7 @@ def _message_in(body: str) -> str:
 
 def _window_in(message: str) -> int | None:
     match = _WINDOW.search(message)
-    return (int(match[1].replace(",", "")) or None) if match else None
+    return (int((match[1] or match[2]).replace(",", "")) or None) if match else None
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

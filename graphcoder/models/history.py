@@ -74,7 +74,8 @@ def encode(messages: Sequence[BaseMessage], spec: ModelSpec) -> list[dict[str, A
             call_id = sent_ids.get(message.tool_call_id, message.tool_call_id)
             encoded.append({"role": "tool", "tool_call_id": call_id, "content": _content(message)})
         else:
-            role = "system" if isinstance(message, SystemMessage) else "user"
+            # Many chat templates take a system message only at the very start.
+            role = "system" if isinstance(message, SystemMessage) and not encoded else "user"
             encoded.append({"role": role, "content": _content(message)})
     return encoded
 

@@ -1,6 +1,5 @@
 """ChatLiteLLM, for `provider/model` names. Import it only after `load_litellm`."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
@@ -13,13 +12,13 @@ from langchain_litellm import ChatLiteLLM
 from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
 from pydantic import PrivateAttr
 
-from graphcoder.errors import GraphcoderError
-from graphcoder.models import catalog, failures, history
+from graphcoder.models import failures, history
+from graphcoder.models.connections import CONNECT_SECONDS
 from graphcoder.models.draft import Draft, Event
-from graphcoder.models.endpoint import CONNECT_SECONDS
-from graphcoder.models.errors import ModelError
+from graphcoder.models.hosted_failures import translate
 from graphcoder.models.parameters import is_claude
 from graphcoder.models.spec import ModelSpec
+from graphcoder.models.streaming import StreamingChatModel
 
 # ChatLiteLLM itself decides where these can go back: they are bound to the history before them.
 _BOUND_REASONING = ("thinking_blocks", "reasoning_items")
@@ -27,10 +26,9 @@ _BOUND_REASONING = ("thinking_blocks", "reasoning_items")
 _CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 
 
-class ChatHosted(ChatLiteLLM):
+class ChatHosted(StreamingChatModel, ChatLiteLLM):
     """ChatLiteLLM with our history and our validation. An instance serves one request at a time."""
 
-    spec: ModelSpec
     _stream_in_use: Any = PrivateAttr(default=None)
     _raw_events: list[Event] = PrivateAttr(default_factory=list)
 
@@ -67,8 +65,7 @@ class ChatHosted(ChatLiteLLM):
         async with aclosing(draft.follow(events)) as chunks:
             async for chunk in chunks:
                 yield chunk
-        cost = await asyncio.to_thread(catalog.cost, self.spec.name, draft.usage)
-        yield draft.last_chunk(cost, **bound)
+        yield draft.last_chunk(**bound)
 
     async def _events(
         self, chunks: AsyncIterator[ChatGenerationChunk], bound: dict[str, list[Any]]
@@ -79,10 +76,8 @@ class ChatHosted(ChatLiteLLM):
                     kept += chunk.message.additional_kwargs.get(name, [])
                 while self._raw_events:
                     yield self._raw_events.pop(0)
-        except GraphcoderError:
-            raise
         except Exception as error:
-            raise _translated(self.spec, error) from error
+            raise translate(self.spec, error) from error
         finally:
             if self._stream_in_use is not None:
                 await self._stream_in_use.aclose()
@@ -109,20 +104,10 @@ def chat_model(spec: ModelSpec, parameters: dict[str, Any]) -> ChatHosted:
 
 async def close_clients() -> None:
     await close_litellm_async_clients()  # type: ignore[no-untyped-call]
-    litellm.in_memory_llm_clients_cache.flush_cache()
+    litellm.in_memory_llm_clients_cache.flush_cache()  # type: ignore[no-untyped-call]
 
 
 def _without_foreign_reasoning(message: BaseMessage, model: str) -> BaseMessage:
     if not message.additional_kwargs or history.is_by(message, model):
         return message
     return message.model_copy(update={"additional_kwargs": {}})
-
-
-def _translated(spec: ModelSpec, error: Exception) -> ModelError:
-    """Judge by what really happened, at the root: LiteLLM calls most things a 500."""
-    links = failures.chain(error)
-    for link in links:
-        if isinstance(link, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            return failures.unreachable(spec, link)
-    status = getattr(error, "status_code", 500)
-    return failures.from_response(spec, status, str(error))

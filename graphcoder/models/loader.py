@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import sys
 import threading
 
 from graphcoder.environment import set_for_ourselves
@@ -43,6 +44,8 @@ def _load() -> None:
 
         litellm.disable_hf_tokenizer_download = True
         litellm.suppress_debug_info = True
+        # It takes 100 equal chunks for a fault, but a table or a rule can be just that.
+        litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # type: ignore[attr-defined]
         # Lets LiteLLM mend what Anthropic would refuse, such as thinking that is switched on
         # in the middle of another model's calls.
         litellm.modify_params = True

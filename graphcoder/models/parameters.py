@@ -16,7 +16,7 @@ _OWN_TEMPERATURE = re.compile(
 def parameters_for(
     spec: ModelSpec, catalog_entry: Mapping[str, Any], refused: Collection[str]
 ) -> dict[str, Any]:
-    wanted = {
+    wanted: dict[str, Any] = {
         "temperature": _temperature(spec, catalog_entry),
         "max_tokens": spec.max_tokens,
         "reasoning_effort": spec.reasoning_effort,

@@ -14,7 +14,8 @@ from graphcoder.models.spec import ModelSpec
 
 LONGEST_EVENT = 16_000_000
 _DRAIN_SECONDS = 1
-_IGNORED_LINES = (b":", b"event:", b"id:", b"retry:")
+# A line with the empty name is a comment.
+_STREAM_FIELDS = (b"", b"data", b"event", b"id", b"retry")
 
 
 async def read_events(
@@ -25,28 +26,28 @@ async def read_events(
     finished = False
     async for line in _lines(spec, body):
         field, _, value = line.partition(b":")
-        if field == b"data" and value.strip() == b"[DONE]":
+        value = value.strip()
+        done = field == b"data" and value == b"[DONE]"
+        if data and (done or not line):
+            # Going on without the unreadable event could lose the middle of a file.
+            raise failures.dropped(spec)
+        if done:
             await _drain(body)
-            if data:
-                raise failures.dropped(spec)
             return
-        if field in (b"data", b"error"):
+        if field in (b"data", b"error") and (data or value.startswith(b"{")):
             # One event may span several lines, and some servers put no blank line between two.
-            data += value.strip()
+            data += value
             if (event := _parsed(data)) is not None:
                 data.clear()
                 finished = finished or _finishes(event)
                 # Older llama.cpp servers report a failure in a field of its own.
                 yield event if field == b"data" else {"error": event}
-        elif not line.startswith(_IGNORED_LINES):
+        elif field not in _STREAM_FIELDS:
             document += line
         if len(data) + len(document) > LONGEST_EVENT:
             raise _too_long(spec)
-    if finished:
-        return
-    if data or not document.strip():
-        raise failures.dropped(spec)
-    yield _as_event(spec, document)
+    if not finished:
+        yield _as_event(spec, document)
 
 
 async def _lines(spec: ModelSpec, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -54,11 +55,10 @@ async def _lines(spec: ModelSpec, body: AsyncIterator[bytes]) -> AsyncIterator[b
     pending = bytearray()
     async for piece in body:
         pending += piece
-        if b"\n" in piece or b"\r" in piece:
-            *lines, rest = pending.replace(b"\r", b"\n").split(b"\n")
-            pending = rest
-            for line in filter(None, lines):
-                yield bytes(line).removeprefix(codecs.BOM_UTF8)
+        if b"\n" in piece:
+            *lines, pending = pending.split(b"\n")
+            for line in lines:
+                yield bytes(line).removeprefix(codecs.BOM_UTF8).removesuffix(b"\r")
         if len(pending) > LONGEST_EVENT:
             raise _too_long(spec)
     yield bytes(pending).removeprefix(codecs.BOM_UTF8)
@@ -91,7 +91,10 @@ def _finishes(event: dict[str, Any]) -> bool:
 
 def _as_event(spec: ModelSpec, document: bytearray) -> dict[str, Any]:
     """Restate an answer that was not streamed as a stream's one event."""
-    answer = _parsed(document.strip()) or {}
+    document = document.strip()
+    answer = _parsed(document) or {}
+    if not document or (document.startswith(b"{") and not answer):
+        raise failures.dropped(spec)
     if answer.get("error"):
         return answer
     try:

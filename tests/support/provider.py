@@ -9,6 +9,7 @@ with Provider() as provider:
 import contextlib
 import json
 import socket
+import struct
 import threading
 import uuid
 from collections import deque
@@ -17,11 +18,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.replies import (
     Failure,
+    HangUp,
     Verbatim,
     call,
     calls,
     drop,
     fail,
+    hang_up,
     raw_call,
     say,
     verbatim,
@@ -43,6 +46,7 @@ __all__ = [
     "calls",
     "drop",
     "fail",
+    "hang_up",
     "raw_call",
     "say",
     "verbatim",
@@ -181,9 +185,11 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, Failure):
             self._send_failure(request, reply)
         elif isinstance(reply, Verbatim):
-            self._start(reply.status, {**reply.headers, "Transfer-Encoding": "chunked"})
-            for piece in [*filter(None, reply.pieces), b""]:
-                self._send_piece(piece)
+            self._send_verbatim(reply)
+        elif isinstance(reply, HangUp):
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+            self.close_connection = True
         else:
             self._send_answer(request, reply)
 
@@ -199,6 +205,14 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {} if failure.retry_after is None else {"Retry-After": failure.retry_after}
         body = _FORMATS[request.format].error(failure.status, message)
         self._send_json(failure.status, body, headers)
+
+    def _send_verbatim(self, reply):
+        headers = {"Content-Type": reply.content_type, "Transfer-Encoding": "chunked"}
+        self._start(reply.status, headers)
+        for piece in filter(None, reply.pieces):
+            self._send_piece(piece)
+        self._sit_out(reply.pause)
+        self._send_piece(b"")
 
     def _send_answer(self, request, answer):
         call_ids = [f"call_{uuid.uuid4().hex[:16]}" for _ in answer.calls]

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,12 @@ class Failure:
 class Verbatim:
     pieces: tuple[bytes, ...]
     status: int = 200
-    headers: dict[str, str] = field(default_factory=dict)
+    content_type: str = "text/event-stream"
+    pause: threading.Event | None = None
+
+
+class HangUp:
+    """The server resets the connection without answering."""
 
 
 def say(text, reasoning=None, finish=None, pause=None, cached_tokens=0):
@@ -64,7 +69,11 @@ def drop(after_text=""):
     return Answer(after_text, dropped=True)
 
 
-def verbatim(*pieces, status=200, content_type="text/event-stream"):
-    """Send exactly these pieces of text or bytes, as an imperfect server might."""
+def verbatim(*pieces, status=200, content_type="text/event-stream", pause=None):
+    """Send exactly these pieces of text or bytes, then wait on `pause`."""
     encoded = tuple(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
-    return Verbatim(encoded, status, {"Content-Type": content_type})
+    return Verbatim(encoded, status, content_type, pause)
+
+
+def hang_up():
+    return HangUp()

@@ -27,8 +27,8 @@ def read(request, path):
             request.turns.append(Turn("tool", results=[result]))
         else:
             made = [_read_call(entry) for entry in message.get("tool_calls") or []]
-            details = message.get("reasoning_details")
-            signature = details[0].get("data", "") if details else None
+            details = message.get("reasoning_details") or []
+            signature = next((entry["data"] for entry in details if "data" in entry), None)
             request.turns.append(Turn(message["role"], text, made, signature=signature))
 
 
@@ -48,7 +48,9 @@ def stream(request, answer, call_ids, sign):
 
     yield delta(role="assistant", content="")
     if answer.reasoning:
-        yield from (delta(reasoning_content=piece) for piece in pieces(answer.reasoning))
+        # OpenRouter, whose models are named vendor/model, has its own name for the field.
+        name = "reasoning" if "/" in request.model else "reasoning_content"
+        yield from (delta(**{name: piece}) for piece in pieces(answer.reasoning))
         yield delta(reasoning_details=[{"type": "reasoning.encrypted", "data": sign(), "index": 0}])
     yield from (delta(content=piece) for piece in pieces(answer.text))
     yield AFTER_TEXT
