@@ -18,7 +18,8 @@ _HAS_PROC = sys.platform == "linux" and os.access("/proc/self/stat", os.R_OK)
 
 
 def is_alive(session: int) -> bool:
-    return bool(_members({session}))
+    # One look can miss a process that forks and exits meanwhile, as a daemon does.
+    return bool(_members({session}) or _members({session}))
 
 
 def end(sessions: Collection[int], pause: Callable[[float], object] = time.sleep) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from graphcoder.workspace.files import TEMPORARY_PREFIX, TEMPORARY_SUFFIX
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.snapshots.capture import Stamp, read_regular, stamp_of
 from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry
 from graphcoder.workspace.snapshots.patterns import compile_patterns
 
+_SCRATCH_PREFIX, _SCRATCH_SUFFIX = TEMPORARY_PREFIX.encode(), TEMPORARY_SUFFIX.encode()
 _LEFT_OUT = {
     **dict.fromkeys((b".git", b".hg", b".jj", b".svn", b".venv", b"node_modules"), IGNORED),
     **dict.fromkeys((b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"), UNSEEN),
@@ -17,6 +19,8 @@ _LEFT_OUT = {
     **dict.fromkeys((b".eslintcache", b".gradle", b".next", b".parcel-cache", b".turbo"), UNSEEN),
     **dict.fromkeys((b".DS_Store", b".import_linter_cache", b".langgraph_api"), UNSEEN),
 }
+# Not the whole folder: after `python -m venv .` it holds the user's code too.
+_VIRTUALENV_PARTS = (b"bin", b"etc", b"include", b"lib", b"lib64", b"pyvenv.cfg", b"share")
 
 
 class Repository(NamedTuple):
@@ -34,11 +38,14 @@ class Scope(NamedTuple):
     """A folder and the text of its ignore file, the innermost first."""
     repository: Repository | None = None
     all_ignored: bool = False
+    is_virtualenv: bool = False
 
     def marker(self, folder: bytes, name: bytes, is_folder: bool) -> Entry | None:
         """What stands for a name that is left out; None if it is covered."""
         if name in _LEFT_OUT:
             return _LEFT_OUT[name]
+        if self.is_virtualenv and name in _VIRTUALENV_PARTS:
+            return IGNORED
         return IGNORED if self.all_ignored or self.ignores(folder, name, is_folder) else None
 
     def ignores(self, folder: bytes, name: bytes, is_folder: bool) -> bool:
@@ -54,8 +61,7 @@ class Scope(NamedTuple):
         if b".git" in names:
             repository = repository_at(folder)
             scope = Scope(((folder, repository.excludes),), repository)
-        elif b"pyvenv.cfg" in names and b"bin" in names:
-            scope = scope._replace(all_ignored=True)
+        scope = scope._replace(is_virtualenv=b"pyvenv.cfg" in names)
         if b".gitignore" in names:
             scope = scope._replace(layers=((folder, _read(folder + b".gitignore")), *scope.layers))
         return scope
@@ -63,7 +69,7 @@ class Scope(NamedTuple):
 
 def is_scratch(name: bytes) -> bool:
     """True for the temporary file of a write that is under way."""
-    return name.startswith(b".graphcoder-") and name.endswith(b".tmp")
+    return name.startswith(_SCRATCH_PREFIX) and name.endswith(_SCRATCH_SUFFIX)
 
 
 def outer_scope(root: bytes) -> Scope:

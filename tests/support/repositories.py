@@ -1,0 +1,30 @@
+"""Builds folders and real git repositories."""
+
+import subprocess
+
+
+def git(folder, *arguments, **options):
+    identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
+    command = ["git", *identity, *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, **options).stdout
+
+
+def fill(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def commit(folder, files, message="Start"):
+    """Write `files` and commit them, ignored or not. Makes the repository if there is none."""
+    fill(folder, files)
+    if not (folder / ".git").exists():
+        git(folder, "init", "--initial-branch=main")
+    git(folder, "add", "--force", "--", *files)
+    git(folder, "commit", "--message", message)
+
+
+def fingerprint(folder):
+    """Differs if anything under `folder` is written, even with the same bytes."""
+    return {path: path.lstat().st_ctime_ns for path in (folder, *folder.rglob("*"))}
