@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import os
 import sys
 import threading
 
@@ -14,6 +15,7 @@ _SETTINGS = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+_TOKENIZER_FOLDER = "TIKTOKEN_CACHE_DIR"
 _LOGGERS = ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy", "langchain_litellm")
 
 _loaded = threading.Event()
@@ -38,8 +40,11 @@ async def close_litellm_clients() -> None:
 
 def _load() -> None:
     with _loading:
+        if _loaded.is_set():
+            return
         for name in _LOGGERS:
             logging.getLogger(name).disabled = True
+        users_folder = os.environ.get(_TOKENIZER_FOLDER)
         import litellm
 
         litellm.disable_hf_tokenizer_download = True
@@ -49,5 +54,13 @@ def _load() -> None:
         # Lets LiteLLM mend what Anthropic would refuse, such as thinking that is switched on
         # in the middle of another model's calls.
         litellm.modify_params = True
+        # The first request would otherwise load the bundled tokenizers, on the event loop.
+        litellm.token_counter(model="gpt-5", text="warm")
         importlib.import_module("graphcoder.models.hosted")
+        # LiteLLM has pointed this into its own package, which the user's commands must not inherit.
+        bundled = os.environ.pop(_TOKENIZER_FOLDER, "")
+        if users_folder:
+            os.environ[_TOKENIZER_FOLDER] = users_folder
+        elif bundled:
+            set_for_ourselves(_TOKENIZER_FOLDER, bundled)
         _loaded.set()

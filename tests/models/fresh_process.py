@@ -54,9 +54,10 @@ def main():
 
     sys.addaudithook(watch_network)
     forbid_blocking()
+    inherited = command_environment()
     report.update(answers=run(every_model()), hosts=sorted(hosts), blocked=blocked)
     report["heavy"] = [name for name in HEAVY if name in sys.modules]
-    report["leaked"] = [name for name in command_environment() if name.startswith("LITELLM_")]
+    report["leaked"] = sorted(set(command_environment()) - set(inherited))
     print(json.dumps(report))
 
 

@@ -169,10 +169,9 @@ def test_an_incomplete_stream_is_asked_for_again(provider, endpoint, ending):
 
 @pytest.mark.parametrize("ending", [delta("stop"), DONE])
 def test_a_finished_stream_need_not_close(provider, endpoint, ending):
-    provider.script(say("Warm."), verbatim(delta(content="All."), ending, pause=threading.Event()))
-    ask(endpoint)
+    provider.script(verbatim(delta(content="All."), ending, pause=threading.Event()))
 
-    assert ask(replace(endpoint, timeout=1.5)).message.content == "All."
+    assert ask(replace(endpoint, timeout=2)).message.content == "All."
 
 
 @pytest.mark.parametrize("form", ['data: {{"error": {}}}\n\n', "error: {}\n\n", '{{"error": {}}}'])

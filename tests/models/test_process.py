@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.models.asking import ROUTES, route_to
 from tests.support.provider import call, calls, drop, fail, say
 
+OWN = ("LITELLM_", "TIKTOKEN_")
 ROOT = Path(__file__).parents[2]
 
 
@@ -18,7 +19,7 @@ def ask_in_fresh_process(provider, routes):
         provider.script(fail(529), calls(call("Read"), reasoning="Hm."), drop("Do"), say("Done."))
     arguments = [f"{spec.name}={spec.base_url or ''}" for spec in specs]
     # An earlier test may have loaded LiteLLM, which sets variables of its own.
-    environment = {name: value for name, value in os.environ.items() if "LITELLM" not in name}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(OWN)}
     command = [sys.executable, "-m", "tests.models.fresh_process", *arguments]
 
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
