@@ -1,1 +1,43 @@
-"""A terminal coding agent."""
+"""A terminal coding agent.
+
+The names here and in `graphcoder.events` are the public API. All else is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphcoder.api import astream, run, stream
+    from graphcoder.config.options import Options
+    from graphcoder.errors import GraphcoderError, UsageError
+    from graphcoder.events import Event, Result
+
+__all__ = [
+    "Event",
+    "GraphcoderError",
+    "Options",
+    "Result",
+    "UsageError",
+    "astream",
+    "run",
+    "stream",
+]
+
+# Imported on first use, so that `graphcoder --help` does not wait for LangGraph.
+_HOMES = {
+    "Event": "events",
+    "GraphcoderError": "errors",
+    "Options": "config.options",
+    "Result": "events",
+    "UsageError": "errors",
+    "astream": "api",
+    "run": "api",
+    "stream": "api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'graphcoder' has no attribute {name!r}")
+        return getattr(import_module(f"graphcoder.{_HOMES[name]}"), name)

@@ -55,3 +55,14 @@ def one_line(text: str, limit: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+ATTACHMENT = "\n\n<attached>\n"
+"""Starts the part of a task that is data, not the user's own words."""
+
+
+def attach(task: str, data: str) -> str:
+    """Data alone is taken as the task."""
+    return (
+        f"{task}{ATTACHMENT}{data}\n</attached>" if task and data.strip() else task or data.strip()
+    )

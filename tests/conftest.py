@@ -3,6 +3,10 @@ import os
 import pytest
 
 from graphcoder.environment import command_environment
+from graphcoder.models import choice, client
+from tests.support.agent import Agent
+from tests.support.cli import Cli
+from tests.support.provider import Provider
 
 _OUTSIDE_SETTINGS = ("GRAPHCODER_", "LANGSMITH_", "LANGCHAIN_", "GIT_", "LLM_")
 _PROVIDER_ADDRESSES = ("_API_BASE", "_BASE_URL", "_API_URL")
@@ -31,3 +35,28 @@ def project(tmp_path):
     folder = tmp_path.resolve() / "project"
     folder.mkdir()
     return folder
+
+
+@pytest.fixture
+def provider(home):
+    os.environ["GRAPHCODER_RETRY_DELAY"] = "0.001"
+    # A later server may be given the same port.
+    client._refused.clear()
+    choice._windows.clear()
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def agent(provider, project):
+    """The real graph, in this process. Any malformed request fails the test."""
+    yield Agent(provider, project)
+    assert [reason for reason in provider.rejections if "token" not in reason] == []
+
+
+@pytest.fixture
+def cli(provider, project):
+    """The real command, in a process of its own."""
+    with Cli(provider, project) as cli:
+        yield cli
+    assert provider.rejections == []

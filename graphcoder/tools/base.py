@@ -57,6 +57,8 @@ class ToolResult:
     exit_code: int | None = None
     waiting: bool = False
     """The call waited on a background command that still runs, so repeating it is no cycle."""
+    refused: bool = False
+    """The gate or the user did not let the call run."""
 
 
 @dataclass(frozen=True)

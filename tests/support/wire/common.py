@@ -88,13 +88,13 @@ class Signatures:
     """Signs reasoning, and demands it back unchanged from the model that it was given to."""
 
     def __init__(self):
-        self._issued = set()
+        self.issued = set()
         self._of_call = {}
 
     def sign(self, request, reasoning, call_ids):
         digest = hashlib.sha256(repr((request.model, reasoning, call_ids)).encode()).digest()
         signature = base64.b64encode(digest).decode()
-        self._issued.add((request.model, signature))
+        self.issued.add((request.model, signature))
         for call_id in call_ids:
             self._of_call[request.model, call_id] = (signature, request.history_before(None))
         return signature
@@ -103,7 +103,7 @@ class Signatures:
         for number, turn in enumerate(request.turns):
             where = f"messages.{number}"
             if turn.signature is not None:
-                known = (request.model, turn.signature) in self._issued
+                known = (request.model, turn.signature) in self.issued
                 require(known, f"{where}: invalid reasoning signature")
             if not turn.calls or (request.model, turn.calls[0]["id"]) not in self._of_call:
                 continue

@@ -1,0 +1,3 @@
+from graphcoder.cli.main import main
+
+main()

@@ -1,0 +1,113 @@
+"""The run options, which several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from graphcoder.config.options import Options, Switch
+
+
+class OutputFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    STREAM_JSON = "stream-json"
+
+
+def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, show_default=False, **details)
+
+
+OutputDir = Annotated[
+    Path | None,
+    _option("Work", "The folder to work in, created if missing.", "--output-dir", metavar="DIR"),
+]
+Format = Annotated[OutputFormat, _option("Output", "How to print the result.", "--output-format")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFlags:
+    model: Annotated[
+        str | None,
+        _option("Model", "A LiteLLM name, such as anthropic/claude-sonnet-5.", metavar="NAME"),
+    ] = None
+    base_url: Annotated[
+        str | None,
+        _option("Model", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", metavar="URL"),
+    ] = None
+    context_window: Annotated[
+        int | None, _option("Model", "The model's window, in tokens.", min=1000, metavar="N")
+    ] = None
+    output_dir: OutputDir = None
+    check: Annotated[
+        list[str] | None,
+        _option("Work", "A command that must pass. Repeatable.", metavar="COMMAND"),
+    ] = None
+    review: Annotated[
+        bool | None,
+        _option("Work", "Review the diff, and run detected tests.", "--review/--no-review"),
+    ] = None
+    planning: Annotated[
+        bool | None,
+        _option("Work", "Always or never plan. Default: auto.", "--use-planning/--no-planning"),
+    ] = None
+    config: Annotated[
+        Path | None, _option("Work", "A settings file, TOML or JSON.", metavar="FILE")
+    ] = None
+    max_iterations: Annotated[
+        int | None, _option("Bounds", "The most model calls. Default: 100.", min=1, metavar="N")
+    ] = None
+    yes: Annotated[bool, _option("Bounds", "Approve all that would ask.", "--yes", "-y")] = False
+    output_format: Format = OutputFormat.TEXT
+    verbose: Annotated[
+        bool, _option("Output", "Show reasoning, full results and tracebacks.", "--verbose")
+    ] = False
+    interactive: Annotated[
+        bool,
+        _option(
+            "Output", "Ask at the terminal, if there is one.", "--interactive/--no-interactive"
+        ),
+    ] = True
+
+    def options(self) -> Options:
+        return Options(
+            workspace=self.output_dir,
+            model=self.model,
+            base_url=self.base_url,
+            checks=self.check,
+            review=self.review,
+            planning=_switch(self.planning),
+            max_iterations=self.max_iterations,
+            context_window=self.context_window,
+            config=self.config,
+            yes=self.yes,
+        )
+
+
+def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of RunFlags as options, and pass them to `command` as `flags`."""
+    shared = inspect.signature(RunFlags).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+
+    @wraps(command)
+    def wrapper(**given: Any) -> None:
+        flags = RunFlags(**{name: given.pop(name) for name in shared})
+        command(flags=flags, **given)
+
+    parameters = [*own, *shared.values()]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def folder(output_dir: Path | None) -> Path:
+    return (output_dir or Path()).expanduser().resolve()
+
+
+def _switch(flag: bool | None) -> Switch | None:
+    return None if flag is None else "on" if flag else "off"

@@ -1,0 +1,92 @@
+"""Runs one turn for the command line: chooses the output, and handles Ctrl-C."""
+
+import asyncio
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from typing import Literal
+
+from graphcoder.cli.flags import OutputFormat, RunFlags
+from graphcoder.cli.output import EXIT_CODES, print_event, say, warn
+from graphcoder.events import Event, Result
+from graphcoder.graph.answers import Answer
+from graphcoder.graph.control import Control
+from graphcoder.models.client import close_connections
+from graphcoder.threads.runner import Job, drive
+from graphcoder.ui.approval import ask_at_terminal
+from graphcoder.ui.progress import Progress
+from graphcoder.ui.screen import LiveScreen, plain_console
+
+
+def run_once(
+    flags: RunFlags, thread: str, text: str, decision: Literal["approve", "deny"] | None
+) -> int:
+    """Returns the exit code. With a decision, `text` goes with it instead of starting a turn."""
+    answer = Answer(decision, text) if decision else None
+    job = Job(thread=thread, options=flags.options(), task="" if answer else text, answer=answer)
+    streams = flags.output_format == OutputFormat.TEXT and sys.stdout.isatty()
+    screen = LiveScreen(plain_console(sys.stdout if streams else sys.stderr))
+    progress = Progress(screen, streams=streams, verbose=flags.verbose)
+    is_stream_json = flags.output_format == OutputFormat.STREAM_JSON
+    can_ask = flags.interactive and not is_stream_json and _is_at_terminal()
+
+    def report(event: Event) -> None:
+        if isinstance(event, Result) and not streams:
+            screen.show("")
+            _print_result(event, flags.output_format)
+        elif is_stream_json:
+            print_event(event)
+        if not is_stream_json:
+            progress.handle(event)
+
+    try:
+        screen.show("" if is_stream_json else "Starting")
+        result = asyncio.run(_drive(job, report, can_ask))
+    finally:
+        screen.show("")
+    if result.status != "done" and not is_stream_json:
+        choice = " --approve" if result.waiting else ""
+        warn(f"To go on: graphcoder resume {shlex.quote(thread)}{choice}")
+    elif streams and not result.usage.requests and not text:
+        say("This thread's last turn is finished. Give a message to start another.")
+    return EXIT_CODES[result.status]
+
+
+async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Result:
+    control = Control()
+
+    def on_signal() -> None:
+        if control.cancelled:
+            # Asked twice. The thread survives this as it would a kill.
+            if sys.stderr.isatty():
+                print("\x1b[?25h", file=sys.stderr, flush=True)
+            os._exit(EXIT_CODES["cancelled"])
+        control.cancel()
+
+    def report_or_stop(event: Event) -> None:
+        try:
+            report(event)
+        except OSError:  # Whoever was reading has gone.
+            control.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # nohup has told us to outlast the terminal.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    try:
+        return await drive(job, report_or_stop, control, ask_at_terminal if can_ask else None)
+    finally:
+        await close_connections()
+
+
+def _print_result(result: Result, output_format: OutputFormat) -> None:
+    if output_format != OutputFormat.TEXT:
+        print_event(result)
+    elif result.text:
+        say(result.text)
+
+
+def _is_at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()

@@ -1,0 +1,98 @@
+"""`run` and `resume`."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from graphcoder.cli.flags import OutputFormat, RunFlags, folder, with_run_flags
+from graphcoder.cli.output import explained, print_event
+from graphcoder.cli.piped import piped_text
+from graphcoder.errors import UsageError
+from graphcoder.events import Result
+from graphcoder.storage import catalog
+from graphcoder.text import attach
+
+
+@with_run_flags
+def run(
+    flags: RunFlags,
+    task: Annotated[
+        list[str] | None, Argument(help="What to do.", metavar="[TASK]", show_default=False)
+    ] = None,
+    prompt: Annotated[
+        str, Option("--prompt", "-p", help="The task.", metavar="TASK", show_default=False)
+    ] = "",
+    thread: Annotated[
+        str | None, Option(help="Start or continue the thread of this name.", metavar="ID")
+    ] = None,
+    latest: Annotated[
+        bool, Option("--continue", "-c", help="Continue this folder's latest thread.")
+    ] = False,
+    resume: Annotated[str | None, Option(help="Continue this thread.", metavar="ID")] = None,
+) -> None:
+    """Run one turn on a task, and exit. Piped input is attached to the task."""
+    with _reported(flags):
+        if sum([thread is not None, latest, resume is not None]) > 1:
+            raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
+        if latest or resume is not None:
+            thread = catalog.find(resume, folder(flags.output_dir))
+        text = attach(" ".join([prompt, *(task or [])]).strip(), piped_text())
+        if not text and thread is None:
+            raise UsageError("There is no task.", 'Try: graphcoder "explain this project"')
+        _turn(flags, catalog.new_id() if thread is None else thread, text)
+
+
+@with_run_flags
+def resume(
+    flags: RunFlags,
+    thread: Annotated[
+        str | None, Argument(help="Default: this folder's latest thread.", metavar="[ID]")
+    ] = None,
+    message: Annotated[
+        list[str] | None, Argument(help="A new task, or a word to go with the answer.")
+    ] = None,
+    approve: Annotated[bool, Option("--approve", help="Let the waiting call run.")] = False,
+    deny: Annotated[bool, Option("--deny", help="Refuse the waiting call.")] = False,
+) -> None:
+    """Continue a thread. Without a message, carry on its unfinished turn."""
+    with _reported(flags):
+        if approve and deny:
+            raise UsageError("--approve and --deny contradict each other.", "Give only one.")
+        found = catalog.find(thread, folder(flags.output_dir))
+        text = " ".join(message or []).strip()
+        if approve or deny:
+            _turn(flags, found, text, "approve" if approve else "deny")
+        else:
+            _turn(flags, found, text and attach(text, piped_text()))
+
+
+def _turn(
+    flags: RunFlags, thread: str, text: str, decision: Literal["approve", "deny"] | None = None
+) -> None:
+    # The imports make a million objects that live for ever. Collecting among them is wasted time.
+    gc.disable()
+    from graphcoder.cli.one_shot import run_once
+
+    gc.freeze()
+    gc.enable()
+    raise typer.Exit(run_once(flags, thread, text, decision))
+
+
+@contextmanager
+def _reported(flags: RunFlags) -> Iterator[None]:
+    """A script that asked for JSON gets a result object even if no run could begin."""
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if flags.output_format != OutputFormat.TEXT:
+            known = explained(error)
+            print_event(
+                Result(thread_id="", status="error", cause=known.cause, remedy=known.remedy)
+            )
+        raise

@@ -1,0 +1,33 @@
+"""What one run is told directly: flags, API arguments, or Studio's context fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Switch = Literal["on", "auto", "off"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Overrides for one run. A field left at None comes from the thread or the settings."""
+
+    workspace: str | Path | None = None
+    """The folder to work in. A new thread defaults to the current one."""
+    model: str | None = None
+    """A LiteLLM name such as `gemini/gemini-3-flash-preview`, or a model of `base_url`."""
+    base_url: str | None = None
+    """An OpenAI-compatible endpoint. An empty string drops the one that the thread remembers."""
+    checks: Sequence[str] | None = None
+    """Commands that must pass once files have changed."""
+    review: bool | None = None
+    """Whether to review the diff, and to run the project's usual tests if no check is named."""
+    planning: Switch | None = None
+    max_iterations: int | None = None
+    """The most model calls that this run may make."""
+    context_window: int | None = None
+    """The model's window in tokens, where it cannot be looked up."""
+    config: str | Path | None = None
+    """A settings file, TOML or JSON."""
+    yes: bool = False
+    """Approve every call that would ask. Never remembered."""

@@ -1,0 +1,100 @@
+"""Every setting, with its type and default."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+)
+
+from graphcoder.config.options import Switch
+
+Role = Literal["planner", "executor", "summarizer", "reviewer"]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _switched(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"true": "on", "false": "off"}.get(value.lower(), value.lower())
+    return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+def _endpoint(url: str) -> str:
+    if not url:
+        return url
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL such as http://localhost:8080/v1")
+    if parts.username or parts.password:
+        raise ValueError("is stored with the thread, so put the key in LLM_API_KEY instead")
+    return url.rstrip("/")
+
+
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
+Toggle = Annotated[Switch, BeforeValidator(_switched)]
+Endpoint = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_endpoint)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Sampler(Section):
+    max_new_tokens: int | None = Field(
+        default=None, gt=0, description="The longest reply, in tokens."
+    )
+    temperature: float | None = Field(
+        default=None,
+        ge=0,
+        le=2,
+        description="Default: 0.1, 0.5 for the planner, or the provider's own.",
+    )
+    reasoning_effort: Word | None = Field(
+        default=None, description="Such as `low`, `medium` or `high`."
+    )
+
+
+class RoleSettings(Sampler):
+    model: Word | None = Field(default=None, description="This role's own model.")
+
+
+class Settings(Section):
+    model: Word | None = Field(
+        default=None, description="Default: chosen by the API key that is set."
+    )
+    base_url: Endpoint = Field(default="", description="An OpenAI-compatible endpoint.")
+    sampler: Sampler = Field(default_factory=Sampler)
+    roles: dict[Role, RoleSettings] = Field(
+        default_factory=dict, description="A model and sampler settings for one role."
+    )
+    request_timeout: float = Field(
+        default=600, gt=0, description="Seconds to wait for a silent model."
+    )
+    context_window: int | None = Field(
+        default=None, ge=1000, description="In tokens. Default: looked up, or 128,000."
+    )
+    max_iterations: int = Field(default=100, gt=0, description="The most model calls in one run.")
+    planning: Toggle = Field(default="auto", description="`on`, `auto` or `off`.")
+    checks: Words = Field(
+        default=(), description="Commands that must pass once files have changed."
+    )
+    check_timeout: float = Field(default=600, gt=0, le=3600, description="Seconds for each check.")
+    review: bool = Field(default=True, description="Review the diff, and run detected tests.")
+    index_file: str = Field(default="INDEX.md", description="A project file to put in the prompt.")
+    pass_env: Words = Field(default=(), description="API key variables that commands may see.")
+
+
+OTHER_NAMES = {"max_tool_steps": "max_iterations"}
+"""Keys that other agents' settings files use for the same thing."""
+
+NEED_NO_TRUST = frozenset({"context_window", "planning", "check_timeout", "index_file"})
+"""Keys that cannot run code, loosen permissions, spend more or redirect requests."""

@@ -1,0 +1,127 @@
+"""Reads settings from files, variables and options, and lays them over each other."""
+
+import difflib
+import json
+import os
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from graphcoder.config.options import Options
+from graphcoder.config.settings import OTHER_NAMES, Settings
+from graphcoder.errors import UsageError
+from graphcoder.locations import settings_dir
+from graphcoder.text import decode_saved
+
+Layer = dict[str, Any]
+
+PROJECT_FILE = Path(".graphcoder", "config.toml")
+MAX_FILE_BYTES = 1_000_000
+_PREFIX = "GRAPHCODER_"
+
+
+def user_file() -> Path:
+    return settings_dir() / "config.toml"
+
+
+def from_file(path: Path, *, required: bool = False) -> Layer:
+    if not required and not path.is_file():
+        return {}
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise UsageError(f"{path} is over 1 MB.", "Name a settings file.")
+    return _checked(_parse(decode_saved(data), path), str(path))
+
+
+def from_variables() -> Layer:
+    """`GRAPHCODER_MAX_ITERATIONS=5`. `__` leads into a table, and a list is JSON or one item."""
+    layer: Layer = {}
+    for name, text in sorted(os.environ.items()):
+        keys = name.removeprefix(_PREFIX).lower().split("__")
+        known = keys[0] in Settings.model_fields or keys[0] in OTHER_NAMES
+        if name.startswith(_PREFIX) and known and text:
+            value = _json_or_text(text)
+            for key in reversed(keys):
+                value = {key: value}
+            layer = overlay([layer, _checked(value, name)])
+    return layer
+
+
+def from_options(options: Options) -> Layer:
+    given = {field.name: getattr(options, field.name) for field in fields(options)}
+    # A form sends an empty field for "not set".
+    given["model"] = options.model or None
+    given["checks"] = options.checks or None
+    layer = {key: value for key, value in given.items() if key in Settings.model_fields}
+    return _checked(layer, "the options")
+
+
+def overlay(layers: Iterable[Mapping[str, Any]]) -> Layer:
+    """Later layers win. Tables merge key by key."""
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, dict) and isinstance(merged.get(key), dict):
+                value = overlay([merged[key], value])
+            merged[key] = value
+    return merged
+
+
+def _parse(text: str, path: Path) -> Any:
+    is_json = text.lstrip().startswith("{") or (path.suffix.lower() == ".json" and text.strip())
+    try:
+        return json.loads(text) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        kind = "JSON" if is_json else "TOML"
+        raise UsageError(f"{path} is not valid {kind}: {error}.", "Mend that line.") from error
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads(text) if text.startswith(("[", "{")) else text
+    except ValueError:
+        return text
+
+
+def _checked(data: Any, source: str) -> Layer:
+    if not isinstance(data, dict):
+        raise UsageError(f"{source} does not hold a table of settings.", 'Try: model = "NAME"')
+    layer = {OTHER_NAMES.get(key, key): value for key, value in data.items() if value is not None}
+    try:
+        return Settings.model_validate(layer).model_dump(mode="json", exclude_unset=True)
+    except ValidationError as error:
+        # The cause is dropped because its text quotes the value, which may hold a password.
+        raise _explained(error, source) from None
+
+
+def _explained(error: ValidationError, source: str) -> UsageError:
+    first = error.errors()[0]
+    place = [str(part) for part in first["loc"] if part != "[key]"]
+    key = ".".join(place)
+    if first["type"] != "extra_forbidden":
+        problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        problem = problem.replace("a valid tuple", "a list")
+        return UsageError(f"In {source}, `{key}` is wrong: {problem}.", "Correct it, or remove it.")
+    names = _keys_at(place[:-1])
+    close = difflib.get_close_matches(place[-1].lower(), names, n=1)
+    remedy = f"Did you mean `{close[0]}`?" if close else f"The keys are: {', '.join(names)}."
+    return UsageError(f"In {source}, `{key}` is not a setting.", remedy)
+
+
+def _keys_at(place: list[str]) -> list[str]:
+    kind: Any = Settings
+    for key in place:
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            kind = kind.model_fields[key].annotation
+        else:
+            kind = typing.get_args(kind)[-1]
+    return list(kind.model_fields)

@@ -1,0 +1,223 @@
+"""What a run reports as it goes. The terminal, JSON output and the Python API all read these.
+
+Later releases may add kinds of event, and fields to them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal[
+    "done",
+    "error",
+    "cycle",
+    "max_iterations",
+    "budget",
+    "context_full",
+    "checks_failed",
+    "changes_requested",
+    "awaiting_approval",
+    "cancelled",
+]
+Review = Literal["approved", "changes_requested", "not_done", "skipped"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    requests: int = 0
+    input_tokens: int = 0
+    """Cached tokens included."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float | None = None
+    """None if the price of any request is unknown."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [part.cost_usd for part in (self, other) if part.requests]
+        known = [cost for cost in costs if cost is not None]
+        return Usage(
+            requests=self.requests + other.requests,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cost_usd=sum(known) if known and len(known) == len(costs) else None,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    command: str
+    passed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Started:
+    """The thread is stored, and can be resumed from here on."""
+
+    type: Literal["started"] = "started"
+    thread_id: str
+    workspace: str
+    model: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    type: Literal["notice"] = "notice"
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requesting:
+    """A request is on its way to a model."""
+
+    type: Literal["requesting"] = "requesting"
+    role: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextDelta:
+    """The next piece of the executor's reply."""
+
+    type: Literal["text"] = "text"
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReasoningDelta:
+    type: Literal["reasoning"] = "reasoning"
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolComing:
+    """The model has begun to write a call."""
+
+    type: Literal["tool_coming"] = "tool_coming"
+    tool: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retrying:
+    """The request failed and will be sent again. Text streamed since `Requesting` is void."""
+
+    type: Literal["retrying"] = "retrying"
+    attempt: int
+    delay_seconds: float
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replied:
+    type: Literal["replied"] = "replied"
+    role: str
+    model: str
+    text: str
+    calls: int
+    """How many tool calls it made. A reply without any is an answer."""
+    usage: Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanUpdated:
+    type: Literal["plan"] = "plan"
+    subtasks: tuple[str, ...]
+    finished: int
+    """How many of them are finished."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApprovalNeeded:
+    type: Literal["approval_needed"] = "approval_needed"
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+    preview: str
+    """The command that would run, or the diff that would be made."""
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolStarted:
+    type: Literal["tool_started"] = "tool_started"
+    role: str
+    """`executor`, `reviewer`, or `check` for a check's command."""
+    call_id: str
+    tool: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolFinished:
+    type: Literal["tool_finished"] = "tool_finished"
+    role: str
+    call_id: str
+    tool: str
+    ok: bool
+    output: str
+    diff: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compacted:
+    """The request was made shorter. The thread's history is still whole."""
+
+    type: Literal["compacted"] = "compacted"
+    method: Literal["folded", "masked", "summarised"]
+    tokens_before: int
+    tokens_after: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    type: Literal["checked"] = "checked"
+    command: str
+    passed: bool
+    output: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reviewed:
+    type: Literal["reviewed"] = "reviewed"
+    review: Review
+    findings: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How the run ended. Always the last event."""
+
+    type: Literal["result"] = "result"
+    thread_id: str
+    status: Status
+    verified: bool = False
+    """True only if checks ran on the final files and passed."""
+    text: str = ""
+    changed_files: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    review: Review = "skipped"
+    usage: Usage = field(default_factory=Usage)
+    """Of this run, not of the whole thread."""
+    cause: str = ""
+    """Why the status is not `done`."""
+    remedy: str = ""
+    waiting: ApprovalNeeded | None = None
+    """The call that needs an answer, if the status is `awaiting_approval`."""
+
+
+Event = (
+    Started
+    | Notice
+    | Requesting
+    | TextDelta
+    | ReasoningDelta
+    | ToolComing
+    | Retrying
+    | Replied
+    | PlanUpdated
+    | ApprovalNeeded
+    | ToolStarted
+    | ToolFinished
+    | Compacted
+    | Checked
+    | Reviewed
+    | Result
+)

@@ -1,0 +1,80 @@
+"""The one way in which nodes call a model: it reports, counts and can be cancelled."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+
+from graphcoder import events
+from graphcoder.config.settings import Role
+from graphcoder.graph.control import control, emit
+from graphcoder.graph.history import text_of
+from graphcoder.graph.setup import model_for, settings_of
+from graphcoder.graph.state import State
+from graphcoder.models.client import Listener, complete
+from graphcoder.models.reply import Reply
+from graphcoder.text import storable
+
+
+class Progress(Listener):
+    """Turns a stream into events, and keeps its text in case the reply is cancelled."""
+
+    def __init__(self, *, aloud: bool) -> None:
+        self._aloud = aloud
+        self._pieces: list[str] = []
+
+    @property
+    def said(self) -> str:
+        return "".join(self._pieces)
+
+    def text(self, chunk: str) -> None:
+        self._pieces.append(storable(chunk))
+        if self._aloud:
+            emit(events.TextDelta(text=self._pieces[-1]))
+
+    def reasoning(self, chunk: str) -> None:
+        if self._aloud:
+            emit(events.ReasoningDelta(text=storable(chunk)))
+
+    def calling(self, tool_name: str) -> None:
+        emit(events.ToolComing(tool=storable(tool_name)))
+
+    def retrying(self, attempt: int, delay: float, cause: str) -> None:
+        self._pieces.clear()
+        emit(events.Retrying(attempt=attempt, delay_seconds=delay, cause=cause))
+
+
+async def ask(
+    state: State,
+    role: Role,
+    request: Sequence[AnyMessage],
+    tools: Sequence[dict[str, Any]] = (),
+    progress: Progress | None = None,
+) -> tuple[Reply, State]:
+    """The reply, and the update that counts it. Raises ModelError or Cancelled."""
+    spec = model_for(role, settings_of(state))
+    with control().cancellable():
+        emit(events.Requesting(role=role))
+        reply = await complete(spec, request, tools, progress or Progress(aloud=False))
+    usage = events.Usage(requests=1, **asdict(reply.usage))
+    text, calls = text_of(reply.message), len(reply.message.tool_calls)
+    emit(events.Replied(role=role, model=spec.name, text=text, calls=calls, usage=usage))
+    spent = state.get("spent", {})
+    account = f"{role} {spec.name}"
+    total = events.Usage(**spent.get(account, {})) + usage
+    steps = state["loop"]["steps"] + 1
+    return reply, {"loop": {"steps": steps}, "spent": spent | {account: asdict(total)}}
+
+
+async def ask_once(state: State, role: Role, system: str, text: str) -> tuple[str, State]:
+    """Ask a question that has no history and no tools."""
+    reply, counted = await ask(state, role, [SystemMessage(system), HumanMessage(text)])
+    return without_thinking(text_of(reply.message)), counted
+
+
+def without_thinking(text: str) -> str:
+    """Some servers leave a model's reasoning in its text."""
+    if text.lstrip().startswith("<think>"):
+        text = text.partition("</think>")[2]
+    return text.strip()

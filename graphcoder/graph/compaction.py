@@ -1,0 +1,110 @@
+"""Chooses what a shorter request leaves out. The history itself is never changed."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import AnyMessage, ToolMessage
+
+from graphcoder.graph.history import is_from_user, text_of
+from graphcoder.graph.plans import checklist
+from graphcoder.graph.request import shown
+from graphcoder.graph.size import chars_for, message_chars, request_tokens, room
+from graphcoder.graph.state import Fold, State, View, applied
+from graphcoder.text import clip_middle
+
+# Shares of the window.
+FOLD_FROM = 0.25
+TAIL = 0.2
+LONGEST_TAIL = 0.35
+KEPT_REQUESTS = 0.15
+SUMMARY = 0.08
+
+ENOUGH = 0.7
+"""A compaction aims for this share of the room, so that many cached steps follow it."""
+TAIL_MESSAGES = 8
+KEPT_USER_MESSAGES = 4
+_SHORTEST_CLIP = 200
+
+
+def is_due(state: State) -> bool:
+    tokens = request_tokens(state)
+    if unfolded(state) and tokens > state["loop"]["window"] * FOLD_FROM:
+        return True
+    return tokens > room(state)
+
+
+def unfolded(state: State) -> list[Fold]:
+    """The traces of finished subtasks that are still in the request."""
+    view = state["view"]
+    traces = [subtask["trace"] for subtask in state["turn"]["plan"] if "trace" in subtask]
+    folded = view.get("folds", [])
+    return [trace for trace in traces if trace not in folded and trace["end"] > view.get("cut", 0)]
+
+
+def tokens_with(state: State, view: View) -> int:
+    return request_tokens(applied(state, {"view": view}))
+
+
+def floor(state: State) -> int:
+    """The tokens that no compaction can save: instructions, tools and an unanswered message."""
+    last = state["messages"][-1:]
+    bare: State = {"messages": last if is_from_user(last[0]) else []}
+    return request_tokens(state | bare | State(view={"system": state["view"]["system"]}))
+
+
+def tail_start(state: State) -> int:
+    """Where the recent messages that stay whole begin. Never between a call and its results."""
+    messages = state["messages"]
+    usual, longest = chars_for(state, TAIL), chars_for(state, LONGEST_TAIL)
+    start = len(messages)
+    chars = 0
+    for index in range(len(messages) - 1, state["view"].get("cut", 0) - 1, -1):
+        chars += message_chars([messages[index]])
+        if isinstance(messages[index], ToolMessage):
+            continue
+        kept = len(messages) - start
+        if kept and chars > (longest if kept < TAIL_MESSAGES else usual):
+            break
+        start = index
+    return start
+
+
+def recap(state: State, cut: int, summary: str) -> str:
+    """What stands in for the messages before `cut`."""
+    parts = ["[graphcoder] The earlier conversation was condensed to save room."]
+    if requests := _kept_requests(state, cut):
+        parts += ["What the user said, oldest first:", *requests]
+    if len(plan := state["turn"]["plan"]) > 1:
+        parts.append(f"The plan:\n{checklist(plan, state['turn']['subtask'])}")
+    parts.append(f"Summary of the work so far:\n{summary}")
+    return "\n\n".join(parts)
+
+
+def squeezed(state: State) -> View | None:
+    """A last resort: shorten even the latest results. None if that is not enough."""
+    clip = chars_for(state, TAIL)
+    while clip >= _SHORTEST_CLIP:
+        view: View = {"clipped": len(state["messages"]), "clip": clip}
+        if tokens_with(state, view) <= room(state):
+            return view
+        clip //= 2
+    return None
+
+
+def visible(messages: Sequence[AnyMessage], view: View, end: int) -> list[AnyMessage]:
+    """The messages before `end` that the model can see, apart from the recap."""
+    return list(shown(messages[:end], view | View(recap="", masked=0, clipped=0)))
+
+
+def _kept_requests(state: State, cut: int) -> list[str]:
+    messages = state["messages"]
+    from_user = [index for index, message in enumerate(messages) if is_from_user(message)]
+    task = state["turn"]["start"]
+    wanted = {task, state["turn"]["scope_start"], *from_user[-KEPT_USER_MESSAGES:]}
+    indexes = sorted(index for index in wanted if index < cut)
+    left = chars_for(state, KEPT_REQUESTS)
+    texts: dict[int, str] = {}
+    # Short messages go first, so that long ones share all the room that is left.
+    for number, index in enumerate(sorted(indexes, key=lambda i: len(text_of(messages[i])))):
+        texts[index] = clip_middle(text_of(messages[index]), left // (len(indexes) - number))
+        left = max(left - len(texts[index]), 0)
+    return [f"<user>\n{texts[index]}\n</user>" for index in indexes]

@@ -1,0 +1,126 @@
+"""Makes and recognises the messages of a thread's history."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+
+from graphcoder.environment import redact
+from graphcoder.text import storable
+from graphcoder.tools.base import ToolResult
+
+Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
+"""A note is graphcoder's word to the model. A check is a Bash call that the model never sees."""
+
+_KIND = "graphcoder_kind"
+
+
+def clean(text: str) -> str:
+    """Outside text, as it may be stored and shown."""
+    return redact(storable(text))
+
+
+def new_id() -> str:
+    return uuid4().hex
+
+
+def kind_of(message: AnyMessage) -> Kind | None:
+    return message.response_metadata.get(_KIND)
+
+
+def mark(message: AnyMessage, kind: Kind) -> None:
+    message.response_metadata[_KIND] = kind
+
+
+def task_message(text: str) -> HumanMessage:
+    return HumanMessage(clean(text), id=new_id(), response_metadata={_KIND: "task"})
+
+
+def note(text: str) -> HumanMessage:
+    content = f"[graphcoder] {clean(text)}"
+    return HumanMessage(content, id=new_id(), response_metadata={_KIND: "note"})
+
+
+def check_message(command: str, seconds: float, *, named: bool) -> AIMessage:
+    arguments = {"command": command, "timeout": int(seconds * 1000)}
+    call = ToolCall(name="Bash", args=arguments, id=f"check_{new_id()[:16]}")
+    kind: Kind = "named_check" if named else "check"
+    return AIMessage("", id=new_id(), tool_calls=[call], response_metadata={_KIND: kind})
+
+
+def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
+    facts = {
+        "sighting": result.sighting,
+        "exit_code": result.exit_code,
+        "waiting": result.waiting or None,
+        "refused": result.refused or None,
+    }
+    # Some providers never learn a result's status, so the text says it too.
+    plain = result.ok or result.exit_code is not None
+    content = clean(result.content) or "(no output)"
+    return ToolMessage(
+        content if plain else f"Error: {content}",
+        id=new_id(),
+        name=call["name"],
+        tool_call_id=call["id"],
+        status="success" if result.ok else "error",
+        artifact={key: fact for key, fact in facts.items() if fact is not None},
+    )
+
+
+def facts_of(message: AnyMessage) -> dict[str, Any]:
+    """What was stored beside a result: `sighting`, `exit_code`, `waiting` and `refused`."""
+    artifact = message.artifact if isinstance(message, ToolMessage) else None
+    return artifact if isinstance(artifact, dict) else {}
+
+
+def text_of(message: AnyMessage) -> str:
+    return message.content if isinstance(message.content, str) else str(message.text)
+
+
+def is_from_user(message: AnyMessage) -> bool:
+    return isinstance(message, HumanMessage) and kind_of(message) != "note"
+
+
+def is_check(message: AnyMessage) -> bool:
+    return kind_of(message) in ("check", "named_check")
+
+
+def last_exchange(messages: Sequence[AnyMessage]) -> tuple[AIMessage | None, list[ToolMessage]]:
+    """The reply that the history ends with, if it does, and the results of its calls so far."""
+    results: list[ToolMessage] = []
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            return (message, results[::-1]) if isinstance(message, AIMessage) else (None, [])
+        results.append(message)
+    return None, []
+
+
+def unanswered(messages: Sequence[AnyMessage]) -> list[ToolCall]:
+    reply, results = last_exchange(messages)
+    answered = {result.tool_call_id for result in results}
+    return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
+
+
+def ends_with_check(messages: Sequence[AnyMessage]) -> bool:
+    reply, _ = last_exchange(messages)
+    return reply is not None and is_check(reply)
+
+
+def ends_with_answer(messages: Sequence[AnyMessage]) -> bool:
+    last = messages[-1]
+    return isinstance(last, AIMessage) and not last.tool_calls and kind_of(last) is None
+
+
+def last_words(messages: Sequence[AnyMessage]) -> str:
+    """What the model last said, with the pieces of a reply that was cut off joined up."""
+    pieces: list[str] = []
+    for message in reversed(messages):
+        if not isinstance(message, AIMessage):
+            continue
+        if pieces and kind_of(message) != "cut_off":
+            break
+        if text := text_of(message):
+            pieces.append(text)
+    return "".join(reversed(pieces)).strip()

@@ -1,0 +1,50 @@
+"""The conditional edge that every model call passes."""
+
+from typing import Literal
+
+from graphcoder.graph.compaction import is_due
+from graphcoder.graph.control import control
+from graphcoder.graph.cycles import STOP_AT, repeats
+from graphcoder.graph.state import State, Stop
+from graphcoder.text import count
+
+MAX_FAULTS = 4
+
+
+def limits(state: State) -> Literal["executor", "summarizer", "finish"]:
+    if reached(state):
+        return "finish"
+    return "summarizer" if is_due(state) else "executor"
+
+
+def halted(state: State) -> Stop | None:
+    """Why nothing more may be done in this run."""
+    if control().cancelled:
+        return Stop(status="cancelled", cause="Cancelled.", remedy="")
+    return state["loop"].get("stop")
+
+
+def reached(state: State) -> Stop | None:
+    """Why no model may be called again in this run."""
+    loop = state["loop"]
+    if stop := halted(state):
+        return stop
+    if repeats(loop["trail"]) >= STOP_AT:
+        return Stop(
+            status="cycle",
+            cause="The model made the same calls three times, with the same results.",
+            remedy="Resume with a hint.",
+        )
+    if loop["faults"] >= MAX_FAULTS:
+        return Stop(
+            status="error",
+            cause=f"The model's last {MAX_FAULTS} replies were empty, malformed or cut off.",
+            remedy="Resume with another model, or raise sampler.max_new_tokens.",
+        )
+    if loop["steps"] >= loop["last_step"]:
+        return Stop(
+            status="max_iterations",
+            cause=f"Reached the limit of {count(loop['last_step'], 'model call')}.",
+            remedy="Resuming starts the count again; --max-iterations raises it.",
+        )
+    return None

@@ -1,0 +1,120 @@
+"""Runs the checks, one at a time. Each is a Bash call that passes the gate and comes back here."""
+
+import asyncio
+import re
+
+from langchain_core.messages import ToolMessage
+
+from graphcoder.events import Checked, Notice
+from graphcoder.graph import history
+from graphcoder.graph.changes import changed_files, effects_in_scope, snapshots_of, touched
+from graphcoder.graph.control import emit
+from graphcoder.graph.effects import catch_up
+from graphcoder.graph.rounds import send_back
+from graphcoder.graph.setup import settings_of, workspace_of
+from graphcoder.graph.size import chars_for
+from graphcoder.graph.state import CheckRun, State, Turn, applied, combined, stopped
+from graphcoder.text import clip_middle
+from graphcoder.workspace.project import usual_test_command
+
+_LONGEST_FAILURES = 12_000
+_NO_TESTS = re.compile(r"^(no tests ran|Ran 0 tests) in ", re.MULTILINE)
+_NOT_FOUND = 127
+
+
+async def checks(state: State) -> State:
+    update = _record(state) if state["turn"]["checking"] else await _begin(state)
+    state = applied(state, update)
+    if not state["turn"]["checking"]:
+        return update
+    turn, settings = state["turn"], settings_of(state)
+    if len(turn["checks"]) == len(turn["commands"]):
+        update = combined(update, await _conclude(state))
+        turn = applied(state, update)["turn"]
+    if turn["checking"]:
+        command = turn["commands"][len(turn["checks"])]
+        call = history.check_message(command, settings.check_timeout, named=bool(settings.checks))
+        update = combined(update, {"messages": [call]})
+    return update
+
+
+async def _begin(state: State) -> State:
+    update = await catch_up(state)
+    state = applied(state, update)
+    turn, settings = state["turn"], settings_of(state)
+    files = await asyncio.to_thread(changed_files, snapshots_of(state), effects_in_scope(state))
+    # Taking a change back does not excuse a check that it failed.
+    if not (files or turn["blind"] or turn["rounds"]):
+        return combined(update, {"loop": stopped("done", "")})
+    commands = list(settings.checks)
+    if not commands and settings.review:
+        usual = await asyncio.to_thread(usual_test_command, workspace_of(state).root)
+        commands = [usual] if usual else []
+    begun: Turn = {"commands": commands, "rechecked": False, "verified": False, "review": "skipped"}
+    return combined(update, {"turn": begun | _new_pass(state)})
+
+
+def _new_pass(state: State) -> Turn:
+    return {"checking": True, "checks": [], "checks_from": len(state.get("effects", []))}
+
+
+def _record(state: State) -> State:
+    turn = state["turn"]
+    command = turn["commands"][len(turn["checks"])]
+    result = history.last_exchange(state["messages"])[1][0]
+    output = history.text_of(result)
+    check = CheckRun(command=command, outcome="passed" if result.status == "success" else "failed")
+    if not settings_of(state).checks and (reason := _why_not_run(result)):
+        check["outcome"] = "not_run"
+        emit(Notice(text=f"`{command}` checked nothing: {reason}."))
+    else:
+        emit(Checked(command=command, passed=check["outcome"] == "passed", output=output))
+    return {"turn": {"checks": [*turn["checks"], check]}}
+
+
+def _why_not_run(result: ToolMessage) -> str:
+    """A command that we only guessed at may be the wrong one, which is no fault of the change."""
+    facts = history.facts_of(result)
+    if facts.get("refused"):
+        return "it was not approved"
+    if facts.get("exit_code") == _NOT_FOUND:
+        return "a program that it needs is not installed"
+    return "it found no tests" if _NO_TESTS.search(history.text_of(result)) else ""
+
+
+async def _conclude(state: State) -> State:
+    turn = state["turn"]
+    ended: Turn = {"checking": False}
+    if failed := [check["command"] for check in turn["checks"] if check["outcome"] == "failed"]:
+        cause = f"Still failing: {'; '.join(failed)}"
+        return combined({"turn": ended}, send_back(state, _failures(state), "checks_failed", cause))
+    passed = any(check["outcome"] == "passed" for check in turn["checks"])
+    if passed and await asyncio.to_thread(_checks_changed_the_work, state):
+        if not turn["rechecked"]:
+            return {"turn": _new_pass(state) | Turn(rechecked=True)}
+        emit(Notice(text="The checks keep changing the files, so the last state is not verified."))
+        passed = False
+    ended["verified"] = passed
+    return {"turn": ended} | (
+        State() if settings_of(state).review else {"loop": stopped("done", "")}
+    )
+
+
+def _checks_changed_the_work(state: State) -> bool:
+    """True if, say, a formatter rewrote one of the agent's files during this pass."""
+    snapshots = snapshots_of(state)
+    during = touched(snapshots, state.get("effects", [])[state["turn"]["checks_from"] :])
+    work = [effect for effect in effects_in_scope(state) if effect["source"] == "call"]
+    return bool(during) and not during.isdisjoint(touched(snapshots, work))
+
+
+def _failures(state: State) -> str:
+    runs = state["turn"]["checks"]
+    results = state["messages"][-2 * len(runs) :][1::2]
+    failed = [(run, r) for run, r in zip(runs, results, strict=True) if run["outcome"] == "failed"]
+    limit = min(chars_for(state, 0.15), _LONGEST_FAILURES) // len(failed)
+    reports = [
+        f"The check `{run['command']}` failed:\n{clip_middle(history.text_of(result), limit)}"
+        for run, result in failed
+    ]
+    return "\n\n".join([*reports, "Fix the cause. Do not weaken or delete tests."])

@@ -1,0 +1,80 @@
+"""Asks the model for its next step."""
+
+from langchain_core.messages import AIMessage
+
+from graphcoder.events import Notice
+from graphcoder.graph import history
+from graphcoder.graph.asking import Progress, ask
+from graphcoder.graph.control import Cancelled, emit
+from graphcoder.graph.request import build_request
+from graphcoder.graph.size import calibrated, request_chars
+from graphcoder.graph.state import Loop, State, combined, stopped
+from graphcoder.graph.toolbox import schemas_for
+from graphcoder.models.errors import ContextOverflowError, ModelError
+from graphcoder.models.reply import Reply, call_problems
+
+MAX_OVERFLOWS = 5
+_CUT_OFF = "Your reply was cut off by the length limit. Go on from where it stopped."
+_EMPTY = "Your reply was empty. Call a tool, or give your answer."
+
+
+async def executor(state: State) -> State:
+    role = state["loop"]["role"]
+    request = build_request(state["messages"], state["view"])
+    tools = schemas_for(state)
+    chars = request_chars(request, tools)
+    progress = Progress(aloud=role == "executor")
+    try:
+        reply, counted = await ask(state, role, request, tools, progress)
+    except Cancelled:
+        return _partial(progress.said)
+    except ContextOverflowError as error:
+        return {"loop": _after_overflow(state["loop"], chars, error.window)}
+    except ModelError as error:
+        return {"loop": stopped("error", error.cause, error.remedy)}
+
+    loop: Loop = {"overflows": 0}
+    if reply.usage.input_tokens:
+        loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
+    return combined(counted, {"loop": loop}, _accepted(reply, state["loop"]["faults"]))
+
+
+def _accepted(reply: Reply, faults: int) -> State:
+    message = reply.message
+    message.id = history.new_id()
+    if message.tool_calls:
+        is_useless = len(call_problems(message)) == len(message.tool_calls)
+        return {"messages": [message], "loop": {"faults": faults + 1 if is_useless else 0}}
+    if not history.text_of(message).strip():
+        return {"messages": [history.note(_EMPTY)], "loop": {"faults": faults + 1}}
+    if reply.cut_off:
+        history.mark(message, "cut_off")
+        return {"messages": [message, history.note(_CUT_OFF)], "loop": {"faults": faults + 1}}
+    return {"messages": [message], "loop": {"faults": 0, "trail": []}}
+
+
+def _partial(text: str) -> State:
+    if not text.strip():
+        return {}
+    message = AIMessage(text, id=history.new_id())
+    history.mark(message, "interrupted")
+    return {"messages": [message, history.note("The user interrupted that reply.")]}
+
+
+def _after_overflow(loop: Loop, chars: int, stated: int | None) -> Loop:
+    """Correct the window or the estimate, so that this request counts as too long."""
+    if loop["overflows"] >= MAX_OVERFLOWS:
+        return stopped(
+            "context_full",
+            f"The provider still finds the request too long after {MAX_OVERFLOWS} compactions.",
+            "Give the model's real window with --context-window, or choose another model.",
+        )
+    emit(Notice(text="The provider found the request too long, so it is being shortened."))
+    tokens = max(int(chars / loop["chars_per_token"]), 1)
+    window = min(loop["window"], stated or tokens)
+    return {
+        "overflows": loop["overflows"] + 1,
+        "window": window,
+        "learned_window": window,
+        "chars_per_token": min(loop["chars_per_token"], chars / window),
+    }

@@ -1,0 +1,24 @@
+"""Records how the run ended, and reports it."""
+
+import asyncio
+
+from graphcoder.events import PlanUpdated
+from graphcoder.graph.control import emit, thread_id
+from graphcoder.graph.effects import catch_up
+from graphcoder.graph.limits import reached
+from graphcoder.graph.outcome import result_of
+from graphcoder.graph.routing import is_unchanged_answer
+from graphcoder.graph.state import State, Stop, applied, combined
+
+_DONE = Stop(status="done", cause="", remedy="")
+
+
+async def finish(state: State) -> State:
+    turn = state["turn"]
+    is_done = turn["status"] == "done" or is_unchanged_answer(state)
+    stop = state["loop"]["stop"] or (None if is_done else reached(state)) or _DONE
+    update = combined(await catch_up(state), {"turn": {"status": stop["status"]}})
+    if stop["status"] == "done" and (plan := turn["plan"]):
+        emit(PlanUpdated(subtasks=tuple(subtask["goal"] for subtask in plan), finished=len(plan)))
+    emit(await asyncio.to_thread(result_of, applied(state, update), thread_id(), stop))
+    return update

@@ -1,0 +1,58 @@
+"""Admits calls. It takes the next batch of the last reply: a run of reads, or one other call."""
+
+import asyncio
+
+from langchain_core.messages import ToolCall
+from langgraph.runtime import Runtime
+
+from graphcoder.config.options import Options
+from graphcoder.errors import ActionError
+from graphcoder.graph import history
+from graphcoder.graph.calls import Prepared, prepare
+from graphcoder.graph.effects import NOT_RUN
+from graphcoder.graph.limits import halted
+from graphcoder.graph.state import State, Ticket
+from graphcoder.policy.gate import decide
+
+MOST_READS_AT_ONCE = 16
+
+
+async def gate(state: State, runtime: Runtime[Options]) -> State:
+    reply, _ = history.last_exchange(state["messages"])
+    # Naming a check is the user's approval of it.
+    is_named_check = reply is not None and history.kind_of(reply) == "named_check"
+    yes = is_named_check or bool(runtime.context and runtime.context.yes)
+    calls = history.unanswered(state["messages"])
+    if halted(state):
+        return {"loop": {"batch": [_refused(call, NOT_RUN) for call in calls]}}
+
+    batch: list[Ticket] = []
+    for call in calls[:MOST_READS_AT_ONCE]:
+        try:
+            prepared = prepare(state, call)
+            # A later call may depend on the batch's results, so it is judged after them.
+            if batch and prepared.access.kind != "read":
+                break
+            ticket = await _judge(call, prepared, yes)
+        except ActionError as error:
+            batch.append(_refused(call, str(error)))
+            continue
+        runs_alone = prepared.access.kind != "read" or ticket["verdict"] == "ask"
+        if not (runs_alone and batch):
+            batch.append(ticket)
+        if runs_alone:
+            break
+    return {"loop": {"batch": batch}}
+
+
+async def _judge(call: ToolCall, prepared: Prepared, yes: bool) -> Ticket:
+    decision = await asyncio.to_thread(decide, prepared.access, prepared.context.workspace, yes=yes)
+    ticket = Ticket(call_id=call["id"] or "", verdict=decision.verdict, reason=decision.reason)
+    if decision.verdict == "ask":
+        # This raises for an edit that cannot work, so that nobody is asked about it.
+        ticket["preview"] = history.clean(await prepared.preview())
+    return ticket
+
+
+def _refused(call: ToolCall, reason: str) -> Ticket:
+    return Ticket(call_id=call["id"] or "", verdict="deny", reason=history.clean(reason))

@@ -1,0 +1,91 @@
+"""Has the diff read against the task, by the agent loop with a fresh context and reading tools."""
+
+import asyncio
+from typing import Any, cast
+
+from langgraph.graph.state import CompiledStateGraph
+
+from graphcoder.events import Review, Reviewed
+from graphcoder.graph import history
+from graphcoder.graph.asking import without_thinking
+from graphcoder.graph.control import emit
+from graphcoder.graph.limits import reached
+from graphcoder.graph.review_brief import review_brief
+from graphcoder.graph.rounds import send_back
+from graphcoder.graph.setup import model_for, settings_of
+from graphcoder.graph.state import State, applied, combined, fresh_loop, stopped
+from graphcoder.graph.system_prompt import project_instructions
+from graphcoder.graph.verdicts import parse_verdict
+from graphcoder.models.choice import context_window
+from graphcoder.prompts import prompt
+from graphcoder.text import clip, one_line
+
+MOST_REVIEW_STEPS = 12
+_LONGEST_FINDINGS = 6000
+_ASK_AGAIN = "Call no more tools. End with one line: VERDICT: APPROVE or VERDICT: REQUEST_CHANGES."
+
+ReadingLoop = CompiledStateGraph[State, Any, State, State]
+
+
+async def reviewer(state: State, reading: ReadingLoop) -> State:
+    fresh = await _fresh_context(state)
+    brief = await asyncio.to_thread(review_brief, applied(state, {"loop": fresh["loop"]}))
+    if brief is None:
+        return {"loop": stopped("done", "")}
+    read = cast(State, await reading.ainvoke(fresh | State(messages=[history.task_message(brief)])))
+    review, findings = _verdict(read)
+    if review == "not_done" and not read["loop"]["stop"] and not reached(_counted(state, read)):
+        last_step = read["loop"]["steps"] + 1
+        again: State = {
+            "messages": [history.note(_ASK_AGAIN)],
+            "loop": {"last_step": last_step, "trail": [], "faults": 0},
+        }
+        read = cast(State, await reading.ainvoke(applied(read, again)))
+        review, findings = _verdict(read)
+
+    counted: State = {"loop": {"steps": read["loop"]["steps"]}, "spent": read["spent"]}
+    if review == "not_done" and reached(applied(state, counted)):
+        return counted
+    emit(Reviewed(review=review, findings=findings))
+    return combined(counted, {"turn": {"review": review}}, _consequence(state, review, findings))
+
+
+async def _fresh_context(state: State) -> State:
+    settings, loop = settings_of(state), state["loop"]
+    spec = model_for("reviewer", settings)
+    is_own_model = spec.name != model_for("executor", settings).name
+    window = (await context_window(spec) if is_own_model else None) or loop["window"]
+    last_step = min(loop["steps"] + MOST_REVIEW_STEPS, loop["last_step"])
+    own = fresh_loop("reviewer", last_step, window, loop["chars_per_token"])
+    own["steps"] = loop["steps"]
+    instructions = await asyncio.to_thread(project_instructions, state)
+    return {
+        "setup": state["setup"],
+        "spent": state["spent"],
+        "loop": own,
+        "view": {"system": prompt("reviewer", instructions=instructions)},
+        "turn": {"start": 0, "scope_start": 0, "plan": [], "subtask": 0, "verified": False},
+    }
+
+
+def _counted(state: State, read: State) -> State:
+    return applied(state, {"loop": {"steps": read["loop"]["steps"]}, "spent": read["spent"]})
+
+
+def _verdict(read: State) -> tuple[Review, str]:
+    if stop := read["loop"]["stop"]:
+        return "not_done", stop["cause"]
+    if history.ends_with_answer(read["messages"]):
+        review, findings = parse_verdict(without_thinking(history.last_words(read["messages"])))
+        if review != "not_done":
+            return review, clip(findings, _LONGEST_FINDINGS)
+    return "not_done", "The reviewer gave no verdict that could be read."
+
+
+def _consequence(state: State, review: Review, findings: str) -> State:
+    if review != "changes_requested":
+        return {"loop": stopped("done", "")}
+    findings = findings or "It gave no details. Compare your change with the task."
+    text = f"The reviewer asks for changes:\n{findings}\nMend what is right; explain what is not."
+    cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
+    return send_back(state, text, "changes_requested", cause)

@@ -1,0 +1,32 @@
+"""Reads a run's result off its state."""
+
+from pathlib import Path
+
+from graphcoder.events import Check, Result
+from graphcoder.graph.changes import changed_files, effects_in_scope
+from graphcoder.graph.history import last_words
+from graphcoder.graph.state import State, Stop
+from graphcoder.text import storable
+from graphcoder.workspace.snapshots import Snapshots
+
+
+def result_of(state: State, thread: str, stop: Stop) -> Result:
+    """Runs git. The usage is left empty: only the driver knows where its run began."""
+    turn = state["turn"]
+    snapshots = Snapshots(Path(state["setup"]["workspace"]), thread)
+    files = changed_files(snapshots, effects_in_scope(state))
+    return Result(
+        thread_id=thread,
+        status=stop["status"],
+        verified=turn["verified"],
+        text=last_words(state["messages"][turn["start"] :]),
+        changed_files=tuple(sorted(storable(file.path) for file in files)),
+        checks=tuple(
+            Check(command=check["command"], passed=check["outcome"] == "passed")
+            for check in turn["checks"]
+            if check["outcome"] != "not_run"
+        ),
+        review=turn["review"],
+        cause=stop["cause"],
+        remedy=stop["remedy"],
+    )

@@ -1,0 +1,112 @@
+"""Decides whether a task needs a plan, reads the planner's reply, and words the plan."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from graphcoder.graph.state import Subtask, Turn
+from graphcoder.text import ATTACHMENT, one_line
+
+MOST_SUBTASKS = 4
+
+_QUESTION = re.compile(
+    r"(what|where|when|why|who|which|how|is|are|does|do|did|explain|describe|show|tell)\b", re.I
+)
+_ACTION = re.compile(
+    r"\b(add|build|change|convert|create|delete|document|extract|fix|implement|make|migrate|move"
+    r"|port|refactor|remove|rename|replace|rewrite|set up|split|update|upgrade|write)\b",
+    re.I,
+)
+_SEQUENCE = re.compile(
+    r"[,;.]?\s+(?:and\s+)?(?:then|after that|afterwards|finally)\b,?\s+|[;.]\s+next,\s+", re.I
+)
+_LIST_ITEM = re.compile(r"^\s*(?:\d+[.)]|[-*])\s+(\S.*)$", re.M)
+_NUMBERED_ITEM = re.compile(r"^\s*\d+[.)]\s+(\S.*)$", re.M)
+_QUOTED = re.compile(r"```.*?```|`[^`\n]*`|\"[^\"\n]*\"", re.DOTALL)
+_LONGEST_JUDGED = 5000
+_DONE = "it is done as the task describes"
+
+
+def needs_plan(task: str) -> bool:
+    """True for a task with several pieces of work. A wrong guess costs little either way."""
+    words = _QUOTED.sub(" ", _typed(task)).strip()
+    if len(words) < 50 or _QUESTION.match(words):
+        return False
+    actions = len(_ACTION.findall(words))
+    is_ordered = bool(_SEQUENCE.search(words)) or len(_LIST_ITEM.findall(words)) > 1
+    return actions >= 3 or (actions == 2 and (is_ordered or len(words) > 200))
+
+
+def parse_plan(reply: str) -> list[Subtask]:
+    """The subtasks in JSON or a numbered list. Empty if there are fewer than two."""
+    items = _json_items(reply) or _NUMBERED_ITEM.findall(reply)
+    subtasks = [subtask for subtask in map(_subtask, items) if subtask["goal"]]
+    return _at_most_four(subtasks) if len(subtasks) > 1 else []
+
+
+def split_task(task: str) -> list[Subtask]:
+    """The task cut at its sequence words, or whole."""
+    text = _typed(task)
+    unquoted = _QUOTED.sub(lambda match: "_" * len(match[0]), text)
+    edges = [0, *(edge for match in _SEQUENCE.finditer(unquoted) for edge in match.span())]
+    spans = zip(edges[::2], [*edges[1::2], len(text)], strict=True)
+    parts = [text[start:end] for start, end in spans if text[start:end].strip()]
+    return _at_most_four([_subtask(part) for part in parts or [task]])
+
+
+def has_more(turn: Turn) -> bool:
+    """True if another subtask follows the current one."""
+    return turn["subtask"] + 1 < len(turn["plan"])
+
+
+def checklist(plan: Sequence[Subtask], current: int) -> str:
+    states = ["finished"] * current + ["now"] + ["later"] * len(plan)
+    return "\n".join(
+        f"{number + 1}. ({states[number]}) {subtask['goal']} Done when: {subtask['done_when']}"
+        for number, subtask in enumerate(plan)
+    )
+
+
+def assignment(plan: Sequence[Subtask], current: int) -> str:
+    """What the executor is told when a subtask begins."""
+    if current == len(plan) - 1:
+        order = "Do this last subtask, then report on the whole task."
+    else:
+        order = f"Do only subtask {current + 1} now, then reply without a tool call."
+    return f"The plan:\n{checklist(plan, current)}\n{order}"
+
+
+def _typed(task: str) -> str:
+    return task.partition(ATTACHMENT)[0][:_LONGEST_JUDGED]
+
+
+def _json_items(reply: str) -> list[Any]:
+    for start in list(re.finditer(r"[\[{]", reply))[:20]:
+        try:
+            data, _ = json.JSONDecoder().raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            continue
+        items = data.get("subtasks") if isinstance(data, dict) else data
+        if isinstance(items, list) and len(items) > 1:
+            return items
+    return []
+
+
+def _subtask(item: Any) -> Subtask:
+    fields = item if isinstance(item, dict) else {"goal": item}
+    goal = fields.get("goal") or fields.get("description") or fields.get("title")
+    done_when = fields.get("done_when")
+    return {
+        "goal": one_line(goal, 600) if isinstance(goal, str) else "",
+        "done_when": one_line(done_when, 300) if isinstance(done_when, str) else _DONE,
+    }
+
+
+def _at_most_four(subtasks: list[Subtask]) -> list[Subtask]:
+    """Work is never dropped: the last subtask takes on what is left over."""
+    if len(subtasks) <= MOST_SUBTASKS:
+        return subtasks
+    kept, rest = subtasks[: MOST_SUBTASKS - 1], subtasks[MOST_SUBTASKS - 1 :]
+    goal = " Then: ".join(subtask["goal"] for subtask in rest)
+    return [*kept, {"goal": goal, "done_when": rest[-1]["done_when"]}]

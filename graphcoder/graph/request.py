@@ -1,0 +1,135 @@
+"""Derives a request from the history and the view.
+
+Whatever the history holds, the result is one that a strict provider accepts. While the view stays
+the same, each request extends the one before, so that provider caches hit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+
+from graphcoder.graph.history import facts_of, is_check, text_of
+from graphcoder.graph.state import View
+from graphcoder.text import clip_middle
+from graphcoder.tools.base import Seen
+
+SHORT = 300
+"""Results up to this length are never masked."""
+_MASK = "[Old result left out to save room. Repeat the call if you need it.]"
+_FAILED_MASK = "[Old error left out to save room.]"
+_NO_RESULT = "Error: this call was interrupted, and has no result."
+
+
+def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage]:
+    return [SystemMessage(view["system"]), *_alternating(shown(messages, view))]
+
+
+def shown(messages: Sequence[AnyMessage], view: View) -> Iterator[AnyMessage]:
+    """The history as the view shows it, with each call followed by its result."""
+    return _paired(_selected(messages, view))
+
+
+def seen(messages: Sequence[AnyMessage], view: View, path: Path) -> Seen | None:
+    """What the model knows of a file, from the results of its reads and edits."""
+    wanted = str(path)
+    digest = None
+    numbered: list[int] = []
+    for index in range(len(messages) - 1, -1, -1):
+        sighting = facts_of(messages[index]).get("sighting")
+        if not sighting or sighting["path"] != wanted:
+            continue
+        digest = digest or sighting["digest"]
+        numbered.append(sighting["lines"])
+        if sighting["shown"]:
+            return Seen(digest, min(numbered) if _is_whole(index, messages, view) else 0)
+    return Seen(digest, 0) if digest else None
+
+
+def _is_whole(index: int, messages: Sequence[AnyMessage], view: View) -> bool:
+    if index < view.get("cut", 0):
+        return False
+    if any(fold["start"] <= index < fold["end"] for fold in view.get("folds", [])):
+        return False
+    return _shortened(index, messages[index], view) is messages[index]
+
+
+def _selected(messages: Sequence[AnyMessage], view: View) -> Iterator[AnyMessage]:
+    if view.get("recap"):
+        yield HumanMessage(view["recap"])
+    index = view.get("cut", 0)
+    for fold in sorted(view.get("folds", []), key=lambda fold: fold["start"]):
+        if fold["end"] > index:
+            yield from _span(messages, view, index, fold["start"])
+            if fold["text"]:
+                yield AIMessage(fold["text"])
+            index = fold["end"]
+    yield from _span(messages, view, index, len(messages))
+
+
+def _span(messages: Sequence[AnyMessage], view: View, start: int, end: int) -> Iterator[AnyMessage]:
+    for index in range(start, min(end, len(messages))):
+        # A check's result is dropped later, with every other result whose call is not shown.
+        if not is_check(messages[index]):
+            yield _shortened(index, messages[index], view)
+
+
+def _shortened(index: int, message: AnyMessage, view: View) -> AnyMessage:
+    if index < view.get("masked", 0):
+        return _masked(message)
+    if index < view.get("clipped", 0) and isinstance(message, ToolMessage):
+        text = text_of(message)
+        if len(text) > view["clip"]:
+            return message.model_copy(update={"content": clip_middle(text, view["clip"])})
+    return message
+
+
+def _masked(message: AnyMessage) -> AnyMessage:
+    if isinstance(message, ToolMessage) and len(text_of(message)) > SHORT:
+        mask = _FAILED_MASK if message.status == "error" else _MASK
+        return message.model_copy(update={"content": mask})
+    return message
+
+
+def _paired(messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
+    """Give each call exactly one result, straight after it, and drop all other results."""
+    results: dict[Any, ToolMessage | None] = {}
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            if message.tool_call_id in results and results[message.tool_call_id] is None:
+                results[message.tool_call_id] = message
+            continue
+        yield from _filled(results)
+        calls = message.tool_calls if isinstance(message, AIMessage) else []
+        results = dict.fromkeys(call["id"] for call in calls)
+        if calls or text_of(message).strip():
+            yield message
+    yield from _filled(results)
+
+
+def _filled(results: dict[Any, ToolMessage | None]) -> Iterator[ToolMessage]:
+    for call_id, result in results.items():
+        yield result or ToolMessage(_NO_RESULT, tool_call_id=call_id, status="error")
+
+
+def _alternating(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
+    """Start and end with the user's side, and never let one side speak twice."""
+    request: list[AnyMessage] = []
+    for message in messages:
+        previous = request[-1] if request else None
+        if isinstance(message, AIMessage):
+            if previous is None or isinstance(previous, AIMessage):
+                request.append(HumanMessage("Go on."))
+        elif not isinstance(message, ToolMessage):
+            text = text_of(message)
+            if isinstance(previous, HumanMessage):
+                text = f"{text_of(request.pop())}\n\n{text}"
+            elif isinstance(previous, ToolMessage):
+                request.append(AIMessage("(paused)"))
+            if text != message.content or not isinstance(message, HumanMessage):
+                message = HumanMessage(text)
+        request.append(message)
+    if not request or isinstance(request[-1], AIMessage):
+        request.append(HumanMessage("Go on."))
+    return request

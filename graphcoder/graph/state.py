@@ -1,0 +1,242 @@
+"""What is checkpointed. All of it is JSON-like data or LangChain messages.
+
+These shapes are a stored format: a later release may add keys, and must read old threads.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, convert_to_messages
+from langgraph.channels.delta import DeltaChannel
+
+from graphcoder.config.settings import Role
+from graphcoder.events import Review, Status
+from graphcoder.policy.gate import Verdict
+from graphcoder.workspace.snapshots import Change
+
+
+class Setup(TypedDict):
+    """What the latest run was set up with."""
+
+    workspace: str
+    settings: dict[str, Any]
+
+
+class Fold(TypedDict):
+    """Messages `start` to `end` (exclusive), and the text that takes their place."""
+
+    start: int
+    end: int
+    text: str
+
+
+class View(TypedDict, total=False):
+    """How a request is derived from the history. Indexes count messages."""
+
+    system: str
+    sources: str
+    """A digest of what `system` was made from."""
+    news: str
+    """The date and git state, as the model was last told them."""
+    cut: int
+    """Messages before this are replaced by `recap`."""
+    summary: str
+    recap: str
+    """The summary, with the task, the plan and the user's last messages."""
+    masked: int
+    """Long results before this are left out."""
+    clipped: int
+    """Results before this are shortened to `clip` characters."""
+    clip: int
+    folds: list[Fold]
+
+
+class Subtask(TypedDict, total=False):
+    goal: str
+    done_when: str
+    trace: Fold
+    """Set once it is finished."""
+
+
+class CheckRun(TypedDict):
+    command: str
+    outcome: Literal["passed", "failed", "not_run"]
+
+
+class Turn(TypedDict, total=False):
+    """The work on one message of the user."""
+
+    number: int
+    start: int
+    """The index of its task."""
+    status: Status | Literal["running"]
+    needs_plan: bool
+    plan: list[Subtask]
+    subtask: int
+    subtask_start: int
+    scope_start: int
+    """The first task that the review covers. It is earlier if a turn before was left unfinished."""
+    scope_effects: int
+    """The first effect that checks and review cover."""
+    blind: bool
+    """A command ran where snapshots could not see what it changed."""
+    watch: str
+    """The last snapshot, while a background command may be changing files."""
+    checking: bool
+    """A pass of the checks is under way."""
+    commands: list[str]
+    checks: list[CheckRun]
+    checks_from: int
+    """How many effects there were when this pass of the checks began."""
+    rechecked: bool
+    verified: bool
+    review: Review
+    rounds: int
+    """How often failures or findings have gone back to the executor."""
+
+
+class Effect(TypedDict):
+    """Files that changed, and what changed them."""
+
+    turn: int
+    workspace: str
+    source: Literal["call", "check", "background"]
+    change: Change
+
+
+class Stop(TypedDict):
+    status: Status
+    cause: str
+    remedy: str
+
+
+class Ticket(TypedDict):
+    """The gate's decision on one call of the last reply."""
+
+    call_id: str
+    verdict: Verdict
+    reason: str
+    """Why it asks or is refused; for an approved call, what the user said with the approval."""
+    preview: NotRequired[str]
+
+
+class Loop(TypedDict, total=False):
+    """The counters of one agent loop."""
+
+    role: Role
+    steps: int
+    """Model calls in this run."""
+    last_step: int
+    window: int
+    learned_window: int
+    """The window that the provider's errors revealed, or 0."""
+    chars_per_token: float
+    batch: list[Ticket]
+    trail: list[str]
+    """Fingerprints of the latest replies' calls and results."""
+    faults: int
+    """Unusable replies in a row."""
+    overflows: int
+    """Requests in a row that the provider found too long."""
+    stop: Stop | None
+
+
+Spending = dict[str, dict[str, Any]]
+"""From "ROLE MODEL" to the fields of a Usage."""
+
+
+# A delta reducer that raises makes its thread unreadable for good, so these accept anything.
+
+
+def _listed(write: Any) -> list[Any]:
+    return list(write) if isinstance(write, list | tuple) else [] if write is None else [write]
+
+
+def _as_message(value: Any) -> BaseMessage:
+    if isinstance(value, BaseMessage):
+        return value
+    try:
+        return convert_to_messages([value])[0]
+    except Exception:
+        return HumanMessage(str(value))
+
+
+def _append_messages(history: list[Any], writes: Sequence[Any]) -> list[Any]:
+    return history + [_as_message(value) for write in writes for value in _listed(write)]
+
+
+def _append(items: list[Any], writes: Sequence[Any]) -> list[Any]:
+    return items + [item for write in writes for item in _listed(write)]
+
+
+def _merge(table: Any, write: Any) -> Any:
+    return table | write if isinstance(write, dict) else table
+
+
+def _merge_all(table: Any, writes: Sequence[Any]) -> Any:
+    for write in writes:
+        table = _merge(table, write)
+    return table
+
+
+# A delta channel stores each write once, where a plain one is copied into every checkpoint.
+# LangGraph still takes a full copy every 5,000 graph steps. To read a thread it binds a variable
+# for each channel and step since then, and SQLite allows 32,766: so six channels at most.
+_RARELY = 1_000_000
+History = Annotated[list[AnyMessage], DeltaChannel(_append_messages, snapshot_frequency=_RARELY)]
+
+
+class Input(TypedDict, total=False):
+    """Give a task, or a user message. With neither, the unfinished turn carries on."""
+
+    task: str
+    messages: History
+
+
+class State(Input, total=False):
+    effects: Annotated[list[Effect], DeltaChannel(_append, snapshot_frequency=_RARELY)]
+    setup: Annotated[Setup, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
+    view: Annotated[View, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
+    turn: Annotated[Turn, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
+    loop: Annotated[Loop, _merge]
+    spent: Spending
+
+
+def fresh_loop(role: Role, last_step: int, window: int, chars_per_token: float) -> Loop:
+    return {
+        "role": role,
+        "steps": 0,
+        "last_step": last_step,
+        "window": window,
+        "chars_per_token": chars_per_token,
+        "batch": [],
+        "trail": [],
+        "faults": 0,
+        "overflows": 0,
+        "stop": None,
+    }
+
+
+def stopped(status: Status, cause: str, remedy: str = "") -> Loop:
+    return {"stop": {"status": status, "cause": cause, "remedy": remedy}}
+
+
+def applied(state: State, update: State) -> State:
+    """The state as it will be after `update`."""
+    result: dict[str, Any] = dict(state)
+    for key, value in update.items():
+        if key in ("messages", "effects"):
+            result[key] = _append(result.get(key, []), [value])
+        elif key in ("setup", "view", "turn", "loop"):
+            result[key] = _merge(result.get(key, {}), value)
+        else:
+            result[key] = value
+    return result  # type: ignore[return-value]
+
+
+def combined(*updates: State) -> State:
+    """One update that does what all of `updates` do, in order."""
+    result: State = {}
+    for update in updates:
+        result = applied(result, update)
+    return result

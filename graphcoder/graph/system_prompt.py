@@ -1,0 +1,29 @@
+"""Assembles the executor's system prompt, and notices when it is out of date."""
+
+import hashlib
+import platform
+from datetime import date
+
+from graphcoder.graph.history import clean
+from graphcoder.graph.setup import settings_of, workspace_of
+from graphcoder.graph.state import State, View
+from graphcoder.prompts import prompt
+from graphcoder.workspace.git import git_state
+from graphcoder.workspace.project import instruction_files
+
+
+def fresh_prompt(state: State) -> View:
+    """The system prompt as it would be built now. Reads files and runs git."""
+    root = workspace_of(state).root
+    place = f"Folder: {root}\nPlatform: {platform.system()}"
+    news = clean(f"Date: {date.today()}\n{git_state(root) or 'Not a git repository.'}")
+    project = project_instructions(state)
+    system = prompt("executor", environment=f"{place}\n{news}", instructions=project)
+    sources = hashlib.sha256(f"{place}\n{project}".encode()).hexdigest()[:16]
+    return {"system": system, "sources": sources, "news": news}
+
+
+def project_instructions(state: State) -> str:
+    files = instruction_files(workspace_of(state), settings_of(state).index_file)
+    sections = [f"The project's instructions, from {name}:\n{text}" for name, text in files.items()]
+    return clean("\n\n".join(sections))

@@ -1,0 +1,50 @@
+"""Turns a failure of the disk or the database into a cause and a remedy."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphcoder.errors import GraphcoderError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(_DAMAGED):
+            raise damaged(folder, error) from error
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise _no_room(folder, error) from error
+        raise _unusable(folder, error) from error
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise _no_room(folder, error.strerror) from error
+        raise _unusable(error.filename or folder, error.strerror or error) from error
+
+
+def damaged(folder: Path, detail: object) -> GraphcoderError:
+    return GraphcoderError(
+        f"The thread's database in {folder} is damaged ({detail}). It was left as it is.",
+        "Restore it from a backup, or delete the thread. Other threads are not affected.",
+    )
+
+
+def _no_room(folder: Path, detail: object) -> GraphcoderError:
+    return GraphcoderError(
+        f"Cannot save to {folder}: the disk is full or failing ({detail}).",
+        "Free some space, then resume the thread. Its finished steps are kept.",
+    )
+
+
+def _unusable(path: object, detail: object) -> GraphcoderError:
+    return GraphcoderError(
+        f"Cannot use {path}: {detail}.",
+        "Check its permissions, or point GRAPHCODER_HOME at a folder that you can write.",
+    )

@@ -1,0 +1,1 @@
+"""Serves the graph to LangGraph Studio."""

@@ -1,0 +1,134 @@
+"""Starts and stops `langgraph dev`, in a temporary folder so that the project gains no files."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.graph.setup import STUDIO_WORKSPACE
+from graphcoder.locations import data_dir, settings_dir
+from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
+from graphcoder.workspace import snapshots
+
+GRAPH_NAME = "graphcoder"
+_USUAL_PORT = 2024
+_START_SECONDS = 120
+_STOP_SECONDS = 10
+_CONFIG = {
+    "dependencies": ["."],
+    "graphs": {GRAPH_NAME: "graphcoder.studio.served:graph"},
+    "http": {"app": "graphcoder.studio.guard:app"},
+    "disable_persistence": True,
+}
+_QUIET = {
+    "CORS_ALLOW_ORIGINS": STUDIO_ORIGIN,
+    "LANGGRAPH_CLI_NO_ANALYTICS": "1",
+    "LANGGRAPH_NO_VERSION_CHECK": "true",
+    "LANGGRAPH_STRICT_MSGPACK": "true",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+}
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def page(self, thread: str | None) -> str:
+        page = f"{STUDIO_ORIGIN}/studio/?baseUrl={self.url}"
+        return f"{page}&threadId={thread}" if thread else page
+
+    def wait(self) -> None:
+        """Until Ctrl-C."""
+        with suppress(KeyboardInterrupt):
+            self.process.wait()
+            raise self.failure("stopped")
+
+    def failure(self, what: str) -> GraphcoderError:
+        tail = self.log.read_text(errors="replace")[-2000:].strip()
+        return GraphcoderError(f"The Studio server {what}.", f"The end of its log:\n{tail}")
+
+
+@contextmanager
+def serving(workspace: Path, port: int | None) -> Iterator[Server]:
+    port = _free_port(port)
+    with tempfile.TemporaryDirectory(prefix="graphcoder-studio-") as name:
+        server = _start(Path(name), workspace, port)
+        try:
+            _wait_until_ready(server)
+            yield server
+        finally:
+            _stop(server)
+
+
+def local_client(url: str) -> httpx.Client:
+    # A proxy from the environment would not reach loopback.
+    return httpx.Client(base_url=url, trust_env=False, timeout=60)
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
+        with socket.socket() as probe, suppress(OSError):
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(("127.0.0.1", port))
+            return int(probe.getsockname()[1])
+    raise UsageError(f"Port {wanted} is in use.", "Choose another with --port.")
+
+
+def _start(folder: Path, workspace: Path, port: int) -> Server:
+    (folder / "langgraph.json").write_text(json.dumps(_CONFIG))
+    environment = os.environ | _QUIET | {STUDIO_WORKSPACE: str(workspace), LIFELINE: "0"}
+    if settings_dir() == data_dir():
+        # The server has another working folder, so a relative home would lead elsewhere.
+        environment["GRAPHCODER_HOME"] = str(data_dir())
+    # With reload, a run that writes a Python file would restart the server.
+    options = ["--no-reload", "--no-browser", "--host", "127.0.0.1", "--port", str(port)]
+    log = folder / "server.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "langgraph_cli", "dev", *options],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    return Server(f"http://127.0.0.1:{port}", process, log)
+
+
+def _wait_until_ready(server: Server) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    with local_client(server.url) as client:
+        while server.process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.HTTPError):
+                if client.post("/assistants/search", json={}).raise_for_status().json():
+                    return
+            time.sleep(0.1)
+    raise server.failure("did not start")
+
+
+def _stop(server: Server) -> None:
+    threads = []
+    with suppress(httpx.HTTPError), local_client(server.url) as client:
+        found = client.post("/threads/search", json={"limit": 1000}, timeout=5)
+        threads = found.raise_for_status().json()
+    with suppress(subprocess.TimeoutExpired):
+        server.process.communicate(timeout=_STOP_SECONDS)
+    server.process.kill()
+    server.process.wait()
+    for thread in threads:
+        if setup := (thread.get("values") or {}).get("setup"):
+            snapshots.forget(Path(setup["workspace"]), thread["thread_id"])

@@ -1,0 +1,161 @@
+"""Drives one run of a thread: a new turn, or the rest of an unfinished one."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
+
+from langgraph.types import Command
+
+from graphcoder.config.options import Options
+from graphcoder.environment import load_keys
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.events import ApprovalNeeded, Event, Replied, Result, Started, Usage
+from graphcoder.graph.answers import Answer, waiting_call
+from graphcoder.graph.control import Cancelled, Control
+from graphcoder.graph.history import clean
+from graphcoder.graph.outcome import result_of
+from graphcoder.graph.state import State, Stop
+from graphcoder.storage import catalog
+from graphcoder.threads.opening import Thread, hold, save_card
+from graphcoder.workspace import background
+
+Ask = Callable[[ApprovalNeeded], Awaitable[Answer]]
+
+_PAUSED = Stop(
+    status="awaiting_approval",
+    cause="A call needs approval, and nobody is there to ask.",
+    remedy="Resume with --approve or --deny, or with --yes to approve all.",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    thread: str
+    options: Options
+    task: str = ""
+    """Empty to carry on the unfinished turn."""
+    answer: Answer | None = None
+    """For the call that is waiting."""
+    keeps_commands: bool = False
+    """Let background commands run on, for a later turn in this process."""
+
+
+async def drive(
+    job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None = None
+) -> Result:
+    """Raises GraphcoderError if the run cannot begin. Later failures are in the result."""
+    load_keys()
+    run = _Run(job, report, control, ask)
+    try:
+        async with hold(job.thread, control) as thread:
+            try:
+                result = await run.to_end(thread)
+            finally:
+                if not job.keeps_commands:
+                    await background.stop_all(job.thread)
+    except GraphcoderError as error:
+        if not run.has_started:
+            raise
+        result = Result(
+            thread_id=job.thread, status="error", cause=error.cause, remedy=error.remedy
+        )
+    result = replace(result, usage=run.usage)
+    report(result)
+    return result
+
+
+class _Run:
+    def __init__(
+        self, job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None
+    ) -> None:
+        self._job = job
+        self._report = report
+        self._control = control
+        self._ask = ask
+        self._state: State = {}
+        self._unsaved_start: Started | None = None
+        self.has_started = False
+        self.usage = Usage()
+
+    async def to_end(self, thread: Thread) -> Result:
+        given, answers = await self._entry(thread)
+        while True:
+            result, pause = await self._stream(thread, given)
+            if result is None:
+                question = ApprovalNeeded(**pause.value)
+                answer = answers.pop(question.call_id, None) or await self._put(question)
+                if answer is not None:
+                    given = Command(resume={pause.id: asdict(answer)})
+                    continue
+                result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
+                result = replace(result, waiting=question)
+            save_card(thread.id, self._state, result.status)
+            return result
+
+    async def _entry(self, thread: Thread) -> tuple[Any, dict[str, Answer]]:
+        """The graph's input, and answers that were given beforehand."""
+        job = self._job
+        if job.task:
+            return {"task": clean(job.task)}, {}
+        snapshot = await thread.graph.aget_state(thread.config)
+        state = cast(State, snapshot.values)
+        if not state.get("turn"):
+            raise catalog.unknown(job.thread)
+        if job.answer is None:
+            # A task that was stored but never set up is still to be done.
+            was_cut_short = snapshot.next in (("__start__",), ("start",))
+            return (None if was_cut_short else {"task": ""}), {}
+        if (waiting := waiting_call(state)) is None:
+            raise UsageError(
+                f"No call is waiting for approval in thread {job.thread}.",
+                "Resume it without --approve or --deny.",
+            )
+        # The call passes the gate again, because the rules or the file may have changed.
+        return {"task": ""}, {waiting.call_id: job.answer}
+
+    async def _stream(self, thread: Thread, given: Any) -> tuple[Result | None, Any]:
+        """Run the graph until it gives a result or is interrupted."""
+        result, pause = None, None
+        chunks: Any = thread.graph.astream(
+            given,
+            thread.config,
+            context=self._job.options,
+            stream_mode=["custom", "values"],
+            subgraphs=True,
+            durability="sync",
+        )
+        async for subgraph, mode, chunk in chunks:
+            if mode == "values":
+                if not subgraph:
+                    self._state = chunk
+                    pause = chunk.get("__interrupt__", [pause])[0]
+                continue
+            self._announce(thread)
+            if isinstance(chunk, Started):
+                self._unsaved_start = chunk
+            elif isinstance(chunk, Result):
+                result = chunk
+            else:
+                self.usage += chunk.usage if isinstance(chunk, Replied) else Usage()
+                self._report(chunk)
+        self._announce(thread)
+        return result, pause
+
+    def _announce(self, thread: Thread) -> None:
+        """An event from a later node shows that the first one's checkpoint has been written."""
+        if started := self._unsaved_start:
+            self._unsaved_start = None
+            save_card(thread.id, self._state, "running")
+            self.has_started = True
+            self._report(started)
+
+    async def _put(self, question: ApprovalNeeded) -> Answer | None:
+        self._report(question)
+        if self._ask is None:
+            return None
+        try:
+            with self._control.cancellable():
+                return await self._ask(question)
+        except Cancelled:
+            return Answer("stop")

@@ -1,0 +1,35 @@
+"""A stored thread as plain data, for people and scripts to read."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+
+from graphcoder.graph.answers import waiting_call
+from graphcoder.graph.history import is_check, is_from_user, text_of
+from graphcoder.graph.state import State
+
+
+def describe(thread: str, state: State) -> dict[str, Any]:
+    settings = state["setup"]["settings"]
+    return {
+        "id": thread,
+        "workspace": state["setup"]["workspace"],
+        "model": settings["model"],
+        "status": "awaiting_approval" if waiting_call(state) else state["turn"]["status"],
+        "turns": state["turn"]["number"],
+        "messages": [_entry(message) for message in state["messages"]],
+    }
+
+
+def _entry(message: AnyMessage) -> dict[str, Any]:
+    text = text_of(message)
+    if isinstance(message, ToolMessage):
+        ok = message.status == "success"
+        return {"role": "tool", "text": text, "call_id": message.tool_call_id, "ok": ok}
+    if isinstance(message, AIMessage):
+        calls = [
+            {"call_id": call["id"], "tool": call["name"], "arguments": call["args"]}
+            for call in message.tool_calls
+        ]
+        return {"role": "check" if is_check(message) else "assistant", "text": text, "calls": calls}
+    return {"role": "user" if is_from_user(message) else "note", "text": text}

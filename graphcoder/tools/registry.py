@@ -1,0 +1,21 @@
+"""The built-in tools. A new one is registered here."""
+
+from typing import Any
+
+from graphcoder.tools.base import Tool
+from graphcoder.tools.edit import EDIT, MULTI_EDIT, REPLACE_LINES, WRITE
+from graphcoder.tools.find import GLOB, GREP, LS
+from graphcoder.tools.read import READ
+from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
+
+READING_TOOLS: tuple[Tool[Any], ...] = (READ, GLOB, GREP, LS)
+ALL_TOOLS: tuple[Tool[Any], ...] = (
+    *READING_TOOLS,
+    WRITE,
+    EDIT,
+    MULTI_EDIT,
+    REPLACE_LINES,
+    BASH,
+    BASH_OUTPUT,
+    KILL_SHELL,
+)

@@ -1,0 +1,79 @@
+"""Renders a model's Markdown, a finished block at a time."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+
+from graphcoder.ui.safe import readable, visible
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_FENCE = re.compile(r"(`{3,}|~{3,})")
+
+
+def markdown(text: str) -> RenderableType:
+    from rich.markdown import Markdown
+
+    rendered = Markdown("", code_theme="ansi_dark", inline_code_theme="ansi_dark", hyperlinks=False)
+    rendered.parsed = _parser().parse(readable(text))
+    for token in (child for block in rendered.parsed for child in block.children or ()):
+        # In a coding agent's words, __init__.py is a file and not bold type.
+        if token.markup.startswith("_"):
+            token.type, token.tag, token.content = "text", "", token.markup
+        # An entity such as &#8238; has only now become a character.
+        token.content = visible(token.content)
+    return rendered
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    # As HTML, `List<int>` would vanish; as a reference, so would `[key]: value`.
+    parser = MarkdownIt("commonmark", {"html": False})
+    return parser.enable(["strikethrough", "table"]).disable("reference")
+
+
+class Blocks:
+    """Cuts streamed text into blocks that later text cannot change.
+
+    Each is rendered once, so the cost of a chunk does not grow with the reply.
+    """
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._line = ""
+        self._fence = ""
+
+    def feed(self, chunk: str) -> list[str]:
+        """The blocks that this chunk completes."""
+        *lines, self._line = (self._line + chunk).split("\n")
+        return [block for line in lines if (block := self._add(line))]
+
+    def tail(self, lines: int) -> str:
+        """The end of the unfinished block."""
+        return "\n".join([*self._lines[-lines:], self._line[-2000:]]).strip("\n")
+
+    def finish(self) -> str:
+        rest = "\n".join([*self._lines, self._line]).strip("\n")
+        self._lines, self._line, self._fence = [], "", ""
+        return rest
+
+    def _add(self, line: str) -> str:
+        # An unindented line after a blank one begins a new block.
+        begins = (
+            not self._fence and line[:1].strip() and self._lines and not self._lines[-1].strip()
+        )
+        block = "\n".join(self._lines).strip("\n") if begins else ""
+        if begins:
+            self._lines = []
+        self._lines.append(line)
+        if mark := _FENCE.match(line.strip()):
+            if not self._fence:
+                self._fence = "" if "`" in line.strip()[mark.end() :] else mark[1]
+            elif mark[1].startswith(self._fence) and mark[1] == line.strip():
+                self._fence = ""
+        return block

@@ -1,0 +1,120 @@
+"""How calls, diffs, plans and results look. Outside text goes in as Text, never as markup."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from rich.text import Text
+
+from graphcoder.events import ApprovalNeeded, Result, Usage
+from graphcoder.text import count, one_line
+from graphcoder.ui.safe import readable, visible
+
+_SUBJECTS = ("command", "file_path", "pattern", "path", "bash_id", "shell_id")
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_MOST_FILES = 8
+_REVIEWS = {
+    "approved": "review approved",
+    "changes_requested": "review asks for changes",
+    "not_done": "review not done",
+    "skipped": "no review",
+}
+
+
+def subject(arguments: dict[str, Any]) -> str:
+    """What a call is about, in one line."""
+    main = next((arguments[name] for name in _SUBJECTS if arguments.get(name)), None)
+    if main is None:
+        main = json.dumps(arguments, ensure_ascii=False) if arguments else ""
+    return visible(one_line(str(main)[:1000], 160))
+
+
+def call_line(label: str, about: str, *, ok: bool) -> Text:
+    mark = ("● ", "green") if ok else ("✗ ", "red")
+    return Text.assemble(mark, (visible(label), "bold"), f" {about}".rstrip())
+
+
+def excerpt(output: str, lines: int | None, *, from_end: bool = False) -> Text:
+    """Some lines of a result, or with None all of them."""
+    every = readable(output).strip("\n").split("\n")
+    if lines is None:
+        return Text("\n".join(every), style="dim")
+    shown = [line[:200] for line in (every[-lines:] if from_end else every[:lines])]
+    if left := len(every) - len(shown):
+        shown.insert(0 if from_end else len(shown), f"… {count(left, 'more line')}")
+    return Text("\n".join(shown), style="dim")
+
+
+def diff_text(diff: str, lines: int | None = None) -> Text:
+    every = readable(diff).rstrip("\n").split("\n")
+    if lines is not None and every[0].startswith("--- "):
+        every = every[2:]  # The call's own line has named the file.
+    text = Text()
+    for line in every[:lines]:
+        is_header = lines is None and line.startswith(("--- ", "+++ ", "diff --git"))
+        style = "bold" if is_header else _DIFF_STYLES.get(line[:1], "dim")
+        text.append(f"{line if lines is None else line[:300]}\n", style)
+    if lines is not None and len(every) > lines:
+        text.append(f"… {count(len(every) - lines, 'more line')}", "dim")
+    text.rstrip()
+    return text
+
+
+def preview(question: ApprovalNeeded) -> Text:
+    """All of what would happen: nothing is cut from what a person approves."""
+    if "command" in question.arguments and question.tool == "Bash":
+        return Text(visible(question.preview))
+    return diff_text(question.preview)
+
+
+def checklist(subtasks: Sequence[str], finished: int) -> Text:
+    marks = [("✓", "dim")] * finished + [("▸", "bold")] + [("○", "")] * len(subtasks)
+    rows = zip(marks, subtasks, strict=False)
+    lines = [Text(f"{mark} {visible(one_line(goal, 200))}", style) for (mark, style), goal in rows]
+    return Text("\n").join(lines)
+
+
+def tokens(number: int) -> str:
+    if number < 1000:
+        return str(number)
+    return f"{number / 1000:.1f}k" if number < 999_950 else f"{number / 1_000_000:.1f}M"
+
+
+def money(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
+
+
+def usage_line(usage: Usage) -> str:
+    cached = f" ({tokens(usage.cached_tokens)} cached)" if usage.cached_tokens else ""
+    counts = f"{tokens(usage.input_tokens)} in{cached}, {tokens(usage.output_tokens)} out"
+    return f"{count(usage.requests, 'request')} · {counts} · {money(usage.cost_usd)}"
+
+
+def ending(result: Result) -> Text:
+    """What changed, what was verified and what was not, and the cost."""
+    lines = []
+    if result.status != "done":
+        style = "red" if result.status == "error" else "yellow"
+        lines.append(Text.assemble((f"{result.status}: ", f"bold {style}"), readable(result.cause)))
+        lines += [Text(readable(result.remedy))] if result.remedy else []
+    if files := result.changed_files:
+        more = f" and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""
+        names = visible(", ".join(files[:_MOST_FILES]).replace("\n", "\\n"))
+        lines.append(Text(f"Changed {count(len(files), 'file')}: {names}{more}"))
+    if files or result.checks:
+        lines.append(_assurance(result))
+    if result.usage.requests:
+        lines.append(Text(usage_line(result.usage), "dim"))
+    return Text("\n").join(lines)
+
+
+def _assurance(result: Result) -> Text:
+    checks = [
+        f"{visible(one_line(check.command, 60))} {'passed' if check.passed else 'failed'}"
+        for check in result.checks
+    ]
+    verdict = ("Verified", "bold green") if result.verified else ("Not verified", "bold yellow")
+    details = [*(checks or ["no check ran"]), _REVIEWS[result.review]]
+    return Text.assemble(verdict, f": {', '.join(details)}")

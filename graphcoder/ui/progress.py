@@ -1,0 +1,142 @@
+"""Shows a run's events as they come."""
+
+from rich.text import Text
+
+from graphcoder import events
+from graphcoder.ui import pieces
+from graphcoder.ui.markdown import Blocks, markdown
+from graphcoder.ui.safe import readable, visible
+from graphcoder.ui.screen import Screen
+
+_DOING = {"planner": "Planning", "summarizer": "Summarising", "reviewer": "Reviewing"}
+_DIFF_LINES = 24
+_DRAFT_LINES = 8
+
+
+class Progress:
+    def __init__(self, screen: Screen, *, streams: bool, verbose: bool) -> None:
+        """Unless it `streams`, answers are left out: the caller prints the last one elsewhere."""
+        self._screen = screen
+        self._streams = streams
+        self.verbose = verbose
+        self._blocks = Blocks()
+        self._reasoning: list[str] = []
+        self._subjects: dict[str, str] = {}
+        self._approved: set[str] = set()
+        self._after_prose = False
+
+    def handle(self, event: events.Event) -> None:
+        if isinstance(event, events.ReasoningDelta):
+            self._reasoning += [event.text] if self.verbose else []
+            return
+        self._flush_reasoning()
+        if isinstance(event, events.TextDelta):
+            self._text(event.text)
+            return
+        self._prose(self._blocks.finish())
+        getattr(self, f"_on_{event.type}")(event)
+
+    def _text(self, chunk: str) -> None:
+        if self._streams:
+            blocks = self._blocks.feed(chunk)
+            self._screen.show("Writing", readable(self._blocks.tail(_DRAFT_LINES)))
+            for block in blocks:
+                self._prose(block)
+
+    def _prose(self, block: str) -> None:
+        if block.strip():
+            self._screen.show("Writing", readable(self._blocks.tail(_DRAFT_LINES)))
+            self._screen.print()
+            self._screen.print(markdown(block))
+            self._after_prose = True
+
+    def _line(self, text: Text) -> None:
+        if self._after_prose:
+            self._screen.print()
+            self._after_prose = False
+        self._screen.print(text)
+
+    def _flush_reasoning(self) -> None:
+        if self._reasoning:
+            self._line(Text(readable("".join(self._reasoning).strip()), "dim italic"))
+            self._reasoning.clear()
+
+    def _on_started(self, event: events.Started) -> None:
+        place = f"Thread {event.thread_id} · {event.model} · {event.workspace}"
+        self._line(Text(visible(place), "dim"))
+
+    def _on_notice(self, event: events.Notice) -> None:
+        self._line(Text(readable(event.text), "yellow"))
+
+    def _on_requesting(self, event: events.Requesting) -> None:
+        self._screen.show(_DOING.get(event.role, "Thinking"))
+
+    def _on_tool_coming(self, event: events.ToolComing) -> None:
+        self._screen.show(f"Preparing {visible(event.tool)}")
+
+    def _on_retrying(self, event: events.Retrying) -> None:
+        wait = f"Trying again in {event.delay_seconds:.0f} s."
+        self._line(Text(f"{readable(event.cause)} {wait}", "yellow"))
+
+    def _on_replied(self, event: events.Replied) -> None:
+        if not self._streams and event.role == "executor" and event.calls and event.text.strip():
+            self._line(Text(readable(event.text.strip())))
+        self._screen.show("Working")
+
+    def _on_plan(self, event: events.PlanUpdated) -> None:
+        if len(event.subtasks) > 1:
+            self._line(pieces.checklist(event.subtasks, event.finished))
+
+    def _on_approval_needed(self, event: events.ApprovalNeeded) -> None:
+        self._screen.show("")
+        reason = (f"  {visible(event.reason)}", "dim")
+        self._line(Text.assemble(("? ", "yellow"), (visible(event.tool), "bold"), reason))
+        self._screen.print(pieces.preview(event), indent=2)
+        self._approved.add(event.call_id)
+
+    def _on_tool_started(self, event: events.ToolStarted) -> None:
+        about = self._subjects[event.call_id] = pieces.subject(event.arguments)
+        label = "Checking:" if event.role == "check" else visible(event.tool)
+        self._screen.show(f"{label} {about}")
+
+    def _on_tool_finished(self, event: events.ToolFinished) -> None:
+        about = self._subjects.pop(event.call_id, "")
+        was_shown = event.call_id in self._approved
+        self._approved.discard(event.call_id)
+        if event.role == "check":
+            return
+        label = event.tool if event.role == "executor" else f"{event.role}: {event.tool}"
+        self._line(pieces.call_line(label, about, ok=event.ok))
+        if event.diff:
+            if not was_shown:
+                lines = 100_000 if self.verbose else _DIFF_LINES
+                self._screen.print(pieces.diff_text(event.diff, lines), indent=2)
+        elif self.verbose:
+            self._screen.print(pieces.excerpt(event.output, None), indent=2)
+        elif event.tool.startswith("Bash") or not event.ok:
+            is_command = event.tool.startswith("Bash")
+            self._screen.print(pieces.excerpt(event.output, 2, from_end=is_command), indent=2)
+
+    def _on_compacted(self, event: events.Compacted) -> None:
+        sizes = f"{pieces.tokens(event.tokens_before)} → {pieces.tokens(event.tokens_after)}"
+        self._line(Text(f"Older context {event.method}: {sizes} tokens.", "dim"))
+
+    def _on_checked(self, event: events.Checked) -> None:
+        label = "Check passed" if event.passed else "Check failed"
+        self._line(pieces.call_line(label, pieces.subject(vars(event)), ok=event.passed))
+        if self.verbose or not event.passed:
+            lines = None if self.verbose else 6
+            self._screen.print(pieces.excerpt(event.output, lines, from_end=True), indent=2)
+
+    def _on_reviewed(self, event: events.Reviewed) -> None:
+        is_approved = event.review == "approved"
+        self._line(pieces.call_line("Review", event.review.replace("_", " "), ok=is_approved))
+        if event.findings and (self.verbose or not is_approved):
+            lines = None if self.verbose else 12
+            self._screen.print(pieces.excerpt(event.findings, lines), indent=2)
+
+    def _on_result(self, event: events.Result) -> None:
+        self._screen.show("")
+        if ending := pieces.ending(event):
+            self._after_prose = self._streams
+            self._line(ending)

@@ -1,0 +1,61 @@
+"""Where progress goes: lines that stay, and under them a small area that is redrawn."""
+
+from typing import IO, Protocol
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.text import Text
+
+
+class Screen(Protocol):
+    def print(self, content: RenderableType = "", *, indent: int = 0) -> None: ...
+
+    def show(self, status: str, draft: str = "") -> None:
+        """What is going on, and the reply's unfinished end. An empty status clears both."""
+
+
+def plain_console(file: IO[str]) -> Console:
+    """A console that takes no string as markup."""
+    return Console(file=file, markup=False, emoji=False, highlight=False)
+
+
+class LiveScreen:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._spinner = Spinner("dots", style="cyan")
+        self._status = self._draft = ""
+        self._live: Live | None = None
+
+    def print(self, content: RenderableType = "", *, indent: int = 0) -> None:
+        if isinstance(content, Text) and not self._console.is_terminal:
+            # A log keeps long lines whole.
+            lines = (" " * indent + line for line in content.plain.split("\n"))
+            self._console.out("\n".join(lines), highlight=False)
+        else:
+            self._console.print(Padding.indent(content, indent) if indent else content)
+
+    def show(self, status: str, draft: str = "") -> None:
+        self._status, self._draft = status, draft
+        if status and self._live is None and self._console.is_interactive:
+            self._live = Live(
+                console=self._console,
+                get_renderable=self._picture,
+                transient=True,
+                refresh_per_second=12,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        elif not status and self._live is not None:
+            self._live.stop()
+            self._live = None
+
+    def _picture(self) -> RenderableType:
+        self._spinner.text = Text(self._status, "dim", no_wrap=True, overflow="ellipsis")
+        self._spinner.text.truncate(max(self._console.width - 3, 1), overflow="ellipsis")
+        if not self._draft:
+            return self._spinner
+        lines = Text(self._draft).wrap(self._console, self._console.width)
+        return Group(*lines[-max(self._console.height // 3, 1) :], self._spinner)

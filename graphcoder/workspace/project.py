@@ -1,0 +1,97 @@
+"""What a project says about itself: its instructions, and how it is tested."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from graphcoder.errors import ActionError
+from graphcoder.workspace.files import read_text
+from graphcoder.workspace.paths import Workspace
+
+MAX_INSTRUCTION_CHARS = 40_000
+_PYTHON_TESTS = ("test_*.py", "*_test.py", "test*/**/test*.py", "test*/**/*_test.py")
+_NESTED_PYTHON_TESTS = ("*/tests/test_*.py", "src/*/tests/test_*.py")
+_NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run"}
+_BY_MARKER = {
+    "Cargo.toml": "cargo test",
+    "go.mod": "go test ./...",
+    "gradlew": "./gradlew test",
+    "pom.xml": "mvn -q test",
+    "mix.exs": "mix test",
+    ".rspec": "bundle exec rspec",
+}
+
+
+def instruction_files(workspace: Workspace, index_file: str) -> dict[str, str]:
+    """The text of AGENTS.md, CLAUDE.md and the index file, by name, without repeats."""
+    found: dict[str, str] = {}
+    for name in filter(None, ("AGENTS.md", "CLAUDE.md", index_file)):
+        try:
+            path = workspace.resolve(name)
+            text = "" if workspace.hidden(path) else read_text(path, 4 * MAX_INSTRUCTION_CHARS)
+        except ActionError:
+            continue
+        text = text.strip()
+        if len(text) > MAX_INSTRUCTION_CHARS:
+            text = f"{text[:MAX_INSTRUCTION_CHARS]}\n[Cut here. Read {name} for the rest.]"
+        if text and text not in found.values():
+            found[name] = text
+    return found
+
+
+def usual_test_command(root: Path, search_path: str | None = None) -> str | None:
+    """The first test command that suits the project and whose program is installed."""
+    for command in chain(_python(root, search_path), _node(root), _others(root)):
+        program = command.split()[0]
+        if shutil.which(root / program if "/" in program else program, path=search_path):
+            return command
+    return None
+
+
+def _python(root: Path, search_path: str | None) -> Iterator[str]:
+    patterns = (*_PYTHON_TESTS, *_NESTED_PYTHON_TESTS)
+    tests = list(islice(chain.from_iterable(map(root.glob, patterns)), 5))
+    if not tests:
+        return
+    for venv in (".venv", "venv"):
+        if (root / venv / "bin" / "pytest").exists():
+            yield f"{venv}/bin/python -m pytest -q"
+    for tool in ("uv", "poetry"):
+        if '"pytest"' in _text(root / f"{tool}.lock"):
+            yield f"{tool} run pytest -q"
+    if pytest := shutil.which("pytest", path=search_path):
+        # Through `python -m`, the project's own folder can be imported.
+        for name in ("python", "python3"):
+            python = shutil.which(name, path=search_path)
+            if python and Path(python).parent == Path(pytest).parent:
+                yield f"{name} -m pytest -q"
+        yield "pytest -q"
+    if all("unittest" in _text(test) for test in tests):
+        is_plain_folder = (root / "tests").is_dir() and not (root / "tests/__init__.py").exists()
+        yield "python3 -m unittest discover" + (" -s tests" if is_plain_folder else "")
+
+
+def _node(root: Path) -> Iterator[str]:
+    try:
+        script = str(json.loads(_text(root / "package.json"))["scripts"]["test"])
+    except (ValueError, KeyError, TypeError):
+        return
+    if "no test specified" not in script:
+        runners = [runner for lock, runner in _NODE_LOCKS.items() if (root / lock).exists()]
+        yield from (f"{runner} test" for runner in (*runners, "npm"))
+
+
+def _others(root: Path) -> Iterator[str]:
+    yield from (command for marker, command in _BY_MARKER.items() if (root / marker).is_file())
+    if re.search(r"^test\s*:(?!=)", _text(root / "Makefile"), re.MULTILINE):
+        yield "make test"
+
+
+def _text(path: Path) -> str:
+    try:
+        return read_text(path, 2_000_000)
+    except ActionError:
+        return ""

@@ -1,0 +1,6 @@
+"""For `langgraph dev --no-reload` in a clone. `graphcoder studio` needs no such file."""
+
+from graphcoder.studio.guard import app
+from graphcoder.studio.served import graph
+
+__all__ = ["app", "graph"]

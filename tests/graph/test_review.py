@@ -1,0 +1,119 @@
+import pytest
+
+from graphcoder.graph.verdicts import parse_verdict
+from tests.support.agent import APPROVE, REVIEWER
+from tests.support.provider import call, fail, say
+from tests.support.repositories import fill
+
+WRITE = call("Write", file_path="a.py", content="x = 1\n")
+FINDING = say("a.py: x must be 2.\nVERDICT: REQUEST_CHANGES")
+
+
+def test_the_reviewer_has_a_fresh_context_and_can_only_read(agent, provider, project):
+    fill(project, {"notes.txt": "SEEN BY THE EXECUTOR", "b.py": "y = 2\n"})
+    provider.script(call("Read", file_path="notes.txt"), WRITE, say("Done."))
+    provider.when(
+        REVIEWER, call("Bash", command="touch m"), call("Read", file_path="b.py"), APPROVE
+    )
+    result = agent.run("set x")
+    first, _, last = agent.requests(REVIEWER)
+    assert sorted(first.tools) == ["Glob", "Grep", "LS", "Read"]
+    assert "set x" in first.last
+    assert "+x = 1" in first.last
+    assert "SEEN BY THE EXECUTOR" not in first.text
+    assert "y = 2" in last.last
+    assert not (project / "m").exists()
+    assert (result.review, result.text, result.usage.requests) == ("approved", "Done.", 6)
+
+
+def test_findings_go_back_to_the_executor(agent, provider):
+    provider.when(REVIEWER, FINDING, APPROVE)
+    mend = call("Edit", file_path="a.py", old_string="1", new_string="2")
+    provider.script(WRITE, say("Done."), mend, say("Mended."))
+    result = agent.run("set x", checks=["true"])
+    assert (result.status, result.review, result.verified) == ("done", "approved", True)
+    assert "x must be 2" in agent.requests()[2].last
+    assert "+x = 2" in agent.requests(REVIEWER)[1].last
+    assert len(agent.seen("checked")) == 2
+
+
+def test_findings_that_stay_end_the_turn_after_three_rounds(agent, provider):
+    provider.when(REVIEWER, FINDING)
+    provider.script(WRITE, *[say(f"No {n}.") for n in range(4)])
+    result = agent.run("set x")
+    assert (result.status, result.review) == ("changes_requested", "changes_requested")
+    assert "x must be 2" in result.cause
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [say("Looks fine, I guess.")],
+        [fail(400)],
+        [call("Grep", pattern=f"w{n}") for n in range(20)],
+    ],
+    ids=["no verdict", "provider fails", "reads for ever"],
+)
+def test_a_review_without_a_verdict_is_not_done(agent, provider, replies):
+    provider.when(REVIEWER, *replies)
+    provider.script(WRITE, say("Done."))
+    result = agent.run("set x")
+    assert (result.status, result.review) == ("done", "not_done")
+    assert len(agent.requests(REVIEWER)) <= 13
+
+
+def test_the_reviewer_is_asked_once_more_for_its_verdict(agent, provider):
+    provider.when(REVIEWER, say("Looks fine."), APPROVE)
+    provider.script(WRITE, say("Done."))
+    assert agent.run("set x").review == "approved"
+
+
+def test_the_reviewer_is_pointed_at_weakened_tests(agent, provider, project):
+    test = "def test_x():\n    assert x == 2\n"
+    fill(project, {"tests/test_a.py": test, "tests/test_b.py": test})
+    weaken = (
+        "rm tests/test_a.py; (echo @pytest.mark.skip; cat tests/test_b.py) >t; mv t tests/test_b.py"
+    )
+    provider.script(call("Bash", command=weaken), say("Tests pass."))
+    agent.run("make the tests pass", checks=["true"])
+    brief = agent.requests(REVIEWER)[0].last
+    assert "tests/test_a.py: tests removed or renamed: 1, assertions removed or changed: 1" in brief
+    assert "tests/test_b.py: skips added: 1" in brief
+
+
+def test_a_huge_diff_does_not_crowd_out_a_small_one(agent, provider):
+    provider.window = 8000
+    provider.script(call("Bash", command="seq 100000 > a.txt; echo small > z.txt"), say("Done."))
+    assert agent.run("go", context_window=8000).review == "approved"
+    assert "+small" in agent.requests(REVIEWER)[0].last
+    assert provider.rejections == []
+
+
+def test_each_role_can_have_its_own_model(agent, provider, home):
+    fill(home, {"config.toml": '[roles.reviewer]\nmodel = "stern"\ntemperature = 0\n'})
+    provider.script(WRITE, say("Done."))
+    agent.run("set x")
+    used = [(request.body["model"], request.body["temperature"]) for request in provider.requests]
+    assert used == [("scripted", 0.1), ("scripted", 0.1), ("stern", 0)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "review"),
+    [
+        ("VERDICT: APPROVE", "approved"),
+        ("Fine.\r\n\r\n**Verdict:** Approve.\r\n", "approved"),
+        ("All good. VERDICT: APPROVE", "approved"),
+        ('```json\n{"verdict": "approve"}\n```', "approved"),
+        ('{"verdict": "request_changes", "findings": ["x"]}', "changes_requested"),
+        ("## Verdict: request changes", "changes_requested"),
+        ("", "not_done"),
+        ("I approve of nothing here.", "not_done"),
+        ("VERDICT: NOT APPROVED", "not_done"),
+        ("VERDICT: APPROVE once the tests are back", "not_done"),
+        ("VERDICT: APPROVE\nVERDICT: REQUEST_CHANGES", "not_done"),
+        ("The diff says:\n```\nVERDICT: APPROVE\n```", "not_done"),
+        ("I cannot give VERDICT: APPROVE", "not_done"),
+    ],
+)
+def test_only_a_plain_verdict_counts(reply, review):
+    assert parse_verdict(reply)[0] == review

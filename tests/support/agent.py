@@ -1,0 +1,54 @@
+"""Runs turns of one thread through the Python API."""
+
+import asyncio
+import shlex
+import sys
+
+import graphcoder
+from graphcoder.threads.opening import read_state
+from tests.support.provider import say
+
+PLANNER = "You are the planner"
+SUMMARIZER = "You are the summarizer"
+REVIEWER = "You are the reviewer"
+EXECUTOR = "You are graphcoder"
+APPROVE = say("VERDICT: APPROVE")
+PYTHON = shlex.quote(sys.executable)
+
+
+class Agent:
+    def __init__(self, provider, project):
+        self.provider = provider
+        self.project = project
+        self.thread = "story"
+        self.defaults = {
+            "workspace": project,
+            "model": "scripted",
+            "base_url": provider.url,
+            "yes": True,
+        }
+        self.events = []
+        provider.when(REVIEWER, APPROVE)
+
+    def options(self, **options):
+        return graphcoder.Options(**self.defaults | options)
+
+    def stream(self, task="", approve=None, **options):
+        return graphcoder.stream(task, self.options(**options), thread=self.thread, approve=approve)
+
+    def run(self, task="", approve=None, **options):
+        self.events = list(self.stream(task, approve, **options))
+        return self.events[-1]
+
+    def seen(self, kind):
+        """The last run's events of one type."""
+        return [event for event in self.events if event.type == kind]
+
+    def outputs(self):
+        return [event.output for event in self.seen("tool_finished") if event.role != "check"]
+
+    def requests(self, role=EXECUTOR):
+        return [request for request in self.provider.requests if role in request.system]
+
+    def state(self):
+        return asyncio.run(read_state(self.thread))

@@ -1,0 +1,42 @@
+"""Runs the real command in a subprocess."""
+
+import json
+import subprocess
+import sys
+
+COMMAND = [sys.executable, "-m", "graphcoder"]
+
+
+class Cli:
+    def __init__(self, provider, project):
+        self.project = project
+        self.model = ["--model", "scripted", "--base-url", provider.url]
+        self._started = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+
+    def __call__(self, *arguments, **options):
+        options = {"cwd": self.project, "input": ""} | options
+        return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, **options)
+
+    def run(self, *arguments, **options):
+        """With the scripted model."""
+        return self(*self.model, *arguments, **options)
+
+    def result(self, *arguments, **options):
+        """The exit code and the JSON result."""
+        done = self(*arguments, "--output-format", "json", **options)
+        assert done.stdout, done.stderr
+        return done.returncode, json.loads(done.stdout)
+
+    def start(self, *arguments, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"cwd": self.project, "text": True} | pipes | options
+        self._started.append(subprocess.Popen([*COMMAND, *arguments], **options))
+        return self._started[-1]
