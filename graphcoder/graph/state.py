@@ -20,6 +20,8 @@ class Setup(TypedDict):
 
     workspace: str
     settings: dict[str, Any]
+    grants: NotRequired[list[str]]
+    """Allow rules that the user gave for this thread."""
 
 
 class Fold(TypedDict):
@@ -60,7 +62,7 @@ class Subtask(TypedDict, total=False):
 
 class CheckRun(TypedDict):
     command: str
-    outcome: Literal["passed", "failed", "not_run"]
+    outcome: Literal["passed", "failed", "failed_before", "not_run"]
 
 
 class Turn(TypedDict, total=False):
