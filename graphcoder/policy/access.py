@@ -10,3 +10,5 @@ class Access:
     """`manage` waits for or stops a command that has already passed the gate."""
     target: str = ""
     """The path or command, as the model gave it."""
+    leaves_sandbox: bool = False
+    """The model asks to run this command outside the sandbox."""
