@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from graphcoder.policy.access import Access
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.sandbox import Sandbox
 
 ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
 
@@ -45,6 +46,8 @@ class ToolContext:
     """The longest result that suits the model's window."""
     passed_variables: tuple[str, ...] = ()
     """API keys that the user lets commands see."""
+    sandbox: Sandbox | None = None
+    """What confines commands, if anything."""
 
 
 @dataclass(frozen=True)

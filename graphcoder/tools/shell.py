@@ -24,6 +24,12 @@ class Bash(BaseModel):
     run_in_background: bool = False
 
 
+class SandboxedBash(Bash):
+    outside_sandbox: bool = Field(
+        False, description="Only for a command that the sandbox blocked; the user must approve"
+    )
+
+
 class BashOutput(BaseModel):
     bash_id: str
     timeout: float | None = Field(None, ge=0, description="How many ms to wait for its end")
@@ -106,6 +112,18 @@ BASH = Tool(
     description="Run a shell command. Each starts afresh in the workspace and gets no input.",
     arguments=Bash,
     access=lambda arguments: Access("run", arguments.command),
+    run=_bash,
+)
+SANDBOXED_BASH = Tool(
+    name="Bash",
+    description=(
+        f"{BASH.description} It runs in a sandbox: "
+        "write to the workspace or /tmp, and expect no network unless the user allowed it."
+    ),
+    arguments=SandboxedBash,
+    access=lambda arguments: Access(
+        "run", arguments.command, leaves_sandbox=arguments.outside_sandbox
+    ),
     run=_bash,
 )
 BASH_OUTPUT = Tool(

@@ -1,0 +1,71 @@
+"""What a sandboxed command may touch, and whether this system can enforce that."""
+
+import functools
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphcoder.errors import UsageError
+from graphcoder.text import one_line
+from graphcoder.workspace.paths import Workspace
+
+ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
+_TRIAL_SECONDS = 20
+_OR_WITHOUT = "or run with --no-sandbox."
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    workspace: Workspace
+    network: bool
+    writable: tuple[Path, ...]
+    """Places besides the workspace that commands may change."""
+    read_only: Callable[[Path], bool]
+    """True for an absolute path that stays as it is, even in a writable place."""
+
+
+def require() -> None:
+    """Raises UsageError unless a command really can be sandboxed here. Blocks."""
+    bubblewrap()
+
+
+def bubblewrap() -> str:
+    """The path of a bwrap that works. Blocks, and raises UsageError if there is none."""
+    if sys.platform != "linux":
+        raise UsageError(
+            "The sandbox needs bubblewrap, which only Linux has.",
+            f"Use a Linux container or virtual machine, {_OR_WITHOUT}",
+        )
+    if (program := shutil.which("bwrap")) is None:
+        raise UsageError(
+            "The sandbox needs bubblewrap, and bwrap is not on PATH.",
+            f"Install it (on Debian: apt install bubblewrap), {_OR_WITHOUT}",
+        )
+    if problem := _trial(program):
+        raise UsageError(
+            f"Bubblewrap cannot make a sandbox here: {one_line(problem, 300)}",
+            f"Allow user namespaces on this system or in this container, {_OR_WITHOUT}",
+        )
+    return program
+
+
+@functools.cache
+def _trial(program: str) -> str:
+    """What went wrong, if anything."""
+    mounts = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+    try:
+        done = subprocess.run(
+            [program, *ISOLATION, *mounts, "/bin/sh", "-c", ":"],
+            env={},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TRIAL_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        return str(error)
+    if done.returncode == 0:
+        return ""
+    return done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
