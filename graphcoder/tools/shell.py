@@ -1,19 +1,35 @@
 """Bash, and the two tools that look after background commands."""
 
+import re
+
 from pydantic import BaseModel, Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.workspace import background
+from graphcoder.workspace.confine import confined
 from graphcoder.workspace.output import STREAM_CHARS
 from graphcoder.workspace.process import Process, wait
+from graphcoder.workspace.sandbox import Sandbox
 from graphcoder.workspace.shell import run_command, start_command
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
 # Room in a result for the notices of cuts and the closing line.
 _NOTICE_CHARS = 400
+_ADVICE_CHARS = 350
+_BLOCKED_FILE = re.compile(
+    r"read-only file system|permission denied|operation not permitted|resource busy"
+    r"|\b(EROFS|EACCES|EPERM|EBUSY)\b|can only add regular files|^bwrap: ",
+    re.IGNORECASE | re.MULTILINE,
+)
+_BLOCKED_NETWORK = re.compile(
+    r"network is unreachable|connection refused|name resolution|name or service not known"
+    r"|could(n't| not) (resolve|connect)|failed to (connect|lookup)|dns error"
+    r"|\b(ENETUNREACH|ECONNREFUSED|ENOTFOUND|EAI_AGAIN)\b",
+    re.IGNORECASE,
+)
 
 
 class Bash(BaseModel):
@@ -42,24 +58,29 @@ class KillShell(BaseModel):
 async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
     if not arguments.command.strip():
         raise ActionError("The command is empty. Give the shell command to run.")
+    leaves = isinstance(arguments, SandboxedBash) and arguments.outside_sandbox
+    sandbox, root = None if leaves else ctx.sandbox, ctx.workspace.root
+    wrapper = confined(sandbox, ctx.thread, root) if sandbox else None
     if arguments.run_in_background:
         name = await start_command(
-            arguments.command, ctx.workspace.root, ctx.passed_variables, thread=ctx.thread
+            arguments.command, root, ctx.passed_variables, thread=ctx.thread, wrapper=wrapper
         )
         return ToolResult(f"Started {name}. Read it with BashOutput; stop it with KillShell.")
     timeout = min(arguments.timeout or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
     result = await run_command(
         arguments.command,
-        ctx.workspace.root,
+        root,
         timeout / 1000,
         ctx.passed_variables,
         thread=ctx.thread,
         max_chars=_stream_chars(ctx),
+        wrapper=wrapper,
     )
     if result.ok:
         return ToolResult(result.output or "[no output]", exit_code=0)
     ending = _timeout_notice(timeout) if result.timed_out else _ending(result.exit_code)
-    return ToolResult(_report(result.output, ending), ok=False, exit_code=result.exit_code)
+    report = _report(result.output, ending) + _advice(result.output, sandbox)
+    return ToolResult(report, ok=False, exit_code=result.exit_code)
 
 
 async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
@@ -71,7 +92,8 @@ async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
     if not over:
         return ToolResult(_report(output, _progress(process)), waiting=True)
     code = process.exit_code
-    return ToolResult(_report(output, _ending(code)), ok=code == 0, exit_code=code)
+    advice = _advice(output, ctx.sandbox) if code and process.wrapper else ""
+    return ToolResult(_report(output, _ending(code)) + advice, ok=code == 0, exit_code=code)
 
 
 async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
@@ -83,7 +105,27 @@ async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
 
 
 def _stream_chars(ctx: ToolContext) -> int:
-    return max(min(STREAM_CHARS, (ctx.max_chars - _NOTICE_CHARS) // 2), 100)
+    room = ctx.max_chars - _NOTICE_CHARS - (_ADVICE_CHARS if ctx.sandbox else 0)
+    return max(min(STREAM_CHARS, room // 2), 100)
+
+
+def _advice(output: str, sandbox: Sandbox | None) -> str:
+    """How to go on, if a failure looks like the sandbox's doing."""
+    if sandbox is None:
+        return ""
+    if _BLOCKED_FILE.search(output):
+        limit = (
+            "only the workspace and /tmp are writable, secrets are unreadable, "
+            "and git's and graphcoder's settings are read-only"
+        )
+    elif not sandbox.network and _BLOCKED_NETWORK.search(output):
+        limit = "it has no network, and reaches only servers that the same command started"
+    else:
+        return ""
+    return (
+        f"\n[The sandbox may have blocked this: {limit}. Work within that, or if the task "
+        "needs more, run it again with outside_sandbox set, which the user must approve.]"
+    )
 
 
 def _report(output: str, ending: str) -> str:

@@ -14,15 +14,20 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
 from graphcoder.environment import command_environment
+from graphcoder.errors import ActionError
 from graphcoder.workspace import reaper
 from graphcoder.workspace.output import STREAM_CHARS, Capture, combine
 
+Wrapper = contextlib.AbstractContextManager[Sequence[str]]
+"""Gives the arguments that go before a command, and is left once its last process is gone."""
+
 _TICK_SECONDS = 0.05
+_WRAPPER_EXIT_SECONDS = 0.5
 # Output that goes through another process, as with `> >(tee log)`, arrives after the shell's exit.
 _LATE_OUTPUT_SECONDS = 0.1
 # The new process tells the watcher of itself, so that there is no moment at which a killed
@@ -103,6 +108,7 @@ class Process:
         cwd: Path,
         environment: Callable[[], dict[str, str]],
         timeout: float | None,
+        wrapper: Wrapper | None = None,
     ) -> None:
         self.started: Future[None] = Future()
         self.failure: str | None = None
@@ -114,10 +120,14 @@ class Process:
         self.exit_code: int | None = None
         """None until the shell exits, and if it was stopped or timed out."""
         self.timed_out = False
-        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._timeout = math.inf if timeout is None else timeout
+        self.wrapper = wrapper
+        self._wrapping = contextlib.ExitStack()
         self._stopping = False
         self._stdout = Capture()
         self._stderr = Capture()
+        self.record = (Capture(), Capture())
+        """Both streams once more, which `take_output` leaves alone."""
         self._pipes = selectors.PollSelector()
         arguments = (command, cwd, environment)
         threading.Thread(target=self._run, args=arguments, name="command", daemon=True).start()
@@ -133,7 +143,10 @@ class Process:
 
     def _run(self, command: str, cwd: Path, environment: Callable[[], dict[str, str]]) -> None:
         try:
-            shell = _launch(command, cwd, environment())
+            prefix = self._wrapping.enter_context(self.wrapper) if self.wrapper else ()
+            if self._stopping:
+                raise ActionError("The command was stopped before it began.")
+            shell = _launch(command, cwd, environment(), prefix)
         except Exception as error:
             self.failure = _explain(error, cwd)
             self._finish()
@@ -151,9 +164,10 @@ class Process:
                 self._read(60)
 
     def _supervise(self, shell: subprocess.Popen[bytes]) -> None:
-        for pipe, capture in ((shell.stdout, self._stdout), (shell.stderr, self._stderr)):
+        captures = zip((self._stdout, self._stderr), self.record, strict=True)
+        for pipe, pair in zip((shell.stdout, shell.stderr), captures, strict=True):
             if pipe is not None:
-                self._pipes.register(pipe, selectors.EVENT_READ, capture)
+                self._pipes.register(pipe, selectors.EVENT_READ, pair)
         self._await_exit(shell)
         if shell.returncode is None:
             self._end(shell)
@@ -161,7 +175,7 @@ class Process:
             # A shell reports death by a signal as 128 plus its number.
             self.exit_code = shell.returncode if shell.returncode >= 0 else 128 - shell.returncode
         self._read_late_output()
-        if self.exit_code is None or not reaper.is_alive(shell.pid):
+        if self.exit_code is None or not self._left_children(shell):
             return
         self.exited.set_result(None)
         while not self._stopping and reaper.is_alive(shell.pid):
@@ -170,9 +184,18 @@ class Process:
             self._end(shell)
         self._read_late_output()
 
+    def _left_children(self, shell: subprocess.Popen[bytes]) -> bool:
+        # Bubblewrap's own last process closes the pipes a moment before it is gone.
+        is_closing = self.wrapper is not None and not self._pipes.get_map()
+        deadline = time.monotonic() + (_WRAPPER_EXIT_SECONDS if is_closing else 0)
+        while (alive := reaper.is_alive(shell.pid)) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return alive
+
     def _await_exit(self, shell: subprocess.Popen[bytes]) -> None:
+        deadline = time.monotonic() + self._timeout
         while shell.poll() is None and not self._stopping:
-            if time.monotonic() >= self._deadline:
+            if time.monotonic() >= deadline:
                 self.timed_out = True
                 return
             if self._pipes.get_map():
@@ -189,6 +212,7 @@ class Process:
         reaper.end({shell.pid}, pause)
 
     def _finish(self) -> None:
+        self._wrapping.close()
         self.gone.set_result(None)
         if not self.exited.done():
             self.exited.set_result(None)
@@ -207,7 +231,8 @@ class Process:
     def _read(self, timeout: float) -> None:
         for key, _ in self._pipes.select(timeout):
             if data := os.read(key.fd, 65_536):
-                key.data.add(data)
+                for capture in key.data:
+                    capture.add(data)
             else:
                 self._pipes.unregister(key.fileobj)
 
@@ -230,15 +255,21 @@ async def wait(stage: Future[None], timeout: float | None = None) -> None:
             await reached.wait()
 
 
-def _launch(command: str, cwd: Path, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _launch(
+    command: str, cwd: Path, environment: dict[str, str], prefix: Sequence[str]
+) -> subprocess.Popen[bytes]:
     bash = shutil.which("bash")
+    # The launcher runs outside the sandbox, and PATH may name a folder that commands write to.
+    outer = shutil.which("bash", path=os.defpath) if prefix else bash
     # In POSIX mode bash reads no start-up file, and unlike dash it passes on every variable.
-    launcher = [bash, "--posix"] if bash else ["/bin/sh"]
-    arguments = [*launcher, "-c", _LAUNCHER, "sh", bash or "/bin/sh", "-c", command]
+    launcher = [outer, "--posix"] if outer else ["/bin/sh"]
+    arguments = [*launcher, "-c", _LAUNCHER, "sh", *prefix, bash or "/bin/sh", "-c", command]
     return _watcher.launch(arguments, cwd, environment)
 
 
 def _explain(error: Exception, cwd: Path) -> str:
+    if isinstance(error, ActionError):
+        return str(error)
     if isinstance(error, ValueError):
         return "The command holds a NUL or a broken character. Write it as an escape, with printf."
     if isinstance(error, OSError) and error.errno == errno.E2BIG:

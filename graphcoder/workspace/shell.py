@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,15 @@ from graphcoder.environment import command_environment
 from graphcoder.errors import ActionError
 from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace import background
-from graphcoder.workspace.output import STREAM_CHARS
-from graphcoder.workspace.process import Process, wait
+from graphcoder.workspace.output import STREAM_CHARS, combine
+from graphcoder.workspace.process import Process, Wrapper, wait
 
+Adjust = Callable[[dict[str, str]], dict[str, str]]
+"""Changes a command's environment."""
+
+WHOLE_CHARS = 600_000
+"""More than is ever kept of one stream."""
+_REMEMBERED_FAILURES = 32
 _UNATTENDED = {
     "TERM": "dumb",
     "PAGER": "cat",
@@ -41,6 +47,8 @@ _UNATTENDED = {
     # Output that sits in a buffer cannot be read in the background, and is lost at a timeout.
     "PYTHONUNBUFFERED": "1",
 }
+
+_failures: dict[str, tuple[str, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -72,27 +80,45 @@ async def run_command(
     *,
     thread: str = "",
     max_chars: int = STREAM_CHARS,
+    wrapper: Wrapper | None = None,
+    adjust: Adjust = dict,
 ) -> CommandResult:
     """Run `command` until its shell exits, for `timeout` seconds at most.
 
     Children that it leaves behind count as `thread`'s. Raises ActionError if it cannot start.
     """
-    process = _start(command, cwd, timeout, passed_variables, thread)
+    process = Process(
+        command, cwd, lambda: adjust(_environment(cwd, passed_variables)), timeout, wrapper
+    )
+    background.track(thread, process)
     try:
         await wait(process.exited)
     except asyncio.CancelledError:
         raise await _cancel(process, max_chars) from None
     if process.failure:
         raise ActionError(process.failure)
+    _remember(thread, command, process)
     return CommandResult(process.take_output(max_chars), process.exit_code, process.timed_out)
 
 
+def whole_output(thread: str, command: str) -> str | None:
+    """The output before it was cut for the model, if the thread's last command was this failure."""
+    last, output = _failures.get(thread, (None, None))
+    return output if last == command else None
+
+
 async def start_command(
-    command: str, cwd: Path, passed_variables: Collection[str] = (), *, thread: str
+    command: str,
+    cwd: Path,
+    passed_variables: Collection[str] = (),
+    *,
+    thread: str,
+    wrapper: Wrapper | None = None,
 ) -> str:
     """Start `command` in the background, and return its ID for `background.find`."""
     background.check_room(thread)
-    process = _start(command, cwd, None, passed_variables, thread)
+    process = Process(command, cwd, lambda: _environment(cwd, passed_variables), None, wrapper)
+    background.track(thread, process)
     try:
         await wait(process.started)
     except asyncio.CancelledError:
@@ -102,12 +128,13 @@ async def start_command(
     return background.remember(thread, process)
 
 
-def _start(
-    command: str, cwd: Path, timeout: float | None, passed: Collection[str], thread: str
-) -> Process:
-    process = Process(command, cwd, lambda: _environment(cwd, passed), timeout)
-    background.track(thread, process)
-    return process
+def _remember(thread: str, command: str, process: Process) -> None:
+    _failures.pop(thread, None)
+    if process.exit_code:
+        streams = (capture.take(WHOLE_CHARS) for capture in process.record)
+        _failures[thread] = (command, combine(*streams))
+    for oldest in list(_failures)[:-_REMEMBERED_FAILURES]:
+        _failures.pop(oldest, None)
 
 
 async def _cancel(process: Process, max_chars: int) -> CommandCancelled:

@@ -1,0 +1,104 @@
+"""Temporary folders and placeholders, none of which outlasts graphcoder. Every function blocks."""
+
+import atexit
+import contextlib
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from graphcoder.workspace import janitor
+
+_PLACEHOLDER_TRIES = 20
+
+_lock = threading.RLock()
+_root: Path | None = None
+_janitor: subprocess.Popen[bytes] | None = None
+_announced: set[tuple[str, Path]] = set()
+
+
+def root() -> Path:
+    """The folder that holds all of this process's temporary folders."""
+    global _root
+    with _lock:
+        if _root is None or not _root.is_dir():
+            _root = Path(tempfile.mkdtemp(prefix="graphcoder-")).resolve()
+            atexit.register(janitor.remove_tree, _root)
+            _announce("tree", _root)
+        return _root
+
+
+def new_folder() -> Path:
+    return Path(tempfile.mkdtemp(dir=root()))
+
+
+def folder_of(thread: str) -> Path:
+    """What the thread's sandboxed commands see as /tmp."""
+    folder = root() / hashlib.sha256(thread.encode(errors="replace")).hexdigest()[:16]
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+@contextlib.contextmanager
+def placeholder(path: Path) -> Iterator[None]:
+    """Keep an empty folder at `path` if nothing is there, since a mount needs something to cover.
+
+    It is a folder even in place of a file, because git and snapshots overlook empty folders.
+    """
+    descriptor = _hold(path)
+    try:
+        yield
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+            janitor.remove_placeholder(path)
+
+
+def _hold(path: Path) -> int | None:
+    """Removing a folder lifts every mount on it, so all who rely on one share a lock on it."""
+    for _ in range(_PLACEHOLDER_TRIES):
+        with contextlib.suppress(FileExistsError):
+            path.mkdir(mode=janitor.PLACEHOLDER_MODE)
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as opened:
+            if not janitor.is_placeholder(path.lstat()):
+                return None
+            _announce("placeholder", path)
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            opened.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            if os.path.samestat(os.fstat(descriptor), path.lstat()):
+                opened.pop_all()
+                return descriptor
+    raise OSError(errno.EBUSY, "Something keeps removing it", str(path))
+
+
+def _announce(kind: str, path: Path) -> None:
+    global _janitor
+    with _lock:
+        news = {(kind, path)} - _announced
+        _announced.update(news)
+        if _janitor is None or _janitor.poll() is not None:
+            _janitor, news = _start_janitor(), _announced
+        for entry in news:
+            if _janitor.stdin:
+                _janitor.stdin.write(json.dumps(entry, default=str).encode() + b"\n")
+
+
+def _start_janitor() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", janitor.__file__],
+        bufsize=0,
+        cwd="/",
+        env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
