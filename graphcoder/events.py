@@ -47,6 +47,8 @@ class Usage:
 class Check:
     command: str
     passed: bool
+    failed_before: bool = False
+    """It failed, but no worse than before the turn."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,6 +173,8 @@ class Checked:
     type: Literal["checked"] = "checked"
     command: str
     passed: bool
+    failed_before: bool = False
+    """It failed, but no worse than before the turn."""
     output: str
 
 

@@ -22,7 +22,11 @@ def result_of(state: State, thread: str, stop: Stop) -> Result:
         text=last_words(state["messages"][turn["start"] :]),
         changed_files=tuple(sorted(storable(file.path) for file in files)),
         checks=tuple(
-            Check(command=check["command"], passed=check["outcome"] == "passed")
+            Check(
+                command=check["command"],
+                passed=check["outcome"] == "passed",
+                failed_before=check["outcome"] == "failed_before",
+            )
             for check in turn["checks"]
             if check["outcome"] != "not_run"
         ),

@@ -19,6 +19,7 @@ _TMP = Path("/tmp")
 _EMPTIED = ("/run", "/var/run", "/var/tmp")
 # These tools fail outright if they cannot write to their cache.
 _CACHES = {"UV_CACHE_DIR": ".cache/uv", "GOCACHE": ".cache/go-build", "npm_config_cache": ".npm"}
+_PACKAGE_CACHES = (".cache", ".vite", ".vite-temp")
 
 
 class _Kind(Enum):
@@ -41,6 +42,8 @@ class StandIn:
         arguments = ["--bind", str(self.folder), str(root)]
         for path in self.shared:
             arguments += ["--ro-bind", str(path), str(path)]
+            for cache in filter(Path.is_dir, (path / name for name in _PACKAGE_CACHES)):
+                arguments += ["--tmpfs", str(cache)]
         return arguments
 
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import re
+import time
 
 from langchain_core.messages import ToolMessage
 
 from graphcoder.events import Checked, Notice
-from graphcoder.graph import history
+from graphcoder.graph import baseline, history
 from graphcoder.graph.changes import changed_files, effects_in_scope, snapshots_of, touched
-from graphcoder.graph.control import emit
+from graphcoder.graph.control import Cancelled, emit
 from graphcoder.graph.effects import catch_up
 from graphcoder.graph.rounds import send_back
 from graphcoder.graph.setup import settings_of, workspace_of
@@ -23,7 +24,10 @@ _NOT_FOUND = 127
 
 
 async def checks(state: State) -> State:
-    update = _record(state) if state["turn"]["checking"] else await _begin(state)
+    try:
+        update = await (_record(state) if state["turn"]["checking"] else _begin(state))
+    except Cancelled:
+        return {"turn": {"checking": False}}
     state = applied(state, update)
     if not state["turn"]["checking"]:
         return update
@@ -55,21 +59,32 @@ async def _begin(state: State) -> State:
 
 
 def _new_pass(state: State) -> Turn:
-    return {"checking": True, "checks": [], "checks_from": len(state.get("effects", []))}
+    effects = len(state.get("effects", []))
+    return {"checking": True, "checks": [], "checks_from": effects, "checks_began": time.time()}
 
 
-def _record(state: State) -> State:
+async def _record(state: State) -> State:
     turn = state["turn"]
     command = turn["commands"][len(turn["checks"])]
     result = history.last_exchange(state["messages"])[1][0]
     output = history.text_of(result)
     check = CheckRun(command=command, outcome="passed" if result.status == "success" else "failed")
-    if not settings_of(state).checks and (reason := _why_not_run(result)):
+    is_detected = not settings_of(state).checks
+    recorded: Turn = {"checks": [*turn["checks"], check]}
+    if is_detected and (reason := _why_not_run(result)):
         check["outcome"] = "not_run"
         emit(Notice(text=f"`{command}` checked nothing: {reason}."))
-    else:
-        emit(Checked(command=command, passed=check["outcome"] == "passed", output=output))
-    return {"turn": {"checks": [*turn["checks"], check]}}
+        return {"turn": recorded}
+    if is_detected and check["outcome"] == "failed":
+        comparison = await baseline.compare(state, command)
+        recorded["baselines"] = comparison.baselines
+        if comparison.failed_before:
+            check["outcome"] = "failed_before"
+        elif comparison.news:
+            check["news"] = comparison.news
+    passed, failed_before = check["outcome"] == "passed", check["outcome"] == "failed_before"
+    emit(Checked(command=command, passed=passed, failed_before=failed_before, output=output))
+    return {"turn": recorded}
 
 
 def _why_not_run(result: ToolMessage) -> str:
@@ -117,4 +132,5 @@ def _failures(state: State) -> str:
         f"The check `{run['command']}` failed:\n{clip_middle(history.text_of(result), limit)}"
         for run, result in failed
     ]
-    return "\n\n".join([*reports, "Fix the cause. Do not weaken or delete tests."])
+    news = [run["news"] for run in runs if "news" in run]
+    return "\n\n".join([*reports, *news, "Fix the cause. Do not weaken or delete tests."])

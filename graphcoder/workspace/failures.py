@@ -1,0 +1,132 @@
+"""Reads off a test command's output which tests failed, so that two runs can be compared."""
+
+import hashlib
+import re
+from collections import Counter
+from typing import Literal, NamedTuple, TypedDict
+
+from graphcoder.text import storable
+
+MOST_NAMED = 5000
+_CUT = re.compile(r"^\[… (about )?[\d,]+ characters cut …\]$", re.MULTILINE)
+
+
+class Failure(TypedDict):
+    """How a run failed."""
+
+    exit_code: int
+    tests: list[str]
+    """Every test that failed; empty if that is not known."""
+    digest: str
+    """Of the output without what varies between runs; empty if some of it was cut."""
+
+
+Baseline = Failure | Literal["passed", "unknown"]
+"""How a detected check went on the files as they were before the turn."""
+
+
+class _Runner(NamedTuple):
+    test: str
+    """Its groups, put together, name one failure."""
+    totals: str = ""
+    """Finds the summary lines, if the runner counts what `test` finds."""
+    number: str = r"(\d+) failed"
+    """Finds the numbers in such a line."""
+    sign: str = ""
+    """What else the output must hold, where `test` alone could be another runner's."""
+
+
+_TIME = r"(?: \(?[\d.]+ ?m?s\)?)?"
+_RUNNERS = {
+    "pytest": _Runner(
+        r"^(FAILED|ERROR|SUBFAILED[(\[].*?[)\]]) ([^\s(][^\[\n]*?(?:\[.*?\])?)(?: - .*)?$",
+        totals=r"^(?:=+ )?\d+ \w+(?:, \d+ [\w ]+)* in [\d.]+s.*$",
+        number=r"(\d+) (?:failed|error)",
+        sign=r"^=+ short test summary info =+$",
+    ),
+    "unittest": _Runner(
+        r"^={70}\n((?:FAIL|ERROR|UNEXPECTED SUCCESS): .+)$",
+        totals=r"^FAILED \(.*\)$",
+        number=r"(?:\(|, )(?:failures|errors|unexpected successes)=(\d+)",
+    ),
+    "cargo": _Runner(
+        r"^test (.+?)(?: \(line \d+\))?(?: - should panic)? \.\.\. FAILED$",
+        totals=r"^test result: FAILED.*$",
+    ),
+    "go": _Runner(r"^ *--- FAIL: (\S+)|^FAIL\t(\S+)( \[\w+ failed\])?"),
+    "tap": _Runner(r"^ *not ok \d+ (?:- )?(.+?)(?: # time=.*)?$"),
+    "node": _Runner(rf"^ *✖ (?!failing tests:)(.+?){_TIME}$", sign=r"^\S+ fail \d+$"),
+    "jest": _Runner(
+        rf"^ ?(FAIL \S+){_TIME}$|^  ● (?!Console$)(.+)$", sign=r"^Test Suites: .*\d+ total$"
+    ),
+    "vitest": _Runner(r"^ FAIL  (.+)$|^ +(Errors  \d+) errors?$", sign=r"^ +Test Files  "),
+    "mocha": _Runner(
+        r"^  \d+\) (.+(?:\n {5,}\S.*)*?):$", totals=r"^  \d+ failing$", number=r"(\d+)"
+    ),
+    "rspec": _Runner(
+        r"^rspec '?([^\s:\[]+)\S* # (.+)$",
+        totals=r"^\d+ examples?, \d+ failures?.*$",
+        number=r"(\d+) (?:failure|error)",
+    ),
+    "mix": _Runner(
+        r"^ +\d+\) ((?:test|doctest|property) .+ \(\S+\))$",
+        totals=r"^(?:\d+ (?:(?:doc)?tests?|propert\w+), )+\d+ failures?.*$",
+        number=r"(\d+) (?:failure|invalid)",
+    ),
+    "maven": _Runner(r"^\[ERROR\] (?!Tests run)(.+?)(?: --)? +Time elapsed: .*<<< (\w+)!$"),
+    "gradle": _Runner(r"^(\S.* > .+|> Task \S+) FAILED$"),
+}
+_VARYING = re.compile(
+    r"\d{4}-\d\d-\d\d[T _][\d:._]+Z?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # dates and times
+    r"|\b\d+(?:\.\d+)? ?(?:[nµum]?s|secs?|seconds?)\b|duration_ms:? [\d.]+"
+    r"|\b0x[0-9a-f]{6,}"
+    r"|(?<=\bline )\d+|(?<=[A-Za-z]:)\d+(?::\d+)?(?=[:)\]]|$)"
+    r"|/tmp/tmp[\w.]+|\bpytest-\d+\b|(?<=\bseed )\d+",
+    re.MULTILINE,
+)
+
+
+def read_failure(output: str, exit_code: int) -> Failure:
+    output = storable(output)
+    is_whole = not _CUT.search(output)
+    digest = hashlib.sha256(_VARYING.sub("#", output).encode()).hexdigest() if is_whole else ""
+    return Failure(exit_code=exit_code, tests=_failed_tests(output, is_whole), digest=digest)
+
+
+def new_tests(before: Failure, now: Failure) -> list[str]:
+    """The tests that fail now and are known not to have failed before."""
+    if not before["tests"]:
+        return []
+    return list(Counter(now["tests"]) - Counter(before["tests"]))
+
+
+def is_no_worse(before: Failure, now: Failure) -> bool:
+    if before["tests"] and now["tests"]:
+        # Some runners exit with their number of failures.
+        counts = all(run["exit_code"] == len(run["tests"]) for run in (before, now))
+        ends_alike = counts or before["exit_code"] == now["exit_code"]
+        return ends_alike and not new_tests(before, now)
+    return bool(now["digest"]) and before == now
+
+
+def _failed_tests(output: str, is_whole: bool) -> list[str]:
+    """Empty unless the list is sure to be complete."""
+    # A long line is no test's name, and would make the patterns slow.
+    output = "\n".join(line[:1000] for line in output.split("\n"))
+    tests = []
+    for runner in _RUNNERS.values():
+        start = re.search(runner.sign, output, re.MULTILINE)
+        if start is None:
+            continue
+        # Before pytest's summary, captured logs have lines that start with ERROR too.
+        text = output[start.start() :] if runner.totals else output
+        matches = re.finditer(runner.test, text, re.MULTILINE)
+        found = [" ".join(" ".join(match.groups("")).split()) for match in matches]
+        if runner.totals:
+            totals = "\n".join(re.findall(runner.totals, text, re.MULTILINE))
+            if len(found) != sum(map(int, re.findall(runner.number, totals))):
+                return []
+        elif found and not is_whole:
+            return []
+        tests += found
+    return sorted(tests) if len(tests) <= MOST_NAMED else []

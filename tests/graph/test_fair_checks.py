@@ -1,0 +1,188 @@
+import os
+import shutil
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from graphcoder.errors import UsageError
+from graphcoder.events import Check
+from graphcoder.workspace import copies, scratch, trials
+from tests.support.agent import REVIEWER
+from tests.support.processes import eventually
+from tests.support.programs import needs
+from tests.support.provider import call, say
+from tests.support.repositories import fill, fingerprint
+
+UNITTEST = "python3 -m unittest discover"
+TESTS = """import unittest, lib
+class T(unittest.TestCase):
+    def test_old(self): self.assertEqual(lib.OLD, 1)
+    def test_x(self): self.assertEqual(lib.X, 1)
+"""
+LIB = "OLD = 0\nX = 1\n"
+GIVE_UP = [say(f"Done {n}.") for n in range(4)]
+
+
+def bash(command):
+    return call("Bash", command=command)
+
+
+def notices(agent):
+    return "\n".join(event.text for event in agent.seen("notice"))
+
+
+@pytest.fixture(params=[pytest.param("mounted", marks=needs("bwrap")), "moved"])
+def route(request, monkeypatch):
+    def missing(distrusted):
+        raise UsageError("There is no bubblewrap.")
+
+    if request.param == "moved":
+        monkeypatch.setattr(trials, "bubblewrap", missing)
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """A Python outside the project that has no pytest. Gives its site-packages."""
+    venv.create(tmp_path / "env", symlinks=True)
+    folders = [path for path in os.get_exec_path() if not shutil.which("pytest", path=path)]
+    os.environ["PATH"] = os.pathsep.join([f"{tmp_path}/env/bin", *folders, os.defpath])
+    return next((tmp_path / "env").glob("lib/*/site-packages"))
+
+
+def makefile(recipe):
+    return {"Makefile": f"test:\n\t@{recipe}\n"}
+
+
+def test_an_old_failure_is_reported_and_left_alone(agent, provider, project, environment, route):
+    fill(project, {"lib.py": LIB, "test_lib.py": TESTS})
+    seen = {}
+
+    def done(request):
+        seen.update(fingerprint(project))
+        return say("Done.")
+
+    provider.script(bash("sed -i '1i # moves every line' lib.py test_lib.py"), done)
+    result = agent.run("go")
+    assert (result.status, result.verified, result.review) == ("done", False, "approved")
+    assert result.checks == (Check(command=UNITTEST, passed=False, failed_before=True),)
+    assert [(e.passed, e.failed_before) for e in agent.seen("checked")] == [(False, True)]
+    assert "failed_before" in agent.requests(REVIEWER)[0].last
+    assert fingerprint(project) == seen
+    assert not list(scratch.root().glob("*/copy"))
+
+
+def test_the_executor_is_told_only_of_new_failures(agent, provider, project, environment):
+    fill(project, {"lib.py": LIB, "test_lib.py": TESTS})
+    provider.script(bash("echo X = 2 >> lib.py"), say("Done."))
+    provider.script(bash("echo X = 1 >> lib.py"), say("Mended."))
+    result = agent.run("go")
+    news = agent.requests()[2].last.partition("These failures are new")[2]
+    assert "test_x" in news
+    assert "test_old" not in news
+    assert (result.status, result.checks[0].failed_before) == ("done", True)
+    assert notices(agent).count("Trying it on a copy") == 1
+
+
+def test_an_editable_install_excuses_no_regression(agent, provider, project, environment, route):
+    fill(project, {"src/lib.py": "OLD = X = 1\n", "test_lib.py": TESTS})
+    fill(environment, {"lib.pth": f"{project}/src\n"})
+    provider.script(bash("echo X = 2 >> src/lib.py"), *GIVE_UP)
+    assert agent.run("go").status == "checks_failed"
+    assert "It passed before your changes." in agent.requests()[2].last
+
+
+@needs("make")
+def test_a_venv_and_absolute_paths_lead_to_the_old_code(agent, provider, project, route):
+    venv.create(project / ".venv", symlinks=True)
+    packages = next(project.glob(".venv/lib/*/site-packages"))
+    fill(packages, {"lib.pth": f"{project}/link\n"})
+    (project / "link").symlink_to(project / "src")
+    fill(project, {"src/lib.py": "OLD = X = 1\n", "suite.py": TESTS})
+    fill(project, makefile(f"cd {project} && .venv/bin/python -m unittest suite"))
+    provider.script(bash("echo X = 2 >> src/lib.py"), *GIVE_UP)
+    assert agent.run("go").status == "checks_failed"
+    assert "It passed before your changes." in agent.requests()[2].last
+
+
+def test_an_import_of_the_changed_code_is_never_trusted(
+    agent, provider, project, environment, route
+):
+    fill(project, {"src/real.py": "OLD = X = 1\n", "test_lib.py": TESTS})
+    fill(environment, {"lib.py": f"exec(open('{project}/src/real.py').read())"})
+    provider.script(bash("echo X = 2 >> src/real.py"), *GIVE_UP)
+    assert agent.run("go").status == "checks_failed"
+
+
+@needs("make")
+def test_files_that_were_added_removed_or_made_runnable_are_put_back(
+    agent, provider, project, route
+):
+    fill(project, {"gone/a": "", "script": "", "swap": ""})
+    recipe = "test -f gone/a -a ! -x script -a ! -e new -a -f swap"
+    fill(project, makefile(recipe))
+    changes = "rm -r gone swap; chmod +x script; mkdir new swap; touch new/b swap/c"
+    provider.script(bash(changes), *GIVE_UP)
+    assert agent.run("go").status == "checks_failed"
+    assert "It passed before your changes." in agent.requests()[2].last
+
+
+def test_failures_are_compared_even_if_the_model_sees_only_a_few(agent, provider, project):
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="--tb=no")
+    cases = "@pytest.mark.parametrize('n', range(400))\ndef test_n(n): assert n == lib.X"
+    fill(project, {"lib.py": "X = 200\n", "test_lib.py": f"import lib, pytest\n{cases}"})
+    provider.script(bash("echo X = 201 > lib.py"), say("Done."))
+    agent.run("go", max_iterations=3)
+    report, _, news = agent.requests()[2].last.partition("These failures are new")
+    assert "test_n[200]" not in report
+    assert news.splitlines()[1:3] == ["- FAILED test_lib.py::test_n[200]", ""]
+
+
+@needs("make")
+@pytest.mark.parametrize(("change", "status"), [("b", "done"), ("a", "checks_failed")])
+def test_unknown_output_is_compared_as_text(agent, provider, project, route, change, status):
+    fill(project, {"a": "broken\n"} | makefile("cat a; echo $$PWD took 0.$$$$s; false"))
+    provider.script(bash(f"echo worse >> {change}"), *GIVE_UP)
+    assert agent.run("go").status == status
+
+
+def test_a_named_check_must_pass_whatever_was_before(agent, provider, project, environment):
+    fill(project, {"lib.py": LIB, "test_lib.py": TESTS})
+    provider.script(bash("touch a"), *GIVE_UP)
+    result = agent.run("go", checks=[UNITTEST])
+    assert result.status == "checks_failed"
+    assert "copy" not in notices(agent)
+
+
+@needs("make")
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("head -c 2000 /dev/zero > a; touch b", "over"),
+        ("rm -r ignored; touch b", "no snapshot holds it"),
+        ("sleep 30 >/dev/null 2>&1 & touch b", "background command"),
+    ],
+)
+def test_in_doubt_a_failure_is_new(agent, provider, project, monkeypatch, change, reason):
+    monkeypatch.setattr(copies, "MAX_BYTES", 1000)
+    fill(project, {".gitignore": "ignored", "ignored/a": "", "big": "x" * 1001} | makefile("false"))
+    provider.script(bash(change), *GIVE_UP)
+    assert agent.run("go").status == "checks_failed"
+    assert reason in notices(agent).partition("counts as new")[2]
+
+
+@needs("make")
+def test_cancelling_ends_the_earlier_run_and_removes_the_copy(agent, provider, project, tmp_path):
+    began = tmp_path / "began"
+    fill(project, makefile(f"test -e new || test -e {began} || (touch {began}; sleep 60); false"))
+    provider.script(bash("touch new"), say("Done."))
+    for event in agent.stream("go"):
+        if event.type == "notice" and "on a copy" in event.text:
+            assert eventually(began.exists)
+            break
+    assert agent.state()["turn"]["status"] == "cancelled"
+    assert not list(scratch.root().glob("*/copy"))
+    result = agent.run()
+    assert (result.status, result.checks[0].failed_before) == ("done", True)
