@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
-from graphcoder.config.options import Options, Switch
+from graphcoder.config.options import Mode, Options, Switch
 
 
 class OutputFormat(StrEnum):
@@ -63,6 +63,14 @@ class RunFlags:
         int | None, _option("Bounds", "The most model calls. Default: 100.", min=1, metavar="N")
     ] = None
     yes: Annotated[bool, _option("Bounds", "Approve all that would ask.", "--yes", "-y")] = False
+    permission_mode: Annotated[
+        Mode | None,
+        _option("Bounds", f"One of: {', '.join(get_args(Mode))}.", metavar="MODE"),
+    ] = None
+    sandbox: Annotated[
+        bool | None,
+        _option("Bounds", "Run commands in a sandbox, unasked.", "--sandbox/--no-sandbox"),
+    ] = None
     output_format: Format = OutputFormat.TEXT
     verbose: Annotated[
         bool, _option("Output", "Show reasoning, full results and tracebacks.", "--verbose")
@@ -85,6 +93,8 @@ class RunFlags:
             max_iterations=self.max_iterations,
             context_window=self.context_window,
             config=self.config,
+            permission_mode=self.permission_mode,
+            sandbox=self.sandbox,
             yes=self.yes,
         )
 

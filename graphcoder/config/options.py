@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 Switch = Literal["on", "auto", "off"]
+Mode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,5 +30,9 @@ class Options:
     """The model's window in tokens, where it cannot be looked up."""
     config: str | Path | None = None
     """A settings file, TOML or JSON."""
+    permission_mode: Mode | None = None
+    """What happens to calls that no rule covers. Never remembered."""
+    sandbox: bool | None = None
+    """Whether commands run in the sandbox. A thread stays in it until this is False."""
     yes: bool = False
     """Approve every call that would ask. Never remembered."""

@@ -1,6 +1,6 @@
 """Every setting, with its type and default."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -10,9 +10,13 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
+    ValidationInfo,
+    field_validator,
+    model_validator,
 )
 
-from graphcoder.config.options import Switch
+from graphcoder.config.options import Mode, Switch
+from graphcoder.config.rules import RuleKind, parse_rule, tool_name
 
 Role = Literal["planner", "executor", "summarizer", "reviewer"]
 
@@ -25,6 +29,12 @@ def _switched(value: Any) -> Any:
     if isinstance(value, str):
         return {"true": "on", "false": "off"}.get(value.lower(), value.lower())
     return ("on" if value else "off") if isinstance(value, bool) else value
+
+
+def _by_our_names(tools: Any) -> Any:
+    if not isinstance(tools, dict):
+        return tools
+    return {tool_name(name): value for name, value in tools.items()}
 
 
 def _endpoint(url: str) -> str:
@@ -67,6 +77,46 @@ class RoleSettings(Sampler):
     model: Word | None = Field(default=None, description="This role's own model.")
 
 
+class Permissions(Section):
+    allow: Words = Field(default=(), description="Rules for calls that run without asking.")
+    ask: Words = Field(default=(), description="Rules for calls that ask first.")
+    deny: Words = Field(default=(), description="Rules for calls that are refused.")
+    default_mode: Mode = Field(
+        default="default", alias="defaultMode", description="What happens where no rule applies."
+    )
+    additional_directories: Words = Field(
+        default=(), alias="additionalDirectories", description="Folders that widen the workspace."
+    )
+    unreadable: Words = Field(
+        default=(), description="Adds to the paths that cannot be read. `!pattern` lifts one."
+    )
+    unwritable: Words = Field(
+        default=(), description="Adds to the paths that cannot be written. `!pattern` lifts one."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, table: Any) -> Any:
+        """The names of variables cannot spell `defaultMode`."""
+        if not isinstance(table, dict):
+            return table
+        keys = {
+            field.alias.lower(): field.alias for field in cls.model_fields.values() if field.alias
+        }
+        return {keys.get(key.replace("_", ""), key): value for key, value in table.items()}
+
+    @field_validator("allow", "ask", "deny")
+    @classmethod
+    def _well_formed(cls, rules: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        for rule in rules:
+            parse_rule(rule, cast(RuleKind, info.field_name))
+        return rules
+
+
+class ToolSettings(Section):
+    approval: Literal["ask", "auto"] = Field(description="Where no rule or mode decides.")
+
+
 class Settings(Section):
     model: Word | None = Field(
         default=None, description="Default: chosen by the API key that is set."
@@ -91,6 +141,21 @@ class Settings(Section):
     review: bool = Field(default=True, description="Review the diff, and run detected tests.")
     index_file: str = Field(default="INDEX.md", description="A project file to put in the prompt.")
     pass_env: Words = Field(default=(), description="API key variables that commands may see.")
+    permissions: Permissions = Field(default_factory=Permissions)
+    tools: Annotated[dict[str, ToolSettings], BeforeValidator(_by_our_names)] = Field(
+        default_factory=dict, description="Whether a tool asks, by its name."
+    )
+    sandbox: bool = Field(default=False, description="Run commands and checks in the sandbox.")
+    sandbox_network: bool = Field(default=False, description="Let the sandbox use the network.")
+    sandbox_writable: Words = Field(
+        default=(), description="More folders that sandboxed commands may write to."
+    )
+
+
+class RunSettings(Settings):
+    """The settings as a thread stores them."""
+
+    config_file: str = Field(default="", description="The file that `--config` named.")
 
 
 OTHER_NAMES = {"max_tool_steps": "max_iterations"}

@@ -13,6 +13,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from graphcoder.config.options import Options
+from graphcoder.config.rules import anchored_pattern, anchored_rule
+from graphcoder.config.saving import saved_rules, saved_rules_file
 from graphcoder.config.settings import OTHER_NAMES, Settings
 from graphcoder.errors import UsageError
 from graphcoder.locations import settings_dir
@@ -23,6 +25,8 @@ Layer = dict[str, Any]
 PROJECT_FILE = Path(".graphcoder", "config.toml")
 MAX_FILE_BYTES = 1_000_000
 _PREFIX = "GRAPHCODER_"
+_MODE = "permission_mode"
+"""Short for `permissions.defaultMode`."""
 
 
 def user_file() -> Path:
@@ -32,6 +36,10 @@ def user_file() -> Path:
 def from_file(path: Path, *, required: bool = False) -> Layer:
     if not required and not path.is_file():
         return {}
+    return _anchored(from_bytes(read_bytes(path), path), path.absolute().parent.resolve())
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -39,7 +47,17 @@ def from_file(path: Path, *, required: bool = False) -> Layer:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{path} is over 1 MB.", "Name a settings file.")
+    return data
+
+
+def from_bytes(data: bytes, path: Path) -> Layer:
+    """A `/p` in a rule is left as it is, and so is relative to the workspace."""
     return _checked(_parse(decode_saved(data), path), str(path))
+
+
+def from_saved_rules(root: Path) -> Layer:
+    rules = saved_rules(root)
+    return _checked({"permissions": {"allow": rules}}, str(saved_rules_file(root))) if rules else {}
 
 
 def from_variables() -> Layer:
@@ -47,7 +65,7 @@ def from_variables() -> Layer:
     layer: Layer = {}
     for name, text in sorted(os.environ.items()):
         keys = name.removeprefix(_PREFIX).lower().split("__")
-        known = keys[0] in Settings.model_fields or keys[0] in OTHER_NAMES
+        known = keys[0] in Settings.model_fields or keys[0] in (*OTHER_NAMES, _MODE)
         if name.startswith(_PREFIX) and known and text:
             value = _json_or_text(text)
             for key in reversed(keys):
@@ -61,19 +79,38 @@ def from_options(options: Options) -> Layer:
     # A form sends an empty field for "not set".
     given["model"] = options.model or None
     given["checks"] = options.checks or None
-    layer = {key: value for key, value in given.items() if key in Settings.model_fields}
+    given[_MODE] = options.permission_mode or None
+    layer = {key: value for key, value in given.items() if key in (*Settings.model_fields, _MODE)}
     return _checked(layer, "the options")
 
 
 def overlay(layers: Iterable[Mapping[str, Any]]) -> Layer:
-    """Later layers win. Tables merge key by key."""
+    """Later layers win. Tables merge key by key, and the lists in `permissions` add up."""
     merged: Layer = {}
     for layer in layers:
         for key, value in layer.items():
-            if isinstance(value, dict) and isinstance(merged.get(key), dict):
+            if key == "permissions" and key in merged:
+                value = _added_up(merged[key], value)
+            elif isinstance(value, dict) and isinstance(merged.get(key), dict):
                 value = overlay([merged[key], value])
             merged[key] = value
     return merged
+
+
+def _added_up(lower: Layer, higher: Layer) -> Layer:
+    lists = {key: value for key, value in higher.items() if isinstance(value, list)}
+    return lower | higher | {key: [*lower.get(key, []), *value] for key, value in lists.items()}
+
+
+def _anchored(layer: Layer, folder: Path) -> Layer:
+    permissions = layer.get("permissions", {})
+    for kind in ("allow", "ask", "deny"):
+        if kind in permissions:
+            permissions[kind] = [anchored_rule(rule, kind, folder) for rule in permissions[kind]]
+    for key in ("unreadable", "unwritable"):
+        if key in permissions:
+            permissions[key] = [anchored_pattern(pattern, folder) for pattern in permissions[key]]
+    return layer
 
 
 def _parse(text: str, path: Path) -> Any:
@@ -96,11 +133,14 @@ def _checked(data: Any, source: str) -> Layer:
     if not isinstance(data, dict):
         raise UsageError(f"{source} does not hold a table of settings.", 'Try: model = "NAME"')
     layer = {OTHER_NAMES.get(key, key): value for key, value in data.items() if value is not None}
+    if _MODE in layer and isinstance(permissions := layer.get("permissions", {}), dict):
+        layer["permissions"] = permissions | {"defaultMode": layer.pop(_MODE)}
     try:
-        return Settings.model_validate(layer).model_dump(mode="json", exclude_unset=True)
+        settings = Settings.model_validate(layer)
     except ValidationError as error:
         # The cause is dropped because its text quotes the value, which may hold a password.
         raise _explained(error, source) from None
+    return settings.model_dump(mode="json", exclude_unset=True, by_alias=True)
 
 
 def _explained(error: ValidationError, source: str) -> UsageError:
@@ -124,4 +164,4 @@ def _keys_at(place: list[str]) -> list[str]:
             kind = kind.model_fields[key].annotation
         else:
             kind = typing.get_args(kind)[-1]
-    return list(kind.model_fields)
+    return [field.alias or name for name, field in kind.model_fields.items()]

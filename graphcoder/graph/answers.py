@@ -17,6 +17,10 @@ class Answer:
     """`deny` lets the turn go on; `stop` denies the call and ends the turn."""
     message: str = ""
     """Passed on to the model."""
+    grant: str = ""
+    """With an approval: an allow rule for the rest of the thread."""
+    arguments: dict[str, Any] | None = None
+    """With an approval: what to run the call with, in place of the model's arguments."""
 
     @classmethod
     def read(cls, value: Any) -> "Answer":
@@ -25,7 +29,10 @@ class Answer:
         word = str(fields.get("decision", "")).strip()
         message = str(fields.get("message") or "")
         if word.lower() in _YES:
-            return cls("approve", message)
+            arguments = fields.get("arguments")
+            if not isinstance(arguments, dict | None):
+                return cls("deny", "The edited arguments were not an object.")
+            return cls("approve", message, str(fields.get("grant") or ""), arguments)
         if word == "stop":
             return cls("stop", message)
         return cls("deny", message or ("" if word.lower() in _NO else word))

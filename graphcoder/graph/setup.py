@@ -1,17 +1,22 @@
 """Works out a run's workspace and settings, from its options, its thread and the files."""
 
+import json
 import os
+from functools import lru_cache
 from pathlib import Path
 
-from graphcoder.config import sources
+from graphcoder.config import sources, trust
 from graphcoder.config.options import Options
-from graphcoder.config.settings import NEED_NO_TRUST, Role, RoleSettings, Settings
+from graphcoder.config.rules import unconsulted
+from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
 from graphcoder.environment import load_keys
-from graphcoder.errors import UsageError
+from graphcoder.errors import ActionError, UsageError
 from graphcoder.graph.state import Setup, State
 from graphcoder.models.choice import choose_model
 from graphcoder.models.spec import ModelSpec
+from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
+from graphcoder.workspace import sandbox
 from graphcoder.workspace.paths import Workspace
 
 STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
@@ -24,20 +29,24 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     """Also returns what the user should be told."""
     load_keys()
     root = _workspace(options, earlier)
-    notices: list[str] = []
-    named = sources.from_file(Path(options.config), required=True) if options.config else {}
+    before = earlier["settings"] if earlier else {}
+    project, notices = trust.Project.read(root).settings()
+    named = _named_settings(options, before)
     remembered = {
         key: value
-        for key, value in (earlier["settings"] if earlier else {}).items()
+        for key, value in before.items()
         if key in _REMEMBERED and value and key not in named
     }
     if "model" in remembered and "base_url" not in named:
         # A model's name means something only together with its endpoint, or lack of one.
         remembered.setdefault("base_url", "")
+    if before.get("sandbox"):
+        remembered["sandbox"] = True
     settings = sources.overlay(
         [
             sources.from_file(sources.user_file()),
-            _project_settings(root, notices),
+            project,
+            sources.from_saved_rules(root),
             named,
             sources.from_variables(),
             remembered,
@@ -46,16 +55,41 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     )
     if not settings.get("model"):
         settings["model"] = _default_model(settings, notices)
+    if settings.get("sandbox"):
+        sandbox.require()
+    permissions = settings.get("permissions", {})
+    _resolve_folders(permissions, "additionalDirectories", root)
+    _resolve_folders(settings, "sandbox_writable", root)
+    notices += unconsulted([*permissions.get("deny", []), *permissions.get("ask", [])])
     _make_workspace(root)
-    return {"workspace": str(root), "settings": settings}, notices
+    # A policy has resolved links and the user's folders, which may have moved since the last run.
+    _policy.cache_clear()
+    grants = list(earlier.get("grants", [])) if earlier else []
+    return {"workspace": str(root), "settings": settings, "grants": grants}, notices
 
 
 def settings_of(state: State) -> Settings:
-    return Settings.model_validate(state["setup"]["settings"])
+    return RunSettings.model_validate(state["setup"]["settings"])
+
+
+def policy_of(state: State) -> Policy:
+    setup = state["setup"]
+    grants = tuple(setup.get("grants", []))
+    return _policy(setup["workspace"], json.dumps(setup["settings"]), grants)
 
 
 def workspace_of(state: State) -> Workspace:
-    return Workspace(Path(state["setup"]["workspace"]))
+    """Its `hidden` may block, so call that off the event loop."""
+    return policy_of(state).workspace
+
+
+def sandbox_of(state: State) -> sandbox.Sandbox | None:
+    policy = policy_of(state)
+    settings = policy.settings
+    if not settings.sandbox:
+        return None
+    writable = tuple(map(Path, settings.sandbox_writable))
+    return sandbox.Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
 
 
 def model_for(role: Role, settings: Settings) -> ModelSpec:
@@ -70,6 +104,11 @@ def model_for(role: Role, settings: Settings) -> ModelSpec:
         reasoning_effort=own.reasoning_effort or shared.reasoning_effort,
         timeout=settings.request_timeout,
     )
+
+
+@lru_cache(maxsize=16)
+def _policy(root: str, settings: str, grants: tuple[str, ...]) -> Policy:
+    return Policy(Path(root), RunSettings.model_validate(json.loads(settings)), grants)
 
 
 def _workspace(options: Options, earlier: Setup | None) -> Path:
@@ -96,11 +135,22 @@ def _make_workspace(root: Path) -> None:
         ) from error
 
 
-def _project_settings(root: Path, notices: list[str]) -> sources.Layer:
-    layer = sources.from_file(root / sources.PROJECT_FILE)
-    if ignored := sorted(set(layer) - NEED_NO_TRUST):
-        notices.append(f"Ignoring {', '.join(ignored)} in {sources.PROJECT_FILE}: not trusted.")
-    return {key: value for key, value in layer.items() if key in NEED_NO_TRUST}
+def _named_settings(options: Options, before: sources.Layer) -> sources.Layer:
+    if options.config:
+        layer = sources.from_file(Path(options.config), required=True)
+        return layer | {"config_file": storable(str(Path(options.config).absolute()))}
+    if path := before.get("config_file"):
+        # Leaving --config off a resume must not lift the restrictions that the thread began with.
+        return trust.restrictions(sources.from_file(Path(path))) | {"config_file": path}
+    return {}
+
+
+def _resolve_folders(table: sources.Layer, key: str, root: Path) -> None:
+    if key in table:
+        try:
+            table[key] = [storable(str(Workspace(root).locate(name))) for name in table[key]]
+        except ActionError as error:
+            raise UsageError(f"In `{key}`, {error}", "Correct it, or remove it.") from error
 
 
 def _default_model(settings: sources.Layer, notices: list[str]) -> str:

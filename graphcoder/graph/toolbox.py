@@ -2,15 +2,21 @@
 
 from typing import Any
 
+from graphcoder.graph.setup import policy_of
 from graphcoder.graph.state import State
 from graphcoder.tools.base import Tool
 from graphcoder.tools.registry import ALL_TOOLS, READING_TOOLS
 from graphcoder.tools.schema import function_schema
+from graphcoder.tools.shell import SANDBOXED_BASH
 
 
 def tools_for(state: State) -> dict[str, Tool[Any]]:
     tools = READING_TOOLS if state["loop"]["role"] == "reviewer" else ALL_TOOLS
-    return {tool.name: tool for tool in tools}
+    policy = policy_of(state)
+    offered = {tool.name: tool for tool in tools if not policy.deny.for_tool(tool.name)}
+    if policy.settings.sandbox and SANDBOXED_BASH.name in offered:
+        offered[SANDBOXED_BASH.name] = SANDBOXED_BASH
+    return offered
 
 
 def schemas_for(state: State) -> list[dict[str, Any]]:

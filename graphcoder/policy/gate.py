@@ -1,27 +1,85 @@
 """Decides whether a call may run, must ask first, or is refused."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
-from graphcoder.locations import SOURCE_DIR
+from graphcoder.policy import commands
 from graphcoder.policy.access import Access
-from graphcoder.workspace.paths import Workspace
+from graphcoder.policy.findings import Findings
+from graphcoder.policy.policy import Policy
 
 Verdict = Literal["allow", "ask", "deny"]
+
+_PLAN = (
+    "Plan mode is on, so nothing may change, and only plainly read-only commands run. "
+    "Read what you need, then describe your plan."
+)
 
 
 @dataclass(frozen=True)
 class Decision:
     verdict: Verdict
     reason: str = ""
+    outside: Path | None = None
+    """The path outside the workspace that the tool needs, if the call runs."""
 
 
-def decide(access: Access, workspace: Workspace, *, yes: bool) -> Decision:
-    """Raises ActionError for a path that is unusable or outside the workspace."""
-    if access.kind in ("read", "write"):
-        path = workspace.resolve(access.target)
-        if access.kind == "write" and path.is_relative_to(SOURCE_DIR):
-            return Decision("deny", "graphcoder's installed source is not writable.")
-    if yes or access.kind in ("read", "manage"):
-        return Decision("allow")
-    return Decision("ask", "It changes a file." if access.kind == "write" else "It runs a command.")
+def decide(
+    policy: Policy, tool: str, access: Access, arguments: Mapping[str, Any], *, yes: bool
+) -> Decision:
+    """Blocks. Raises ActionError for a path that is unusable."""
+    found, outside = Findings(policy), None
+    found.match(policy.deny.for_call(tool, arguments), policy.ask.for_call(tool, arguments))
+    if access.kind == "run":
+        commands.examine(access.target, found)
+    elif access.kind in ("read", "write"):
+        resolved = policy.workspace.locate(access.target)
+        note = found.read if access.kind == "read" else found.write
+        note(policy.workspace.spelled(access.target), resolved)
+        outside = None if policy.workspace.contains(resolved) else resolved
+    else:
+        found.by_rule = False
+
+    if found.denied:
+        return Decision("deny", f"{found.denied[0]} Do not try another way to do it.")
+    if policy.mode == "plan" and found.changes:
+        return Decision("deny", _PLAN)
+    reason = _why_ask(found, tool, access, yes)
+    if reason and policy.mode == "dontAsk":
+        return Decision("deny", f"{reason} That needs approval, which dontAsk mode refuses.")
+    return Decision("ask" if reason else "allow", reason, outside)
+
+
+def _why_ask(found: Findings, tool: str, access: Access, yes: bool) -> str:
+    policy = found.policy
+    if found.powerful:
+        return found.powerful[0]
+    if yes:
+        return ""
+    if found.asked:
+        return found.asked[0]
+    if policy.mode == "bypassPermissions":
+        return ""
+    if access.leaves_sandbox:
+        return "It runs a command outside the sandbox."
+    if access.kind == "run" and policy.settings.sandbox:
+        return ""
+    return found.doubts[0] if found.doubts else _by_default(found, tool, access)
+
+
+def _by_default(found: Findings, tool: str, access: Access) -> str:
+    policy = found.policy
+    if found.by_rule or policy.allow.for_tool(tool):
+        return ""
+    may_edit = policy.mode == "acceptEdits" or policy.allow.for_tool("Edit")
+    if may_edit and access.kind == "write":
+        return ""
+    approval = policy.approval(tool)
+    if approval == "auto":
+        return ""
+    reasons = [*found.commands, *([] if may_edit else found.edits)]
+    if approval == "ask":
+        reasons.append(f"The settings ask about every use of {tool}.")
+    return reasons[0] if reasons else ""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphcoder.errors import ActionError
@@ -27,6 +27,13 @@ class Workspace:
             return Path(os.path.realpath(self.root / Path(path).expanduser()))
         except (OSError, ValueError, RuntimeError) as error:
             raise ActionError(f"{path!r} is not a usable path: {error}.") from error
+
+    def spelled(self, path: str) -> Path:
+        """The absolute path as it is written, with symlinks left in."""
+        return Path(os.path.normpath(self.root / Path(path).expanduser()))
+
+    def admitting(self, resolved: Path) -> "Workspace":
+        return replace(self, also=(*self.also, resolved))
 
     def contains(self, resolved: Path) -> bool:
         return any(resolved.is_relative_to(place) for place in (self.root, *self.also))

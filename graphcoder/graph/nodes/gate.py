@@ -1,7 +1,5 @@
 """Admits calls. It takes the next batch of the last reply: a run of reads, or one other call."""
 
-import asyncio
-
 from langchain_core.messages import ToolCall
 from langgraph.runtime import Runtime
 
@@ -11,8 +9,10 @@ from graphcoder.graph import history
 from graphcoder.graph.calls import Prepared, prepare
 from graphcoder.graph.effects import NOT_RUN
 from graphcoder.graph.limits import halted
+from graphcoder.graph.setup import policy_of
 from graphcoder.graph.state import State, Ticket
-from graphcoder.policy.gate import decide
+from graphcoder.policy.policy import Policy
+from graphcoder.text import storable
 
 MOST_READS_AT_ONCE = 16
 
@@ -33,7 +33,7 @@ async def gate(state: State, runtime: Runtime[Options]) -> State:
             # A later call may depend on the batch's results, so it is judged after them.
             if batch and prepared.access.kind != "read":
                 break
-            ticket = await _judge(call, prepared, yes)
+            ticket = await _judge(call, prepared, policy_of(state), yes)
         except ActionError as error:
             batch.append(_refused(call, str(error)))
             continue
@@ -45,12 +45,15 @@ async def gate(state: State, runtime: Runtime[Options]) -> State:
     return {"loop": {"batch": batch}}
 
 
-async def _judge(call: ToolCall, prepared: Prepared, yes: bool) -> Ticket:
-    decision = await asyncio.to_thread(decide, prepared.access, prepared.context.workspace, yes=yes)
-    ticket = Ticket(call_id=call["id"] or "", verdict=decision.verdict, reason=decision.reason)
+async def _judge(call: ToolCall, prepared: Prepared, policy: Policy, yes: bool) -> Ticket:
+    decision = await prepared.judge(policy, yes=yes)
+    reason = history.clean(decision.reason)
+    ticket = Ticket(call_id=call["id"] or "", verdict=decision.verdict, reason=reason)
+    if decision.outside:
+        ticket["outside"] = storable(str(decision.outside))
     if decision.verdict == "ask":
         # This raises for an edit that cannot work, so that nobody is asked about it.
-        ticket["preview"] = history.clean(await prepared.preview())
+        ticket["preview"] = history.clean(await prepared.admitting(decision.outside).preview())
     return ticket
 
 

@@ -1,0 +1,89 @@
+"""How a permission rule is written: `Tool` or `Tool(specifier)`."""
+
+import re
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+RuleKind = Literal["allow", "ask", "deny"]
+
+_RULE = re.compile(r"([\w*.-]+)(?:\((.*)\))?", re.DOTALL)
+_SERVER_GLOB = re.compile(r"mcp__[^*]+__.*")
+_PATH_TOOLS = ("Read", "Edit")
+_COVERED_BY = {
+    **dict.fromkeys(("Glob", "Grep", "LS"), "Read"),
+    **dict.fromkeys(("Write", "MultiEdit", "ReplaceLines", "NotebookEdit"), "Edit"),
+}
+_OTHER_NAMES = {
+    "Agent": "Task",
+    "bash": "Bash",
+    "read": "Read",
+    "write": "Write",
+    "edit": "Edit",
+    "web_search": "WebSearch",
+    "fetch_webpage": "WebFetch",
+}
+
+
+class Rule(NamedTuple):
+    tool: str
+    specifier: str
+    """Empty for the whole tool."""
+
+    def __str__(self) -> str:
+        return f"{self.tool}({self.specifier})" if self.specifier else self.tool
+
+
+def tool_name(name: str) -> str:
+    """Our name for a tool that other agents' settings call something else."""
+    return _OTHER_NAMES.get(name, name)
+
+
+def parse_rule(text: str, kind: RuleKind) -> Rule:
+    """Raises ValueError, which quotes the rule."""
+    match = _RULE.fullmatch(text.strip())
+    if match is None:
+        raise ValueError(f"the rule {text!r} is not of the form Tool or Tool(specifier)")
+    tool, specifier = tool_name(match[1]), (match[2] or "").strip()
+    if match[2] is not None and not specifier:
+        raise ValueError(f"the rule {text!r} has empty brackets; {tool} alone means every call")
+    if kind == "allow" and "*" in tool and not _SERVER_GLOB.fullmatch(tool):
+        raise ValueError(f"the rule {text!r} must name its tool; * may only follow mcp__SERVER__")
+    if tool in _PATH_TOOLS and specifier.startswith("!"):
+        raise ValueError(f"the rule {text!r} starts with !, but rules have no exceptions")
+    if "\0" in specifier:
+        raise ValueError(f"the rule {text!r} holds a null character")
+    return Rule(tool, "" if tool == "Bash" and specifier == "*" else specifier)
+
+
+def unconsulted(restrictions: list[str]) -> list[str]:
+    """A warning for each rule that looks as if it protected a path, and does not."""
+    rules = [parse_rule(text, "deny") for text in dict.fromkeys(restrictions)]
+    return [
+        f"The rule {rule} has no effect. Write it as {Rule(better, rule.specifier)}."
+        for rule in rules
+        if (better := _COVERED_BY.get(rule.tool)) and rule.specifier and ":" not in rule.specifier
+    ]
+
+
+def escaped(path: Path | str) -> str:
+    """A pattern that matches only this path."""
+    return re.sub(r"[*?[\\]", r"\\\g<0>", str(path))
+
+
+def absolute_pattern(path: Path) -> str:
+    return f"/{escaped(path)}"
+
+
+def anchored_pattern(pattern: str, folder: Path) -> str:
+    """`/p` is relative to the settings that it is in, which are not known once they are merged."""
+    mark, rest = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
+    if not rest.startswith("/") or rest.startswith("//"):
+        return pattern
+    return f"{mark}/{escaped(folder).rstrip('/')}{rest}"
+
+
+def anchored_rule(text: str, kind: RuleKind, folder: Path) -> str:
+    rule = parse_rule(text, kind)
+    if rule.tool not in _PATH_TOOLS:
+        return text
+    return str(Rule(rule.tool, anchored_pattern(rule.specifier, folder)))

@@ -1,0 +1,78 @@
+"""Matches absolute paths against the gitignore patterns of rules."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path
+
+from graphcoder.config.rules import escaped
+from graphcoder.workspace.globs import translate
+
+_FIXED = re.compile(r"(?:\\.|[^*?[\\])*", re.DOTALL)
+_ONE_FOLDER = re.compile(r"[^/]+/\*\*")
+
+
+def unescaped(pattern: str) -> str:
+    return re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL)
+
+
+def is_fixed(pattern: str) -> bool:
+    return _FIXED.fullmatch(pattern) is not None
+
+
+class PathPatterns:
+    """A pattern covers what it matches and all that is inside. `!pattern` lifts earlier ones.
+
+    Patterns that restrict are `broad`: where there is doubt about their reach, they match.
+    Making one resolves links, so it blocks.
+    """
+
+    def __init__(self, patterns: Iterable[str], root: Path, *, broad: bool) -> None:
+        self._root = root
+        self._broad = broad
+        self._patterns = list(patterns)
+        choices = [
+            f"(?:{self._regex(pattern.removeprefix('!'))})(?:/.*)?(?P<p{index}>)"
+            for index, pattern in enumerate(self._patterns)
+        ]
+        # macOS opens `.ENV` as `.env`.
+        case = re.IGNORECASE if broad and sys.platform == "darwin" else re.NOFLAG
+        self._compiled = re.compile("|".join(reversed(choices)), re.DOTALL | case)
+
+    def match(self, path: Path) -> str | None:
+        """The pattern that covers `path`."""
+        found = self._compiled.fullmatch(str(path))
+        if found is None or found.lastgroup is None:
+            return None
+        pattern = self._patterns[int(found.lastgroup[1:])]
+        return None if pattern.startswith("!") else pattern
+
+    def _regex(self, pattern: str) -> str:
+        if pattern.startswith("//"):
+            return self._absolute(pattern[1:])
+        if pattern == "~" or pattern.startswith("~/"):
+            return self._absolute(escaped(Path.home()) + pattern[1:])
+        glob = pattern.rstrip("/")
+        if self._broad:
+            glob = glob.removeprefix("./")
+        is_name = "/" not in glob or (self._broad and _ONE_FOLDER.fullmatch(glob))
+        if not is_name or glob.partition("/")[0] in ("", ".", ".."):
+            in_root = self._absolute(f"{escaped(self._root)}/{glob}")
+            if not (self._broad and glob.startswith("**/")):
+                return in_root
+        # Folders above the workspace do not count: it may well lie in one called node_modules.
+        root = re.escape(str(self._root).rstrip("/"))
+        is_anywhere = self._broad and glob.strip("*/")
+        start = f"(?:{root}/|(?!{root}(?:/|$))/)" if is_anywhere else f"{root}/"
+        return start + translate(f"**/{glob}")
+
+    def _absolute(self, pattern: str) -> str:
+        segments = [part for part in os.path.normpath(pattern).split("/") if part]
+        fixed = list(takewhile(is_fixed, segments))
+        rest = "/".join(segments[len(fixed) :])
+        start = "/" + unescaped("/".join(fixed))
+        starts = {start, os.path.realpath(start)} if self._broad and "\0" not in start else {start}
+        either = "|".join(re.escape(start.rstrip("/")) for start in sorted(starts))
+        return f"(?:{either})" + (f"/{translate(rest)}" if rest else "")

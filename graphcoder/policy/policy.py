@@ -1,0 +1,90 @@
+"""A run's permission settings, in a form that is quick to consult."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from graphcoder.config.settings import RunSettings
+from graphcoder.locations import SOURCE_DIR
+from graphcoder.policy import protected
+from graphcoder.policy.patterns import PathPatterns
+from graphcoder.policy.rules import RuleList
+from graphcoder.workspace.paths import Workspace
+
+_LIKE_EDIT = ("MultiEdit", "ReplaceLines")
+
+
+class Policy:
+    """Making one touches no file. Asking it about a path may, so do that off the event loop.
+
+    Methods that take `forms` want a path as it is spelled and as it resolves.
+    """
+
+    def __init__(self, root: Path, settings: RunSettings, grants: Sequence[str] = ()) -> None:
+        permissions = settings.permissions
+        self.settings = settings
+        self.mode = permissions.default_mode
+        self.allow = RuleList([*permissions.allow, *grants], "allow", root)
+        self.ask = RuleList(permissions.ask, "ask", root)
+        self.deny = RuleList(permissions.deny, "deny", root)
+        also = tuple(map(Path, permissions.additional_directories))
+        self.workspace = Workspace(root, also, self.hidden)
+
+    def approval(self, tool: str) -> str | None:
+        tools = self.settings.tools
+        own = tools.get(tool) or (tools.get("Edit") if tool in _LIKE_EDIT else None)
+        return own.approval if own else None
+
+    def hidden(self, path: Path) -> bool:
+        return self.read_denial(path) is not None
+
+    def read_denial(self, *forms: Path) -> str | None:
+        """Why the path may not be read, as the end of a sentence."""
+        if rule := self.deny.for_path("Read", *forms):
+            return f"by the rule {rule}"
+        for path in forms:
+            pattern = self._unreadable.match(path)
+            if pattern == ".env" and protected.is_virtualenv(path, self.workspace.root):
+                continue
+            if pattern:
+                return f"because it may hold secrets ({pattern} is in permissions.unreadable)"
+        return None
+
+    def write_denial(self, *forms: Path) -> str | None:
+        if why := self.read_denial(*forms) or self.edit_denial(*forms):
+            return why
+        for path in forms:
+            if pattern := self._unwritable.match(path):
+                return f"because {pattern} is in permissions.unwritable"
+        return None
+
+    def edit_denial(self, *forms: Path) -> str | None:
+        """The denials that hold for programs too, which may well change .git or node_modules."""
+        if any(path.is_relative_to(SOURCE_DIR) for path in forms):
+            return "because graphcoder's installed source is not writable"
+        rule = self.deny.for_path("Edit", *forms)
+        return f"by the rule {rule}" if rule else None
+
+    def grants_power(self, *forms: Path) -> bool:
+        return any(map(self._powerful.match, forms))
+
+    def read_only(self, path: Path) -> bool:
+        """What even a sandboxed command must leave as it is."""
+        return self.grants_power(path) or self.edit_denial(path) is not None
+
+    @cached_property
+    def _unreadable(self) -> PathPatterns:
+        own = protected.own_secrets([self.workspace.root, *self.workspace.also])
+        # Ours come last, so that lifting `.env` for a project does not expose the API keys.
+        return self._patterns(*protected.UNREADABLE, *self.settings.permissions.unreadable, *own)
+
+    @cached_property
+    def _unwritable(self) -> PathPatterns:
+        return self._patterns(*protected.UNWRITABLE, *self.settings.permissions.unwritable)
+
+    @cached_property
+    def _powerful(self) -> PathPatterns:
+        return self._patterns(*protected.powerful(self.workspace.root, self.settings.config_file))
+
+    def _patterns(self, *patterns: str) -> PathPatterns:
+        return PathPatterns(patterns, self.workspace.root, broad=True)

@@ -1,0 +1,1 @@
+"""Works out what a shell command would do, without running it."""

@@ -1,0 +1,171 @@
+"""Turns a word of a command into the arguments that the shell would make of it."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+from pathlib import Path
+
+from graphcoder.policy.patterns import is_fixed, unescaped
+from graphcoder.workspace.globs import translate
+from graphcoder.workspace.listing import Deadline
+
+HOLE = "\0"
+"""Stands for an expansion in the text of a word."""
+UNKNOWN = "\N{HORIZONTAL ELLIPSIS}"
+"""Stands for a value that only running the command would show."""
+MOST_MATCHES = 5000
+_MOST_CHOICES = 64
+
+_PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*+"|\\.|.""", re.DOTALL)
+_QUOTED_PIECE = re.compile(r"""\\[$`"\\\n]|.""", re.DOTALL)
+_BRACES = re.compile(r"(?<!\\)\{((?:\\.|[^{}\\])*+)\}", re.DOTALL)
+_COMMA = re.compile(r"(?<!\\),")
+_EXPANDS = re.compile(r"""`|\$[\w({[@*#?$!\0-]""")
+_ENDS_A_WORD = " \t\n;&|<>()'\"`"
+
+
+@dataclass(frozen=True)
+class Word:
+    source: str
+    patterns: tuple[str, ...]
+    """What it may stand for, as globs in which a backslash marks what was quoted."""
+    certain: bool = True
+    """False if it depends on a variable or another command."""
+
+    @property
+    def text(self) -> str:
+        """Without its quotes, where that leaves one known value."""
+        is_single = self.certain and len(self.patterns) == 1
+        return unescaped(self.patterns[0]) if is_single else self.source
+
+    @property
+    def values(self) -> list[str]:
+        """What it may stand for, with globs left as they are."""
+        return [unescaped(pattern) for pattern in self.patterns]
+
+    @property
+    def guess(self) -> str:
+        return self.values[-1]
+
+
+def quoted(text: str) -> str:
+    return re.sub(r"[*?[\]{},~\\]", r"\\\g<0>", text)
+
+
+def literal(text: str) -> Word:
+    return Word(text, (quoted(text),))
+
+
+def read_word(source: str, holed: str, values: Sequence[Sequence[str]]) -> Word | None:
+    """`holed` is `source` with a HOLE for each expansion, and `values` what each may give.
+
+    Returns None if the shell would not take the text as one word with just those expansions.
+    """
+    pattern, live = "", ""
+    for piece in _PIECE.findall(holed):
+        if piece in _ENDS_A_WORD:
+            return None
+        if piece[0] == "'":
+            pattern += quoted(piece[1:-1])
+            live += "\0"
+        elif piece[0] == '"':
+            inner = _QUOTED_PIECE.findall(piece[1:-1])
+            if _EXPANDS.search("".join(" " if len(part) > 1 else part for part in inner)):
+                return None
+            pattern += quoted("".join(part[-1] for part in inner if part != "\\\n"))
+            live += "\0"
+        elif piece != "\\\n":
+            pattern += piece
+            live += piece if len(piece) == 1 else " "
+    first, *rest = pattern.split(HOLE)
+    if _EXPANDS.search(live) or len(rest) != len(values):
+        return None
+    filled = [
+        first + "".join(value + text for value, text in zip(choice, rest, strict=True))
+        for choice in islice(product(*values), _MOST_CHOICES)
+    ]
+    patterns = _without_braces(filled)
+    is_whole = len(patterns) < _MOST_CHOICES and not any(map(_has_range, patterns))
+    return Word(source, tuple(map(_from_home, patterns)), is_whole and not values)
+
+
+def variable_values(name: str, assigned: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    if name in assigned:
+        return assigned[name]
+    if name == "PWD":
+        return ["."]
+    value = os.environ.get(name, "")
+    return [quoted(value) if value.startswith("/") else UNKNOWN]
+
+
+def expand(word: Word, folder: Path, deadline: Deadline) -> tuple[list[str], bool]:
+    """The arguments, and whether they are sure to be right."""
+    arguments: list[str] = []
+    for pattern in word.patterns:
+        matches = [] if is_fixed(pattern) else _matches(pattern, folder, deadline)
+        arguments += matches or [unescaped(pattern)]
+    is_whole = len(arguments) < MOST_MATCHES and not deadline.reached
+    return arguments, word.certain and is_whole
+
+
+def _without_braces(patterns: list[str]) -> list[str]:
+    done: list[str] = []
+    pending = patterns[::-1]
+    while pending and len(done) < _MOST_CHOICES:
+        pattern = pending.pop()
+        braces = next((b for b in _BRACES.finditer(pattern) if _COMMA.search(b[1])), None)
+        if braces is None:
+            done.append(pattern)
+            continue
+        before, after = pattern[: braces.start()], pattern[braces.end() :]
+        pending += [before + choice + after for choice in reversed(_COMMA.split(braces[1]))]
+    return done
+
+
+def _has_range(pattern: str) -> bool:
+    """Also true for odd braces, which the shell may still expand."""
+    _, brace, rest = re.sub(r"\\.", "", pattern).partition("{")
+    inside = rest.rpartition("}")[0]
+    return bool(brace) and (".." in inside or "," in inside)
+
+
+def _from_home(pattern: str) -> str:
+    if not pattern.startswith("~"):
+        return pattern
+    user, slash, rest = pattern.partition("/")
+    home = "." if user == "~+" else os.path.expanduser(user)  # noqa: PTH111
+    # `~-` and the like lead to a folder that is not known here.
+    return (f"/{UNKNOWN}" if home == user else quoted(home)) + slash + rest
+
+
+def _matches(pattern: str, folder: Path, deadline: Deadline) -> list[str]:
+    found = [""]
+    for index, segment in enumerate(pattern.split("/")):
+        starts = [f"{start}/" for start in found] if index else found
+        if is_fixed(segment):
+            found = [start + unescaped(segment) for start in starts]
+            continue
+        regex = re.compile(translate("*" if segment == "**" else segment), re.DOTALL)
+        sees_dots = unescaped(segment).startswith(".")
+        named = (
+            start + name
+            for start in starts
+            if not deadline.passed()
+            for name in _names(folder / start, sees_dots)
+            if regex.fullmatch(name)
+        )
+        found = list(islice(named, MOST_MATCHES))
+        if len(found) == MOST_MATCHES:
+            return found
+    return sorted(path for path in found if os.path.lexists(folder / path))
+
+
+def _names(folder: Path, with_dots: bool) -> list[str]:
+    try:
+        names = [path.name for path in folder.iterdir()]
+    except OSError:
+        return []
+    # Before version 5.2, bash matches `..` too.
+    return [*names, ".."] if with_dots else [name for name in names if not name.startswith(".")]
