@@ -162,6 +162,16 @@ def test_every_part_of_a_compound_command_must_be_allowed(gate):
     gate.expect("ask", table)
 
 
+def test_the_idioms_that_models_use_are_understood(gate):
+    gate.set(allow=["Bash(python - *)", "Bash(git commit *)", "Bash(make *)"])
+    table = r"""
+        python - <<'END'⏎print("$x")⏎END⏎
+        git commit -m "$(cat <<'END'⏎Fix `x`; it's broken⏎END⏎)"
+        make -j$(nproc) \⏎  all 2>&1 |⏎  tail -5
+    """
+    gate.expect("allow", table)
+
+
 def test_what_the_grammar_cannot_parse_or_misreads_asks(gate):
     gate.set(allow=["Bash"])
     table = r"""

@@ -24,6 +24,7 @@ _EXPANSIONS = (
 )
 _VARIABLE = re.compile(r"\$([A-Za-z_]\w*|[\d?#@*$!-])|\$\{(\w+)(?::?-[\w./-]*)?\}", re.ASCII)
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
+_LOST_DASH = re.compile(r"(?<=[ \t])-(?=[ \t]+<<)")
 _DELIMITER = re.compile(r"""(['"]?)([\w.-]+)\1|\\([\w.-]+)""")
 
 
@@ -39,7 +40,8 @@ class Source:
     def __init__(self, text: str) -> None:
         from tree_sitter import Parser
 
-        self._data = text.encode(errors="replace")
+        # The grammar drops the dash of `python - <<END`, unless it is quoted.
+        self._data = _LOST_DASH.sub('"-"', text).encode(errors="replace")
         self.root = Parser(_bash()).parse(self._data).root_node
         self.sound = not (self.root.has_error or _CONTROL.search(self._data))
         """False once anything shows that the tree cannot be relied on."""
