@@ -30,8 +30,8 @@ def run(
     """Run one turn, and return how it ended.
 
     `thread` names a thread to start or continue; with it, an empty task carries on the unfinished
-    turn. `approve` is asked about each call that needs approval. Without it, such a call ends the
-    run as `awaiting_approval`.
+    turn. `approve` is asked about each call that needs approval, and only True lets it run.
+    Without it, such a call ends the run as `awaiting_approval`.
 
     Raises UsageError or GraphcoderError if the run cannot begin. Later failures are in the result.
     """
@@ -113,6 +113,6 @@ async def _drive(
     async def ask(question: ApprovalNeeded) -> Answer:
         verdict = approve is not None and approve(question)
         approved = await verdict if isawaitable(verdict) else verdict
-        return Answer("approve" if approved else "deny")
+        return Answer("approve" if approved is True else "deny")
 
     await drive(job, report, control, ask if approve else None)

@@ -1,6 +1,7 @@
 """The process environment: loads API keys, and keeps them out of commands and stored text."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Collection
@@ -16,6 +17,11 @@ _KEY_NAME = re.compile(
 )
 # Anything shorter is a placeholder such as "none", and hiding it would mangle ordinary text.
 _SHORTEST_KEY = 12
+_LONG_PIECE = 20
+_MARKER = re.compile(r"\[(\w+) hidden\]")
+
+OUTER_ENVIRONMENT = "GRAPHCODER_OUTER_ENVIRONMENT"
+"""JSON: what commands get, in a server that has filled its own environment with its settings."""
 
 _added: set[str] = set()
 
@@ -49,11 +55,14 @@ def set_for_ourselves(name: str, value: str) -> None:
 
 def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
     """The user's environment without API keys, except those named in `passed`."""
-    return {
+    outer = os.environ.get(OUTER_ENVIRONMENT)
+    variables = json.loads(outer) if outer else os.environ
+    plain = {
         name: value
-        for name, value in os.environ.items()
-        if name in passed or not (name in _added or _KEY_NAME.fullmatch(name))
+        for name, value in variables.items()
+        if not (name in _added or _KEY_NAME.fullmatch(name))
     }
+    return plain | {name: os.environ[name] for name in passed if name in os.environ}
 
 
 def redact(text: str) -> str:
@@ -61,5 +70,20 @@ def redact(text: str) -> str:
     for name in filter(_KEY_NAME.fullmatch, list(os.environ)):
         value = os.environ.get(name, "").strip()
         if len(value) >= _SHORTEST_KEY:
-            text = text.replace(value, f"[{name} hidden]")
+            text = _without(value, text, f"[{name} hidden]")
+    return text
+
+
+def added_marker(old: str, new: str) -> str | None:
+    """A stand-in for a key that `new` has more of than `old`."""
+    markers = (match[0] for match in _MARKER.finditer(new) if match[1] in os.environ)
+    return next((marker for marker in markers if new.count(marker) > old.count(marker)), None)
+
+
+def _without(key: str, text: str, marker: str) -> str:
+    text = text.replace(key, marker)
+    # A key may have been cut in two, where a long line or output was shortened.
+    if key[:_LONG_PIECE] in text or key[-_LONG_PIECE:] in text:
+        for length in range(len(key) - 1, _LONG_PIECE - 1, -1):
+            text = text.replace(key[:length], marker).replace(key[-length:], marker)
     return text

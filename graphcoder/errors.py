@@ -1,7 +1,8 @@
 """Failures that a person can act on: one line of cause, one line of remedy."""
 
 
-class GraphcoderError(Exception):
+# A LangGraph server shows the message of a RuntimeError, and hides that of most others.
+class GraphcoderError(RuntimeError):
     """Something went wrong while running. The thread is kept."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:

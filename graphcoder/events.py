@@ -47,8 +47,6 @@ class Usage:
 class Check:
     command: str
     passed: bool
-    failed_before: bool = False
-    """It failed, but no worse than before the turn."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +195,8 @@ class Result:
     text: str = ""
     changed_files: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
+    failed_before: tuple[str, ...] = ()
+    """The commands of detected checks that fail, but no worse than before the turn."""
     review: Review = "skipped"
     usage: Usage = field(default_factory=Usage)
     """Of this run, not of the whole thread."""

@@ -34,3 +34,8 @@ def test_commands_get_only_the_keys_that_the_user_passes():
 def test_keys_are_hidden_in_text_but_placeholders_are_not():
     os.environ.update(X_API_KEY=KEY, Y_API_KEY="none")
     assert redact(f"{KEY} and none") == "[X_API_KEY hidden] and none"
+
+
+def test_a_key_that_was_cut_in_two_is_hidden_too():
+    os.environ["X_API_KEY"] = KEY
+    assert redact(f"{KEY[:-2]}… …{KEY[2:]}") == "[X_API_KEY hidden]… …[X_API_KEY hidden]"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from graphcoder.cli import run, studio, threads
+from graphcoder.cli import run, studio, threads, trust, undo
 from graphcoder.cli.output import exit_code, explained, say, warn
 from graphcoder.environment import redact
 
@@ -19,7 +19,11 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.resume)
+app.command()(undo.diff)
+app.command()(undo.undo)
+app.command()(undo.redo)
 app.add_typer(threads.app, name="threads")
+app.command()(trust.trust)
 app.command()(studio.studio)
 
 

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -40,6 +41,8 @@ def run(
             raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
         if latest or resume is not None:
             thread = catalog.find(resume, folder(flags.output_dir))
+        elif thread is not None and flags.output_dir is None:
+            _require_same_project(thread)
         text = attach(" ".join([prompt, *(task or [])]).strip(), piped_text())
         if not text and thread is None:
             raise UsageError("There is no task.", 'Try: graphcoder "explain this project"')
@@ -68,6 +71,19 @@ def resume(
             _turn(flags, found, text, "approve" if approve else "deny")
         else:
             _turn(flags, found, text and attach(text, piped_text()))
+
+
+def _require_same_project(thread: str) -> None:
+    """A name such as `fix` is easily used again in another repository, for other work."""
+    card, here = catalog.card_of(thread), folder(None)
+    repository = next((place for place in (here, *here.parents) if (place / ".git").exists()), None)
+    if card is None or repository is None or here.is_relative_to(card.workspace):
+        return
+    if not Path(card.workspace).is_relative_to(repository):
+        raise UsageError(
+            f"Thread {thread} belongs to another project, {card.workspace}.",
+            "Choose another name, or continue it there with `graphcoder resume`.",
+        )
 
 
 def _turn(

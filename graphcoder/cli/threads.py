@@ -1,4 +1,4 @@
-"""`threads list|show|delete`."""
+"""`threads list|show|fork|delete`."""
 
 import asyncio
 import sys
@@ -12,7 +12,7 @@ from graphcoder.cli.flags import Format, OutputDir, OutputFormat, folder
 from graphcoder.cli.output import print_json, say
 from graphcoder.storage import catalog
 
-app = typer.Typer(help="List, show and delete threads.", no_args_is_help=True)
+app = typer.Typer(help="List, show, fork and delete threads.", no_args_is_help=True)
 
 ThreadId = Annotated[
     str | None,
@@ -61,6 +61,24 @@ def show(
         print_thread(description, sys.stdout, verbose=verbose)
     else:
         print_json(description)
+
+
+@app.command()
+def fork(
+    thread: ThreadId = None,
+    turn: Annotated[
+        int | None, Option(help="The last turn to keep. Default: the latest.", min=1, metavar="N")
+    ] = None,
+    name: Annotated[str | None, Option(help="The new thread's ID.", metavar="ID")] = None,
+    output_dir: OutputDir = None,
+) -> None:
+    """Branch a thread's conversation, and print the new ID. No file changes."""
+    from graphcoder.threads import forking
+
+    found = catalog.find(thread, folder(output_dir))
+    new = catalog.new_id() if name is None else name
+    asyncio.run(forking.fork(found, new, turn))
+    say(new)
 
 
 @app.command()

@@ -75,11 +75,10 @@ def from_variables() -> Layer:
 
 
 def from_options(options: Options) -> Layer:
-    given = {field.name: getattr(options, field.name) for field in fields(options)}
-    # A form sends an empty field for "not set".
-    given["model"] = options.model or None
-    given["checks"] = options.checks or None
-    given[_MODE] = options.permission_mode or None
+    every = {field.name: getattr(options, field.name) for field in fields(options)}
+    # A form sends an empty field for "not set". Only an empty endpoint means something.
+    given = {key: value for key, value in every.items() if value not in ("", [], ())}
+    given["base_url"] = options.base_url
     layer = {key: value for key, value in given.items() if key in (*Settings.model_fields, _MODE)}
     return _checked(layer, "the options")
 

@@ -1,10 +1,12 @@
-"""What a turn has done to the files. These functions run git."""
+"""What the agent has done to the files. These functions read the snapshot store."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from graphcoder.graph.control import thread_id
 from graphcoder.graph.state import Effect, State
+from graphcoder.text import storable
+from graphcoder.workspace.reverting import chains, taken_back
 from graphcoder.workspace.snapshots import FileChange, Snapshots
 
 
@@ -17,16 +19,35 @@ def effects_in_scope(state: State) -> list[Effect]:
 
 
 def changed_files(snapshots: Snapshots, effects: Sequence[Effect]) -> list[FileChange]:
-    """The net change, without the reports and caches that checks created."""
-    if not effects:
-        return []
-    everything = snapshots.net([effect["change"] for effect in effects])
-    by_checks = touched(snapshots, [effect for effect in effects if effect["source"] == "check"])
-    if not by_checks:
-        return everything
-    by_agent = touched(snapshots, [effect for effect in effects if effect["source"] != "check"])
-    return [file for file in everything if file.before is not None or file.path in by_agent]
+    """The net change, without the reports and caches that checks created.
+
+    Where the user edited a file between two calls, their edit is on both sides of the change.
+    """
+    steps = list(zip(effects, _steps(snapshots, effects), strict=True))
+    by_agent = {
+        file.path for effect, files in steps if effect["source"] != "check" for file in files
+    }
+    changed = []
+    for path, chain in sorted(chains(file for _, files in steps for file in files).items()):
+        after = chain[-1].after
+        before, _ = taken_back(snapshots, chain, after)
+        if before != after and (before is not None or path in by_agent):
+            changed.append(FileChange(path, before, after))
+    return changed
 
 
 def touched(snapshots: Snapshots, effects: Sequence[Effect]) -> set[str]:
-    return {file.path for effect in effects for file in snapshots.files(effect["change"])}
+    return {file.path for files in _steps(snapshots, effects) for file in files}
+
+
+def _steps(snapshots: Snapshots, effects: Sequence[Effect]) -> list[list[FileChange]]:
+    """Each effect's files, without those that changed after a crash had ended its call."""
+    steps = snapshots.steps([effect["change"] for effect in effects])
+    return [
+        [file for file in files if not is_doubtful(effect, file)]
+        for effect, files in zip(effects, steps, strict=True)
+    ]
+
+
+def is_doubtful(effect: Effect, file: FileChange) -> bool:
+    return storable(file.path) in effect.get("after_crash", ())

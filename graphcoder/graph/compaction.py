@@ -7,19 +7,21 @@ from langchain_core.messages import AnyMessage, ToolMessage
 from graphcoder.graph.history import is_from_user, text_of
 from graphcoder.graph.plans import checklist
 from graphcoder.graph.request import shown
-from graphcoder.graph.size import chars_for, message_chars, request_tokens, room
+from graphcoder.graph.size import message_chars, request_tokens, room
 from graphcoder.graph.state import Fold, State, View, applied
 from graphcoder.text import clip_middle
 
-# Shares of the window.
 FOLD_FROM = 0.25
-TAIL = 0.2
-LONGEST_TAIL = 0.35
-KEPT_REQUESTS = 0.15
-SUMMARY = 0.08
+"""The share of the window past which finished subtasks give way to their summaries."""
 
+# Shares of the room that the system prompt and the tools leave for the conversation.
+TAIL = 0.25
+LONGEST_TAIL = 0.45
+KEPT_REQUESTS = 0.15
+SUMMARY = 0.1
 ENOUGH = 0.7
-"""A compaction aims for this share of the room, so that many cached steps follow it."""
+"""What a compaction aims for, so that many cached steps follow it."""
+
 TAIL_MESSAGES = 8
 KEPT_USER_MESSAGES = 4
 _SHORTEST_CLIP = 200
@@ -47,14 +49,23 @@ def tokens_with(state: State, view: View) -> int:
 def floor(state: State) -> int:
     """The tokens that no compaction can save: instructions, tools and an unanswered message."""
     last = state["messages"][-1:]
-    bare: State = {"messages": last if is_from_user(last[0]) else []}
-    return request_tokens(state | bare | State(view={"system": state["view"]["system"]}))
+    return _tokens_of_only(state, last if is_from_user(last[0]) else [])
+
+
+def free_chars(state: State, share: float) -> int:
+    free = max(room(state) - _tokens_of_only(state, []), 0)
+    return int(free * share * state["loop"]["chars_per_token"])
+
+
+def is_enough(state: State, view: View) -> bool:
+    fixed = _tokens_of_only(state, [])
+    return tokens_with(state, view) - fixed <= (room(state) - fixed) * ENOUGH
 
 
 def tail_start(state: State) -> int:
     """Where the recent messages that stay whole begin. Never between a call and its results."""
     messages = state["messages"]
-    usual, longest = chars_for(state, TAIL), chars_for(state, LONGEST_TAIL)
+    usual, longest = free_chars(state, TAIL), free_chars(state, LONGEST_TAIL)
     start = len(messages)
     chars = 0
     for index in range(len(messages) - 1, state["view"].get("cut", 0) - 1, -1):
@@ -81,7 +92,7 @@ def recap(state: State, cut: int, summary: str) -> str:
 
 def squeezed(state: State) -> View | None:
     """A last resort: shorten even the latest results. None if that is not enough."""
-    clip = chars_for(state, TAIL)
+    clip = free_chars(state, TAIL)
     while clip >= _SHORTEST_CLIP:
         view: View = {"clipped": len(state["messages"]), "clip": clip}
         if tokens_with(state, view) <= room(state):
@@ -95,13 +106,19 @@ def visible(messages: Sequence[AnyMessage], view: View, end: int) -> list[AnyMes
     return list(shown(messages[:end], view | View(recap="", masked=0, clipped=0)))
 
 
+def _tokens_of_only(state: State, messages: list[AnyMessage]) -> int:
+    return request_tokens(
+        state | State(messages=messages, view={"system": state["view"]["system"]})
+    )
+
+
 def _kept_requests(state: State, cut: int) -> list[str]:
     messages = state["messages"]
     from_user = [index for index, message in enumerate(messages) if is_from_user(message)]
     task = state["turn"]["start"]
     wanted = {task, state["turn"]["scope_start"], *from_user[-KEPT_USER_MESSAGES:]}
     indexes = sorted(index for index in wanted if index < cut)
-    left = chars_for(state, KEPT_REQUESTS)
+    left = free_chars(state, KEPT_REQUESTS)
     texts: dict[int, str] = {}
     # Short messages go first, so that long ones share all the room that is left.
     for number, index in enumerate(sorted(indexes, key=lambda i: len(text_of(messages[i])))):

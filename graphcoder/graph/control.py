@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from langgraph.config import get_config, get_stream_writer
@@ -27,6 +28,10 @@ class Control:
     def __init__(self) -> None:
         self.journal: Journal = MemoryJournal()
         self.cancelled = False
+        self.answered: set[str] = set()
+        """Calls that the user has answered beforehand. They ask, whatever would allow them."""
+        self.keeps_commands = True
+        """Whether background commands run on after the turn, for a later one in this process."""
         self._working: set[asyncio.Task[Any]] = set()
 
     def cancel(self) -> None:
@@ -56,7 +61,12 @@ class Control:
 def control() -> Control:
     """The driver's control. A server passes none, and cancels runs in its own way."""
     given: Control | None = get_config()["configurable"].get(CONFIG_KEY)
-    return given or Control()
+    return given or _server_control(thread_id())
+
+
+@lru_cache(maxsize=1000)
+def _server_control(thread: str) -> Control:
+    return Control()
 
 
 def thread_id() -> str:

@@ -18,17 +18,26 @@ WARNING = (
 )
 
 # What differs between two runs of a command that did the same thing.
-_NOISE = re.compile(r"\b\d+(\.\d+)? ?(m?s|sec|seconds)\b|\b0x[0-9a-f]{6,}\b|\b\d\d:\d\d:\d\d\b")
+_NOISE = re.compile(
+    r"\b(\d+(\.\d+)? ?(m?s|sec|seconds)|0x[0-9a-f]{6,}|\d\d:\d\d:\d\d|bash_[0-9a-f]{4})\b"
+)
 
 
 def fingerprint(calls: Sequence[ToolCall], results: Sequence[ToolMessage]) -> str:
-    asked = [(call["name"], call["args"]) for call in calls]
+    # A Bash call's `description` is only a label, which models reword freely.
+    asked = [(call["name"], call["args"] | {"description": ""}) for call in calls]
     got = [_NOISE.sub("", text_of(result)) for result in results]
     return hashlib.sha256(json.dumps([asked, got], sort_keys=True).encode()).hexdigest()[:10]
 
 
-def extended(trail: Sequence[str], latest: str) -> list[str]:
-    return [*trail, latest][-LONGEST_CYCLE * STOP_AT :]
+def extended(
+    trail: Sequence[str], calls: Sequence[ToolCall], results: Sequence[ToolMessage]
+) -> list[str]:
+    """A reply is one entry, unless it only repeats one call."""
+    each = {fingerprint([call], [result]) for call, result in zip(calls, results, strict=False)}
+    # Within one reply the model has had no warning, so that much only earns one.
+    latest = [*each] * min(len(calls), WARN_AT) if len(each) == 1 else [fingerprint(calls, results)]
+    return [*trail, *latest][-LONGEST_CYCLE * STOP_AT :]
 
 
 def repeats(trail: Sequence[str]) -> int:

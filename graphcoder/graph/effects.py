@@ -3,19 +3,19 @@
 import asyncio
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal
 
 from langchain_core.messages import ToolCall
 
-from graphcoder.events import Notice
+from graphcoder.graph import history
 from graphcoder.graph.calls import Prepared
 from graphcoder.graph.changes import snapshots_of
-from graphcoder.graph.control import Cancelled, control, emit, thread_id
-from graphcoder.graph.history import clean, ends_with_check, last_exchange
-from graphcoder.graph.state import State, combined
+from graphcoder.graph.control import Cancelled, control, thread_id
+from graphcoder.graph.state import Effect, Source, State, combined
 from graphcoder.storage.journal import Entry
+from graphcoder.text import storable
 from graphcoder.tools.base import ToolResult
 from graphcoder.workspace import background
+from graphcoder.workspace.aftermath import changed_after, remove_temporaries
 from graphcoder.workspace.snapshots import Change
 
 NOT_RUN = "Cancelled by the user. It did not run."
@@ -23,6 +23,7 @@ _UNKNOWN = (
     "Outcome unknown: graphcoder was stopped while this call ran, and has not run it again. "
     "Check what it did before you repeat it."
 )
+_CRASHED = "Some files changed around a crash, and not all of them may be the agent's work."
 
 
 async def perform(state: State, call: ToolCall, prepared: Prepared) -> tuple[ToolResult, State]:
@@ -30,30 +31,52 @@ async def perform(state: State, call: ToolCall, prepared: Prepared) -> tuple[Too
     if recovered := await recover(state, call):
         return recovered
     is_write = prepared.access.kind == "write"
-    snapshots = snapshots_of(state)
-    meanwhile = await catch_up(state)
-
-    def before() -> Entry:
-        paths = [prepared.context.workspace.locate(prepared.access.target)] if is_write else []
-        return {"before": snapshots.take(only=paths), "only": list(map(str, paths))}
-
-    entry = await asyncio.to_thread(before)
+    entry = await asyncio.to_thread(_before, state, prepared)
+    meanwhile = entry["meanwhile"]
     if control().cancelled:
         return ToolResult(NOT_RUN, ok=False), meanwhile
-    await control().journal.begin(_key(state, call), entry)
-    result = await (prepared.run() if is_write else run_cancellably(prepared))
-    entry |= {"result": asdict(result) | {"content": clean(result.content), "diff": ""}}
-    await control().journal.complete(_key(state, call), entry)
-    return result, combined(meanwhile, await _what_changed(state, entry))
+    journal, key = control().journal, _key(state, call)
+    async with journal.running(key, entry):
+        # A write cannot be stopped half way, and is soon over.
+        result = await (prepared.run() if is_write else run_cancellably(prepared))
+        entry["result"] = asdict(result) | {"content": history.clean(result.content), "diff": ""}
+        await journal.write(key, entry)
+        entry["update"] = combined(meanwhile, await _what_changed(state, entry))
+        await journal.write(key, entry)
+    return result, entry["update"]
 
 
 async def recover(state: State, call: ToolCall) -> tuple[ToolResult, State] | None:
     """The outcome of a call that began in a process which died before it was checkpointed."""
-    entry = await control().journal.read(_key(state, call))
+    journal = control().journal
+    entry = await journal.read(_key(state, call))
     if entry is None:
         return None
     result = ToolResult(**entry["result"]) if "result" in entry else ToolResult(_UNKNOWN, ok=False)
-    return result, await _what_changed(state, entry)
+    if "update" in entry:
+        return result, entry["update"]
+    update = await _what_changed(state, entry)
+    await asyncio.to_thread(remove_temporaries, map(Path, entry["only"]))
+    for effect in update.get("effects", []):
+        # The user may have worked on for days. That is not the agent's doing.
+        if late := await asyncio.to_thread(_changed_late, state, effect, journal.last_alive_ns()):
+            effect["after_crash"] = late
+            update = combined(update, {"turn": {"blind": _CRASHED}})
+    return result, combined(entry["meanwhile"], update)
+
+
+async def settle(state: State, otherwise: str | None) -> State:
+    """Answer the open calls that ran before a crash, and with `otherwise` those that did not."""
+    update: State = {}
+    for call in history.unanswered(state.get("messages", [])):
+        if recovered := await recover(state, call):
+            result, changes = recovered
+        elif otherwise:
+            result, changes = ToolResult(otherwise, ok=False, refused=True), {}
+        else:
+            continue
+        update = combined(update, changes, {"messages": [history.result_message(call, result)]})
+    return update
 
 
 async def run_cancellably(prepared: Prepared) -> ToolResult:
@@ -63,6 +86,16 @@ async def run_cancellably(prepared: Prepared) -> ToolResult:
     except Cancelled as stop:
         output = f" Its output so far:\n{stop.output}" if stop.output.strip() else ""
         return ToolResult(f"Cancelled by the user before it finished.{output}", ok=False)
+
+
+async def wind_down(state: State) -> State:
+    """At the end of a run: end background commands, if they are to, and record their last work."""
+    if not control().keeps_commands:
+        await background.stop_all(thread_id())
+    update = await catch_up(state)
+    if any(effect["change"]["count"] for effect in update.get("effects", [])):
+        return combined(update, {"turn": {"verified": False}})
+    return update
 
 
 async def catch_up(state: State) -> State:
@@ -76,24 +109,45 @@ async def catch_up(state: State) -> State:
     return combined(update, _recorded(state, "background", change))
 
 
+def _before(state: State, prepared: Prepared) -> Entry:
+    snapshots, access = snapshots_of(state), prepared.access
+    paths = [prepared.context.workspace.locate(access.target)] if access.kind == "write" else []
+    if not (watch := state["turn"].get("watch")):
+        return {
+            "before": snapshots.take(only=paths),
+            "only": list(map(str, paths)),
+            "meanwhile": {},
+        }
+    # One snapshot ends the time between calls and begins this call, so that no write is missed.
+    if paths:
+        snapshots.take(only=paths)
+    token, change = snapshots.change_since(watch)
+    return {"before": token, "only": [], "meanwhile": _recorded(state, "background", change)}
+
+
 async def _what_changed(state: State, entry: Entry) -> State:
     snapshots = snapshots_of(state)
     only = [Path(path) for path in entry["only"]]
     still_running = background.running(thread_id())
     token, change = await asyncio.to_thread(snapshots.change_since, entry["before"], only)
-    update = _recorded(state, "check" if ends_with_check(state["messages"]) else "call", change)
+    source: Source = "check" if history.ends_with_check(state["messages"]) else "call"
+    update = _recorded(state, source, change)
     if still_running:
-        watch = await asyncio.to_thread(snapshots.take) if only else token
-        update["turn"] = {"watch": watch}
+        update["turn"] = {"watch": await asyncio.to_thread(snapshots.take) if only else token}
+    elif state["turn"].get("watch"):
+        update["turn"] = {"watch": ""}
     if snapshots.limitation and not only and not state["turn"]["blind"]:
-        emit(Notice(text=snapshots.limitation))
-        update = combined(update, {"turn": {"blind": True}})
+        update = combined(update, {"turn": {"blind": snapshots.limitation}})
     return update
 
 
-def _recorded(
-    state: State, source: Literal["call", "check", "background"], change: Change | None
-) -> State:
+def _changed_late(state: State, effect: Effect, moment_ns: int) -> list[str]:
+    root = Path(effect["workspace"])
+    files = snapshots_of(state).files(effect["change"])
+    return [storable(file.path) for file in files if changed_after(root / file.path, moment_ns)]
+
+
+def _recorded(state: State, source: Source, change: Change | None) -> State:
     if change is None:
         return {}
     turn, workspace = state["turn"]["number"], state["setup"]["workspace"]
@@ -102,5 +156,6 @@ def _recorded(
 
 def _key(state: State, call: ToolCall) -> str:
     """Providers reuse call IDs, so the key is our own ID of the reply and the call's position."""
-    reply, _ = last_exchange(state["messages"])
-    return f"{reply.id}:{reply.tool_calls.index(call)}" if reply else ""
+    reply, _ = history.last_exchange(state["messages"])
+    ids = [made["id"] for made in reply.tool_calls] if reply else []
+    return f"{reply.id}:{ids.index(call['id'])}" if reply else ""

@@ -22,13 +22,12 @@ def result_of(state: State, thread: str, stop: Stop) -> Result:
         text=last_words(state["messages"][turn["start"] :]),
         changed_files=tuple(sorted(storable(file.path) for file in files)),
         checks=tuple(
-            Check(
-                command=check["command"],
-                passed=check["outcome"] == "passed",
-                failed_before=check["outcome"] == "failed_before",
-            )
+            Check(command=check["command"], passed=check["outcome"] == "passed")
             for check in turn["checks"]
             if check["outcome"] != "not_run"
+        ),
+        failed_before=tuple(
+            check["command"] for check in turn["checks"] if check["outcome"] == "failed_before"
         ),
         review=turn["review"],
         cause=stop["cause"],

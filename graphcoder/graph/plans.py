@@ -11,7 +11,9 @@ from graphcoder.text import ATTACHMENT, one_line
 MOST_SUBTASKS = 4
 
 _QUESTION = re.compile(
-    r"(what|where|when|why|who|which|how|is|are|does|do|did|explain|describe|show|tell)\b", re.I
+    r"(what|where|when|why|who|which|how|is|are|does|do (you|we|i)|did"
+    r"|explain|describe|show|tell)\b",
+    re.I,
 )
 _ACTION = re.compile(
     r"\b(add|build|change|convert|create|delete|document|extract|fix|implement|make|migrate|move"
@@ -31,11 +33,15 @@ _DONE = "it is done as the task describes"
 def needs_plan(task: str) -> bool:
     """True for a task with several pieces of work. A wrong guess costs little either way."""
     words = _QUOTED.sub(" ", _typed(task)).strip()
-    if len(words) < 50 or _QUESTION.match(words):
+    if len(words) < 50 or is_question(words):
         return False
     actions = len(_ACTION.findall(words))
     is_ordered = bool(_SEQUENCE.search(words)) or len(_LIST_ITEM.findall(words)) > 1
     return actions >= 3 or (actions == 2 and (is_ordered or len(words) > 200))
+
+
+def is_question(task: str) -> bool:
+    return bool(_QUESTION.match(task.lstrip()))
 
 
 def parse_plan(reply: str) -> list[Subtask]:

@@ -2,6 +2,7 @@
 
 from graphcoder.graph import history
 from graphcoder.graph.changes import changed_files, effects_in_scope, snapshots_of
+from graphcoder.graph.setup import workspace_of
 from graphcoder.graph.size import chars_for
 from graphcoder.graph.state import State
 from graphcoder.graph.verdicts import is_test_path, weakened_tests
@@ -20,7 +21,13 @@ def review_brief(state: State) -> str | None:
         return None
     # Tests come first, so that they are among the files shown.
     files.sort(key=lambda file: not is_test_path(file.path))
-    diffs = {file.path: snapshots.diff([file]) for file in files[:_MOST_FILES]}
+    workspace = workspace_of(state)
+    diffs = {
+        file.path: f"{file.path} changed. Reading it is denied.\n"
+        if workspace.hidden(workspace.root / file.path)
+        else snapshots.diff([file])
+        for file in files[:_MOST_FILES]
+    }
     parts = _conversation(state)
     if checks := state["turn"]["checks"]:
         lines = [f"{check['command']}: {check['outcome']}" for check in checks]

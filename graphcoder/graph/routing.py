@@ -41,6 +41,6 @@ def after_checks(state: State) -> Literal["gate", "reviewer", "executor", "summa
 def is_unchanged_answer(state: State) -> bool:
     """True if the executor has finished the task, and there is nothing to check."""
     turn = state["turn"]
-    may_have_changed = effects_in_scope(state) or turn["blind"] or turn["watch"]
+    is_owed = turn["blind"] or turn["watch"] or turn["owes_checks"]
     is_last = history.ends_with_answer(state["messages"]) and not has_more(turn)
-    return is_last and not may_have_changed
+    return is_last and not (is_owed or effects_in_scope(state))

@@ -9,8 +9,9 @@ from graphcoder.config import sources, trust
 from graphcoder.config.options import Options
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
-from graphcoder.environment import load_keys
+from graphcoder.environment import load_keys, redact
 from graphcoder.errors import ActionError, UsageError
+from graphcoder.graph import memory
 from graphcoder.graph.state import Setup, State
 from graphcoder.models.choice import choose_model
 from graphcoder.models.spec import ModelSpec
@@ -21,7 +22,6 @@ from graphcoder.workspace.paths import Workspace
 
 STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
 """The variable that names the default folder of a server, which itself runs elsewhere."""
-_REMEMBERED = ("model", "base_url", "checks")
 _TEMPERATURES: dict[Role, float] = {"planner": 0.5}
 
 
@@ -29,19 +29,10 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     """Also returns what the user should be told."""
     load_keys()
     root = _workspace(options, earlier)
-    before = earlier["settings"] if earlier else {}
     project, notices = trust.Project.read(root).settings()
-    named = _named_settings(options, before)
-    remembered = {
-        key: value
-        for key, value in before.items()
-        if key in _REMEMBERED and value and key not in named
-    }
-    if "model" in remembered and "base_url" not in named:
-        # A model's name means something only together with its endpoint, or lack of one.
-        remembered.setdefault("base_url", "")
-    if before.get("sandbox"):
-        remembered["sandbox"] = True
+    given = sources.from_options(options)
+    named = memory.config_layer(options.config, earlier)
+    remembered = memory.remembered(earlier, given, named if options.config else {})
     settings = sources.overlay(
         [
             sources.from_file(sources.user_file()),
@@ -50,22 +41,31 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
             named,
             sources.from_variables(),
             remembered,
-            sources.from_options(options),
+            given,
         ]
     )
     if not settings.get("model"):
         settings["model"] = _default_model(settings, notices)
-    if settings.get("sandbox"):
-        sandbox.require()
+    if remembered.get("base_url") and "model" in given and "base_url" not in given:
+        notices.append(f'This thread uses {remembered["base_url"]}. --base-url "" leaves it.')
+    _refuse_keys(settings)
     permissions = settings.get("permissions", {})
     _resolve_folders(permissions, "additionalDirectories", root)
     _resolve_folders(settings, "sandbox_writable", root)
+    if settings.get("sandbox"):
+        writable = [
+            *permissions.get("additionalDirectories", []),
+            *settings.get("sandbox_writable", []),
+        ]
+        sandbox.bubblewrap([root, *map(Path, writable)])
     notices += unconsulted([*permissions.get("deny", []), *permissions.get("ask", [])])
     _make_workspace(root)
     # A policy has resolved links and the user's folders, which may have moved since the last run.
     _policy.cache_clear()
     grants = list(earlier.get("grants", [])) if earlier else []
-    return {"workspace": str(root), "settings": settings, "grants": grants}, notices
+    setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
+    setup["flags"] = memory.flags_to_keep(remembered | given)
+    return setup, notices
 
 
 def settings_of(state: State) -> Settings:
@@ -135,14 +135,13 @@ def _make_workspace(root: Path) -> None:
         ) from error
 
 
-def _named_settings(options: Options, before: sources.Layer) -> sources.Layer:
-    if options.config:
-        layer = sources.from_file(Path(options.config), required=True)
-        return layer | {"config_file": storable(str(Path(options.config).absolute()))}
-    if path := before.get("config_file"):
-        # Leaving --config off a resume must not lift the restrictions that the thread began with.
-        return trust.restrictions(sources.from_file(Path(path))) | {"config_file": path}
-    return {}
+def _refuse_keys(settings: sources.Layer) -> None:
+    for key, value in settings.items():
+        if redact(text := json.dumps(value)) != text:
+            raise UsageError(
+                f"`{key}` holds an API key, and settings are stored with the thread.",
+                "Refer to its variable instead, and name that in pass_env.",
+            )
 
 
 def _resolve_folders(table: sources.Layer, key: str, root: Path) -> None:

@@ -3,7 +3,7 @@
 These shapes are a stored format: a later release may add keys, and must read old threads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, convert_to_messages
@@ -12,6 +12,7 @@ from langgraph.channels.delta import DeltaChannel
 from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
 from graphcoder.policy.gate import Verdict
+from graphcoder.workspace.failures import Baseline
 from graphcoder.workspace.snapshots import Change
 
 
@@ -20,6 +21,10 @@ class Setup(TypedDict):
 
     workspace: str
     settings: dict[str, Any]
+    flags: NotRequired[dict[str, Any]]
+    """The flags that the thread remembers."""
+    config: NotRequired[dict[str, Any]]
+    """What the `--config` file held."""
     grants: NotRequired[list[str]]
     """Allow rules that the user gave for this thread."""
 
@@ -63,6 +68,8 @@ class Subtask(TypedDict, total=False):
 class CheckRun(TypedDict):
     command: str
     outcome: Literal["passed", "failed", "failed_before", "not_run"]
+    news: NotRequired[str]
+    """Which of its failures are new, for the executor."""
 
 
 class Turn(TypedDict, total=False):
@@ -80,8 +87,8 @@ class Turn(TypedDict, total=False):
     """The first task that the review covers. It is earlier if a turn before was left unfinished."""
     scope_effects: int
     """The first effect that checks and review cover."""
-    blind: bool
-    """A command ran where snapshots could not see what it changed."""
+    blind: str
+    """Why the effects may lack some of what the turn changed; empty if they are complete."""
     watch: str
     """The last snapshot, while a background command may be changing files."""
     checking: bool
@@ -90,11 +97,25 @@ class Turn(TypedDict, total=False):
     checks: list[CheckRun]
     checks_from: int
     """How many effects there were when this pass of the checks began."""
+    checks_began: float
+    scope_began: float
+    """When the work that checks cover began, in seconds since the epoch."""
+    baselines: dict[str, Baseline]
     rechecked: bool
+    owes_checks: bool
+    """The checks must run even if no file has changed: they failed, or an edit did."""
+    carried: "Turn"
+    """The scope of earlier, unchecked work. A mere question passes it on to the next turn."""
     verified: bool
+    verified_files: str
+    """The snapshot that `verified` is true of."""
     review: Review
     rounds: int
     """How often failures or findings have gone back to the executor."""
+
+
+Source = Literal["call", "check", "background"]
+"""`background` is whatever changed between two calls while a background command ran."""
 
 
 class Effect(TypedDict):
@@ -102,8 +123,42 @@ class Effect(TypedDict):
 
     turn: int
     workspace: str
-    source: Literal["call", "check", "background"]
+    source: Source
     change: Change
+    after_crash: NotRequired[list[str]]
+    """Paths that changed after the process running the call was last known to be alive."""
+
+
+class Later(TypedDict):
+    """What an undo took out of the thread."""
+
+    messages: list[AnyMessage]
+    effects: list[Effect]
+    view: View
+    turn: Turn
+
+
+class Undo(TypedDict):
+    order: int
+    """Redo takes the highest first."""
+    change: Change | None
+    """What the undo did to the files."""
+    folders: dict[str, bool]
+    later: Later | None
+    """None if the conversation was kept."""
+
+
+class Mark(TypedDict):
+    """Where a turn began, and what has been undone of it."""
+
+    workspace: str
+    messages: int
+    effects: int
+    view: View
+    previous: Turn
+    undos: list[Undo]
+    forced: NotRequired[Change]
+    """What a forced redo overwrote, which the next undo brings back."""
 
 
 class Stop(TypedDict):
@@ -120,6 +175,10 @@ class Ticket(TypedDict):
     reason: str
     """Why it asks or is refused; for an approved call, what the user said with the approval."""
     preview: NotRequired[str]
+    outside: NotRequired[str]
+    """The resolved path outside the workspace that the call may use."""
+    arguments: NotRequired[dict[str, Any]]
+    """What the user made of the model's arguments."""
 
 
 class Loop(TypedDict, total=False):
@@ -147,6 +206,8 @@ Spending = dict[str, dict[str, Any]]
 """From "ROLE MODEL" to the fields of a Usage."""
 
 
+_REWIND = "rewind_to"
+
 # A delta reducer that raises makes its thread unreadable for good, so these accept anything.
 
 
@@ -164,11 +225,19 @@ def _as_message(value: Any) -> BaseMessage:
 
 
 def _append_messages(history: list[Any], writes: Sequence[Any]) -> list[Any]:
-    return history + [_as_message(value) for write in writes for value in _listed(write)]
+    return _append(history, writes, _as_message)
 
 
-def _append(items: list[Any], writes: Sequence[Any]) -> list[Any]:
-    return items + [item for write in writes for item in _listed(write)]
+def _append(
+    items: list[Any], writes: Sequence[Any], read: Callable[[Any], Any] = lambda item: item
+) -> list[Any]:
+    items = list(items)
+    for item in (item for write in writes for item in _listed(write)):
+        if isinstance(item, dict) and isinstance(item.get(_REWIND), int):
+            del items[item[_REWIND] :]
+        else:
+            items.append(read(item))
+    return items
 
 
 def _merge(table: Any, write: Any) -> Any:
@@ -178,7 +247,7 @@ def _merge(table: Any, write: Any) -> Any:
 def _merge_all(table: Any, writes: Sequence[Any]) -> Any:
     for write in writes:
         table = _merge(table, write)
-    return table
+    return {key: value for key, value in table.items() if value is not None}
 
 
 # A delta channel stores each write once, where a plain one is copied into every checkpoint.
@@ -200,6 +269,8 @@ class State(Input, total=False):
     setup: Annotated[Setup, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
     view: Annotated[View, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
     turn: Annotated[Turn, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
+    marks: Annotated[dict[str, Mark], DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
+    """By turn number."""
     loop: Annotated[Loop, _merge]
     spent: Spending
 
@@ -223,13 +294,23 @@ def stopped(status: Status, cause: str, remedy: str = "") -> Loop:
     return {"stop": {"status": status, "cause": cause, "remedy": remedy}}
 
 
+def rewind(length: int) -> Any:
+    """A write to `messages` or `effects` that keeps only the first `length`. Only undo does so."""
+    return {_REWIND: length}
+
+
+def replacing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Any:
+    """A write to `view`, `turn` or `marks` after which it holds `new` and nothing of `old`."""
+    return dict.fromkeys(old) | dict(new)
+
+
 def applied(state: State, update: State) -> State:
-    """The state as it will be after `update`."""
+    """The state as it will be after a node's `update`."""
     result: dict[str, Any] = dict(state)
     for key, value in update.items():
         if key in ("messages", "effects"):
-            result[key] = _append(result.get(key, []), [value])
-        elif key in ("setup", "view", "turn", "loop"):
+            result[key] = result.get(key, []) + value
+        elif key in ("setup", "view", "turn", "marks", "loop"):
             result[key] = _merge(result.get(key, {}), value)
         else:
             result[key] = value

@@ -5,13 +5,9 @@ import re
 
 from graphcoder.events import Review
 
-_VERDICTS: dict[str, Review] = {
-    "approve": "approved",
-    "approved": "approved",
-    "request_changes": "changes_requested",
-    "changes_requested": "changes_requested",
-}
-_VERDICT_LINE = re.compile(r"(?:^|(?<=[.!] ))[ \t#*_`]*verdict[*_`]*:(.*)$", re.I | re.M)
+_VERDICT_LINE = re.compile(r"(?:^|(?<=[.!] ))[ \t#*_`]*verdict[*_`]*:[*_`\s]*(.*)$", re.I | re.M)
+_BARE_VERDICT = re.compile(r"[ #*_`]*verdict[*_`]*:[*_`\s]*\w+( changes)?[*_`.]*\s*$", re.I | re.M)
+_REJECTION = re.compile(r"request_changes|changes_requested")
 _FENCED = re.compile(r"```.*?```", re.DOTALL)
 _TEST_PATH = re.compile(
     r"(^|/)(tests?|specs?|__tests__)/|(^|/)(conftest|test_)|[._](test|spec)s?\."
@@ -25,10 +21,14 @@ def parse_verdict(reply: str) -> tuple[Review, str]:
     """The verdict and the findings. Anything unclear or contradictory is `not_done`."""
     if parsed := _from_json(reply):
         return parsed
-    words = _VERDICT_LINE.findall(_FENCED.sub("", reply))
-    verdicts = set(map(_meaning, words))
+    text = _FENCED.sub("", reply).strip()
+    lines = list(_VERDICT_LINE.finditer(text))
+    verdicts = {_meaning(line[1]) for line in lines}
     review = verdicts.pop() if len(verdicts) == 1 else "not_done"
-    return review, _VERDICT_LINE.sub("", reply).strip()
+    # An approval in the middle of a reply may be a quotation, or be taken back after it.
+    if review == "approved" and lines[-1].end() < len(text):
+        review = "not_done"
+    return review, _BARE_VERDICT.sub("", reply).strip()
 
 
 def is_test_path(path: str) -> bool:
@@ -54,7 +54,9 @@ def weakened_tests(path: str, diff: str) -> str:
 
 def _meaning(word: object) -> Review:
     plain = str(word).strip(" \t\r*_`.!").lower().replace(" ", "_")
-    return _VERDICTS.get(plain, "not_done")
+    if _REJECTION.match(plain) and "approve" not in plain:
+        return "changes_requested"
+    return "approved" if plain in ("approve", "approved") else "not_done"
 
 
 def _from_json(reply: str) -> tuple[Review, str] | None:

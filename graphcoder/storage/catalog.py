@@ -15,7 +15,7 @@ from graphcoder.locations import data_dir, private_dir
 from graphcoder.storage.private import replace_privately
 
 MAX_ID_LENGTH = 100
-_CARD = "thread.json"
+CARD_NAME = "thread.json"
 _HOW_TO_LIST = "`graphcoder threads list` shows the threads."
 
 
@@ -50,16 +50,16 @@ def folder_of(thread: str) -> Path:
 
 
 def save_card(card: Card) -> None:
-    replace_privately(folder_of(card.id) / _CARD, json.dumps(asdict(card)).encode())
+    replace_privately(folder_of(card.id) / CARD_NAME, json.dumps(asdict(card)).encode())
 
 
 def card_of(thread: str) -> Card | None:
-    return _read_card(folder_of(thread) / _CARD)
+    return _read_card(folder_of(thread) / CARD_NAME)
 
 
 def cards(workspace: Path | None = None) -> list[Card]:
     """The threads of one folder, or of all, latest first."""
-    found = filter(None, map(_read_card, (data_dir() / "threads").glob(f"*/{_CARD}")))
+    found = filter(None, map(_read_card, (data_dir() / "threads").glob(f"*/{CARD_NAME}")))
     wanted = [card for card in found if workspace is None or card.workspace == str(workspace)]
     return sorted(wanted, key=lambda card: card.updated, reverse=True)
 

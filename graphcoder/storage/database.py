@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from graphcoder.storage.catalog import CARD_NAME
 from graphcoder.storage.failures import damaged, explained
 from graphcoder.storage.journal import Journal, SqliteJournal
 from graphcoder.storage.migrations import migrate
@@ -51,9 +52,13 @@ async def open_database(folder: Path) -> AsyncIterator[Database]:
         if not path.exists():
             # SQLite gives its side files the mode of the database.
             path.touch(mode=0o600)
+        # A card is written only after a checkpoint. SQLite would take this for a new database.
+        if (folder / CARD_NAME).exists() and not path.stat().st_size:
+            raise damaged(folder, "it is empty")
         async with aiosqlite.connect(path) as connection:
             await migrate(connection)
             checkpointer = _Checkpointer(connection, serde=_Serializer(folder))
             await checkpointer.setup()
             await connection.execute("PRAGMA synchronous = NORMAL")
-            yield Database(checkpointer, SqliteJournal(connection, checkpointer.lock))
+            journal = SqliteJournal(connection, checkpointer.lock, folder / "pulse")
+            yield Database(checkpointer, journal)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphcoder.errors import GraphcoderError
+from graphcoder.locations import data_dir
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
@@ -26,7 +27,9 @@ def explained(folder: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno in _NO_ROOM:
             raise _no_room(folder, error.strerror) from error
-        raise _unusable(error.filename or folder, error.strerror or error) from error
+        if not _is_ours(error.filename):
+            raise
+        raise _unusable(error.filename, error.strerror) from error
 
 
 def damaged(folder: Path, detail: object) -> GraphcoderError:
@@ -34,6 +37,12 @@ def damaged(folder: Path, detail: object) -> GraphcoderError:
         f"The thread's database in {folder} is damaged ({detail}). It was left as it is.",
         "Restore it from a backup, or delete the thread. Other threads are not affected.",
     )
+
+
+def _is_ours(name: object) -> bool:
+    if not isinstance(name, str | Path):
+        return False
+    return Path(name).is_relative_to(data_dir()) or data_dir().is_relative_to(name)
 
 
 def _no_room(folder: Path, detail: object) -> GraphcoderError:

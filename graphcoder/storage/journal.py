@@ -5,42 +5,61 @@ A checkpoint is written after a step. The journal covers the time inside the ste
 
 import asyncio
 import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 import aiosqlite
 
 Entry = dict[str, Any]
 
+HEARTBEAT_SECONDS = 0.02
+
 
 class Journal(Protocol):
     async def read(self, key: str) -> Entry | None: ...
 
-    async def begin(self, key: str, entry: Entry) -> None:
+    async def write(self, key: str, entry: Entry) -> None: ...
+
+    def running(self, key: str, entry: Entry) -> AbstractAsyncContextManager[None]:
         """Record a start. Calls with effects run one at a time, so older entries are spent."""
 
-    async def complete(self, key: str, entry: Entry) -> None: ...
+    def last_alive_ns(self) -> int:
+        """When the last call was last known to be running, by the file system's clock."""
 
 
 class MemoryJournal:
-    """For a graph that is run by a server with its own checkpointer."""
+    """For a server that has its own checkpointer. It covers a cancelled run, not a crash."""
 
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
+        self._alive_ns = 0
 
     async def read(self, key: str) -> Entry | None:
         return self._entries.get(key)
 
-    async def begin(self, key: str, entry: Entry) -> None:
-        self._entries = {key: entry}
+    async def write(self, key: str, entry: Entry) -> None:
+        self._entries[key] = dict(entry)
 
-    async def complete(self, key: str, entry: Entry) -> None:
-        self._entries[key] = entry
+    @asynccontextmanager
+    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
+        self._entries = {key: dict(entry)}
+        try:
+            yield
+        finally:
+            self._alive_ns = time.time_ns()
+
+    def last_alive_ns(self) -> int:
+        return self._alive_ns
 
 
 class SqliteJournal:
-    def __init__(self, connection: aiosqlite.Connection, lock: asyncio.Lock) -> None:
+    def __init__(self, connection: aiosqlite.Connection, lock: asyncio.Lock, pulse: Path) -> None:
         self._connection = connection
         self._lock = lock
+        self._pulse = pulse
 
     async def read(self, key: str) -> Entry | None:
         query = "SELECT entry FROM journal WHERE key = ?"
@@ -48,7 +67,12 @@ class SqliteJournal:
             rows = list(await self._connection.execute_fetchall(query, (key,)))
         return dict(json.loads(rows[0][0])) if rows else None
 
-    async def begin(self, key: str, entry: Entry) -> None:
+    async def write(self, key: str, entry: Entry) -> None:
+        async with self._lock:
+            await self._write(key, entry)
+
+    @asynccontextmanager
+    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
         async with self._lock:
             # This one commit waits for the disk, and takes the checkpoints before it along.
             # So not even a power cut can make a started call look new.
@@ -56,10 +80,23 @@ class SqliteJournal:
             await self._connection.execute("DELETE FROM journal")
             await self._write(key, entry)
             await self._connection.execute("PRAGMA synchronous = NORMAL")
+        beating = asyncio.create_task(self._beat())
+        try:
+            yield
+        finally:
+            beating.cancel()
 
-    async def complete(self, key: str, entry: Entry) -> None:
-        async with self._lock:
-            await self._write(key, entry)
+    def last_alive_ns(self) -> int:
+        try:
+            return self._pulse.stat().st_mtime_ns
+        except OSError:
+            return 0
+
+    async def _beat(self) -> None:
+        while True:
+            with suppress(OSError):
+                self._pulse.touch(mode=0o600)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def _write(self, key: str, entry: Entry) -> None:
         query = "INSERT OR REPLACE INTO journal VALUES (?, ?)"

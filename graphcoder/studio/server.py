@@ -14,6 +14,7 @@ from pathlib import Path
 
 import httpx
 
+from graphcoder.environment import OUTER_ENVIRONMENT, command_environment
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.setup import STUDIO_WORKSPACE
 from graphcoder.locations import data_dir, settings_dir
@@ -90,6 +91,7 @@ def _free_port(wanted: int | None) -> int:
 def _start(folder: Path, workspace: Path, port: int) -> Server:
     (folder / "langgraph.json").write_text(json.dumps(_CONFIG))
     environment = os.environ | _QUIET | {STUDIO_WORKSPACE: str(workspace), LIFELINE: "0"}
+    environment[OUTER_ENVIRONMENT] = json.dumps(command_environment())
     if settings_dir() == data_dir():
         # The server has another working folder, so a relative home would lead elsewhere.
         environment["GRAPHCODER_HOME"] = str(data_dir())

@@ -18,6 +18,7 @@ async def delete(thread: str) -> None:
         # A damaged thread can still be deleted.
         with suppress(GraphcoderError):
             state = await read_state(thread)
+            workspaces |= {mark["workspace"] for mark in state["marks"].values()}
             workspaces |= {effect["workspace"] for effect in state.get("effects", [])}
         for workspace in workspaces:
             await asyncio.to_thread(snapshots.forget, Path(workspace), thread)

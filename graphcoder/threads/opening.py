@@ -1,22 +1,26 @@
 """Opens a stored thread: its database, with the graph compiled on top."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import cast
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langsmith import tracing_context
 
+from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.control import CONFIG_KEY, Control
+from graphcoder.graph.effects import settle
 from graphcoder.graph.history import is_from_user, text_of
-from graphcoder.graph.state import State
+from graphcoder.graph.state import State, applied
 from graphcoder.graph.wiring import Graph, build_graph
 from graphcoder.storage import catalog
 from graphcoder.storage.database import FILE_NAME, open_database
 from graphcoder.storage.failures import explained
+from graphcoder.storage.journal import Journal
 from graphcoder.text import ATTACHMENT, one_line
 
 
@@ -25,9 +29,30 @@ class Thread:
     id: str
     graph: Graph
     config: RunnableConfig
+    journal: Journal
 
     async def state(self) -> State:
-        return cast(State, (await self.graph.aget_state(self.config)).values)
+        """Raises UsageError if the thread never got as far as its first turn."""
+        state = cast(State, (await self.graph.aget_state(self.config)).values)
+        if not state.get("setup"):
+            raise catalog.unknown(self.id)
+        return state
+
+    async def settled(self, otherwise: str) -> tuple[State, State]:
+        """The state with every open call answered, and the update that would store that."""
+        state = await self.state()
+        update = await self.call(partial(settle, otherwise=otherwise), state)
+        return applied(state, update), update
+
+    async def call(self, step: Callable[[State], Awaitable[State]], state: State) -> State:
+        """Run part of a node outside the graph, with the thread's ID and journal in reach."""
+        return await RunnableLambda[State, State](step).ainvoke(state, self.config)
+
+    async def write(self, update: State) -> None:
+        """Change the state from outside the graph. No node is left waiting to run."""
+        await self.graph.aupdate_state(self.config, update, as_node="finish")
+        state = await self.state()
+        save_card(self.id, state, status_of(state))
 
 
 @asynccontextmanager
@@ -48,20 +73,25 @@ async def read_state(thread: str) -> State:
     folder = catalog.folder_of(thread)
     if (folder / FILE_NAME).exists():
         async with _opened(thread, folder, Control()) as opened:
-            if (state := await opened.state()).get("turn"):
-                return state
+            return await opened.state()
     raise catalog.unknown(thread)
 
 
+def status_of(state: State) -> str:
+    if waiting_call(state):
+        return "awaiting_approval"
+    return state["turn"]["status"] if state.get("turn") else "undone"
+
+
 def save_card(thread: str, state: State, status: str) -> None:
-    first = next(filter(is_from_user, state["messages"]))
+    first = next(map(text_of, filter(is_from_user, state["messages"])), "")
     card = catalog.Card(
         id=thread,
-        title=one_line(text_of(first).partition(ATTACHMENT)[0][:1000], 100),
+        title=one_line(first.partition(ATTACHMENT)[0][:1000], 100),
         workspace=state["setup"]["workspace"],
         model=state["setup"]["settings"]["model"],
         status=status,
-        turns=state["turn"]["number"],
+        turns=state.get("turn", {}).get("number", 0),
         updated=datetime.now(UTC).isoformat(),
     )
     catalog.save_card(card)
@@ -74,4 +104,4 @@ async def _opened(thread: str, folder: Path, control: Control) -> AsyncIterator[
         config: RunnableConfig = {"configurable": {"thread_id": thread, CONFIG_KEY: control}}
         # LANGSMITH_TRACING may be set for the user's own project. It must not upload their code.
         with tracing_context(enabled=False):
-            yield Thread(thread, build_graph(database.checkpointer), config)
+            yield Thread(thread, build_graph(database.checkpointer), config, database.journal)

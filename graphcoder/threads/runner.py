@@ -13,9 +13,10 @@ from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import ApprovalNeeded, Event, Replied, Result, Started, Usage
 from graphcoder.graph.answers import Answer, waiting_call
 from graphcoder.graph.control import Cancelled, Control
+from graphcoder.graph.effects import wind_down
 from graphcoder.graph.history import clean
 from graphcoder.graph.outcome import result_of
-from graphcoder.graph.state import State, Stop
+from graphcoder.graph.state import State, Stop, applied
 from graphcoder.storage import catalog
 from graphcoder.threads.opening import Thread, hold, save_card
 from graphcoder.workspace import background
@@ -46,11 +47,17 @@ async def drive(
 ) -> Result:
     """Raises GraphcoderError if the run cannot begin. Later failures are in the result."""
     load_keys()
+    control.keeps_commands = job.keeps_commands
     run = _Run(job, report, control, ask)
     try:
         async with hold(job.thread, control) as thread:
             try:
                 result = await run.to_end(thread)
+            except UsageError:
+                if job.task and catalog.card_of(job.thread):
+                    # The task was refused, so a later resume must not find it.
+                    await thread.write({"task": ""})
+                raise
             finally:
                 if not job.keeps_commands:
                     await background.stop_all(job.thread)
@@ -85,9 +92,12 @@ class _Run:
             if result is None:
                 question = ApprovalNeeded(**pause.value)
                 answer = answers.pop(question.call_id, None) or await self._put(question)
+                self._control.answered.discard(question.call_id)
                 if answer is not None:
+                    answer = replace(answer, message=clean(answer.message))
                     given = Command(resume={pause.id: asdict(answer)})
                     continue
+                await self._leave_paused(thread)
                 result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
                 result = replace(result, waiting=question)
             save_card(thread.id, self._state, result.status)
@@ -100,7 +110,7 @@ class _Run:
             return {"task": clean(job.task)}, {}
         snapshot = await thread.graph.aget_state(thread.config)
         state = cast(State, snapshot.values)
-        if not state.get("turn"):
+        if not state.get("setup"):
             raise catalog.unknown(job.thread)
         if job.answer is None:
             # A task that was stored but never set up is still to be done.
@@ -112,7 +122,15 @@ class _Run:
                 "Resume it without --approve or --deny.",
             )
         # The call passes the gate again, because the rules or the file may have changed.
+        self._control.answered.add(waiting.call_id)
         return {"task": ""}, {waiting.call_id: job.answer}
+
+    async def _leave_paused(self, thread: Thread) -> None:
+        """A pause skips `finish`, so what background commands have changed is recorded here."""
+        if self._state["turn"]["watch"]:
+            update = await thread.call(wind_down, self._state)
+            await thread.write(update)
+            self._state = applied(self._state, update)
 
     async def _stream(self, thread: Thread, given: Any) -> tuple[Result | None, Any]:
         """Run the graph until it gives a result or is interrupted."""

@@ -4,19 +4,19 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.history import is_check, is_from_user, text_of
 from graphcoder.graph.state import State
+from graphcoder.threads.opening import status_of
 
 
 def describe(thread: str, state: State) -> dict[str, Any]:
-    settings = state["setup"]["settings"]
+    settings, turn = state["setup"]["settings"], state.get("turn", {})
     return {
         "id": thread,
         "workspace": state["setup"]["workspace"],
         "model": settings["model"],
-        "status": "awaiting_approval" if waiting_call(state) else state["turn"]["status"],
-        "turns": state["turn"]["number"],
+        "status": status_of(state),
+        "turns": turn.get("number", 0),
         "messages": [_entry(message) for message in state["messages"]],
     }
 

@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcoder.environment import added_marker
 from graphcoder.errors import ActionError
 from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import Sighting, ToolContext, ToolResult
@@ -65,6 +66,11 @@ def open_target(file_path: str, ctx: ToolContext) -> Target:
 
 def apply(proposal: Proposal, max_chars: int) -> ToolResult:
     target = proposal.target
+    if marker := added_marker(target.file.text if target.file else "", proposal.after.text):
+        raise ActionError(
+            f"{marker} stands for a secret that you cannot see, and writing it would destroy the "
+            "real one. Use Edit on other lines only."
+        )
     data, diff = proposal.after.encode(), proposal.diff()
     sighting = Sighting(
         path=str(target.path), digest=files.digest(data), shown=False, lines=_kept_lines(proposal)

@@ -9,13 +9,5 @@ from graphcoder.tools.read import READ
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
 
 READING_TOOLS: tuple[Tool[Any], ...] = (READ, GLOB, GREP, LS)
-ALL_TOOLS: tuple[Tool[Any], ...] = (
-    *READING_TOOLS,
-    WRITE,
-    EDIT,
-    MULTI_EDIT,
-    REPLACE_LINES,
-    BASH,
-    BASH_OUTPUT,
-    KILL_SHELL,
-)
+WRITING_TOOLS: tuple[Tool[Any], ...] = (WRITE, EDIT, MULTI_EDIT, REPLACE_LINES)
+ALL_TOOLS: tuple[Tool[Any], ...] = (*READING_TOOLS, *WRITING_TOOLS, BASH, BASH_OUTPUT, KILL_SHELL)

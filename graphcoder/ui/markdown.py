@@ -10,6 +10,7 @@ from graphcoder.ui.safe import readable, visible
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
 _FENCE = re.compile(r"(`{3,}|~{3,})")
 
@@ -19,13 +20,23 @@ def markdown(text: str) -> RenderableType:
 
     rendered = Markdown("", code_theme="ansi_dark", inline_code_theme="ansi_dark", hyperlinks=False)
     rendered.parsed = _parser().parse(readable(text))
-    for token in (child for block in rendered.parsed for child in block.children or ()):
-        # In a coding agent's words, __init__.py is a file and not bold type.
-        if token.markup.startswith("_"):
+    for block in rendered.parsed:
+        _keep_literal(block.children or [])
+    return rendered
+
+
+def _keep_literal(tokens: "list[Token]") -> None:
+    """In a coding agent's words, __init__.py and a*b*c are code and not emphasis."""
+    literal: list[bool] = []
+    before = ""
+    for token in tokens:
+        if token.type in ("em_open", "strong_open"):
+            literal.append(token.markup.startswith("_") or before.isalnum())
+        if token.tag in ("em", "strong") and (literal[-1] if token.nesting > 0 else literal.pop()):
             token.type, token.tag, token.content = "text", "", token.markup
         # An entity such as &#8238; has only now become a character.
         token.content = visible(token.content)
-    return rendered
+        before = token.content[-1:] if token.type == "text" else ""
 
 
 @cache

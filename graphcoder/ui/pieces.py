@@ -106,13 +106,22 @@ def ending(result: Result) -> Text:
     if files or result.checks:
         lines.append(_assurance(result))
     if result.usage.requests:
-        lines.append(Text(usage_line(result.usage), "dim"))
+        # A weak model may claim a change that it never made.
+        unchanged = "" if files else "No files changed · "
+        lines.append(Text(unchanged + usage_line(result.usage), "dim"))
     return Text("\n").join(lines)
+
+
+def outcome(passed: bool, failed_before: bool) -> str:
+    if passed:
+        return "passed"
+    return "failed as it did before this turn" if failed_before else "failed"
 
 
 def _assurance(result: Result) -> Text:
     checks = [
-        f"{visible(one_line(check.command, 60))} {'passed' if check.passed else 'failed'}"
+        f"{visible(one_line(check.command, 60))} "
+        + outcome(check.passed, check.command in result.failed_before)
         for check in result.checks
     ]
     verdict = ("Verified", "bold green") if result.verified else ("Not verified", "bold yellow")

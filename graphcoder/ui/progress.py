@@ -122,7 +122,7 @@ class Progress:
         self._line(Text(f"Older context {event.method}: {sizes} tokens.", "dim"))
 
     def _on_checked(self, event: events.Checked) -> None:
-        label = "Check passed" if event.passed else "Check failed"
+        label = f"Check {pieces.outcome(event.passed, event.failed_before)}"
         self._line(pieces.call_line(label, pieces.subject(vars(event)), ok=event.passed))
         if self.verbose or not event.passed:
             lines = None if self.verbose else 6

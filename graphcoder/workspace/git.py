@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphcoder.environment import command_environment
 from graphcoder.text import clip, count
+from graphcoder.workspace.programs import find_program
 
 TIMEOUT_SECONDS = 5.0
 MAX_CHANGED_FILES = 20
@@ -47,6 +48,8 @@ def read_git(folder: Path, *arguments: str, emptied: Sequence[str] = ()) -> byte
 
     The settings named in `emptied` are read as empty.
     """
+    if (program := find_program("git")) is None:
+        return None
     inherited = command_environment()
     environment = {name: inherited[name] for name in inherited if not name.startswith("GIT_")}
     options = [part for setting in _SETTINGS for part in ("-c", setting)]
@@ -54,7 +57,7 @@ def read_git(folder: Path, *arguments: str, emptied: Sequence[str] = ()) -> byte
     options += [f"--config-env={name}=GRAPHCODER_EMPTY" for name in emptied]
     try:
         return subprocess.run(
-            ["git", *options, *arguments],
+            [program, *options, *arguments],
             cwd=folder,
             env=environment | _ENVIRONMENT | {"GRAPHCODER_EMPTY": ""},
             stdin=subprocess.DEVNULL,

@@ -7,7 +7,6 @@ and ripgrep sees no file but those that it is handed.
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -22,6 +21,7 @@ from graphcoder.errors import ActionError
 from graphcoder.workspace.charsets import SNIFFED_BYTES, looks_binary
 from graphcoder.workspace.files import MAX_FILE_BYTES, read_bytes, read_start
 from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.programs import find_program
 from graphcoder.workspace.textfile import TextFile, each_line
 
 LINE_SECONDS = 2.0
@@ -139,9 +139,7 @@ def _compile(pattern: str, ignore_case: bool) -> "regex.Pattern[str]":
 
 
 def _ripgrep_command(pattern: str, ignore_case: bool) -> list[str]:
-    program = shutil.which("rg")
-    # A relative entry in PATH would run a program from the folder that is being searched.
-    if not program or not Path(program).is_absolute():
+    if (program := find_program("rg")) is None:
         return []
     return [
         program,

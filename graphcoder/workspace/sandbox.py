@@ -1,8 +1,6 @@
 """What a sandboxed command may touch, and whether this system can enforce that."""
 
 import functools
-import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Collection
@@ -12,6 +10,7 @@ from pathlib import Path
 from graphcoder.errors import UsageError
 from graphcoder.text import one_line
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.programs import distrust, find_program
 
 ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
 _TRIAL_SECONDS = 20
@@ -28,25 +27,18 @@ class Sandbox:
     """True for an absolute path that stays as it is, even in a writable place."""
 
 
-def require(root: Path | None = None) -> None:
-    """Raises UsageError unless a command really can be sandboxed here. Blocks.
-
-    Give the workspace's `root`, so that a bwrap which lies in it is not the one tried.
-    """
-    bubblewrap([root] if root else [])
-
-
 def bubblewrap(distrusted: Collection[Path] = ()) -> str:
     """The path of a bwrap that works. Blocks, and raises UsageError if there is none.
 
-    None is taken from the `distrusted` places, where a command could have put it.
+    No program is ever again taken from the `distrusted` places, where a command could have put it.
     """
     if sys.platform != "linux":
         raise UsageError(
             "The sandbox needs bubblewrap, which only Linux has.",
             f"Use a Linux container or virtual machine, {_OR_WITHOUT}",
         )
-    if (program := _find(distrusted)) is None:
+    distrust(distrusted)
+    if (program := find_program("bwrap")) is None:
         raise UsageError(
             "The sandbox needs bubblewrap, and bwrap is not on PATH.",
             f"Install it (on Debian: apt install bubblewrap), {_OR_WITHOUT}",
@@ -57,16 +49,6 @@ def bubblewrap(distrusted: Collection[Path] = ()) -> str:
             f"Allow user namespaces on this system or in this container, {_OR_WITHOUT}",
         )
     return program
-
-
-def _find(distrusted: Collection[Path]) -> str | None:
-    places = [os.path.realpath(place) for place in distrusted]
-    for folder in os.get_exec_path():
-        if folder.startswith("/") and (program := shutil.which("bwrap", path=folder)):
-            steps = (Path(folder), Path(folder).resolve(), Path(program).resolve())
-            if not any(step.is_relative_to(place) for step in steps for place in places):
-                return program
-    return None
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.agent import APPROVE, REVIEWER
 from tests.support.provider import MODELS, call, calls, fail, say
+from tests.support.repositories import commit
 
 WRITE = call("Write", file_path="a.py", content="x = 1\n")
 
@@ -39,6 +40,7 @@ def test_json_prints_one_result(cli, provider, tmp_path):
         "text": "Done.",
         "changed_files": ["a.py"],
         "checks": [{"command": "true", "passed": True}],
+        "failed_before": [],
         "review": "approved",
         "cause": "",
         "remedy": "",
@@ -142,3 +144,11 @@ def test_a_script_gets_json_even_for_wrong_usage(cli):
         "error",
         "The piped input is over 2 MB.",
     )
+
+
+def test_a_threads_name_used_again_in_another_repository_is_refused(cli, provider, tmp_path):
+    provider.script(say("Hello."))
+    cli.run("hi", "--thread", "fix")
+    commit(tmp_path / "other", {"a": ""})
+    done = cli.run("edit", "--thread", "fix", cwd=tmp_path / "other")
+    assert (done.returncode, "belongs to another project" in done.stderr) == (2, True)

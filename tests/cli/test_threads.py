@@ -16,7 +16,7 @@ def test_threads_are_listed_shown_and_deleted(cli, agent, provider):
     assert oldest.endswith("try [red]echo\\x1b[2J")
 
     shown = cli("threads", "show", "../f").stdout
-    assert all(part in shown for part in ("> try [red]echo", "Bash echo [/x]", "It echoes."))
+    assert all(part in shown for part in ("1> try [red]echo", "Bash echo [/x]", "It echoes."))
     latest = json.loads(cli("threads", "show", "--output-format", "json").stdout)
     assert [entry["text"] for entry in latest["messages"]] == ["another task", "Second."]
 

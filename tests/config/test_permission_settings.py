@@ -7,7 +7,7 @@ from graphcoder.config import trust
 from graphcoder.config.saving import save_allow_rule
 from graphcoder.config.sources import from_file
 from graphcoder.graph.setup import policy_of, set_up
-from graphcoder.workspace import sandbox
+from tests.support.programs import needs
 from tests.support.repositories import fill
 
 PROJECT = ".graphcoder/config.toml"
@@ -39,14 +39,16 @@ def test_the_mode_follows_the_usual_order_and_is_not_remembered(home, project):
     assert (mode(), mode(permission_mode="acceptEdits")) == ("dontAsk", "acceptEdits")
 
 
-def test_a_resume_keeps_the_restrictions_of_the_named_file_and_nothing_else(project):
+def test_a_resume_keeps_the_named_file_and_later_edits_can_only_tighten_it(project):
     fill(project, {"a.toml": '[permissions]\ndeny = ["Bash(rm *)"]\nallow = ["Bash"]'})
     earlier, _ = start(project, config=project / "a.toml")
-    assert start(project, earlier)[0]["settings"]["permissions"] == {"deny": ["Bash(rm *)"]}
+    fill(project, {"a.toml": '[permissions]\ndeny = ["Bash(mv *)"]\nallow = ["Edit"]'})
+    kept = {"deny": ["Bash(rm *)", "Bash(mv *)"], "allow": ["Bash"]}
+    assert start(project, earlier)[0]["settings"]["permissions"] == kept
 
 
-def test_a_thread_stays_sandboxed_until_the_flag_says_otherwise(project, monkeypatch):
-    monkeypatch.setattr(sandbox, "require", lambda: None)
+@needs("bwrap")
+def test_a_thread_stays_sandboxed_until_the_flag_says_otherwise(project):
     earlier, _ = start(project, sandbox=True)
     fill(project, {"a.toml": "sandbox = false"})
     os.environ["GRAPHCODER_SANDBOX"] = "false"

@@ -66,7 +66,8 @@ def test_an_old_failure_is_reported_and_left_alone(agent, provider, project, env
     provider.script(bash("sed -i '1i # moves every line' lib.py test_lib.py"), done)
     result = agent.run("go")
     assert (result.status, result.verified, result.review) == ("done", False, "approved")
-    assert result.checks == (Check(command=UNITTEST, passed=False, failed_before=True),)
+    assert result.checks == (Check(command=UNITTEST, passed=False),)
+    assert result.failed_before == (UNITTEST,)
     assert [(e.passed, e.failed_before) for e in agent.seen("checked")] == [(False, True)]
     assert "failed_before" in agent.requests(REVIEWER)[0].last
     assert fingerprint(project) == seen
@@ -81,7 +82,7 @@ def test_the_executor_is_told_only_of_new_failures(agent, provider, project, env
     news = agent.requests()[2].last.partition("These failures are new")[2]
     assert "test_x" in news
     assert "test_old" not in news
-    assert (result.status, result.checks[0].failed_before) == ("done", True)
+    assert (result.status, result.failed_before) == ("done", (result.checks[0].command,))
     assert notices(agent).count("Trying it on a copy") == 1
 
 
@@ -185,4 +186,4 @@ def test_cancelling_ends_the_earlier_run_and_removes_the_copy(agent, provider, p
     assert agent.state()["turn"]["status"] == "cancelled"
     assert not list(scratch.root().glob("*/copy"))
     result = agent.run()
-    assert (result.status, result.checks[0].failed_before) == ("done", True)
+    assert (result.status, result.failed_before) == ("done", (result.checks[0].command,))

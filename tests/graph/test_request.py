@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from graphcoder.graph.compaction import tail_start
 from graphcoder.graph.history import check_message, note
 from graphcoder.graph.request import build_request
+from graphcoder.graph.state import fresh_loop
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 texts = st.sampled_from(["", " ", "short", "long " * 200])
@@ -85,9 +86,14 @@ def test_a_call_and_its_results_are_kept_or_dropped_together():
     results = [ToolMessage("result " * 100, tool_call_id=name) for name in "abc"]
     messages = [HumanMessage("go"), AIMessage("", tool_calls=made), *results, AIMessage("done")]
     starts = set()
-    for window in range(10, 4000, 10):
-        state = {"messages": messages, "view": {}, "loop": {"window": window, "chars_per_token": 4}}
-        starts.add(tail_start(state))
+    setup = {"workspace": "/", "settings": {}}
+    for window in range(1000, 5000, 20):
+        loop = fresh_loop("executor", 1, window, chars_per_token=4)
+        starts.add(
+            tail_start(
+                {"messages": messages, "view": {"system": "s"}, "loop": loop, "setup": setup}
+            )
+        )
     assert starts == {0, 1, 5}
     for cut in range(len(messages) + 1):
         request = build_request(messages, {"system": "s", "cut": cut})

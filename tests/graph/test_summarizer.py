@@ -119,3 +119,12 @@ def test_an_extract_keeps_code_and_condenses_prose():
     code = "```python\ndef f():\n    return 1\n```"
     messages = [HumanMessage("Fix f."), AIMessage(f"I see why. It is a long story.\n{code}")]
     assert extractive_summary("", messages, 500) == f"User: Fix f.\nAgent: I see why.\n{code}"
+
+
+def test_long_instructions_in_a_small_window_do_not_make_every_step_compact(
+    agent, provider, project
+):
+    fill(project, {"AGENTS.md": "A rule to follow. " * 280})
+    provider.when(SUMMARIZER, say("Searching.")).script(*chatter(16, words=25), say("Done."))
+    assert agent.run("go", context_window=4096).status == "done"
+    assert len(agent.seen("compacted")) <= 4

@@ -5,8 +5,9 @@ import shlex
 import sys
 
 import graphcoder
+from graphcoder.threads import undo
 from graphcoder.threads.opening import read_state
-from tests.support.provider import say
+from tests.support.provider import call, say
 
 PLANNER = "You are the planner"
 SUMMARIZER = "You are the summarizer"
@@ -52,3 +53,17 @@ class Agent:
 
     def state(self):
         return asyncio.run(read_state(self.thread))
+
+    def shell(self, *commands, task="go"):
+        """A turn in which the model runs these commands. Other replies pass as they are."""
+        replies = [
+            call("Bash", command=step) if isinstance(step, str) else step for step in commands
+        ]
+        self.provider.script(*replies, say("Done."))
+        return self.run(task, review=False)
+
+    def undo(self, **options):
+        return asyncio.run(undo.undo(self.thread, **options))
+
+    def redo(self, **options):
+        return asyncio.run(undo.redo(self.thread, **options))

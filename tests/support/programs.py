@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -10,3 +12,29 @@ def needs(program):
     """Skip a test where `program` is missing. CI installs them all, so there it fails instead."""
     missing = shutil.which(program) is None and not os.environ.get("CI")
     return pytest.mark.skipif(missing, reason=f"{program} is not installed")
+
+
+def unprivileged(test):
+    """Root ignores file modes, so as root the test runs again in a process without capabilities."""
+    if os.geteuid() != 0 or os.environ.get("WITHOUT_CAPABILITIES"):
+        return test
+
+    @needs("setpriv")
+    def rerun(request):
+        drop = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+        again = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-n0",
+            "-p",
+            "no:cacheprovider",
+            request.node.nodeid,
+        ]
+        environment = os.environ | {"WITHOUT_CAPABILITIES": "1"}
+        done = subprocess.run(
+            [*drop, *again], cwd=request.config.rootpath, env=environment, capture_output=True
+        )
+        assert b"1 passed" in done.stdout, done.stdout.decode() + done.stderr.decode()
+
+    return rerun

@@ -28,3 +28,15 @@ def commit(folder, files, message="Start"):
 def fingerprint(folder):
     """Differs if anything under `folder` is written, even with the same bytes."""
     return {path: path.lstat().st_ctime_ns for path in (folder, *folder.rglob("*"))}
+
+
+def tree(folder):
+    """Every file's bytes and mode, every link's target, and every folder, outside .git."""
+
+    def described(path):
+        if path.is_symlink():
+            return str(path.readlink())
+        return None if path.is_dir() else (path.read_bytes(), path.stat().st_mode)
+
+    paths = [path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts]
+    return {str(path.relative_to(folder)): described(path) for path in paths}

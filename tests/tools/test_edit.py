@@ -1,7 +1,6 @@
 import asyncio
 import codecs
 import json
-import os
 import stat
 
 import pytest
@@ -13,6 +12,7 @@ from graphcoder.tools.base import ToolResult
 from graphcoder.tools.edit import EDIT, MULTI_EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.read import READ
 from tests.support.file_tools import Caller
+from tests.support.programs import unprivileged
 
 HUNDRED_LINES = "".join(f"{number}\n" for number in range(1, 101))
 A_TO_B = [
@@ -200,7 +200,7 @@ def test_the_users_change_while_approval_waits_is_not_overwritten(call, tool, ch
     assert path.read_text() == "a\nmine\n"
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write any file")
+@unprivileged
 def test_a_read_only_file_is_not_changed(call):
     call.having_read("f", "a\n").chmod(0o444)
     with pytest.raises(ActionError, match="read-only"):

@@ -17,7 +17,7 @@ from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace import background, confine, guarded
 from graphcoder.workspace.confine import confined
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox import Sandbox, require
+from graphcoder.workspace.sandbox import Sandbox, bubblewrap
 from graphcoder.workspace.shell import CommandCancelled, run_command, start_command
 from tests.support.agent import PYTHON
 from tests.support.processes import eventually
@@ -258,14 +258,14 @@ def test_what_cannot_be_protected_does_not_run(box, project, monkeypatch, module
 
 
 def test_a_missing_or_broken_bubblewrap_is_refused(box, project, tmp_path, monkeypatch):
-    require()
+    bubblewrap()
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match="apt install bubblewrap"):
-        require()
+        bubblewrap()
     fill(tmp_path, {"bwrap": "#!/bin/sh\necho No permissions to make a namespace >&2; exit 1"})
     (tmp_path / "bwrap").chmod(0o755)
     with pytest.raises(UsageError, match="No permissions to make a namespace"):
-        require()
+        bubblewrap()
     with pytest.raises(ActionError, match="did not run"):
         run("echo > ran", box)
     assert list(project.iterdir()) == []

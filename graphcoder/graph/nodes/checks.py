@@ -20,6 +20,7 @@ from graphcoder.workspace.project import usual_test_command
 
 _LONGEST_FAILURES = 12_000
 _NO_TESTS = re.compile(r"^(no tests ran|Ran 0 tests) in ", re.MULTILINE)
+_NO_TESTS_CODE = 5
 _NOT_FOUND = 127
 
 
@@ -46,9 +47,11 @@ async def _begin(state: State) -> State:
     update = await catch_up(state)
     state = applied(state, update)
     turn, settings = state["turn"], settings_of(state)
-    files = await asyncio.to_thread(changed_files, snapshots_of(state), effects_in_scope(state))
-    # Taking a change back does not excuse a check that it failed.
-    if not (files or turn["blind"] or turn["rounds"]):
+    effects = effects_in_scope(state)
+    files = await asyncio.to_thread(changed_files, snapshots_of(state), effects)
+    # An ignored file may be a mere report, so only the user's own checks are run for one.
+    unstored = settings.checks and any(effect["change"]["unstored"] for effect in effects)
+    if not (files or unstored or turn["blind"] or turn["owes_checks"]):
         return combined(update, {"loop": stopped("done", "")})
     commands = list(settings.checks)
     if not commands and settings.review:
@@ -94,7 +97,8 @@ def _why_not_run(result: ToolMessage) -> str:
         return "it was not approved"
     if facts.get("exit_code") == _NOT_FOUND:
         return "a program that it needs is not installed"
-    return "it found no tests" if _NO_TESTS.search(history.text_of(result)) else ""
+    found_none = facts.get("exit_code") in (0, _NO_TESTS_CODE)
+    return "it found no tests" if found_none and _NO_TESTS.search(history.text_of(result)) else ""
 
 
 async def _conclude(state: State) -> State:
@@ -104,23 +108,26 @@ async def _conclude(state: State) -> State:
         cause = f"Still failing: {'; '.join(failed)}"
         return combined({"turn": ended}, send_back(state, _failures(state), "checks_failed", cause))
     passed = any(check["outcome"] == "passed" for check in turn["checks"])
-    if passed and await asyncio.to_thread(_checks_changed_the_work, state):
-        if not turn["rechecked"]:
-            return {"turn": _new_pass(state) | Turn(rechecked=True)}
+    own, others = await asyncio.to_thread(_rewritten_by_checks, state)
+    # A check that rewrites other files, such as its own log, can only outdate another check.
+    if passed and not turn["rechecked"] and (own or (others and len(turn["checks"]) > 1)):
+        return {"turn": _new_pass(state) | Turn(rechecked=True)}
+    if passed and own:
         emit(Notice(text="The checks keep changing the files, so the last state is not verified."))
-        passed = False
-    ended["verified"] = passed
-    return {"turn": ended} | (
-        State() if settings_of(state).review else {"loop": stopped("done", "")}
-    )
+    ended["verified"] = passed and not own
+    if settings_of(state).review:
+        return {"turn": ended}
+    return {"turn": ended, "loop": stopped("done", "")}
 
 
-def _checks_changed_the_work(state: State) -> bool:
-    """True if, say, a formatter rewrote one of the agent's files during this pass."""
+def _rewritten_by_checks(state: State) -> tuple[set[str], set[str]]:
+    """What this pass changed, as a formatter would: the agent's files, and other existing ones."""
     snapshots = snapshots_of(state)
-    during = touched(snapshots, state.get("effects", [])[state["turn"]["checks_from"] :])
-    work = [effect for effect in effects_in_scope(state) if effect["source"] == "call"]
-    return bool(during) and not during.isdisjoint(touched(snapshots, work))
+    during = changed_files(snapshots, state.get("effects", [])[state["turn"]["checks_from"] :])
+    if not (paths := {file.path for file in during}):
+        return set(), set()
+    work = touched(snapshots, [e for e in effects_in_scope(state) if e["source"] == "call"])
+    return paths & work, paths - work
 
 
 def _failures(state: State) -> str:

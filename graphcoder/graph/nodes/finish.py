@@ -2,9 +2,10 @@
 
 import asyncio
 
-from graphcoder.events import PlanUpdated
+from graphcoder.events import Notice, PlanUpdated
+from graphcoder.graph.changes import snapshots_of
 from graphcoder.graph.control import emit, thread_id
-from graphcoder.graph.effects import catch_up
+from graphcoder.graph.effects import wind_down
 from graphcoder.graph.limits import reached
 from graphcoder.graph.outcome import result_of
 from graphcoder.graph.routing import is_unchanged_answer
@@ -17,7 +18,12 @@ async def finish(state: State) -> State:
     turn = state["turn"]
     is_done = turn["status"] == "done" or is_unchanged_answer(state)
     stop = state["loop"]["stop"] or (None if is_done else reached(state)) or _DONE
-    update = combined(await catch_up(state), {"turn": {"status": stop["status"]}})
+    update = combined(await wind_down(state), {"turn": {"status": stop["status"]}})
+    if applied(state, update)["turn"]["verified"]:
+        token = await asyncio.to_thread(snapshots_of(state).take)
+        update = combined(update, {"turn": {"verified_files": token}})
+    elif turn["verified"]:
+        emit(Notice(text="Files changed after the checks had run, so they are not verified."))
     if stop["status"] == "done" and (plan := turn["plan"]):
         emit(PlanUpdated(subtasks=tuple(subtask["goal"] for subtask in plan), finished=len(plan)))
     emit(await asyncio.to_thread(result_of, applied(state, update), thread_id(), stop))

@@ -1,5 +1,7 @@
 """Admits calls. It takes the next batch of the last reply: a run of reads, or one other call."""
 
+from dataclasses import replace
+
 from langchain_core.messages import ToolCall
 from langgraph.runtime import Runtime
 
@@ -7,6 +9,7 @@ from graphcoder.config.options import Options
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.calls import Prepared, prepare
+from graphcoder.graph.control import control
 from graphcoder.graph.effects import NOT_RUN
 from graphcoder.graph.limits import halted
 from graphcoder.graph.setup import policy_of
@@ -21,7 +24,7 @@ async def gate(state: State, runtime: Runtime[Options]) -> State:
     reply, _ = history.last_exchange(state["messages"])
     # Naming a check is the user's approval of it.
     is_named_check = reply is not None and history.kind_of(reply) == "named_check"
-    yes = is_named_check or bool(runtime.context and runtime.context.yes)
+    yes = is_named_check or (runtime.context is not None and runtime.context.yes is True)
     calls = history.unanswered(state["messages"])
     if halted(state):
         return {"loop": {"batch": [_refused(call, NOT_RUN) for call in calls]}}
@@ -47,6 +50,8 @@ async def gate(state: State, runtime: Runtime[Options]) -> State:
 
 async def _judge(call: ToolCall, prepared: Prepared, policy: Policy, yes: bool) -> Ticket:
     decision = await prepared.judge(policy, yes=yes)
+    if decision.verdict == "allow" and call["id"] in control().answered:
+        decision = replace(decision, verdict="ask", reason="It was waiting for your answer.")
     reason = history.clean(decision.reason)
     ticket = Ticket(call_id=call["id"] or "", verdict=decision.verdict, reason=reason)
     if decision.outside:

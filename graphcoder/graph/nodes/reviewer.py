@@ -34,7 +34,11 @@ async def reviewer(state: State, reading: ReadingLoop) -> State:
         return {"loop": stopped("done", "")}
     read = cast(State, await reading.ainvoke(fresh | State(messages=[history.task_message(brief)])))
     review, findings = _verdict(read)
-    if review == "not_done" and not read["loop"]["stop"] and not reached(_counted(state, read)):
+    if (
+        review == "not_done"
+        and not read["loop"]["stop"]
+        and not reached(applied(state, _handed_back(read)))
+    ):
         last_step = read["loop"]["steps"] + 1
         again: State = {
             "messages": [history.note(_ASK_AGAIN)],
@@ -43,7 +47,7 @@ async def reviewer(state: State, reading: ReadingLoop) -> State:
         read = cast(State, await reading.ainvoke(applied(read, again)))
         review, findings = _verdict(read)
 
-    counted: State = {"loop": {"steps": read["loop"]["steps"]}, "spent": read["spent"]}
+    counted = _handed_back(read)
     if review == "not_done" and reached(applied(state, counted)):
         return counted
     emit(Reviewed(review=review, findings=findings))
@@ -68,18 +72,22 @@ async def _fresh_context(state: State) -> State:
     }
 
 
-def _counted(state: State, read: State) -> State:
-    return applied(state, {"loop": {"steps": read["loop"]["steps"]}, "spent": read["spent"]})
+def _handed_back(read: State) -> State:
+    """Its calls count against the turn's limits, and what the user granted it holds on."""
+    return {
+        "loop": {"steps": read["loop"]["steps"]},
+        "spent": read["spent"],
+        "setup": read["setup"],
+    }
 
 
 def _verdict(read: State) -> tuple[Review, str]:
     if stop := read["loop"]["stop"]:
         return "not_done", stop["cause"]
-    if history.ends_with_answer(read["messages"]):
-        review, findings = parse_verdict(without_thinking(history.last_words(read["messages"])))
-        if review != "not_done":
-            return review, clip(findings, _LONGEST_FINDINGS)
-    return "not_done", "The reviewer gave no verdict that could be read."
+    review, findings = parse_verdict(without_thinking(history.last_words(read["messages"])))
+    if review == "not_done" or not history.ends_with_answer(read["messages"]):
+        review, findings = "not_done", f"The reviewer gave no clear verdict.\n{findings}".strip()
+    return review, clip(findings, _LONGEST_FINDINGS)
 
 
 def _consequence(state: State, review: Review, findings: str) -> State:

@@ -72,7 +72,7 @@ async def _compact(state: State) -> State:
         return _too_full(state)
     tail = compaction.tail_start(state)
     view["masked"] = max(tail, state["view"].get("masked", 0))
-    if compaction.tokens_with(state, view) <= room(state) * compaction.ENOUGH:
+    if compaction.is_enough(state, view):
         return reported({"view": view}, "masked")
 
     update = await _cut(state, {"view": view}, tail)
@@ -94,7 +94,7 @@ async def _cut(state: State, update: State, cut: int, *, by_model: bool = True) 
         return update
     old = compaction.visible(state["messages"], view, cut)
     earlier = view.get("summary", "")
-    limit = min(chars_for(state, compaction.SUMMARY), _LONGEST_SUMMARY)
+    limit = min(compaction.free_chars(state, compaction.SUMMARY), _LONGEST_SUMMARY)
     summary, counted = extractive_summary(earlier, old, limit), State()
     # The user's own messages stay in the recap, so they alone are not worth a request.
     if by_model and not all(map(history.is_from_user, old)):

@@ -6,7 +6,14 @@ import os
 import stat
 from collections.abc import Callable, Iterable
 
-from graphcoder.workspace.snapshots.entries import EXECUTABLE, FILE, SYMLINK, Entry, unstored
+from graphcoder.workspace.snapshots.entries import (
+    FILE,
+    PERMISSIONS,
+    SYMLINK,
+    Entry,
+    is_marker,
+    unstored,
+)
 from graphcoder.workspace.snapshots.objects import Objects, write_whole
 from graphcoder.workspace.snapshots.store import Store
 
@@ -40,7 +47,7 @@ def capture(objects: Objects, path: bytes) -> Entry | None:
         elif not stat.S_ISREG(status.st_mode):
             return None
         else:
-            mode = EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
+            mode = FILE | status.st_mode & PERMISSIONS
             content = read_regular(path) if status.st_size <= MAX_FILE_BYTES else b""
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -77,7 +84,7 @@ class Hashes:
         if known and known[0] == stamp:
             return known[1]
         entry = capture(objects, path)
-        if entry and entry.mode in (FILE, EXECUTABLE, SYMLINK) and is_settled(stamp, now_ns):
+        if entry and not is_marker(entry) and is_settled(stamp, now_ns):
             self._known[path] = (stamp, entry)
             self._unsaved_bytes += stamp[2] + _FILE_COST_BYTES
         return entry

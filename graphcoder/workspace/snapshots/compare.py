@@ -7,10 +7,11 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from graphcoder.workspace.snapshots.entries import (
     ABSENT,
-    IGNORED,
+    TREE,
     UNSEEN,
     Entry,
     as_file,
+    is_ignored,
     is_marker,
     is_unstored,
 )
@@ -88,6 +89,21 @@ def compare(
     return files, unstored
 
 
+def changed_folders(objects: Objects, before: Snapshot, after: Snapshot) -> dict[str, bool]:
+    """The folders that were made (True) or removed (False)."""
+    found = {}
+    for path, old, new in _differences(objects, b"", before.tree, after.tree):
+        was, is_now = (entry is not None and entry.mode == TREE for entry in (old, new))
+        if was != is_now and not (is_marker(old) or is_marker(new)):
+            found[os.fsdecode(path)] = is_now
+    # Without a scan, a folder is known only as the missing parent of a file that now exists.
+    present = [path for path, entry in after.singles.items() if entry]
+    for path, entry in before.singles.items():
+        if entry is None and any(file.startswith(path + b"/") for file in present):
+            found[os.fsdecode(path)] = True
+    return found
+
+
 def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[bytes]:
     """Files that the first scan stored, in places where the second has only a marker."""
     for path, old, new in _differences(objects, b"", before, after):
@@ -97,9 +113,9 @@ def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[by
 
 
 def _is_loss(old: Entry | None, new: Entry | None) -> bool:
-    if old == IGNORED:
-        return new is None
-    if old == UNSEEN or new in (IGNORED, UNSEEN):
+    if is_ignored(old) or is_ignored(new):
+        return all(entry is None or is_ignored(entry) for entry in (old, new))
+    if UNSEEN in (old, new):
         return False
     return is_unstored(old) or is_unstored(new)
 

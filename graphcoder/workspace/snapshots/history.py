@@ -2,13 +2,19 @@
 
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from graphcoder.text import clip, storable
 from graphcoder.workspace.snapshots.capture import capture
-from graphcoder.workspace.snapshots.compare import FileChange, Snapshot, compare, lost_from_view
+from graphcoder.workspace.snapshots.compare import (
+    FileChange,
+    Snapshot,
+    changed_folders,
+    compare,
+    lost_from_view,
+)
 from graphcoder.workspace.snapshots.diff import render
 from graphcoder.workspace.snapshots.entries import UNSEEN, Entry, is_marker
 from graphcoder.workspace.snapshots.scan import scanner_for
@@ -24,7 +30,7 @@ class Change(TypedDict):
     before: str
     after: str
     count: int
-    """How many stored files changed. It is 0 if only unstored ones did."""
+    """How many stored files changed. It is 0 if only unstored ones or folders did."""
     paths: list[str]
     """The first few of them, to show."""
     unstored: list[str]
@@ -54,7 +60,8 @@ class Snapshots:
             named = self._names([*include, *only])
             store.include(self._thread, named)
             if only:
-                return self._keep(store, Snapshot(UNSEEN, self._look_at(store, named)))
+                singles = self._look_at(store, [*named, *self._missing_parents(named)])
+                return self._keep(store, Snapshot(UNSEEN, singles))
             return self._keep(store, self._complete(store, self._scan(store), named))
 
     def change_since(self, before: str, only: Sequence[Path] = ()) -> tuple[str, Change | None]:
@@ -70,8 +77,8 @@ class Snapshots:
             store.pin(self._thread, before)
             after = self._keep(store, new)
             files, unstored = compare(store.objects, old, new)
-        if not files and not unstored:
-            return after, None
+            if not (files or unstored or changed_folders(store.objects, old, new)):
+                return after, None
         paths = _to_show([file.path for file in files])
         return after, Change(
             before=before, after=after, count=len(files), paths=paths, unstored=_to_show(unstored)
@@ -92,8 +99,42 @@ class Snapshots:
         return [FileChange(path, first[path], last[path]) for path in changed]
 
     def unstored(self, changes: Sequence[Change]) -> list[str]:
-        """Large or unreadable files that changed, and ignored paths that were deleted."""
+        """Large, unreadable or ignored files that changed; ignored folders that came or went."""
         return sorted({path for _, paths in self._compare(changes) for path in paths})
+
+    def steps(self, changes: Sequence[Change]) -> list[list[FileChange]]:
+        """The files of each change."""
+        return [files for files, _ in self._compare(changes)]
+
+    def folders(self, changes: Sequence[Change]) -> dict[str, bool]:
+        """The folders that `changes` made (True) or removed (False), all in all."""
+        net: dict[str, bool] = {}
+        with open_store(self._root) as store:
+            for change in changes:
+                old, new = (
+                    Snapshot.load(store.objects, change[end]) for end in ("before", "after")
+                )
+                for path, made in changed_folders(store.objects, old, new).items():
+                    if net.setdefault(path, made) != made:
+                        del net[path]
+        return net
+
+    def look(self, paths: Sequence[str]) -> dict[str, Entry | None]:
+        """Store these files as they are now, without following links. Nothing is pinned."""
+        with open_store(self._root) as store:
+            found = self._look_at(store, map(os.fsencode, paths))
+        return {os.fsdecode(path): entry for path, entry in found.items()}
+
+    def add(self, mode: int, content: bytes) -> Entry:
+        """An entry for content that no snapshot holds. It is not pinned either."""
+        with open_store(self._root) as store:
+            return Entry(mode, store.objects.write_blob(content))
+
+    def pin(self, files: Mapping[str, Entry | None]) -> str:
+        """A token for a state in which `files` are as given, and nothing else is known."""
+        singles = {os.fsencode(path): entry for path, entry in files.items()}
+        with open_store(self._root) as store:
+            return self._keep(store, Snapshot(UNSEEN, singles))
 
     def diff(self, files: Sequence[FileChange]) -> str:
         if not files:
@@ -144,6 +185,10 @@ class Snapshots:
             reachable = is_real(path.rpartition(b"/")[0] or b"/")
             found[name] = capture(store.objects, path) if reachable else None
         return found
+
+    def _missing_parents(self, names: Iterable[bytes]) -> list[bytes]:
+        parents = {parent for name in names for parent in Path(os.fsdecode(name)).parents}
+        return [os.fsencode(path) for path in parents if not os.path.lexists(self._root / path)]
 
     def _names(self, paths: Sequence[Path]) -> list[bytes]:
         """How snapshots name these paths. A symlink stands for itself and for its target."""

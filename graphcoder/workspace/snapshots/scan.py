@@ -26,7 +26,7 @@ from graphcoder.workspace.snapshots.coverage import (
     outer_scope,
     repository_at,
 )
-from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry, unstored
+from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry, ignored_file, unstored
 from graphcoder.workspace.snapshots.objects import Objects
 from graphcoder.workspace.snapshots.store import Store, stores_dir
 
@@ -220,6 +220,11 @@ class _Walk:
         listing.tracked = self._tracked.among(listing.scope, path, listing.excluded)
         for name in listing.tracked:
             del listing.markers[name]
+        for name in listing.excluded:
+            if listing.markers.get(name) == IGNORED and not kinds[name]:
+                with contextlib.suppress(OSError):
+                    status = _watch(listing, path + name)
+                    listing.markers[name] = ignored_file((status.st_mtime_ns, status.st_size))
 
     def _charge(self, names: int, size: int, expected_names: int = 0) -> None:
         self._names += names

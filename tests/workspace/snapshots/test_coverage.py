@@ -7,7 +7,7 @@ import pytest
 
 from graphcoder.workspace.snapshots import Snapshots, scan
 from graphcoder.workspace.snapshots.capture import MAX_FILE_BYTES
-from tests.support.programs import needs
+from tests.support.programs import needs, unprivileged
 from tests.support.repositories import commit, fill, git
 
 pytestmark = needs("git")
@@ -31,13 +31,15 @@ def covered(changed):
     return covered
 
 
-def test_ignored_files_caches_and_scratch_files_are_no_change(project, snapshots):
+def test_ignored_files_are_only_named_and_caches_not_even_that(project, snapshots):
     fill(project, {".gitignore": "*.log\n", "src/a.py": ""})
     token = snapshots.take()
     names = ["a.log", ".venv/x", "node_modules/x", "src/__pycache__/x", ".pytest_cache/x"]
     fill(project, dict.fromkeys([*names, ".graphcoder-1.tmp", "env/pyvenv.cfg", "env/bin/x"], ""))
     os.mkfifo(project / "pipe")
-    assert snapshots.change_since(token)[1] is None
+    change = snapshots.change_since(token)[1]
+    assert change["count"] == 0
+    assert change["unstored"] == [".venv", "a.log", "env/bin", "env/pyvenv.cfg", "node_modules"]
 
 
 def test_code_beside_a_virtualenv_is_covered(project, covered):
@@ -107,7 +109,7 @@ def test_changed_rules_create_and_delete_nothing(project, snapshots, rules):
         fill(project, {rules: text})
         change = snapshots.change_since(token)[1] or {"paths": [], "unstored": []}
         assert set(change["paths"]) <= {rules}
-        assert change["unstored"] == []
+        assert set(change["unstored"]) <= {rules}
 
 
 @pytest.mark.parametrize("rules", [".gitignore", ".git/info/exclude"])
@@ -156,7 +158,7 @@ def test_deleting_what_was_ignored_is_named(project, snapshots):
     assert snapshots.unstored([snapshots.change_since(token)[1]]) == ["notes"]
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can read everything")
+@unprivileged
 def test_what_cannot_be_read_does_not_look_deleted(project, snapshots):
     fill(project, {"file": "", "folder/a": ""})
     for mode in (0, 0o700):

@@ -17,9 +17,11 @@ def test_nothing_changed_is_no_change(project, snapshots):
     fill(project, {"a.txt": "a"})
     token = snapshots.take()
     fill(project, {"a.txt": "a"})
-    (project / "empty").mkdir()
     assert snapshots.change_since(token)[1] is None
     assert snapshots.limitation is None
+    (project / "empty").mkdir()
+    change = snapshots.change_since(token)[1]
+    assert (snapshots.files(change), snapshots.folders([change])) == ([], {"empty": True})
 
 
 def test_created_changed_and_deleted_files_are_seen(project, snapshots, changed):

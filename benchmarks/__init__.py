@@ -1,0 +1,1 @@
+"""Measurements, run by hand: `uv run python -m benchmarks.NAME`."""

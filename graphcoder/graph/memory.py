@@ -1,0 +1,46 @@
+"""Which of a run's settings its thread keeps, so that `resume ID` needs nothing else."""
+
+from pathlib import Path
+
+from graphcoder.config import sources, trust
+from graphcoder.config.sources import Layer
+from graphcoder.graph.state import Setup
+from graphcoder.text import storable
+
+_FROM_ANY_SOURCE = ("model", "base_url", "checks", "sandbox")
+_FROM_FLAGS = ("review", "planning", "context_window")
+
+
+def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
+    if earlier is None:
+        return {}
+    before = earlier["settings"]
+    kept = {key: before[key] for key in _FROM_ANY_SOURCE if before.get(key)}
+    # A model's name means something only together with its endpoint, or lack of one.
+    kept = {"base_url": ""} | kept | earlier.get("flags", {})
+    if (new_config | given).get("model", before["model"]) != before["model"]:
+        kept.pop("context_window", None)
+    # Only --no-sandbox takes a thread out of the sandbox.
+    return {key: value for key, value in kept.items() if key not in new_config or key == "sandbox"}
+
+
+def flags_to_keep(flags: Layer) -> Layer:
+    return {key: flags[key] for key in _FROM_FLAGS if key in flags}
+
+
+def config_layer(path: str | Path | None, earlier: Setup | None) -> Layer:
+    """The `--config` file of this run, or else the one that the thread was given."""
+    if path:
+        layer = sources.from_file(Path(path), required=True)
+        return layer | {"config_file": storable(str(Path(path).absolute()))}
+    if not (stored := earlier.get("config", {}) if earlier else {}):
+        return {}
+    # A command may have edited the file since, so it can now only tighten what is allowed.
+    now = trust.restrictions(sources.from_file(Path(stored["config_file"])))
+    layer = sources.overlay([stored, now])
+    if rules := layer.get("permissions"):
+        lists = {key: [*dict.fromkeys(rules[key])] for key in ("deny", "ask") if key in rules}
+        # Like --yes, a mode that approves more is for one run only.
+        is_loose = rules.get("defaultMode") in ("acceptEdits", "bypassPermissions")
+        layer["permissions"] = rules | lists | ({"defaultMode": "default"} if is_loose else {})
+    return layer

@@ -1,0 +1,44 @@
+"""Branches a thread's conversation at the end of a turn."""
+
+import asyncio
+from pathlib import Path
+
+from graphcoder.errors import UsageError
+from graphcoder.graph import history
+from graphcoder.graph.state import State, View, applied
+from graphcoder.storage import catalog
+from graphcoder.threads.opening import hold, read_state
+from graphcoder.threads.turn_files import checked_turn
+from graphcoder.tools.base import ToolResult
+from graphcoder.workspace import snapshots
+
+_OPEN_CALL = ToolResult("No result: the thread was forked here. It may or may not have run.", False)
+_FILES_MOVED_ON = "The files may have changed since this point. Read them again before editing."
+
+
+async def fork(thread: str, new_thread: str, turn: int | None = None) -> None:
+    if catalog.folder_of(new_thread).exists():
+        raise UsageError(f"There is a thread {new_thread!r} already.", "Choose another name.")
+    state = await read_state(thread)
+    branch = _up_to(state, checked_turn(state, turn))
+    # Left open, a call could run in both threads.
+    closed = [history.result_message(c, _OPEN_CALL) for c in history.unanswered(branch["messages"])]
+    branch = applied(branch, {"messages": [*closed]})
+    async with hold(new_thread) as held:
+        for workspace in {mark["workspace"] for mark in branch["marks"].values()}:
+            await asyncio.to_thread(snapshots.share, Path(workspace), thread, new_thread)
+        await held.write(branch)
+
+
+def _up_to(state: State, number: int) -> State:
+    marks = {key: mark for key, mark in state["marks"].items() if int(key) <= number}
+    whole = state | State(marks=marks, spent={})
+    if number == state["turn"]["number"]:
+        return whole
+    after, now = state["marks"][str(number + 1)], state["view"]
+    return whole | State(
+        messages=[*state["messages"][: after["messages"]], history.note(_FILES_MOVED_ON)],
+        effects=state["effects"][: after["effects"]],
+        view=after["view"] | View(system=now["system"], sources=now["sources"], news=""),
+        turn=after["previous"],
+    )

@@ -1,0 +1,99 @@
+"""What one turn did to the files, as undo and diff need it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from langchain_core.messages import AIMessage
+
+from graphcoder.errors import UsageError
+from graphcoder.graph.changes import changed_files, is_doubtful
+from graphcoder.graph.state import Effect, State
+from graphcoder.workspace.snapshots import FileChange, Snapshots
+
+_CHANGES_GIT = re.compile(
+    r"\bgit\s+(add|am|branch -|checkout|cherry-pick|commit|merge|mv|pull|push|rebase|reset|revert"
+    r"|rm|stash|switch|tag)"
+)
+
+
+@dataclass
+class TurnFiles:
+    steps: list[FileChange] = field(default_factory=list)
+    folders: dict[str, bool] = field(default_factory=dict)
+    """Made (True) or removed (False)."""
+    doubtful: set[str] = field(default_factory=set)
+    """Paths with a change that may as well be the user's."""
+    gaps: list[str] = field(default_factory=list)
+    """What is known not to be covered."""
+
+
+def effects_of(state: State, number: int) -> list[Effect]:
+    """Without those in another folder: a thread can be moved in the middle of a turn."""
+    workspace = state["marks"][str(number)]["workspace"]
+    effects = state.get("effects", [])
+    return [e for e in effects if e["turn"] == number and e["workspace"] == workspace]
+
+
+def snapshots_for(state: State, number: int, thread: str) -> Snapshots:
+    return Snapshots(Path(state["marks"][str(number)]["workspace"]), thread)
+
+
+def turn_files(state: State, number: int, snapshots: Snapshots, *, doubtful_too: bool) -> TurnFiles:
+    effects = effects_of(state, number)
+    changes = [effect["change"] for effect in effects]
+    found = TurnFiles()
+    for effect, files in zip(effects, snapshots.steps(changes), strict=True):
+        for file in files:
+            is_unsure = effect["source"] == "background" or is_doubtful(effect, file)
+            if is_unsure and not doubtful_too:
+                found.doubtful.add(file.path)
+            else:
+                found.steps.append(file)
+    sure = [e["change"] for e in effects if doubtful_too or e["source"] != "background"]
+    found.folders = snapshots.folders(sure)
+    if forced := state["marks"][str(number)].get("forced"):
+        overwritten = {file.path: file for file in snapshots.files(forced)}
+        found.steps = [step for step in found.steps if step.path not in overwritten]
+        found.steps += overwritten.values()
+    found.gaps = [f"{path} (ignored, or over 10 MB)" for path in snapshots.unstored(changes)]
+    return found
+
+
+def other_gaps(state: State, number: int) -> list[str]:
+    marks = state["marks"]
+    is_last = number == state["turn"]["number"]
+    turn = state["turn"] if is_last else marks[str(number + 1)]["previous"]
+    end = None if is_last else marks[str(number + 1)]["messages"]
+    gaps = [turn["blind"]] if turn["blind"] else []
+    messages = state["messages"][marks[str(number)]["messages"] : end]
+    calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
+    if any(_CHANGES_GIT.search(str(call["args"].get("command", ""))) for call in calls):
+        gaps.append("what git commands did to commits, branches, the index and the stash")
+    effects = [effect for effect in state.get("effects", []) if effect["turn"] == number]
+    elsewhere = {effect["workspace"] for effect in effects} - {marks[str(number)]["workspace"]}
+    return gaps + [f"what the turn did after it moved to {folder}" for folder in sorted(elsewhere)]
+
+
+def checked_turn(state: State, wanted: int | None) -> int:
+    """`wanted`, or without it the latest turn."""
+    latest = state.get("turn", {}).get("number", 0)
+    if not latest:
+        raise UsageError("Every turn of this thread is undone.", "`redo` brings the first back.")
+    if wanted is not None and not 1 <= wanted <= latest:
+        raise UsageError(f"There is no turn {wanted}.", f"This thread's last turn is {latest}.")
+    return wanted or latest
+
+
+def diff_of(state: State, thread: str, numbers: Iterable[int]) -> str:
+    """What these turns changed, as one unified diff. Turns whose files are undone are left out."""
+    standing = [number for number in numbers if not state["marks"][str(number)]["undos"]]
+    parts = []
+    for _, group in groupby(standing, lambda number: state["marks"][str(number)]["workspace"]):
+        together = list(group)
+        snapshots = snapshots_for(state, together[0], thread)
+        effects = [effect for number in together for effect in effects_of(state, number)]
+        parts.append(snapshots.diff(changed_files(snapshots, effects)))
+    return "".join(parts)

@@ -1,0 +1,35 @@
+"""Says what an undo or a redo did, and what it could not do."""
+
+from collections.abc import Sequence
+
+from graphcoder.threads.undo import Report
+from graphcoder.workspace.snapshots import FileChange
+
+_MOST_LINES = 30
+
+
+def described(report: Report, verb: str) -> str:
+    """`verb` is "Undid" or "Redid"."""
+    what = "" if report.conversation else "the files of "
+    lines = [f"{verb} {what}turn {report.turn}: {report.task}"]
+    lines += _listed([f"{_done_to(file)} {file.path}" for file in report.files])
+    lines += [] if report.files else ["  No file needed changing."]
+    opposite = "redo" if verb == "Undid" else "undo"
+    sections = {
+        f"Other edits were overwritten. `{opposite}` brings them back:": report.overridden,
+        "These also changed outside the agent's calls, and that was left. "
+        "To revert it too: `redo`, then `undo --force`.": report.doubtful,
+        "Not covered:": report.gaps,
+    }
+    for heading, items in sections.items():
+        lines += [heading, *_listed(items)] if items else []
+    return "\n".join(lines)
+
+
+def _done_to(file: FileChange) -> str:
+    return "removed " if file.after is None else "restored"
+
+
+def _listed(items: Sequence[str]) -> list[str]:
+    lines = ["  " + item.replace("\n", "\\n") for item in items[:_MOST_LINES]]
+    return lines + ([f"  and {len(items) - len(lines):,} more"] if len(items) > len(lines) else [])

@@ -1,0 +1,24 @@
+"""Finds the programs that graphcoder runs for itself, outside any sandbox."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+_distrusted: set[str] = set()
+
+
+def distrust(places: Iterable[Path]) -> None:
+    """A sandboxed command can write here, so a program found here would be its way out."""
+    _distrusted.update(map(os.path.realpath, places))
+
+
+def find_program(name: str) -> str | None:
+    places = list(_distrusted)
+    for folder in os.get_exec_path():
+        # A relative entry in PATH would run a program from whatever folder is being looked at.
+        if folder.startswith("/") and (program := shutil.which(name, path=folder)):
+            steps = (Path(folder), Path(folder).resolve(), Path(program).resolve())
+            if not any(step.is_relative_to(place) for step in steps for place in places):
+                return program
+    return None

@@ -1,0 +1,1 @@
+"""Maintenance scripts: `uv run python -m scripts.NAME`."""

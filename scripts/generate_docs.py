@@ -1,0 +1,104 @@
+"""Rewrites the parts of the docs that come from the code. A test fails when they have drifted."""
+
+import enum
+import json
+import re
+import typing
+from pathlib import Path
+
+import typer
+from pydantic import BaseModel
+
+from graphcoder.cli.main import app
+from graphcoder.config.settings import Settings
+from graphcoder.graph.wiring import build_graph
+
+DOCS = Path(__file__).parents[1] / "docs"
+_GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(c.replace("|", "\\|") for c in row) + " |" for row in lines)
+
+
+def leaf_commands(group, prefix=""):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from leaf_commands(command, f"{prefix}{name} ")
+        else:
+            yield f"{prefix}{name}", command
+
+
+def parameter_row(parameter):
+    if parameter.param_type_name == "argument":
+        return [f"`{parameter.name.upper()}`", parameter.help or ""]
+    names = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    kind = parameter.type_descriptor.annotation
+    choices = "|".join(kind) if isinstance(kind, enum.EnumType) else "TEXT"
+    value = "" if parameter.is_flag else parameter.metavar or choices
+    return [f"`{names} {value}`".replace(" `", "`"), parameter.help or ""]
+
+
+def commands():
+    found = dict(leaf_commands(typer.main.get_command(app)))
+    rows = {name: list(map(parameter_row, command.params)) for name, command in found.items()}
+    shared = [row for row in rows["run"] if row in rows["resume"]]
+    sections = [f"## Run options\n\n{table(['option', 'meaning'], shared)}"]
+    for name, command in found.items():
+        takes_shared = all(row in rows[name] for row in shared)
+        own = [row for row in rows[name] if not (takes_shared and row in shared)]
+        text = " ".join(command.help.split()) + (" Takes the run options." if takes_shared else "")
+        options = f"\n\n{table(['option', 'meaning'], own)}" if own else ""
+        sections.append(f"## `graphcoder {name}`\n\n{text}{options}")
+    return "\n\n".join(sections)
+
+
+def setting_rows(model, prefix=""):
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        kind = field.annotation
+        if typing.get_origin(kind) is dict:
+            kind, key = typing.get_args(kind)[1], f"{key}.NAME"
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            yield from [[f"`{key}`", "", field.description]] if field.description else []
+            yield from setting_rows(kind, f"{key}.")
+        else:
+            is_empty = field.is_required() or field.default in (None, "", ())
+            is_empty = is_empty or field.default_factory is not None
+            yield [
+                f"`{key}`",
+                "" if is_empty else f"`{json.dumps(field.default)}`",
+                field.description,
+            ]
+
+
+def settings():
+    return table(["key", "default", "meaning"], setting_rows(Settings))
+
+
+def diagram():
+    edges = sorted((e.source, e.target, e.conditional) for e in build_graph().get_graph().edges)
+    targets = {}
+    for source, target, conditional in edges:
+        targets.setdefault((source, conditional), []).append(target)
+    lines = [
+        f"  {source} {'-.->' if conditional else '-->'} {' & '.join(names)}"
+        for (source, conditional), names in targets.items()
+    ]
+    return "\n".join(["```mermaid", "flowchart TD", *lines, "```"])
+
+
+def regenerated():
+    """Each page, and the text that it should have."""
+    makers = {make.__name__: make for make in (commands, settings, diagram)}
+
+    def filled(match):
+        return f"{match[1]}{makers[match[2]]()}\n{match[3]}"
+
+    return {page: _GENERATED.sub(filled, page.read_text()) for page in sorted(DOCS.glob("*.md"))}
+
+
+if __name__ == "__main__":
+    for page, text in regenerated().items():
+        page.write_text(text)

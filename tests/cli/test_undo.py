@@ -1,0 +1,27 @@
+import subprocess
+
+from tests.support.repositories import commit, fill, git
+
+
+def test_diff_undo_redo_and_fork(cli, agent, project):
+    commit(project, {"a.txt": "one\n"})
+    agent.shell("echo two > a.txt", task="first")
+    agent.shell("echo '[b]' > b.txt", task="second")
+
+    assert "a.txt" not in cli("diff").stdout
+    assert "+two" in cli("diff", "--turn", "1").stdout
+    patch = cli("diff", "--all").stdout
+    git(project, "apply", "--reverse", "--check", input=patch.encode())
+
+    undone = cli("undo", input=None, stdin=subprocess.DEVNULL)
+    assert undone.stdout == "Undid turn 2: second\n  removed  b.txt\n"
+    fill(project, {"a.txt": "mine\n"})
+    conflict = cli("undo", "sto")
+    assert (conflict.returncode, "a.txt: the same part" in conflict.stderr) == (1, True)
+    assert "`redo` brings them back" in cli("undo", "--force").stdout
+    assert "undone" in cli("threads", "list").stdout
+    assert cli("redo").returncode == 0
+    assert (project / "a.txt").read_text() == "mine\n"
+
+    branch = cli("threads", "fork", "--turn", "1").stdout.strip()
+    assert "1> first" in cli("threads", "show", branch).stdout

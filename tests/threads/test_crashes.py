@@ -1,0 +1,162 @@
+"""The real command is killed, interrupted, or left without a working disk."""
+
+import asyncio
+import json
+import resource
+import signal
+import sqlite3
+import threading
+import time
+
+import pytest
+
+from benchmarks import crashes
+from graphcoder import GraphcoderError
+from graphcoder.storage.catalog import folder_of
+from graphcoder.threads.deleting import delete
+from tests.support.processes import eventually, is_running, written_pid
+from tests.support.provider import call, calls, say
+from tests.support.repositories import fill, tree
+
+SLOW = call("Bash", command="echo x >> log; echo early; sleep 0.2; echo $$ > ../pid; sleep 30")
+
+
+def start_slow_command(cli, agent, *others):
+    agent.provider.script(calls(SLOW, *others))
+    flags = ["--yes", "--no-review", "--output-format", "json"]
+    process = cli.start("go", "--thread", agent.thread, *cli.model, *flags)
+    return process, written_pid(cli.project.parent / "pid")
+
+
+def test_after_a_kill_the_running_command_is_reported_and_not_repeated(
+    cli, agent, provider, project
+):
+    process, shell = start_slow_command(cli, agent, call("Bash", command="echo y >> log"))
+    process.kill()
+    assert eventually(lambda: not is_running(shell))
+    assert "interrupted" in cli("threads", "list").stdout
+    provider.script(say("Done."))
+    assert cli("resume", "--yes").returncode == 0
+    assert "Outcome unknown" in provider.requests[1].text
+    assert (project / "log").read_text() == "x\ny\n"
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_undo_after_a_kill_spares_what_the_user_did_since(cli, agent, provider, project, resumes):
+    fill(project, {"b.py": "old"})
+    process, _ = start_slow_command(cli, agent)
+    process.kill()
+    process.wait()
+    time.sleep(0.05)
+    fill(project, {"mine.txt": "mine", "b.py": "edited"})
+    if resumes:
+        provider.script(say("Done."))
+        assert agent.run().changed_files == ("log",)
+    assert agent.undo().doubtful == ["b.py", "mine.txt"]
+    assert sorted(tree(project)) == ["b.py", "mine.txt"]
+    assert (project / "b.py").read_text() == "edited"
+
+
+def test_ctrl_c_ends_the_command_and_answers_every_call(cli, agent, provider, project):
+    process, shell = start_slow_command(cli, agent, call("Bash", command="touch never"))
+    process.send_signal(signal.SIGINT)
+    result = json.loads(process.communicate()[0])
+    assert (process.returncode, result["status"], result["changed_files"]) == (
+        130,
+        "cancelled",
+        ["log"],
+    )
+    assert not is_running(shell)
+    provider.script(say("Fine."))
+    agent.run("something else")
+    results = [m["content"] for m in provider.requests[1].body["messages"] if m["role"] == "tool"]
+    assert ["Cancelled" in text for text in results] == [True, True]
+    assert "early" in results[0]
+    assert not (project / "never").exists()
+
+
+def test_ctrl_c_in_a_stream_keeps_the_partial_reply(cli, agent, provider):
+    provider.script(say("Half", pause=threading.Event()))
+    process = cli.start(
+        "go", "--thread", agent.thread, *cli.model, "--output-format", "stream-json"
+    )
+    next(line for line in process.stdout if '"type": "text"' in line and 'f"' in line)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert agent.state()["messages"][1].content == "Half"
+
+
+def test_a_busy_thread_refuses_a_second_process_and_other_threads_work(cli, agent, project):
+    start_slow_command(cli, agent)
+    for command in (["resume", "--yes"], ["undo"]):
+        second = cli(*command)
+        assert (second.returncode, "is busy" in second.stderr) == (1, True)
+    with pytest.raises(GraphcoderError, match="is busy"):
+        asyncio.run(delete(agent.thread))
+    assert agent.state()["turn"]["status"] == "running", "it can still be read"
+    agent.thread = "another"
+    assert agent.shell("touch other").changed_files == ("other",)
+
+
+def test_a_full_disk_gives_a_clear_error_and_the_thread_resumes(cli, provider, project):
+    def step(request):
+        done = sum(message["role"] == "tool" for message in request.body["messages"])
+        return call("Bash", command=f"echo {done} >> log; seq 2000") if done < 12 else say("Done.")
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    provider.when("You are graphcoder", step)
+    full = cli.run("go", "--yes", "--no-review", preexec_fn=limit_file_size)
+    assert (full.returncode, "the disk is full" in full.stderr) == (1, True)
+    assert "Traceback" not in full.stderr
+    assert cli("resume", "--yes").returncode == 0
+    numbers = (project / "log").read_text().split()
+    assert (len(numbers), numbers[-1]) == (len(set(numbers)), "11")
+
+
+def overwrite(path):
+    path.write_bytes(b"not a database " * 1000)
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:9000])
+
+
+def empty(path):
+    path.write_bytes(b"")
+
+
+def spoil_a_checkpoint(path):
+    with sqlite3.connect(path) as connection:
+        connection.execute("UPDATE writes SET value = x'c1' WHERE channel = 'messages'")
+    connection.close()
+
+
+@pytest.mark.parametrize("damage", [overwrite, truncate, empty, spoil_a_checkpoint])
+def test_a_damaged_database_is_named_and_left_alone(agent, project, damage):
+    agent.shell("touch a")
+    path = folder_of(agent.thread) / "thread.db"
+    damage(path)
+    damaged = path.read_bytes()
+    for attempt in (lambda: agent.run("more"), agent.run, agent.undo):
+        with pytest.raises(GraphcoderError, match="is damaged"):
+            attempt()
+    assert (path.read_bytes(), list(tree(project))) == (damaged, ["a"])
+    asyncio.run(delete(agent.thread))
+    assert agent.shell("touch b").status == "done"
+
+
+def test_a_thread_of_a_newer_release_is_refused_untouched(agent):
+    agent.shell()
+    connection = sqlite3.connect(folder_of(agent.thread) / "thread.db")
+    connection.execute("PRAGMA user_version = 99")
+    connection.close()
+    with pytest.raises(GraphcoderError, match="format 99, by a newer graphcoder"):
+        agent.run("more")
+
+
+def test_random_kills_lose_nothing_and_repeat_nothing():
+    totals = crashes.measure(kills=6, seed=7)
+    assert totals["kills"] == 6
+    assert {name: totals[name] for name in crashes.FAULTS if totals[name]} == {}

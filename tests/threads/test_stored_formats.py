@@ -1,0 +1,49 @@
+"""Threads that earlier releases stored must open whole. See scripts/store_fixture.py."""
+
+import tarfile
+
+import pytest
+
+from graphcoder.storage import catalog
+from graphcoder.storage.migrations import MIGRATIONS
+from graphcoder.threads.showing import describe
+from graphcoder.threads.turn_files import diff_of
+from graphcoder.workspace.snapshots.store import store_path, stores_dir
+from scripts.store_fixture import FIXTURES, WORKSPACE
+from tests.support.provider import say
+from tests.support.repositories import fill
+
+
+@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+def stored(request, home):
+    with tarfile.open(FIXTURES / f"format-{request.param}.tar.xz") as archive:
+        for member in archive:
+            if member.isfile():
+                fill(home, {member.name: archive.extractfile(member).read()})
+            else:
+                (home / member.name).mkdir(parents=True, exist_ok=True)
+    # Where /tmp is a link, the store has another name.
+    next(stores_dir().iterdir()).rename(store_path(WORKSPACE))
+
+
+def test_its_card_history_and_snapshots_are_whole(stored, agent):
+    [card] = catalog.cards()
+    assert (card.id, card.title, card.turns) == ("story", "first task", 3)
+    state = agent.state()
+    thread = describe("story", state)
+    assert thread["status"] == "awaiting_approval"
+    tasks = [entry["text"] for entry in thread["messages"] if entry["role"] == "user"]
+    assert tasks == ["first task", "second task", "third task"]
+    tools = [call["tool"] for entry in thread["messages"] for call in entry.get("calls", [])]
+    assert tools == ["Read", "Edit", "Bash", "Bash", "Write", "Bash", "Bash"]
+    diff = diff_of(state, "story", [1, 2, 3])
+    assert ("-one\n+two\n" in diff, "+made\n" in diff, "c.txt" in diff) == (True, True, False)
+
+
+def test_its_waiting_call_runs_and_the_turn_ends(stored, agent, provider, project):
+    fill(project, {"a.txt": "two\n", "b.txt": "made\n"})
+    provider.script(say("Appended."))
+    result = agent.run(model="another")
+    assert (result.status, result.verified, result.changed_files) == ("done", True, ("b.txt",))
+    assert (project / "b.txt").read_text() == "made\nlate\n"
+    assert "Both are done." in provider.requests[0].text

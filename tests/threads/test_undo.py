@@ -1,0 +1,257 @@
+import asyncio
+import shutil
+
+import pytest
+
+from graphcoder import GraphcoderError, UsageError
+from graphcoder.threads.deleting import delete
+from graphcoder.threads.forking import fork
+from graphcoder.threads.turn_files import diff_of
+from graphcoder.workspace.snapshots import scan
+from tests.support.agent import SUMMARIZER
+from tests.support.processes import eventually
+from tests.support.provider import call, calls, say
+from tests.support.repositories import commit, fill, fingerprint, git, tree
+
+LINES = "".join(f"line {n}\n" for n in range(1, 11))
+UPHEAVAL = (
+    "printf new > crlf.txt; rm private.bin; chmod +x run.sh; rm -r old; rmdir empty;"
+    "mkdir -p a/b c;"
+    "echo 1 > a/b/new; rm link; echo plain > link; rm turns; mkdir turns; echo 1 > turns/inner;"
+    "ln -sf crlf.txt target; touch $'odd\\xff\\nname'"
+)
+
+
+def replace(path, old, new):
+    path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+
+
+@pytest.mark.parametrize("make", [fill, commit], ids=["plain folder", "repository"])
+def test_undo_and_redo_restore_exactly_what_a_command_did(agent, project, make):
+    files = {"crlf.txt": "a\r\nb", "private.bin": b"\0\xff", "run.sh": "", "old/deep/f": "1"}
+    make(project, files | {"turns": "a file", "target": "t", ".gitattributes": "* text=auto"})
+    (project / "private.bin").chmod(0o600)
+    (project / "link").symlink_to("target")
+    (project / "empty").mkdir()
+    before = tree(project)
+    agent.shell(UPHEAVAL)
+    after = tree(project)
+    for _ in range(2):
+        agent.undo()
+        assert tree(project) == before
+        agent.redo()
+        assert tree(project) == after
+
+
+def test_the_users_repository_is_never_touched(agent, project):
+    commit(project, {"a": "1", "b": "1"})
+    fill(project, {"a": "stashed"})
+    git(project, "stash")
+    fill(project, {"b": "staged"})
+    git(project, "add", "b")
+    untouched = fingerprint(project / ".git")
+    agent.shell("echo 2 > a; echo 2 > b")
+    agent.undo()
+    assert fingerprint(project / ".git") == untouched
+    assert (project / "b").read_text() == "staged"
+
+
+def test_undo_takes_back_files_and_conversation_turn_by_turn(agent, provider, project):
+    agent.shell("echo one > a", task="FIRST")
+    agent.shell("echo two > a", task="SECOND")
+    assert agent.undo().turn == 2
+    assert (project / "a").read_text() == "one\n"
+    agent.shell(task="THIRD")
+    assert "FIRST" in provider.requests[-1].text
+    assert "SECOND" not in provider.requests[-1].text
+    with pytest.raises(GraphcoderError, match="nothing to redo"):
+        agent.redo()
+
+    assert [agent.undo().task, agent.undo().task] == ["THIRD", "FIRST"]
+    assert tree(project) == {}
+    with pytest.raises(GraphcoderError, match="nothing to undo"):
+        agent.undo()
+    assert [agent.redo().task, agent.redo().task] == ["FIRST", "THIRD"]
+    agent.undo(), agent.undo()
+    agent.defaults = {}
+    agent.shell(task="AFRESH")
+    assert len(provider.requests[-1].body["messages"]) == 2
+
+
+def test_a_summary_does_not_keep_an_undone_turn_alive(agent, provider):
+    provider.when(SUMMARIZER, say("It was about SECOND."))
+    agent.shell(task="FIRST")
+    long = [calls(call("Grep", pattern=f"w{n}"), text="Words. " * 600) for n in range(10)]
+    provider.script(*long, say("Done."))
+    agent.run("SECOND", context_window=8000)
+    assert "It was about SECOND." in provider.requests[-1].text
+    agent.undo()
+    agent.shell(task="THIRD")
+    assert "SECOND" not in provider.requests[-1].text
+
+
+def test_files_only_keeps_the_conversation_and_tells_the_model(agent, provider, project):
+    agent.shell("echo 1 > a", task="FIRST")
+    agent.shell("echo 2 > b", task="SECOND")
+    assert [agent.undo(files_only=True).turn, agent.undo(files_only=True).turn] == [2, 1]
+    assert tree(project) == {}
+    agent.undo()
+    agent.shell(task="THIRD")
+    assert "FIRST" in provider.requests[-1].text
+    assert "undid the file changes of turn 1: a." in provider.requests[-1].last
+    agent.redo()
+    assert list(tree(project)) == ["a"]
+
+
+def test_undoing_a_turn_that_only_read_leaves_the_users_work(agent, project):
+    fill(project, {"b.py": "old"})
+    agent.shell(call("Read", file_path="b.py"), "cat b.py")
+    fill(project, {"mine.txt": "mine", "b.py": "edited"})
+    mine = tree(project)
+    assert agent.undo().files == []
+    assert tree(project) == mine
+
+
+def test_the_users_edits_between_and_after_calls_are_merged(agent, project):
+    fill(project, {"f": LINES})
+
+    def user_edits_meanwhile(request):
+        replace(project / "f", "line 5", "mine 5")
+        return call("Bash", command="sed 's/line 9/agent 9/' f > t; mv t f")
+
+    agent.shell("sed 's/line 2/agent 2/' f > t; mv t f", user_edits_meanwhile)
+    assert "+mine" not in diff_of(agent.state(), agent.thread, [1])
+    replace(project / "f", "line 3", "mine 3")
+    agent.undo()
+    assert (project / "f").read_text() == LINES.replace("line 5", "mine 5").replace(
+        "line 3", "mine 3"
+    )
+    agent.redo()
+    assert (project / "f").read_text().count("line") == 6
+
+
+@pytest.mark.parametrize(
+    ("command", "mine", "why"),
+    [
+        ("echo agent > f", "mine\n", "same part"),
+        ("rm f", "mine\n", "in its place"),
+        ("echo agent > f", None, "deleted since"),
+    ],
+)
+def test_a_conflict_changes_nothing_and_force_can_be_taken_back(agent, project, command, mine, why):
+    fill(project, {"f": "first\n"})
+    before = tree(project)
+    agent.shell(f"{command}; echo 1 > other")
+    fill(project, {"f": mine}) if mine else (project / "f").unlink()
+    edited = tree(project)
+    for _ in range(2):
+        with pytest.raises(GraphcoderError, match=f"f: .*{why}"):
+            agent.undo()
+        assert (tree(project), agent.state()["turn"]["number"]) == (edited, 1)
+        assert agent.undo(force=True).overridden == ["f"]
+        assert tree(project) == before
+        agent.redo()
+        assert tree(project) == edited
+
+
+def test_a_forced_redo_can_be_taken_back_too(agent, project):
+    agent.shell("echo agent > f")
+    agent.undo()
+    fill(project, {"f": "mine"})
+    with pytest.raises(GraphcoderError, match="Cannot redo"):
+        agent.redo()
+    agent.redo(force=True)
+    assert (project / "f").read_text() == "agent\n"
+    agent.undo()
+    assert (project / "f").read_text() == "mine"
+
+
+def test_a_folder_that_the_agent_made_stays_if_the_user_put_something_in_it(agent, project):
+    writes = [call("Write", file_path=f"{name}/deep/new", content="1") for name in ("a", "b")]
+    agent.shell(*writes)
+    fill(project, {"b/mine": ""})
+    agent.undo()
+    assert sorted(tree(project)) == ["b", "b/mine"]
+
+
+def test_undo_never_writes_through_a_link_that_took_a_folders_place(agent, project, tmp_path):
+    fill(project, {"d/f": "1"})
+    agent.shell("rm d/f")
+    shutil.rmtree(project / "d")
+    (tmp_path / "elsewhere").mkdir()
+    (project / "d").symlink_to(tmp_path / "elsewhere")
+    assert agent.undo(force=True).gaps == ["d/f (d is no longer a folder)"]
+    assert tree(tmp_path / "elsewhere") == {}
+
+
+def test_ignored_files_are_restored_if_a_file_tool_edited_them_or_else_named(agent, project):
+    commit(project, {".gitignore": "*.local\nbuild/\n"})
+    fill(project, {"a.local": "old", "b.local": "", "build/out": "1", "big": b"x" * 11_000_000})
+    write = call("Write", file_path="a.local", content="new")
+    agent.shell(
+        call("Read", file_path="a.local"), write, "rm -r build big; echo >> b.local; git tag v1"
+    )
+    gaps = "\n".join(agent.undo().gaps)
+    assert (project / "a.local").read_text() == "old"
+    assert all(name in gaps for name in ("big (", "build (", "b.local (", "git commands"))
+
+
+def test_in_a_huge_folder_it_says_so_and_still_undoes_file_tools(agent, project, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_NAMES", 3)
+    fill(project, dict.fromkeys("abcde", ""))
+    agent.shell("touch by-command", call("Write", file_path="by-tool", content=""))
+    assert "holds more than 3 files" in agent.seen("notice")[0].text
+    report = agent.undo()
+    assert [file.path for file in report.files] == ["by-tool"]
+    assert "not what commands do" in report.gaps[0]
+
+
+def test_edits_made_while_a_background_command_runs_are_left_unless_forced(agent, project):
+    def user_saves(request):
+        fill(project, {"mine": ""})
+        return say("Done.")
+
+    agent.provider.script(call("Bash", command="sleep 30", run_in_background=True), user_saves)
+    agent.run("go", review=False)
+    assert agent.undo().doubtful == ["mine"]
+    assert eventually((project / "mine").exists)
+    agent.redo()
+    agent.undo(force=True)
+    assert tree(project) == {}
+
+
+def test_a_paused_turn_can_be_undone_and_its_waiting_call_never_runs(agent, provider, project):
+    provider.script(calls(call("Bash", command="touch a"), call("Bash", command="touch b")))
+    answers = iter([True])
+    events = agent.stream(
+        "go", lambda question: next(answers, None) or asyncio.sleep(60), yes=False
+    )
+    next(event for event in events if event.type == "approval_needed" and "b" in event.preview)
+    events.close()
+    provider.script(call("Bash", command="touch c"))
+    assert agent.run(yes=False).status == "awaiting_approval"
+    agent.undo()
+    assert tree(project) == {}
+    agent.redo()
+    provider.script(say("Done."))
+    assert agent.run().status == "done"
+    assert list(tree(project)) == ["a"]
+
+
+def test_a_fork_branches_at_a_turn_and_outlives_its_source(agent, provider, project):
+    agent.shell("echo 1 > a", task="FIRST")
+    agent.shell("echo 2 > b", task="SECOND")
+    asyncio.run(fork(agent.thread, "branch", turn=1))
+    with pytest.raises(UsageError, match="already"):
+        asyncio.run(fork(agent.thread, "branch"))
+    with pytest.raises(UsageError, match="no turn 3"):
+        asyncio.run(fork(agent.thread, "other", turn=3))
+    assert agent.state()["turn"]["number"] == 2
+    asyncio.run(delete(agent.thread))
+
+    agent.thread, agent.defaults = "branch", {}
+    agent.shell(task="INSTEAD")
+    assert "FIRST" in provider.requests[-1].text
+    assert "SECOND" not in provider.requests[-1].text
+    agent.undo(), agent.undo()
+    assert list(tree(project)) == ["b"]
