@@ -27,6 +27,13 @@ OutputDir = Annotated[
     Path | None,
     _option("Work", "The folder to work in, created if missing.", "--output-dir", metavar="DIR"),
 ]
+RagEmbedder = Annotated[
+    str | None,
+    _option("Search", "A LiteLLM embedding model. Default: a local one.", metavar="NAME"),
+]
+RagIndexPattern = Annotated[
+    list[str] | None, _option("Search", "Index only these files. Repeatable.", metavar="GLOB")
+]
 Format = Annotated[OutputFormat, _option("Output", "How to print the result.", "--output-format")]
 
 
@@ -56,6 +63,12 @@ class RunFlags:
         bool | None,
         _option("Work", "Always or never plan. Default: auto.", "--use-planning/--no-planning"),
     ] = None
+    search: Annotated[
+        bool | None,
+        _option("Search", "Always or never search the code. Default: auto.", "--use-rag/--no-rag"),
+    ] = None
+    rag_embedder: RagEmbedder = None
+    rag_index_pattern: RagIndexPattern = None
     config: Annotated[
         Path | None, _option("Work", "A settings file, TOML or JSON.", metavar="FILE")
     ] = None
@@ -90,6 +103,9 @@ class RunFlags:
             checks=self.check,
             review=self.review,
             planning=_switch(self.planning),
+            search=_switch(self.search),
+            rag_embedder=self.rag_embedder,
+            rag_index_pattern=self.rag_index_pattern,
             max_iterations=self.max_iterations,
             context_window=self.context_window,
             config=self.config,

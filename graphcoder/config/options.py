@@ -24,6 +24,11 @@ class Options:
     review: bool | None = None
     """Whether to review the diff, and to run the project's usual tests if no check is named."""
     planning: Switch | None = None
+    search: Switch | None = None
+    rag_embedder: str | None = None
+    rag_index_pattern: Sequence[str] | None = None
+    active_prompt: str | None = None
+    """A file in the settings folder's `prompts/`. An empty string turns it off."""
     max_iterations: int | None = None
     """The most model calls that this run may make."""
     context_window: int | None = None

@@ -134,6 +134,20 @@ class Settings(Section):
     )
     max_iterations: int = Field(default=100, gt=0, description="The most model calls in one run.")
     planning: Toggle = Field(default="auto", description="`on`, `auto` or `off`.")
+    search: Toggle = Field(default="auto", description="Code search: `on`, `auto` or `off`.")
+    rag_embedder: Word | None = Field(
+        default=None, description="A LiteLLM embedding model. Default: a local one."
+    )
+    rag_index_pattern: Words = Field(
+        default=(), description="Globs of the files to index. Default: all text files."
+    )
+    verbose: Toggle = Field(
+        default="auto",
+        description="`on` shows reasoning and full results; `off` no excerpts.",
+    )
+    active_prompt: str = Field(
+        default="", description="A file in the settings folder's `prompts/` to add to the prompt."
+    )
     checks: Words = Field(
         default=(), description="Commands that must pass once files have changed."
     )
@@ -161,5 +175,5 @@ class RunSettings(Settings):
 OTHER_NAMES = {"max_tool_steps": "max_iterations"}
 """Keys that other agents' settings files use for the same thing."""
 
-NEED_NO_TRUST = frozenset({"context_window", "planning", "check_timeout", "index_file"})
+NEED_NO_TRUST = frozenset({"context_window", "planning", "verbose", "check_timeout", "index_file"})
 """Keys that cannot run code, loosen permissions, spend more or redirect requests."""

@@ -76,9 +76,9 @@ def from_variables() -> Layer:
 
 def from_options(options: Options) -> Layer:
     every = {field.name: getattr(options, field.name) for field in fields(options)}
-    # A form sends an empty field for "not set". Only an empty endpoint means something.
+    # A form sends an empty field for "not set". Only two fields mean something when empty.
     given = {key: value for key, value in every.items() if value not in ("", [], ())}
-    given["base_url"] = options.base_url
+    given |= {"base_url": options.base_url, "active_prompt": options.active_prompt}
     layer = {key: value for key, value in given.items() if key in (*Settings.model_fields, _MODE)}
     return _checked(layer, "the options")
 

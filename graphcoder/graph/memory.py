@@ -8,7 +8,15 @@ from graphcoder.graph.state import Setup
 from graphcoder.text import storable
 
 _FROM_ANY_SOURCE = ("model", "base_url", "checks", "sandbox")
-_FROM_FLAGS = ("review", "planning", "context_window")
+_FROM_FLAGS = (
+    "review",
+    "planning",
+    "context_window",
+    "active_prompt",
+    "search",
+    "rag_embedder",
+    "rag_index_pattern",
+)
 
 
 def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
