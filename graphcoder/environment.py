@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from graphcoder.errors import UsageError
@@ -24,6 +24,7 @@ OUTER_ENVIRONMENT = "GRAPHCODER_OUTER_ENVIRONMENT"
 """JSON: what commands get, in a server that has filled its own environment with its settings."""
 
 _added: set[str] = set()
+_named_keys: set[str] = set()
 
 
 def keys_file() -> Path:
@@ -53,21 +54,28 @@ def set_for_ourselves(name: str, value: str) -> None:
         _added.add(name)
 
 
+def treat_as_keys(names: Iterable[str]) -> None:
+    """From now on these variables count as API keys, whatever they are called."""
+    _named_keys.update(filter(None, names))
+
+
+def is_key(name: str) -> bool:
+    return name in _named_keys or bool(_KEY_NAME.fullmatch(name))
+
+
 def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
     """The user's environment without API keys, except those named in `passed`."""
     outer = os.environ.get(OUTER_ENVIRONMENT)
     variables = json.loads(outer) if outer else os.environ
     plain = {
-        name: value
-        for name, value in variables.items()
-        if not (name in _added or _KEY_NAME.fullmatch(name))
+        name: value for name, value in variables.items() if not (name in _added or is_key(name))
     }
     return plain | {name: os.environ[name] for name in passed if name in os.environ}
 
 
 def redact(text: str) -> str:
     """Replace the value of every API key in the environment by its name."""
-    for name in filter(_KEY_NAME.fullmatch, list(os.environ)):
+    for name in filter(is_key, list(os.environ)):
         value = os.environ.get(name, "").strip()
         if len(value) >= _SHORTEST_KEY:
             text = _without(value, text, f"[{name} hidden]")

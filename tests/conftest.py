@@ -3,7 +3,7 @@ import os
 import pytest
 
 from graphcoder.environment import command_environment
-from graphcoder.models import choice, client
+from graphcoder.models import client, lookup
 from tests.support.agent import Agent
 from tests.support.cli import Cli
 from tests.support.provider import Provider
@@ -42,8 +42,10 @@ def provider(home):
     os.environ["GRAPHCODER_RETRY_DELAY"] = "0.001"
     # A later server may be given the same port.
     client._refused.clear()
-    choice._windows.clear()
+    lookup.forget(older_than=0)
     with Provider() as provider:
+        # The built-in provider must never lead to the real one.
+        os.environ["OPENROUTER_API_URL"] = provider.url
         yield provider
 
 

@@ -43,6 +43,9 @@ class RunFlags:
         str | None,
         _option("Model", "A LiteLLM name, such as anthropic/claude-sonnet-5.", metavar="NAME"),
     ] = None
+    provider: Annotated[
+        str | None, _option("Model", "A configured provider, or openrouter.", metavar="NAME")
+    ] = None
     base_url: Annotated[
         str | None,
         _option("Model", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", metavar="URL"),
@@ -75,6 +78,9 @@ class RunFlags:
     max_iterations: Annotated[
         int | None, _option("Bounds", "The most model calls. Default: 100.", min=1, metavar="N")
     ] = None
+    max_cost: Annotated[
+        float | None, _option("Bounds", "Stop once the thread has cost this much.", metavar="USD")
+    ] = None
     yes: Annotated[bool, _option("Bounds", "Approve all that would ask.", "--yes", "-y")] = False
     permission_mode: Annotated[
         Mode | None,
@@ -99,6 +105,7 @@ class RunFlags:
         return Options(
             workspace=self.output_dir,
             model=self.model,
+            provider=self.provider,
             base_url=self.base_url,
             checks=self.check,
             review=self.review,
@@ -107,6 +114,7 @@ class RunFlags:
             rag_embedder=self.rag_embedder,
             rag_index_pattern=self.rag_index_pattern,
             max_iterations=self.max_iterations,
+            max_cost=self.max_cost,
             context_window=self.context_window,
             config=self.config,
             permission_mode=self.permission_mode,

@@ -16,7 +16,9 @@ class Options:
     workspace: str | Path | None = None
     """The folder to work in. A new thread defaults to the current one."""
     model: str | None = None
-    """A LiteLLM name such as `gemini/gemini-3-flash-preview`, or a model of `base_url`."""
+    """A LiteLLM name such as `gemini/gemini-3-flash-preview`, or a model of the provider."""
+    provider: str | None = None
+    """A configured provider. An empty string drops the one that the thread remembers."""
     base_url: str | None = None
     """An OpenAI-compatible endpoint. An empty string drops the one that the thread remembers."""
     checks: Sequence[str] | None = None
@@ -31,6 +33,8 @@ class Options:
     """A file in the settings folder's `prompts/`. An empty string turns it off."""
     max_iterations: int | None = None
     """The most model calls that this run may make."""
+    max_cost: float | None = None
+    """The thread stops once it has cost this many US dollars, over all of its runs."""
     context_window: int | None = None
     """The model's window in tokens, where it cannot be looked up."""
     config: str | Path | None = None

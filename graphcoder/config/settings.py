@@ -1,5 +1,6 @@
 """Every setting, with its type and default."""
 
+import re
 from typing import Annotated, Any, Literal, cast
 from urllib.parse import urlsplit
 
@@ -19,6 +20,7 @@ from graphcoder.config.options import Mode, Switch
 from graphcoder.config.rules import RuleKind, parse_rule, tool_name
 
 Role = Literal["planner", "executor", "summarizer", "reviewer"]
+ProviderKind = Literal["openrouter", "llamacpp", "openai"]
 
 
 def _listed(value: Any) -> Any:
@@ -48,6 +50,13 @@ def _endpoint(url: str) -> str:
     return url.rstrip("/")
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)?", name):
+        raise ValueError("must be the name of a variable, such as MY_KEY, and not the key itself")
+    return name
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True)]
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Toggle = Annotated[Switch, BeforeValidator(_switched)]
@@ -75,6 +84,21 @@ class Sampler(Section):
 
 class RoleSettings(Sampler):
     model: Word | None = Field(default=None, description="This role's own model.")
+    provider: Name | None = Field(
+        default=None, description='This role\'s own provider. `""` means a LiteLLM name.'
+    )
+
+
+class ProviderSettings(Section):
+    # Nothing is required, because a file or a variable may give only part of an entry.
+    kind: ProviderKind = Field(
+        default="openai", description="`openrouter`, `llamacpp` or `openai`."
+    )
+    url: Endpoint = Field(default="", description="Its address, which usually ends in `/v1`.")
+    api_key_env: Annotated[Name, AfterValidator(_variable)] = Field(
+        default="", description="The variable that holds its key."
+    )
+    default_model: Name = Field(default="", description="The model to use if none is named.")
 
 
 class Permissions(Section):
@@ -121,6 +145,10 @@ class Settings(Section):
     model: Word | None = Field(
         default=None, description="Default: chosen by the API key that is set."
     )
+    provider: Name = Field(default="", description="One of `providers`, or `openrouter`.")
+    providers: dict[Word, ProviderSettings] = Field(
+        default_factory=dict, description="An OpenAI-compatible server, by a name of your choice."
+    )
     base_url: Endpoint = Field(default="", description="An OpenAI-compatible endpoint.")
     sampler: Sampler = Field(default_factory=Sampler)
     roles: dict[Role, RoleSettings] = Field(
@@ -133,6 +161,9 @@ class Settings(Section):
         default=None, ge=1000, description="In tokens. Default: looked up, or 128,000."
     )
     max_iterations: int = Field(default=100, gt=0, description="The most model calls in one run.")
+    max_cost: float | None = Field(
+        default=None, gt=0, allow_inf_nan=False, description="The most US dollars for one thread."
+    )
     planning: Toggle = Field(default="auto", description="`on`, `auto` or `off`.")
     search: Toggle = Field(default="auto", description="Code search: `on`, `auto` or `off`.")
     rag_embedder: Word | None = Field(
@@ -144,6 +175,14 @@ class Settings(Section):
     verbose: Toggle = Field(
         default="auto",
         description="`on` shows reasoning and full results; `off` no excerpts.",
+    )
+    bell_after: float = Field(
+        default=15, ge=0, description="Seconds of waiting after which the shell rings. 0: never."
+    )
+    tiny_diff_lines: int = Field(
+        default=6,
+        ge=0,
+        description="The shell skips the review of a diff this small, unless in tests.",
     )
     active_prompt: str = Field(
         default="", description="A file in the settings folder's `prompts/` to add to the prompt."

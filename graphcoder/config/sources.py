@@ -25,6 +25,7 @@ Layer = dict[str, Any]
 PROJECT_FILE = Path(".graphcoder", "config.toml")
 MAX_FILE_BYTES = 1_000_000
 _PREFIX = "GRAPHCODER_"
+_TIMEOUT = "LLM_API_TIMEOUT"
 _MODE = "permission_mode"
 """Short for `permissions.defaultMode`."""
 
@@ -63,6 +64,8 @@ def from_saved_rules(root: Path) -> Layer:
 def from_variables() -> Layer:
     """`GRAPHCODER_MAX_ITERATIONS=5`. `__` leads into a table, and a list is JSON or one item."""
     layer: Layer = {}
+    if seconds := os.environ.get(_TIMEOUT, "").strip():
+        layer = _checked({"request_timeout": seconds}, _TIMEOUT)
     for name, text in sorted(os.environ.items()):
         keys = name.removeprefix(_PREFIX).lower().split("__")
         known = keys[0] in Settings.model_fields or keys[0] in (*OTHER_NAMES, _MODE)
@@ -76,9 +79,9 @@ def from_variables() -> Layer:
 
 def from_options(options: Options) -> Layer:
     every = {field.name: getattr(options, field.name) for field in fields(options)}
-    # A form sends an empty field for "not set". Only two fields mean something when empty.
+    # A form sends an empty field for "not set". Only these fields mean something when empty.
     given = {key: value for key, value in every.items() if value not in ("", [], ())}
-    given |= {"base_url": options.base_url, "active_prompt": options.active_prompt}
+    given |= {key: every[key] for key in ("provider", "base_url", "active_prompt")}
     layer = {key: value for key, value in given.items() if key in (*Settings.model_fields, _MODE)}
     return _checked(layer, "the options")
 

@@ -8,10 +8,12 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from graphcoder import events
 from graphcoder.config.settings import Role
+from graphcoder.graph import spending
 from graphcoder.graph.control import control, emit
 from graphcoder.graph.history import text_of
 from graphcoder.graph.setup import model_for, settings_of
 from graphcoder.graph.state import State
+from graphcoder.models.choice import model_info
 from graphcoder.models.client import Listener, complete
 from graphcoder.models.reply import Reply
 from graphcoder.text import storable
@@ -57,14 +59,11 @@ async def ask(
     with control().cancellable():
         emit(events.Requesting(role=role))
         reply = await complete(spec, request, tools, progress or Progress(aloud=False))
-    usage = events.Usage(requests=1, **asdict(reply.usage))
+    usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), await model_info(spec))
     text, calls = text_of(reply.message), len(reply.message.tool_calls)
     emit(events.Replied(role=role, model=spec.name, text=text, calls=calls, usage=usage))
-    spent = state.get("spent", {})
-    account = f"{role} {spec.name}"
-    total = events.Usage(**spent.get(account, {})) + usage
-    steps = state["loop"]["steps"] + 1
-    return reply, {"loop": {"steps": steps}, "spent": spent | {account: asdict(total)}}
+    spent = spending.added(state.get("spent", {}), f"{role} {spec.name}", usage)
+    return reply, {"loop": {"steps": state["loop"]["steps"] + 1}, "spent": spent}
 
 
 async def ask_once(state: State, role: Role, system: str, text: str) -> tuple[str, State]:

@@ -5,6 +5,7 @@ from typing import Literal
 from graphcoder.graph.compaction import is_due
 from graphcoder.graph.control import control
 from graphcoder.graph.cycles import STOP_AT, repeats
+from graphcoder.graph.spending import over_budget
 from graphcoder.graph.state import State, Stop
 from graphcoder.text import count
 
@@ -21,6 +22,8 @@ def halted(state: State) -> Stop | None:
     """Why nothing more may be done in this run."""
     if control().cancelled:
         return Stop(status="cancelled", cause="Cancelled.", remedy="")
+    if control().skipping:
+        return Stop(status="done", cause="Skipped.", remedy="")
     return state["loop"].get("stop")
 
 
@@ -41,6 +44,8 @@ def reached(state: State) -> Stop | None:
             cause=f"The model's last {MAX_FAULTS} replies were empty, malformed or cut off.",
             remedy="Resume with another model, or raise sampler.max_new_tokens.",
         )
+    if stop := over_budget(state):
+        return stop
     if loop["steps"] >= loop["last_step"]:
         return Stop(
             status="max_iterations",

@@ -7,7 +7,7 @@ from graphcoder.config.sources import Layer
 from graphcoder.graph.state import Setup
 from graphcoder.text import storable
 
-_FROM_ANY_SOURCE = ("model", "base_url", "checks", "sandbox")
+_FROM_ANY_SOURCE = ("model", "provider", "base_url", "checks", "sandbox", "max_cost")
 _FROM_FLAGS = (
     "review",
     "planning",
@@ -25,11 +25,23 @@ def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
     before = earlier["settings"]
     kept = {key: before[key] for key in _FROM_ANY_SOURCE if before.get(key)}
     # A model's name means something only together with its endpoint, or lack of one.
-    kept = {"base_url": ""} | kept | earlier.get("flags", {})
-    if (new_config | given).get("model", before["model"]) != before["model"]:
+    kept = {"base_url": "", "provider": ""} | kept | earlier.get("flags", {})
+    named = new_config | given
+    if any(named.get(key, kept[key]) != kept[key] for key in ("model", "provider")):
         kept.pop("context_window", None)
+    if new_config.get("provider", kept["provider"]) != kept["provider"]:
+        del kept["model"], kept["base_url"]
+    if new_config.get("base_url"):
+        del kept["provider"]
     # Only --no-sandbox takes a thread out of the sandbox.
     return {key: value for key, value in kept.items() if key not in new_config or key == "sandbox"}
+
+
+def lost_provider(earlier: Setup | None, settings: Layer) -> Layer:
+    """The thread's own provider as it was, if no file or variable describes it any more."""
+    name = settings.get("provider")
+    entry = earlier["settings"].get("providers", {}).get(name) if earlier else None
+    return {"providers": {name: entry} | settings.get("providers", {})} if entry else {}
 
 
 def flags_to_keep(flags: Layer) -> Layer:

@@ -1,19 +1,22 @@
 """Works out a run's workspace and settings, from its options, its thread and the files."""
 
+import contextlib
 import json
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from graphcoder.config import sources, trust
+from graphcoder.config import layers, sources
 from graphcoder.config.options import Options
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
-from graphcoder.environment import load_keys, redact
+from graphcoder.environment import load_keys, redact, treat_as_keys
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.graph import memory
 from graphcoder.graph.state import Setup, State
-from graphcoder.models.choice import choose_model
+from graphcoder.models import routes
+from graphcoder.models.registry import provider_named, providers_of
 from graphcoder.models.spec import ModelSpec
 from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
@@ -29,25 +32,14 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     """Also returns what the user should be told."""
     load_keys()
     root = _workspace(options, earlier)
-    project, notices = trust.Project.read(root).settings()
     given = sources.from_options(options)
     named = memory.config_layer(options.config, earlier)
     remembered = memory.remembered(earlier, given, named if options.config else {})
-    settings = sources.overlay(
-        [
-            sources.from_file(sources.user_file()),
-            project,
-            sources.from_saved_rules(root),
-            named,
-            sources.from_variables(),
-            remembered,
-            given,
-        ]
-    )
-    if not settings.get("model"):
-        settings["model"] = _default_model(settings, notices)
-    if remembered.get("base_url") and "model" in given and "base_url" not in given:
-        notices.append(f'This thread uses {remembered["base_url"]}. --base-url "" leaves it.')
+    standing, notices = layers.standing(root, named)
+    settings = routes.routed([*standing, remembered, given])
+    settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
+    notices += chosen + _still_routed(remembered, given)
+    _check_providers(RunSettings.model_validate(settings))
     _refuse_keys(settings)
     permissions = settings.get("permissions", {})
     _resolve_folders(permissions, "additionalDirectories", root)
@@ -66,6 +58,17 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
     setup["flags"] = memory.flags_to_keep(remembered | given)
     return setup, notices
+
+
+def learn_keys(options: Options) -> None:
+    """Find out which variables hold keys, before a task that may quote one is stored. Blocks."""
+    load_keys()
+    # Whatever is wrong with the settings, `set_up` reports it.
+    with contextlib.suppress(UsageError):
+        standing, _ = layers.standing(
+            _workspace(options, None), memory.config_layer(options.config, None)
+        )
+        providers_of(RunSettings.model_validate(sources.overlay(standing)))
 
 
 def settings_of(state: State) -> Settings:
@@ -95,20 +98,54 @@ def sandbox_of(state: State) -> sandbox.Sandbox | None:
 def model_for(role: Role, settings: Settings) -> ModelSpec:
     own = settings.roles.get(role, RoleSettings())
     shared = settings.sampler
-    return ModelSpec(
+    spec = ModelSpec(
         name=own.model or settings.model or "",
-        base_url=settings.base_url or None,
+        base_url=(settings.base_url or None) if own.provider is None else None,
         temperature=shared.temperature if own.temperature is None else own.temperature,
         default_temperature=_TEMPERATURES.get(role, 0.1),
         max_tokens=own.max_new_tokens or shared.max_new_tokens,
         reasoning_effort=own.reasoning_effort or shared.reasoning_effort,
         timeout=settings.request_timeout,
     )
+    name = settings.provider if own.provider is None else own.provider
+    if not name:
+        return spec
+    if name != settings.provider and not own.model:
+        spec = replace(spec, name=routes.default_model(name, settings))
+    entry = provider_named(name, settings)
+    return replace(
+        spec, base_url=entry.url, provider=name, kind=entry.kind, key_variable=entry.api_key_env
+    )
 
 
 @lru_cache(maxsize=16)
 def _policy(root: str, settings: str, grants: tuple[str, ...]) -> Policy:
-    return Policy(Path(root), RunSettings.model_validate(json.loads(settings)), grants)
+    known = RunSettings.model_validate(json.loads(settings))
+    # A server may resume a paused run in a new process, where `set_up` has not run.
+    treat_as_keys(entry.api_key_env for entry in known.providers.values())
+    return Policy(Path(root), known, grants)
+
+
+def _check_providers(settings: Settings) -> None:
+    providers_of(settings)
+    for role, own in settings.roles.items():
+        if own.provider == "" and not own.model and (settings.provider or settings.base_url):
+            cause = f"`roles.{role}` leaves the provider, and names no model."
+            raise UsageError(cause, f"Set `roles.{role}.model` to a LiteLLM name.")
+    for role in ("executor", *settings.roles):
+        model_for(role, settings)
+
+
+def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:
+    """A LiteLLM name would be sent to the thread's server as it is."""
+    is_new = given.get("model") not in (None, remembered.get("model"))
+    if "model" not in given or given.keys() & {"provider", "base_url"}:
+        return []
+    if url := remembered.get("base_url"):
+        return [f'This thread uses {url}. --base-url "" leaves it.']
+    if is_new and (name := remembered.get("provider")):
+        return [f'This thread uses the provider {name}. --provider "" leaves it.']
+    return []
 
 
 def _workspace(options: Options, earlier: Setup | None) -> Path:
@@ -150,11 +187,3 @@ def _resolve_folders(table: sources.Layer, key: str, root: Path) -> None:
             table[key] = [storable(str(Workspace(root).locate(name))) for name in table[key]]
         except ActionError as error:
             raise UsageError(f"In `{key}`, {error}", "Correct it, or remove it.") from error
-
-
-def _default_model(settings: sources.Layer, notices: list[str]) -> str:
-    if settings.get("base_url"):
-        raise UsageError("--base-url needs a model's name.", "Add --model NAME.")
-    model, variable = choose_model()
-    notices.append(f"Using {model}, because {variable} is set. --model chooses another.")
-    return model

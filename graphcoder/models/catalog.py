@@ -9,6 +9,7 @@ from litellm.types.utils import LlmProviders
 
 from graphcoder.environment import keys_file
 from graphcoder.errors import UsageError
+from graphcoder.models.info import ModelInfo, price
 
 _PROVIDERS = sorted(provider.value for provider in LlmProviders)
 # Asking LiteLLM about these would start a login.
@@ -48,6 +49,19 @@ def entry(name: str) -> dict[str, Any]:
     """The model's row in the catalog; empty if it has none."""
     key = _key(name)
     return dict(litellm.model_cost[key]) if key else {}
+
+
+def info(name: str) -> ModelInfo | None:
+    if not (row := entry(name)):
+        return None
+    return ModelInfo(
+        id=name,
+        window=row.get("max_input_tokens"),
+        input_price=price(row.get("input_cost_per_token")),
+        output_price=price(row.get("output_cost_per_token")),
+        cached_price=price(row.get("cache_read_input_token_cost")),
+        images=row.get("supports_vision"),
+    )
 
 
 def _missing_keys(name: str, provider: str) -> list[str]:

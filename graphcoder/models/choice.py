@@ -5,7 +5,10 @@ import os
 
 from graphcoder.environment import keys_file
 from graphcoder.errors import UsageError
+from graphcoder.models import lookup
+from graphcoder.models.info import ModelInfo
 from graphcoder.models.loader import load_litellm
+from graphcoder.models.registry import OPENROUTER_URL
 from graphcoder.models.spec import ModelSpec
 
 # The first key that is set decides.
@@ -18,8 +21,6 @@ DEFAULT_MODELS = {
     "GOOGLE_API_KEY": "gemini/gemini-3-flash-preview",
 }
 
-_windows: dict[tuple[str, str | None], int | None] = {}
-
 
 def choose_model() -> tuple[str, str]:
     """A model's name, and the variable whose key chose it."""
@@ -30,7 +31,7 @@ def choose_model() -> tuple[str, str]:
         "No model was named and no API key is set.",
         "Export GEMINI_API_KEY, ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
         f"or put a line such as GEMINI_API_KEY=... in {keys_file()}; "
-        "for a server of your own, pass --base-url URL --model NAME.",
+        "for a server of your own, pass --provider NAME, or --base-url URL --model NAME.",
     )
 
 
@@ -40,7 +41,10 @@ async def check_model(spec: ModelSpec) -> None:
         from graphcoder.models import connections
 
         connections.address(spec.base_url, "")
-        connections.authorization()
+        variable = spec.key_variable
+        if not connections.authorization(variable) and spec.base_url == OPENROUTER_URL:
+            remedy = f"Export it, or add the line {variable}=... to {keys_file()}."
+            raise UsageError(f"OpenRouter needs {variable}, which is not set.", remedy)
         return
     await load_litellm()
     from graphcoder.models import catalog
@@ -48,20 +52,17 @@ async def check_model(spec: ModelSpec) -> None:
     await asyncio.to_thread(catalog.check, spec.name)
 
 
-async def context_window(spec: ModelSpec) -> int | None:
-    """How many tokens a request may hold, or None if that is unknown."""
-    key = (spec.name, spec.base_url)
-    if key not in _windows:
-        _windows[key] = await _find_window(spec)
-    return _windows[key]
-
-
-async def _find_window(spec: ModelSpec) -> int | None:
+async def model_info(spec: ModelSpec) -> ModelInfo | None:
+    """None if nothing is known. A server is asked once, and given three seconds at most."""
     if spec.base_url:
-        from graphcoder.models import discovery
-
-        return await discovery.served_window(spec.base_url, spec.name)
+        return await lookup.find(spec)
     await load_litellm()
     from graphcoder.models import catalog
 
-    return catalog.entry(spec.name).get("max_input_tokens")
+    return catalog.info(spec.name)
+
+
+async def context_window(spec: ModelSpec) -> int | None:
+    """How many tokens a request may hold, or None if that is unknown."""
+    info = await model_info(spec)
+    return info.window if info else None

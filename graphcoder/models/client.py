@@ -6,6 +6,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 
+from graphcoder.models import lookup
 from graphcoder.models.connections import close_http_client
 from graphcoder.models.draft import CALLING, THINKING
 from graphcoder.models.endpoint import ChatEndpoint
@@ -65,6 +66,7 @@ async def complete(
 
 async def close_connections() -> None:
     """Close what this event loop has open. A later request opens new connections."""
+    await lookup.stop_asking()
     await close_http_client()
     await close_litellm_clients()
 

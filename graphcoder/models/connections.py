@@ -47,11 +47,11 @@ def address(base_url: str, path: str) -> httpx.URL:
     return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") + path)
 
 
-def authorization() -> dict[str, str]:
-    key = os.environ.get("LLM_API_KEY", "").strip()
+def authorization(variable: str) -> dict[str, str]:
+    key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         remedy = f"Copy it again, into the environment or {keys_file()}."
-        raise UsageError("LLM_API_KEY holds characters that no key has.", remedy)
+        raise UsageError(f"{variable} holds characters that no key has.", remedy)
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 

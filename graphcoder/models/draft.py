@@ -17,6 +17,7 @@ from graphcoder.models import failures, history
 from graphcoder.models.arguments import CUT_OFF, ArgumentsError, parse_arguments
 from graphcoder.models.calls import RawCall, RawCalls
 from graphcoder.models.errors import ModelError, TransientError
+from graphcoder.models.info import price
 from graphcoder.models.reply import AUTHOR, PROBLEMS
 from graphcoder.models.spec import ModelSpec
 from graphcoder.text import storable, storable_data
@@ -81,8 +82,7 @@ class Draft:
             PROBLEMS: problems,
             "finish_reason": self.finish or "stop",
             "cut_off": self.finish in _STOPPED_EARLY or CUT_OFF in problems.values(),
-            # OpenRouter's own figure, or the one that LiteLLM works out from its catalog.
-            "cost_usd": _price(self._usage.get("cost")),
+            "cost_usd": self._cost(),
         }
         message = AIMessageChunk(
             content=storable(self._held),
@@ -216,6 +216,12 @@ class Draft:
             data["provider_specific_fields"] = {"thought_signatures": signatures}
         return data
 
+    def _cost(self) -> float | None:
+        """OpenRouter's own figure, or the one that LiteLLM works out from its catalog."""
+        cost = price(self._usage.get("cost"))
+        # LiteLLM may say 0 for a model whose price it does not know.
+        return cost if self._spec.base_url else cost or None
+
     def _usage_metadata(self) -> UsageMetadata:
         """What the server counted, or else an estimate at four characters a token."""
         sent = _tokens(self._usage, "prompt_tokens")
@@ -244,7 +250,3 @@ def _joined(pieces: list[str]) -> str:
 def _tokens(counts: Any, name: str) -> int:
     value = counts.get(name) if isinstance(counts, dict) else None
     return int(value) if isinstance(value, int | float) and 0 < value < 2**32 else 0
-
-
-def _price(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0 < value < math.inf else None

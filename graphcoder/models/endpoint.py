@@ -55,7 +55,7 @@ class ChatEndpoint(StreamingChatModel):
                 "POST",
                 address(spec.base_url or "", "/chat/completions"),
                 content=json.dumps(body, separators=(",", ":")),
-                headers={"Content-Type": "application/json", **authorization()},
+                headers={"Content-Type": "application/json", **authorization(spec.key_variable)},
                 # The draft bounds the silence, which keep-alive comments must not reset.
                 timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             ) as response:

@@ -48,7 +48,7 @@ def from_response(
     cause = f"{spec.name} answered {status}: {said}" if said else f"{spec.name} answered {status}."
     # Gemini answers 400 to a wrong key.
     if status in (401, 403) or "API key not valid" in body:
-        key = "LLM_API_KEY" if spec.base_url else "the provider's API key"
+        key = spec.key_variable if spec.base_url else "the provider's API key"
         return ModelError(cause, f"Check {key}, in the environment or in {keys_file()}.")
     if status == 402 or "insufficient_quota" in body:
         return ModelError(cause, "Add credit to the account, or choose another model with --model.")
@@ -61,7 +61,7 @@ def from_response(
         remedy = "Check the model's settings, or choose another model with --model."
         return BadRequestError(cause, remedy, body)
     if spec.base_url:
-        return ModelError(cause, "Check --model and --base-url, which usually ends in /v1.")
+        return ModelError(cause, f"Check --model and {_address(spec)}, which usually ends in /v1.")
     return ModelError(cause, "Check the name given to --model.")
 
 
@@ -92,7 +92,7 @@ def unreachable(spec: ModelSpec, error: BaseException) -> ModelError:
         reason = next((str(link) for link in reversed(links) if str(link)), "no reason given.")
     if spec.base_url:
         host = urlsplit(spec.base_url).netloc.rpartition("@")[2]
-        remedy = "Start the server, or correct --base-url."
+        remedy = f"Start the server, or correct {_address(spec)}."
         return ModelError(f"Cannot connect to {host}: {reason}", remedy)
     remedy = "Check the network, and any proxy or API address set in the environment."
     return ModelError(f"Cannot connect to the provider of {spec.name}: {reason}", remedy)
@@ -116,6 +116,10 @@ def chain(error: BaseException) -> list[BaseException]:
         found.append(link)
         link = getattr(link, "original_exception", None) or link.__cause__ or link.__context__
     return found
+
+
+def _address(spec: ModelSpec) -> str:
+    return f"`providers.{spec.provider}.url`" if spec.provider else "--base-url"
 
 
 def _message_in(body: str) -> str:

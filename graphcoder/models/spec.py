@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from graphcoder.config.settings import ProviderKind
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -16,3 +18,7 @@ class ModelSpec:
     reasoning_effort: str | None = None
     # Seconds that the model may stay silent, before its reply or within it.
     timeout: float = 600
+    # These describe the server at `base_url`. It has a name if it is one of the `providers`.
+    provider: str = ""
+    kind: ProviderKind = "openai"
+    key_variable: str = "LLM_API_KEY"

@@ -1,0 +1,19 @@
+"""The settings that hold in a folder, before a thread or a run has its say."""
+
+from pathlib import Path
+
+from graphcoder.config import sources, trust
+from graphcoder.config.sources import Layer
+
+
+def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
+    """The layers, lowest first, and what the user should be told. `named` is `--config`."""
+    project, notices = trust.Project.read(root).settings()
+    layers = [
+        sources.from_file(sources.user_file()),
+        project,
+        sources.from_saved_rules(root),
+        named,
+        sources.from_variables(),
+    ]
+    return layers, notices

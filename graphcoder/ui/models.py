@@ -1,0 +1,119 @@
+"""Lists the providers and their models. Light to import."""
+
+import asyncio
+import os
+from dataclasses import dataclass, replace
+
+from graphcoder.config.settings import Settings
+from graphcoder.errors import GraphcoderError
+from graphcoder.models.registry import (
+    OPENROUTER,
+    ModelInfo,
+    ProviderSettings,
+    cached_models,
+    list_models,
+    provider_named,
+    providers_of,
+)
+from graphcoder.text import count
+from graphcoder.ui.safe import visible
+
+BASE_URL = "base_url"
+_HEADER = ("MODEL", "WINDOW", "INPUT", "OUTPUT", "CACHED", "")
+_WIDEST_NAME = 44
+_OTHERS = "Any LiteLLM name, such as anthropic/claude-sonnet-5-5, works without a provider."
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    provider: ProviderSettings
+    models: list[ModelInfo]
+    error: GraphcoderError | None = None
+    """Why the server gave no list. `models` is then the last one that it did give."""
+
+
+async def models_table(
+    settings: Settings, *, provider: str | None = None, refresh: bool = False
+) -> str:
+    """Plain text. Raises UsageError for a provider that does not exist."""
+    return as_text(await listings(settings, provider=provider, refresh=refresh), settings)
+
+
+async def listings(
+    settings: Settings, *, provider: str | None = None, refresh: bool = False
+) -> list[Listing]:
+    asked = {provider: provider_named(provider, settings)} if provider else in_use(settings)
+    return list(await asyncio.gather(*(_listing(*entry, refresh) for entry in asked.items())))
+
+
+def in_use(settings: Settings) -> dict[str, ProviderSettings]:
+    """The servers that the user chose. The built-in one is not contacted just for being there."""
+    providers = providers_of(settings)
+    named = {*settings.providers, settings.provider, *(r.provider for r in settings.roles.values())}
+    if os.environ.get(providers[OPENROUTER].api_key_env, "").strip():
+        named.add(OPENROUTER)
+    chosen = {name: provider for name, provider in providers.items() if name in named}
+    if settings.base_url:
+        chosen[BASE_URL] = ProviderSettings(url=settings.base_url, api_key_env="LLM_API_KEY")
+    return chosen
+
+
+def as_text(found: list[Listing], settings: Settings) -> str:
+    if not found:
+        return (
+            "No provider is set up. Add one under `providers` in the settings, or set "
+            f"OPENROUTER_API_KEY.\n{_OTHERS}"
+        )
+    active = settings.provider or (BASE_URL if settings.base_url else None)
+    parts = [_section(each, settings.model if each.name == active else None) for each in found]
+    if any(model.is_priced for each in found for model in each.models):
+        parts.append("Prices are in US dollars for a million tokens.")
+    return "\n\n".join(parts)
+
+
+async def _listing(name: str, provider: ProviderSettings, refresh: bool) -> Listing:
+    try:
+        return Listing(name, provider, await list_models(name, provider, refresh=refresh))
+    except GraphcoderError as error:
+        old = await asyncio.to_thread(cached_models, name, provider)
+        return Listing(name, provider, [replace(model, loaded=None) for model in old], error)
+
+
+def _section(found: Listing, current: str | None) -> str:
+    facts = [found.name, found.provider.kind, found.provider.url]
+    if not found.error:
+        facts.append(count(len(found.models), "model"))
+    lines = [" · ".join(dict.fromkeys(filter(None, facts)))]
+    if found.error:
+        lines += [f"  {found.error.cause}", f"  {found.error.remedy}"]
+        lines += ["  Its last list:"] if found.models else []
+    if found.models:
+        lines += _rows(sorted(found.models, key=lambda model: model.id), current)
+    return "\n".join(map(visible, (line.replace("\n", " ") for line in lines)))
+
+
+def _rows(models: list[ModelInfo], current: str | None) -> list[str]:
+    rows = [_HEADER, *map(_cells, models)]
+    if not any(model.is_priced for model in models):
+        rows = [(*row[:2], row[-1]) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for name, *numbers, notes in rows:
+        cells = [name.ljust(min(widths[0], _WIDEST_NAME)), *map(str.rjust, numbers, widths[1:])]
+        lines.append(f"{'*' if name == current else ' '} {'  '.join([*cells, notes])}".rstrip())
+    return lines
+
+
+def _cells(model: ModelInfo) -> tuple[str, ...]:
+    prices = map(_per_million, (model.input_price, model.output_price, model.cached_price))
+    state = {True: "loaded", False: "not loaded", None: ""}[model.loaded]
+    notes = ", ".join(filter(None, [state, "images" if model.images else ""]))
+    return (model.id, f"{model.window:,}" if model.window else "?", *prices, notes)
+
+
+def _per_million(price: float | None) -> str:
+    if price is None:
+        return "?"
+    amount = price * 1e6
+    return "free" if not price else f"{amount:.2f}" if amount >= 0.1 else f"{amount:.3f}"
