@@ -10,7 +10,7 @@ _RULE = re.compile(r"([\w*.-]+)(?:\((.*)\))?", re.DOTALL)
 _SERVER_GLOB = re.compile(r"mcp__[^*]+__.*")
 _PATH_TOOLS = ("Read", "Edit")
 _COVERED_BY = {
-    **dict.fromkeys(("Glob", "Grep", "LS"), "Read"),
+    **dict.fromkeys(("Glob", "Grep", "LS", "SearchCode"), "Read"),
     **dict.fromkeys(("Write", "MultiEdit", "ReplaceLines", "NotebookEdit"), "Edit"),
 }
 _OTHER_NAMES = {

@@ -12,6 +12,7 @@ from graphcoder.errors import ActionError
 from graphcoder.graph.control import thread_id
 from graphcoder.graph.history import ends_with_check, last_exchange
 from graphcoder.graph.request import seen
+from graphcoder.graph.searching import search
 from graphcoder.graph.setup import policy_of, sandbox_of
 from graphcoder.graph.size import chars_for
 from graphcoder.graph.state import State, Ticket
@@ -80,6 +81,8 @@ def prepare(state: State, call: ToolCall) -> Prepared:
         max_chars=min(chars_for(state, _RESULT_SHARE), _LONGEST_RESULT),
         passed_variables=policy.settings.pass_env,
         sandbox=sandbox_of(state),
+        takes_images=not state["view"].get("text_only"),
+        search=partial(search, state),
     )
     prepared = Prepared(tool, arguments, tool.access(arguments), context)
     ticket = ticket_of(state, call)

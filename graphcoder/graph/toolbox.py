@@ -7,6 +7,7 @@ from graphcoder.graph.state import State
 from graphcoder.tools.base import Tool
 from graphcoder.tools.registry import ALL_TOOLS, READING_TOOLS
 from graphcoder.tools.schema import function_schema
+from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import SANDBOXED_BASH
 
 
@@ -14,6 +15,9 @@ def tools_for(state: State) -> dict[str, Tool[Any]]:
     tools = READING_TOOLS if state["loop"]["role"] == "reviewer" else ALL_TOOLS
     policy = policy_of(state)
     offered = {tool.name: tool for tool in tools if not policy.deny.for_tool(tool.name)}
+    # A rule against all reading covers search too, which shows the content of files.
+    if policy.settings.search == "off" or policy.deny.for_tool("Read"):
+        offered.pop(SEARCH_CODE.name, None)
     if policy.settings.sandbox and SANDBOXED_BASH.name in offered:
         offered[SANDBOXED_BASH.name] = SANDBOXED_BASH
     return offered

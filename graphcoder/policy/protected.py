@@ -23,7 +23,7 @@ UNREADABLE = (
 )
 UNWRITABLE = (".git/", ".venv/", "node_modules/", "__pycache__/", "*.pyc")
 _POWERFUL = (".graphcoder", ".claude", ".mcp.json")
-_STORES = ("threads", "snapshots")
+_STORES = ("threads", "snapshots", "search")
 
 
 def is_virtualenv(path: Path, root: Path) -> bool:

@@ -8,6 +8,7 @@ from typing import Generic, TypedDict, TypeVar
 from pydantic import BaseModel
 
 from graphcoder.policy.access import Access
+from graphcoder.search.results import Found
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox import Sandbox
 
@@ -48,6 +49,10 @@ class ToolContext:
     """API keys that the user lets commands see."""
     sandbox: Sandbox | None = None
     """What confines commands, if anything."""
+    takes_images: bool = True
+    """False if the model is known not to."""
+    search: Callable[[str], Awaitable[Found]] | None = None
+    """Searches the workspace's code."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class ToolResult:
     """The call waited on a background command that still runs, so repeating it is no cycle."""
     refused: bool = False
     """The gate or the user did not let the call run."""
+    image: str = ""
+    """The marker of a stored image, which the model is shown after the result."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from graphcoder.tools.base import Tool
 from graphcoder.tools.edit import EDIT, MULTI_EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.find import GLOB, GREP, LS
 from graphcoder.tools.read import READ
+from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
 
 READING_TOOLS: tuple[Tool[Any], ...] = (READ, GLOB, GREP, LS)
 WRITING_TOOLS: tuple[Tool[Any], ...] = (WRITE, EDIT, MULTI_EDIT, REPLACE_LINES)
-ALL_TOOLS: tuple[Tool[Any], ...] = (*READING_TOOLS, *WRITING_TOOLS, BASH, BASH_OUTPUT, KILL_SHELL)
+SHELL_TOOLS: tuple[Tool[Any], ...] = (BASH, BASH_OUTPUT, KILL_SHELL)
+ALL_TOOLS: tuple[Tool[Any], ...] = (*READING_TOOLS, SEARCH_CODE, *WRITING_TOOLS, *SHELL_TOOLS)

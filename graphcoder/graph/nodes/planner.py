@@ -3,7 +3,7 @@
 import asyncio
 
 from graphcoder.events import Notice, PlanUpdated
-from graphcoder.graph import history, plans
+from graphcoder.graph import history, hits, plans
 from graphcoder.graph.asking import ask_once
 from graphcoder.graph.condense import extractive_summary
 from graphcoder.graph.control import Cancelled, emit
@@ -48,5 +48,7 @@ def _brief(state: State, task: str) -> str:
     if earlier := state["messages"][: state["turn"]["start"]][-20:]:
         background = extractive_summary("", earlier, _LONGEST_BACKGROUND)
         parts.append(f"Earlier in the conversation:\n{background}")
+    if found := hits.attached(state):
+        parts.append(found)
     parts.append(f"The task:\n{clip_middle(task, chars_for(state, 0.4))}")
     return history.clean("\n\n".join(parts))

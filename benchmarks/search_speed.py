@@ -1,0 +1,107 @@
+"""Times the index on copies of a source tree, and reports the most memory that it took.
+
+python -m benchmarks.search_speed TREE [--copies N]
+
+The copies' cards are made to differ, so that each copy is embedded anew. The embedding model must
+be downloaded already. Reads /proc, so it needs Linux.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from graphcoder.config.settings import RunSettings
+from graphcoder.policy.policy import Policy
+from graphcoder.search.index import Index
+
+QUERIES = (
+    "how are passwords hashed",
+    "where is the request body parsed",
+    "QuerySet.filter() drops the ordering of a model with a default manager",
+    "render_to_string",
+    "cache key for a template fragment",
+)
+
+
+def copy(tree: Path, root: Path, copies: int) -> None:
+    for number in range(copies):
+
+        def renamed(source: str, target: str, number: int = number) -> None:
+            # A card holds its file's name.
+            path = Path(target)
+            shutil.copy(source, path.with_stem(f"{path.stem}_{number}") if number else path)
+
+        shutil.copytree(tree, root / f"copy{number}", copy_function=renamed)
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def command(root: Path, *arguments: str) -> str:
+    began = time.perf_counter()
+    line = [sys.executable, "-m", "graphcoder", *arguments]
+    process = subprocess.Popen(line, cwd=root, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    seconds, busy = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return f"{seconds:.1f} s ({busy:.1f} s of CPU), {usage.ru_maxrss // 1024} MB"
+
+
+def measure(root: Path, home: Path) -> None:
+    os.environ["GRAPHCODER_HOME"] = str(home / "cold")
+    print("first answer, cold:", command(root, "search", QUERIES[0]))
+    # This also ends the background build.
+    shutil.rmtree(home / "cold")
+    os.environ["GRAPHCODER_HOME"] = str(home / "whole")
+    print("whole build:", command(root, "index"))
+    print("search command, built:", command(root, "search", QUERIES[0]))
+
+    index = Index(Policy(root, RunSettings()).workspace)
+    print("files and vectors:", index.build())
+    index.search(QUERIES[0])
+    times = [timed(lambda query=query: index.search(query)) for query in QUERIES * 6]
+    print(f"warm query: median {median(times) * 1000:.0f} ms, slowest {max(times) * 1000:.0f} ms")
+
+    file = max(root.glob("copy0/**/*.py"), key=lambda path: path.stat().st_size)
+    times = [timed(lambda number=number: change(index, file, number)) for number in range(5)]
+    print(f"change to the largest file: median {median(times):.2f} s, slowest {max(times):.2f} s")
+    status = Path("/proc/self/status").read_text()
+    print("memory of those:", int(status.partition("VmHWM:")[2].split()[0]) // 1024, "MB")
+    print("stored:", sum(path.stat().st_size for path in home.rglob("*")) // 2**20, "MB")
+
+
+def change(index: Index, file: Path, number: int) -> None:
+    """Replaces the file, as editors do, which also makes the index walk the tree again."""
+    name = f"polish_zeppelin_{number}"
+    draft = file.with_suffix(".new")
+    draft.write_text(f"{file.read_text()}\n\ndef {name}():\n    pass\n")
+    draft.replace(file)
+    found = index.search(name)
+    assert (found.hits[0].symbol, found.notes) == (name, [])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tree", type=Path)
+    parser.add_argument("--copies", type=int, default=1)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch, "project").resolve()
+        copy(given.tree, root, given.copies)
+        print(f"load average before: {os.getloadavg()[0]:.1f}")
+        measure(root, Path(scratch, "home"))
+        print(f"load average after: {os.getloadavg()[0]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

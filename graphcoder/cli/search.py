@@ -1,0 +1,84 @@
+"""`search` and `index`. Neither needs a model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from graphcoder.cli.flags import OutputDir, RagEmbedder, RagIndexPattern, folder
+from graphcoder.cli.output import say, warn
+from graphcoder.config.options import Options
+from graphcoder.errors import UsageError
+from graphcoder.text import count
+
+if TYPE_CHECKING:
+    from graphcoder.search.index import Index
+
+Config = Annotated[Path | None, Option(help="A settings file, TOML or JSON.", metavar="FILE")]
+Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks.")]
+
+
+def search(
+    query: Annotated[list[str], Argument(help="A question, some words, or a name.")],
+    limit: Annotated[int, Option(help="The most results.", min=1, metavar="N")] = 10,
+    files: Annotated[bool, Option("--files", help="Print only paths, best first.")] = False,
+    output_dir: OutputDir = None,
+    config: Config = None,
+    rag_embedder: RagEmbedder = None,
+    rag_index_pattern: RagIndexPattern = None,
+    verbose: Verbose = False,
+) -> None:
+    """Find code by what it does, or by name."""
+    if not (text := " ".join(query).strip()):
+        raise UsageError("The query is empty.", "Say what to look for.")
+    opened = _open(output_dir, config, rag_embedder, rag_index_pattern, warn)
+    found = opened.search(text, limit, per_file=1) if files else opened.search(text, limit)
+    for hit in found.hits:
+        say(hit.path if files else f"{hit}\n")
+    for note in found.notes if found.hits else ["No matches.", *found.notes]:
+        warn(note)
+
+
+def index(
+    output_dir: OutputDir = None,
+    config: Config = None,
+    rag_embedder: RagEmbedder = None,
+    rag_index_pattern: RagIndexPattern = None,
+    verbose: Verbose = False,
+) -> None:
+    """Build the search index now, or carry on a build that was stopped."""
+    from graphcoder.ui.stages import stages
+
+    with stages() as bars:
+        opened = _open(output_dir, config, rag_embedder, rag_index_pattern, bars.announce)
+        files, vectors = opened.build(bars.report)
+    say(f"The index holds {count(files, 'file')} and {count(vectors, 'vector')}.")
+
+
+def _open(
+    output_dir: Path | None,
+    config: Path | None,
+    embedder: str | None,
+    patterns: list[str] | None,
+    announce: Callable[[str], None],
+) -> "Index":
+    from graphcoder.config import layers, sources
+    from graphcoder.config.rules import unconsulted
+    from graphcoder.config.settings import RunSettings
+    from graphcoder.environment import load_keys
+    from graphcoder.policy.policy import Policy
+    from graphcoder.search.index import Index
+
+    root = folder(output_dir)
+    if not root.is_dir():
+        raise UsageError(f"{root} is not a folder.", "Name one with --output-dir.")
+    load_keys()
+    named = sources.from_file(config, required=True) if config else {}
+    standing, notices = layers.standing(root, named)
+    given = sources.from_options(Options(rag_embedder=embedder, rag_index_pattern=patterns))
+    settings = RunSettings.model_validate(sources.overlay([*standing, given]))
+    for notice in [*notices, *unconsulted(list(settings.permissions.deny))]:
+        warn(notice)
+    workspace = Policy(root, settings).workspace
+    return Index(workspace, settings.rag_index_pattern, settings.rag_embedder, announce)

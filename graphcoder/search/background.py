@@ -1,0 +1,109 @@
+"""Builds vectors in a process of its own, which neither slows graphcoder nor delays its exit."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.search.building import embed_missing, mending
+from graphcoder.search.embedders import embedder_named
+from graphcoder.search.folder import Folder
+from graphcoder.search.vectors import Vectors
+from graphcoder.storage.private import replace_privately
+
+RETRY_SECONDS = 60
+
+
+class Builder:
+    """At most one process builds an embedder's vectors, and it holds `lock`."""
+
+    def __init__(self, folder: Folder, embedder: str) -> None:
+        self._folder = folder
+        self._embedder = embedder
+        self._name = folder.for_embedder(embedder).name
+        self._failure = folder.path / f"{self._name}.failure"
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def lock(self) -> FileLock:
+        return self._folder.lock(self._name)
+
+    def is_running(self) -> bool:
+        if self._process and self._process.poll() is None:
+            return True
+        try:
+            with self.lock().acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    def start(self, visible: Iterable[str]) -> bool:
+        """False, and nothing is done, while a build runs, or soon after one has failed."""
+        if self.is_running() or self._has_just_failed():
+            return False
+        with tempfile.TemporaryFile("w+", dir=self._folder.path) as job:
+            json.dump([str(self._folder.path), self._embedder, list(visible)], job)
+            job.seek(0)
+            # Away from the project, whose modules and .env must not be picked up.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                cwd=self._folder.path,
+                stdin=job,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        return True
+
+    def failure(self) -> str:
+        """Why the last build failed, if it did."""
+        try:
+            return self._failure.read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def record_failure(self, error: GraphcoderError) -> None:
+        replace_privately(self._failure, f"{error.cause} {error.remedy}".encode(errors="replace"))
+
+    def clear_failure(self) -> None:
+        self._failure.unlink(missing_ok=True)
+
+    def _has_just_failed(self) -> bool:
+        try:
+            return time.time() - self._failure.stat().st_mtime < RETRY_SECONDS
+        except OSError:
+            return False
+
+
+def _build(folder: Folder, name: str, visible: set[str]) -> None:
+    builder, embedder = Builder(folder, name), embedder_named(name)
+    vectors = Vectors(folder.for_embedder(name), name)
+
+    def embed() -> None:
+        embed_missing(
+            folder,
+            embedder,
+            vectors,
+            visible,
+            patient=True,
+            advance=lambda _: builder.clear_failure(),
+        )
+
+    # A search holds this lock for an instant, to see whether anyone else does.
+    with builder.lock().acquire(timeout=1):
+        try:
+            mending(embed)
+        except GraphcoderError as error:
+            builder.record_failure(error)
+
+
+if __name__ == "__main__":
+    os.nice(10)
+    path, embedder_name, paths = json.load(sys.stdin)
+    _build(Folder(Path(path)), embedder_name, set(paths))

@@ -1,0 +1,49 @@
+"""Embeds the cards that have no vector yet, a batch at a time, so that it can stop anywhere."""
+
+from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from graphcoder.search.embedders import BATCH, Embedder
+from graphcoder.search.folder import DamagedError, Folder
+from graphcoder.search.store import Card
+from graphcoder.search.vectors import Vectors, load_chroma
+
+T = TypeVar("T")
+
+
+def embed_missing(
+    folder: Folder,
+    embedder: Embedder,
+    vectors: Vectors,
+    visible: Container[str],
+    *,
+    patient: bool,
+    advance: Callable[[int], None] = lambda count: None,
+) -> None:
+    """Sends only cards of the `visible` paths: a run with other rules may have added more."""
+    load_chroma()
+    after = ""
+    while folder.path.is_dir():
+        with folder.opened() as store:
+            missing = store.unembedded(embedder.name, after, BATCH)
+            if not missing:
+                vectors.prune(store)
+                return
+        after = missing[-1].key
+        if texts := _texts(missing, visible):
+            embedded = embedder.embed(list(texts.values()), patient=patient)
+            with folder.opened() as store:
+                vectors.add(store, list(texts), embedded)
+            advance(len(texts))
+
+
+def mending(work: Callable[[], T]) -> T:
+    """Damage empties what it has struck, so a second try starts clean."""
+    with suppress(DamagedError):
+        return work()
+    return work()
+
+
+def _texts(cards: Sequence[Card], visible: Container[str]) -> dict[str, str]:
+    return {card.key: card.text for card in cards if card.path in visible}

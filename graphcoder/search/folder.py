@@ -1,0 +1,84 @@
+"""Where an index lives, and the lock that lets processes share it."""
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.locations import data_dir, private_dir
+from graphcoder.search.store import Store
+from graphcoder.workspace.files import digest
+
+FORMAT = 1
+"""Raise it when the schema, the chunks or the splitting of words change."""
+LOCK_SECONDS = 300
+
+
+class BusyError(GraphcoderError):
+    """Another process holds the index."""
+
+
+class DamagedError(GraphcoderError):
+    """The index was damaged, and has been emptied."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @classmethod
+    def of(cls, root: Path, patterns: Sequence[str]) -> "Folder":
+        name = digest(json.dumps([FORMAT, str(root), sorted(patterns)]).encode())[:16]
+        return cls(indexes_dir() / name)
+
+    def for_embedder(self, embedder: str) -> Path:
+        return self.path / "vectors" / digest(embedder.encode())[:16]
+
+    def lock(self, name: str) -> FileLock:
+        return FileLock(private_dir(self.path) / f"{name}.lock", mode=0o600)
+
+    @contextmanager
+    def opened(self, seconds: float = LOCK_SECONDS) -> Iterator[Store]:
+        """Every read and write, of SQLite and of Chroma, happens in here."""
+        try:
+            with self.lock("index").acquire(min(seconds, LOCK_SECONDS), poll_interval=0.01):
+                yield from self._connected()
+        except Timeout as error:
+            raise BusyError("Another process is updating the index.", "Try again.") from error
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def _connected(self) -> Iterator[Store]:
+        database = self.path / "words.sqlite"
+        database.touch(mode=0o600)
+        try:
+            with closing(sqlite3.connect(database)) as connection:
+                yield Store(connection)
+        except sqlite3.DatabaseError as error:
+            if not _is_damage(error):
+                raise self._unusable(error) from error
+            shutil.rmtree(self.path / "vectors", ignore_errors=True)
+            for file in self.path.glob("words.sqlite*"):
+                file.unlink()
+            raise DamagedError(f"The index was damaged: {error}.", "Try again.") from error
+
+    def _unusable(self, error: Exception) -> GraphcoderError:
+        cause = f"Cannot use the search index in {self.path}: {error}."
+        return GraphcoderError(cause, "Check that folder's permissions and free space.")
+
+
+def indexes_dir() -> Path:
+    return data_dir() / "search"
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    # Text that cannot be decoded has no code, and a missing table has the generic one.
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    damage = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
+    return code in (*damage, sqlite3.SQLITE_ERROR)

@@ -1,0 +1,106 @@
+"""The semantic half of a search. Whatever goes wrong here, the lexical half still answers."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from filelock import Timeout
+
+from graphcoder.search.background import Builder
+from graphcoder.search.building import embed_missing
+from graphcoder.search.embedders import DOWNLOADING, Embedder, EmbeddingError, Vector
+from graphcoder.search.folder import Folder
+from graphcoder.search.results import Report
+from graphcoder.search.store import Store
+from graphcoder.search.vectors import Vectors, load_chroma
+
+MOST_INLINE = 48
+"""A query embeds up to this many changed cards itself. More are left to the background."""
+_USABLE = 0.9
+"""With a smaller share embedded, the ranking would favour whatever happens to have a vector."""
+
+
+class Meaning:
+    def __init__(self, folder: Folder, embedder: Embedder) -> None:
+        self.vectors = Vectors(folder.for_embedder(embedder.name), embedder.name)
+        self._folder = folder
+        self._embedder = embedder
+        self._builder = Builder(folder, embedder.name)
+        self._counted = ("", (0, 0))
+
+    def count(self, store: Store) -> tuple[int, int]:
+        """How many cards have no vector, and how many there are."""
+        if (revision := store.revision("files") + store.revision("vectors")) != self._counted[0]:
+            self._counted = (revision, store.count_cards(self._embedder.name))
+        return self._counted[1]
+
+    def embed_query(
+        self, query: str, visible: Collection[str], announce: Callable[[str], None]
+    ) -> tuple[Vector | None, list[str]]:
+        """Catches up or starts a build. Returns the vector, if it is of use, and any notes."""
+        with self._folder.opened() as store:
+            missing, total = self.count(store)
+        try:
+            if 0 < missing <= MOST_INLINE and missing < total and self._catch_up(visible, announce):
+                missing = 0
+            notes = [self._build_later(visible, missing, total, announce)] if missing else []
+            if not total or missing > total * (1 - _USABLE):
+                return None, [f"Matched by words only. {note}" for note in notes]
+            self._prepare(announce)
+            return self._embedder.embed([query])[0], notes
+        except EmbeddingError as error:
+            return None, [f"Matched by words only. {error.cause} {error.remedy}"]
+
+    def _build_later(
+        self, visible: Collection[str], missing: int, total: int, announce: Callable[[str], None]
+    ) -> str:
+        """Returns what to say about that."""
+        failure = self._builder.failure()
+        if self._builder.start(visible) and self._embedder.needs_download():
+            announce(DOWNLOADING)
+        return (
+            failure or f"Vectors are building in the background: {total - missing:,} of {total:,}."
+        )
+
+    def build(
+        self, visible: Collection[str], report: Report, announce: Callable[[str], None]
+    ) -> int:
+        """Embeds all that is missing, after any build that runs. Returns the number of cards."""
+        while True:
+            with self._folder.opened() as store:
+                missing, total = self.count(store)
+            report("Embedding", total - missing, total)
+            with suppress(Timeout), self._builder.lock().acquire(timeout=1):
+                return self._build(visible, report, announce)
+
+    def _build(
+        self, visible: Collection[str], report: Report, announce: Callable[[str], None]
+    ) -> int:
+        with self._folder.opened() as store:
+            missing, total = self.count(store)
+        done = total - missing
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            report("Embedding", done, total)
+
+        if missing:
+            self._prepare(announce)
+        embed_missing(
+            self._folder, self._embedder, self.vectors, visible, patient=True, advance=advance
+        )
+        self._builder.clear_failure()
+        return total
+
+    def _catch_up(self, visible: Collection[str], announce: Callable[[str], None]) -> bool:
+        if self._builder.is_running():
+            return False
+        self._prepare(announce)
+        embed_missing(self._folder, self._embedder, self.vectors, visible, patient=False)
+        return True
+
+    def _prepare(self, announce: Callable[[str], None]) -> None:
+        if self._embedder.needs_download():
+            announce(DOWNLOADING)
+        self._embedder.prepare()
+        load_chroma()

@@ -1,0 +1,122 @@
+"""Which files belong in the index, and whether they have changed."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphcoder.environment import redact
+from graphcoder.errors import ActionError
+from graphcoder.text import storable
+from graphcoder.workspace import listing
+from graphcoder.workspace.files import read_start
+from graphcoder.workspace.globs import FilePattern
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.textfile import TextFile
+
+MAX_FILE_BYTES = 1_000_000
+UNSETTLED = "unsettled"
+"""The stamp of a file so new that it could change again within one tick of the file clock."""
+
+_MISSING = "missing"
+_MINIFIED_LINE = 300
+_SECOND = 10**9
+_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
+_CACHES = ("node_modules", "__pycache__")
+
+
+def stamp(path: str) -> str:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return _MISSING
+    changed = status.st_ctime_ns
+    tick = _SECOND // 20 if changed % _SECOND else 2 * _SECOND
+    if abs(time.time_ns() - changed) < tick:
+        return UNSETTLED
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
+
+
+def read_source(path: Path) -> str:
+    """Nothing for a file that is binary, minified, oversized or unreadable."""
+    if ".min." in path.name:
+        return ""
+    try:
+        data = read_start(path, MAX_FILE_BYTES + 1)
+    except ActionError:
+        return ""
+    file = TextFile.decode(data) if len(data) <= MAX_FILE_BYTES else None
+    if file is None:
+        return ""
+    is_prose = path.suffix in (".md", ".rst", ".txt")
+    is_minified = len(file.text) > _MINIFIED_LINE * (file.text.count("\n") + 3)
+    return "" if is_minified and not is_prose else redact(file.text)
+
+
+class Scanner:
+    """Walks the workspace again only when a folder, a link or a rule has changed."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._wanted = [FilePattern(glob) for glob in patterns if not glob.startswith("!")]
+        self._unwanted = [FilePattern(glob[1:]) for glob in patterns if glob.startswith("!")]
+        self._workspace: Workspace | None = None
+        self._watched: dict[str, str] = {}
+        self._names: list[str] = []
+
+    def scan(self, workspace: Workspace) -> dict[str, str]:
+        """Each file's stamp, by its relative path."""
+        if workspace != self._workspace or self._has_moved():
+            self._walk(workspace)
+        prefix = _prefix(workspace)
+        return {name: stamp(prefix + name) for name in self._names}
+
+    def _has_moved(self) -> bool:
+        return any(old == UNSETTLED or stamp(path) != old for path, old in self._watched.items())
+
+    def _walk(self, workspace: Workspace) -> None:
+        self._workspace, self._watched, self._names = None, {}, []
+        prefix = _prefix(workspace)
+
+        def enter(folder: Path) -> bool:
+            name = str(folder).removeprefix(prefix)
+            if self._wanted and not any(glob.may_match_under(name) for glob in self._wanted):
+                return False
+            self._watch_folder(str(folder))
+            return folder.name not in _CACHES and not _is_environment(str(folder))
+
+        self._watch_folder(str(workspace.root))
+        for above in workspace.root.parents:
+            self._watch(f"{above}/.gitignore")
+            self._watch(f"{above}/.git/info/exclude")
+        for path in listing.walk(workspace, enter=enter):
+            name = str(path).removeprefix(prefix)
+            if self._is_wanted(name):
+                self._names.append(name)
+                if path.is_symlink():
+                    self._watch(str(path))
+        self._workspace = workspace
+
+    def _is_wanted(self, name: str) -> bool:
+        if storable(name) != name or "\n" in name:
+            return False
+        is_named = not self._wanted or any(glob.matches(name) for glob in self._wanted)
+        return is_named and not any(glob.matches(name) for glob in self._unwanted)
+
+    def _watch_folder(self, folder: str) -> None:
+        self._watch(folder)
+        # A rule file that appears changes its folder's stamp, but one that is edited does not.
+        if os.access(f"{folder}/.gitignore", os.F_OK):
+            self._watch(f"{folder}/.gitignore")
+        if os.access(f"{folder}/.git", os.F_OK):
+            self._watch(f"{folder}/.git/info/exclude")
+
+    def _watch(self, path: str) -> None:
+        self._watched[path] = stamp(path)
+
+
+def _prefix(workspace: Workspace) -> str:
+    return str(workspace.root).rstrip("/") + "/"
+
+
+def _is_environment(folder: str) -> bool:
+    return any(os.access(f"{folder}/{marker}", os.F_OK) for marker in _ENVIRONMENTS)

@@ -1,0 +1,35 @@
+"""Progress bars for work that comes in stages. They show only on a terminal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
+
+
+class Stages:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._tasks: dict[str, TaskID] = {}
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        self._progress.start()
+        if stage not in self._tasks:
+            self._tasks[stage] = self._progress.add_task(stage)
+        self._progress.update(self._tasks[stage], completed=done, total=total)
+
+    def announce(self, text: str) -> None:
+        """Gives the terminal up until the next report, for a download's own bar."""
+        self._progress.stop()
+        self._progress.console.out(text, highlight=False)
+
+
+@contextmanager
+def stages() -> Iterator[Stages]:
+    console = Console(stderr=True)
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    try:
+        yield Stages(progress)
+    finally:
+        progress.stop()
