@@ -18,7 +18,7 @@ from statistics import fmean
 from graphcoder.search import words
 from graphcoder.search.index import Index
 from graphcoder.search.ranking import Weights, rank_files
-from graphcoder.search.signals import Evidence
+from graphcoder.search.signals import Evidence, gather
 from graphcoder.workspace.listing import Deadline
 from graphcoder.workspace.paths import Workspace
 
@@ -32,6 +32,8 @@ class Case:
     query: words.Query
     relevant: set[str]
     evidence: Evidence
+    lexical: Evidence
+    """What there is before the vectors are built."""
 
 
 def load(sets: Path, corpora: Path) -> list[Case]:
@@ -49,8 +51,9 @@ def load(sets: Path, corpora: Path) -> list[Case]:
                 f"{'tickets' if is_ticket else 'packages'}, {'tuned' if is_tuned else 'held out'}"
             )
             query = words.parse(item["query"])
-            with index.evidence(query, Deadline()) as (_, evidence, _):
-                cases.append(Case(group, query, set(item["relevant"]), evidence))
+            with index.evidence(query, Deadline()) as (store, evidence, _):
+                lexical = gather(store, query, {})
+                cases.append(Case(group, query, set(item["relevant"]), evidence, lexical))
     return cases
 
 
@@ -72,6 +75,10 @@ def _discounted(gains: list[bool]) -> float:
     return sum(gain / math.log2(place + 2) for place, gain in enumerate(gains))
 
 
+def _print_row(label: str, groups: list[list[float]]) -> None:
+    print(f"| {label} |", " | ".join(f"{fmean(scores):.3f}" for scores in groups), "|")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
@@ -84,8 +91,9 @@ def main() -> None:
     print("| NDCG@10 |", " | ".join(f"{name} ({len(groups[name])})" for name in names), "|")
     print("|---" * (len(names) + 1) + "|")
     for label, weights in variants().items():
-        means = [fmean(ndcg(case, weights) for case in groups[name]) for name in names]
-        print(f"| {label} |", " | ".join(f"{mean:.3f}" for mean in means), "|")
+        _print_row(label, [[ndcg(case, weights) for case in groups[name]] for name in names])
+    lexical = [[replace(case, evidence=case.lexical) for case in groups[name]] for name in names]
+    _print_row("with no vectors", [[ndcg(case, Weights()) for case in group] for group in lexical])
 
 
 if __name__ == "__main__":

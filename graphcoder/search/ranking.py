@@ -15,15 +15,17 @@ PREVIEW_CHARS = 300
 HITS_PER_FILE = 3
 
 _SIGNALS = {
-    "meaning": 1.0,
-    "chunk words": 0.5,
-    "file words": 0.5,
-    "defined words": 0.25,
-    "path words": 0.25,
-    "file name": 0.25,
-    "definition": 0.5,
-    "several hits": 0.5,
-    "size": 0.25,
+    "meaning": 1.5,
+    "chunk words": 1.5,
+    "phrases": 0.75,
+    "file words": 1.5,
+    "defined words": 1.25,
+    "path words": 1.5,
+    "given path": 3,
+    "definition": 1,
+    "several hits": 2,
+    "imports": 1.25,
+    "size": 1.25,
 }
 _KINDS: dict[Kind, float] = {"test": 0.6, "aside": 0.7, "prose": 0.75, "data": 0.5}
 _ASKS_FOR: dict[Kind, re.Pattern[str]] = {
@@ -40,7 +42,7 @@ class Weights:
     signals: Mapping[str, float] = field(default_factory=lambda: _SIGNALS)
     kinds: Mapping[Kind, float] = field(default_factory=lambda: _KINDS)
     """What a file that is not the project's own code keeps, unless the query asks for its kind."""
-    symbol: float = 4
+    symbol: float = 6
     """How much more a definition counts when the query is only a name."""
 
 

@@ -2,20 +2,19 @@
 
 import json
 import math
-import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from graphcoder.search import words
+from graphcoder.search.imports import Module, module_of
+from graphcoder.search.kinds import kind_of
 from graphcoder.search.store import Store
 from graphcoder.search.words import Query
 
 CANDIDATES = 200
 
 Scores = dict[int, float]
-_STANDS_FOR_FOLDER = ("__init__", "index", "mod")
 
 
 @dataclass
@@ -30,7 +29,8 @@ class Evidence:
 def gather(store: Store, query: Query, similar: Mapping[str, float]) -> Evidence:
     """`similar` holds the nearest cards' similarities, by key."""
     by_chunk = {
-        "chunk words": _chunk_words(store, query),
+        "chunk words": _chunk_words(store, query.terms),
+        "phrases": _chunk_words(store, query.phrases),
         "meaning": _meaning(store, similar),
         "definition": _definitions(store, query),
     }
@@ -41,32 +41,34 @@ def gather(store: Store, query: Query, similar: Mapping[str, float]) -> Evidence
             for chunk, score in chunks.items():
                 found.chunks[file][chunk] = found.chunks[file].get(chunk, 0) + score
     found.files["several hits"] = _several(found.chunks)
-    found.files["file words"] = _bm25(store, "file_words", query)
-    found.files["defined words"] = _bm25(store, "name_words", query)
-    found.files["path words"] = _bm25(store, "path_words", query)
+    found.files["file words"] = _bm25(store, "file_words", query.terms)
+    found.files["defined words"] = _bm25(store, "name_words", query.terms)
+    found.files["path words"] = _bm25(store, "path_words", query.terms)
     candidates = json.dumps(list(set().union(*found.files.values())))
     chosen = "id IN (SELECT value FROM json_each(?))"
     found.paths = dict(store.rows(f"SELECT id, path FROM files WHERE {chosen}", candidates))
-    found.files["file name"] = {file: _naming(path, query) for file, path in found.paths.items()}
+    found.files["given path"] = _given_paths(found.paths, query)
+    found.files["imports"] = _importers(store, found.paths)
     found.files["size"] = _sizes(store, candidates)
     return found
 
 
-def _bm25(store: Store, table: str, query: Query, weights: str = "") -> Scores:
-    if not query.terms:
+def _bm25(store: Store, table: str, terms: Sequence[str], weights: str = "") -> Scores:
+    if not terms:
         return {}
-    anyof = " OR ".join(f'"{term}"' for term in query.terms)
+    anyof = " OR ".join(f'"{term}"' for term in terms)
     sql = f"""SELECT rowid, -bm25({table}{weights}) AS score FROM {table}
         WHERE {table} MATCH ? ORDER BY score DESC LIMIT {CANDIDATES}"""
     return _scaled(dict(store.rows(sql, anyof)))
 
 
-def _chunk_words(store: Store, query: Query) -> dict[int, Scores]:
-    scores = _bm25(store, "chunk_words", query, weights=", 3, 1")
+def _chunk_words(store: Store, terms: Sequence[str]) -> dict[int, Scores]:
+    scores = _bm25(store, "chunk_words", terms, weights=", 3, 1")
     sql = "SELECT file, id FROM chunks WHERE id IN (SELECT value FROM json_each(?))"
     files: dict[int, Scores] = defaultdict(dict)
     for file, chunk in store.rows(sql, json.dumps(list(scores))):
-        files[file][chunk] = scores[chunk]
+        # Many chunks match a few of the words. Squaring sets the best apart from those.
+        files[file][chunk] = scores[chunk] ** 2
     return files
 
 
@@ -109,22 +111,24 @@ def _several(chunks: Mapping[int, Scores]) -> Scores:
     return _scaled({file: total(scores) for file, scores in chunks.items()})
 
 
-def _naming(path: str, query: Query) -> float:
-    """How much of the file's name the query spells out. Its path, given outright, counts double."""
-    for given in query.paths:
-        if f"/{path}".endswith(f"/{given}") or ("/" in path and given.endswith(f"/{path}")):
-            return 2
-    file = PurePosixPath(path)
-    stem = file.parent.name if file.stem in _STANDS_FOR_FOLDER else file.stem
-    if words.folded(stem) in query.terms:
-        return 1
-    parts = words.spaced(stem).split()
-    roots = {_root(term) for term in query.terms}
-    return sum(_root(part) in roots for part in parts) / max(len(parts), 1)
+def _given_paths(paths: Mapping[int, str], query: Query) -> Scores:
+    def is_given(path: str, given: str) -> bool:
+        return f"/{path}".endswith(f"/{given}") or ("/" in path and given.endswith(f"/{path}"))
+
+    return {
+        file: 1 for given in query.paths for file, path in paths.items() if is_given(path, given)
+    }
 
 
-def _root(word: str) -> str:
-    return re.sub(r"(?<=...)(ations?|ings?|ers?|ed|es|e|s)$", "", word)
+def _importers(store: Store, paths: Mapping[int, str]) -> Scores:
+    modules = {file: module_of(path) for file, path in paths.items() if kind_of(path) == "code"}
+    sql = """SELECT folder, name, count(*) FROM imports
+        WHERE name IN (SELECT value FROM json_each(?)) GROUP BY name, folder"""
+    counts: Counter[Module] = Counter()
+    for folder, name, count in store.rows(sql, json.dumps([name for _, name in modules.values()])):
+        # The index does not know what others call the workspace's own folder.
+        counts.update({(folder, name): count, ("", name): count})
+    return _scaled({file: math.log1p(counts[module]) for file, module in modules.items()})
 
 
 def _sizes(store: Store, candidates: str) -> Scores:

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from graphcoder.search import cards, words
 from graphcoder.search.chunks import split
+from graphcoder.search.imports import imported
+from graphcoder.search.kinds import kind_of
 from graphcoder.workspace.files import digest
 
 _FTS = "content='', tokenize='porter unicode61'"
@@ -20,6 +22,9 @@ CREATE INDEX chunks_by_file ON chunks (file);
 CREATE TABLE definitions (folded TEXT, name TEXT, file INT, chunk INT);
 CREATE INDEX definitions_by_name ON definitions (folded);
 CREATE INDEX definitions_by_file ON definitions (file);
+CREATE TABLE imports (folder TEXT, name TEXT, file INT);
+CREATE INDEX imports_by_name ON imports (name, folder);
+CREATE INDEX imports_by_file ON imports (file);
 CREATE TABLE cards (key TEXT, file INT, chunk INT, text TEXT);
 CREATE INDEX cards_by_key ON cards (key, file, chunk);
 CREATE INDEX cards_by_file ON cards (file);
@@ -77,6 +82,8 @@ class Store:
         for chunk_id, chunk in zip(ids, chunks, strict=True):
             for name in chunk.defines:
                 self._insert("definitions", words.folded(name), name, file, chunk_id)
+        for module in imported(path, text) if kind_of(path) == "code" else ():
+            self._insert("imports", *module, file)
         for number, card in cards.cards(path, chunks):
             self._insert("cards", cards.key_of(card), file, ids[number], card)
         self._write_words(file, path, command=None)
@@ -85,7 +92,7 @@ class Store:
         for (file,) in self.rows("SELECT id FROM files WHERE path = ?", path):
             # A table without content forgets a row only when it is shown the same words again.
             self._write_words(file, path, command="delete")
-            for table in ("chunks", "definitions", "cards"):
+            for table in ("chunks", "definitions", "imports", "cards"):
                 self.rows(f"DELETE FROM {table} WHERE file = ?", file)
             self.rows("DELETE FROM files WHERE id = ?", file)
 

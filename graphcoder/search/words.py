@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 MOST_TERMS = 32
 LONGEST_QUERY = 2000
@@ -27,6 +28,8 @@ class Query:
     text: str
     terms: tuple[str, ...]
     """Lower-case words, and each compound identifier run together."""
+    phrases: tuple[str, ...]
+    """Each two words that follow each other."""
     names: tuple[str, ...]
     """What looks like code: `Cart.total`, `read_file`, `Cart`."""
     paths: tuple[str, ...]
@@ -62,7 +65,10 @@ def parse(text: str) -> Query:
     is_symbol = _DOTTED.fullmatch(text) is not None
     found = [match[0] for match in _DOTTED.finditer(text) if is_symbol or _is_code(match)]
     names = [re.sub(r"::|#", ".", name.removesuffix("()")) for name in found]
-    return Query(text, _few(terms), _few(names), _few(_PATH.findall(text)), is_symbol)
+    telling = [word for word in spaced(text).split() if word not in _FILLER]
+    phrases = [" ".join(pair) for pair in pairwise(telling)]
+    paths = _PATH.findall(text)
+    return Query(text, _few(terms), _few(phrases), _few(names), _few(paths), is_symbol)
 
 
 @lru_cache(maxsize=20_000)
