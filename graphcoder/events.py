@@ -57,6 +57,7 @@ class Started:
     thread_id: str
     workspace: str
     model: str
+    context_window: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,8 @@ from pydantic import BaseModel
 from graphcoder.cli.main import app
 from graphcoder.config.settings import Settings
 from graphcoder.graph.wiring import build_graph
+from graphcoder.ui.shell.commands import COMMANDS, INPUTS
+from graphcoder.ui.shell.keys import KEYS
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -77,6 +79,15 @@ def settings():
     return table(["key", "default", "meaning"], setting_rows(Settings))
 
 
+def slash_commands():
+    return table(["command", "meaning"], [[f"`{c.usage}`", c.help] for c in COMMANDS])
+
+
+def shell_keys():
+    typed = [[f"`{text}`", meaning] for text, meaning in INPUTS.items()]
+    return table(["input", "meaning"], [*typed, *map(list, KEYS.items())])
+
+
 def diagram():
     edges = sorted((e.source, e.target, e.conditional) for e in build_graph().get_graph().edges)
     targets = {}
@@ -91,7 +102,9 @@ def diagram():
 
 def regenerated():
     """Each page, and the text that it should have."""
-    makers = {make.__name__: make for make in (commands, settings, diagram)}
+    makers = {
+        make.__name__: make for make in (commands, settings, slash_commands, shell_keys, diagram)
+    }
 
     def filled(match):
         return f"{match[1]}{makers[match[2]]()}\n{match[3]}"

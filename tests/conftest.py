@@ -7,6 +7,7 @@ from graphcoder.models import client, lookup
 from tests.support.agent import Agent
 from tests.support.cli import Cli
 from tests.support.provider import Provider
+from tests.support.terminal import Terminals
 
 _OUTSIDE_SETTINGS = ("GRAPHCODER_", "LANGSMITH_", "LANGCHAIN_", "GIT_", "LLM_")
 _PROVIDER_ADDRESSES = ("_API_BASE", "_BASE_URL", "_API_URL")
@@ -42,6 +43,7 @@ def provider(home):
     os.environ["GRAPHCODER_RETRY_DELAY"] = "0.001"
     # A later server may be given the same port.
     client._refused.clear()
+    client._refused_images.clear()
     lookup.forget(older_than=0)
     with Provider() as provider:
         # The built-in provider must never lead to the real one.
@@ -61,4 +63,12 @@ def cli(provider, project):
     """The real command, in a process of its own."""
     with Cli(provider, project) as cli:
         yield cli
+    assert provider.rejections == []
+
+
+@pytest.fixture
+def shell(provider, project):
+    """Opens the real command on a pseudo-terminal."""
+    with Terminals(provider, project) as terminals:
+        yield terminals.open
     assert provider.rejections == []

@@ -23,6 +23,18 @@ def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, show_default=False, **details)
 
 
+Model = Annotated[
+    str | None,
+    _option("Model", "A LiteLLM name (anthropic/…), or the provider's model.", metavar="NAME"),
+]
+Provider = Annotated[
+    str | None, _option("Model", "A configured provider, or openrouter.", metavar="NAME")
+]
+BaseUrl = Annotated[
+    str | None,
+    _option("Model", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", metavar="URL"),
+]
+Config = Annotated[Path | None, _option("Work", "A settings file, TOML or JSON.", metavar="FILE")]
 OutputDir = Annotated[
     Path | None,
     _option("Work", "The folder to work in, created if missing.", "--output-dir", metavar="DIR"),
@@ -39,17 +51,9 @@ Format = Annotated[OutputFormat, _option("Output", "How to print the result.", "
 
 @dataclass(frozen=True, kw_only=True)
 class RunFlags:
-    model: Annotated[
-        str | None,
-        _option("Model", "A LiteLLM name, such as anthropic/claude-sonnet-5.", metavar="NAME"),
-    ] = None
-    provider: Annotated[
-        str | None, _option("Model", "A configured provider, or openrouter.", metavar="NAME")
-    ] = None
-    base_url: Annotated[
-        str | None,
-        _option("Model", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", metavar="URL"),
-    ] = None
+    model: Model = None
+    provider: Provider = None
+    base_url: BaseUrl = None
     context_window: Annotated[
         int | None, _option("Model", "The model's window, in tokens.", min=1000, metavar="N")
     ] = None
@@ -72,9 +76,7 @@ class RunFlags:
     ] = None
     rag_embedder: RagEmbedder = None
     rag_index_pattern: RagIndexPattern = None
-    config: Annotated[
-        Path | None, _option("Work", "A settings file, TOML or JSON.", metavar="FILE")
-    ] = None
+    config: Config = None
     max_iterations: Annotated[
         int | None, _option("Bounds", "The most model calls. Default: 100.", min=1, metavar="N")
     ] = None
@@ -95,11 +97,13 @@ class RunFlags:
         bool, _option("Output", "Show reasoning, full results and tracebacks.", "--verbose")
     ] = False
     interactive: Annotated[
-        bool,
+        bool | None,
         _option(
-            "Output", "Ask at the terminal, if there is one.", "--interactive/--no-interactive"
+            "Output",
+            "Stay in the shell after the task; or never ask, even at a terminal.",
+            "--interactive/--no-interactive",
         ),
-    ] = True
+    ] = None
 
     def options(self) -> Options:
         return Options(

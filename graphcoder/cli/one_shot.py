@@ -6,16 +6,18 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
 from graphcoder.cli.flags import OutputFormat, RunFlags
-from graphcoder.cli.output import EXIT_CODES, print_event, say, warn
-from graphcoder.events import Event, Result
+from graphcoder.cli.output import EXIT_CODES, is_at_terminal, print_event, say, warn
+from graphcoder.events import ApprovalNeeded, Event, Result, Started
 from graphcoder.graph.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.threads.runner import Job, drive
-from graphcoder.ui.approval import ask_at_terminal
+from graphcoder.ui import approval
+from graphcoder.ui.plain_person import PlainPerson
 from graphcoder.ui.progress import Progress
 from graphcoder.ui.screen import LiveScreen, plain_console
 
@@ -28,9 +30,9 @@ def run_once(
     job = Job(thread=thread, options=flags.options(), task="" if answer else text, answer=answer)
     streams = flags.output_format == OutputFormat.TEXT and sys.stdout.isatty()
     screen = LiveScreen(plain_console(sys.stdout if streams else sys.stderr))
-    progress = Progress(screen, streams=streams, verbose=flags.verbose)
+    progress = Progress(screen, streams=streams, verbose="on" if flags.verbose else "auto")
     is_stream_json = flags.output_format == OutputFormat.STREAM_JSON
-    can_ask = flags.interactive and not is_stream_json and _is_at_terminal()
+    can_ask = flags.interactive is not False and not is_stream_json and is_at_terminal()
 
     def report(event: Event) -> None:
         if isinstance(event, Result) and not streams:
@@ -56,6 +58,7 @@ def run_once(
 
 async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Result:
     control = Control()
+    started: list[Started] = []
 
     def on_signal() -> None:
         if control.cancelled:
@@ -65,7 +68,12 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
             os._exit(EXIT_CODES["cancelled"])
         control.cancel()
 
+    async def ask(question: ApprovalNeeded) -> Answer:
+        return await approval.ask(question, PlainPerson(), Path(started[0].workspace), warn)
+
     def report_or_stop(event: Event) -> None:
+        if isinstance(event, Started):
+            started.append(event)
         try:
             report(event)
         except OSError:  # Whoever was reading has gone.
@@ -76,7 +84,7 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
     try:
-        return await drive(job, report_or_stop, control, ask_at_terminal if can_ask else None)
+        return await drive(job, report_or_stop, control, ask if can_ask else None)
     finally:
         await close_connections()
 
@@ -86,7 +94,3 @@ def _print_result(result: Result, output_format: OutputFormat) -> None:
         print_event(result)
     elif result.text:
         say(result.text)
-
-
-def _is_at_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()

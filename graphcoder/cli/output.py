@@ -23,6 +23,10 @@ EXIT_CODES: dict[Status, int] = {
 }
 
 
+def is_at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def say(text: str) -> None:
     print(readable(text), flush=True)
 

@@ -1,6 +1,7 @@
 """`run` and `resume`."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from graphcoder.cli.flags import OutputFormat, RunFlags, folder, with_run_flags
-from graphcoder.cli.output import explained, print_event
+from graphcoder.cli.output import explained, is_at_terminal, print_event, say
 from graphcoder.cli.piped import piped_text
 from graphcoder.errors import UsageError
 from graphcoder.events import Result
@@ -35,7 +36,10 @@ def run(
     ] = False,
     resume: Annotated[str | None, Option(help="Continue this thread.", metavar="ID")] = None,
 ) -> None:
-    """Run one turn on a task, and exit. Piped input is attached to the task."""
+    """Run one turn on a task, and exit. Without a task, open the shell.
+
+    Piped input is attached to the task.
+    """
     with _reported(flags):
         if sum([thread is not None, latest, resume is not None]) > 1:
             raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
@@ -44,6 +48,8 @@ def run(
         elif thread is not None and flags.output_dir is None:
             _require_same_project(thread)
         text = attach(" ".join([prompt, *(task or [])]).strip(), piped_text())
+        if _can_open_shell(flags) and (flags.interactive or not text):
+            _shell(flags, thread, text)
         if not text and thread is None:
             raise UsageError("There is no task.", 'Try: graphcoder "explain this project"')
         _turn(flags, catalog.new_id() if thread is None else thread, text)
@@ -61,7 +67,7 @@ def resume(
     approve: Annotated[bool, Option("--approve", help="Let the waiting call run.")] = False,
     deny: Annotated[bool, Option("--deny", help="Refuse the waiting call.")] = False,
 ) -> None:
-    """Continue a thread. Without a message, carry on its unfinished turn."""
+    """Continue a thread. Without a message, carry on its unfinished turn, or open the shell."""
     with _reported(flags):
         if approve and deny:
             raise UsageError("--approve and --deny contradict each other.", "Give only one.")
@@ -69,6 +75,8 @@ def resume(
         text = " ".join(message or []).strip()
         if approve or deny:
             _turn(flags, found, text, "approve" if approve else "deny")
+        elif _can_open_shell(flags) and (flags.interactive or (not text and _is_at_rest(found))):
+            _shell(flags, found, text)
         else:
             _turn(flags, found, text and attach(text, piped_text()))
 
@@ -84,6 +92,33 @@ def _require_same_project(thread: str) -> None:
             f"Thread {thread} belongs to another project, {card.workspace}.",
             "Choose another name, or continue it there with `graphcoder resume`.",
         )
+
+
+def _can_open_shell(flags: RunFlags) -> bool:
+    is_wanted = flags.interactive is not False and flags.output_format == OutputFormat.TEXT
+    return is_wanted and is_at_terminal() and sys.stdout.isatty()
+
+
+def _is_at_rest(thread: str) -> bool:
+    card = catalog.card_of(thread)
+    return card is not None and card.status in ("done", "undone")
+
+
+def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
+    import asyncio
+
+    from graphcoder.ui.shell.launch import Opening, open_shell
+
+    opening = Opening(
+        root=folder(flags.output_dir),
+        options=flags.options(),
+        thread=catalog.new_id() if thread is None else thread,
+        task=task,
+        verbose=flags.verbose,
+    )
+    if command := asyncio.run(open_shell(opening)):
+        say(f"To go on: {command}")
+    raise typer.Exit
 
 
 def _turn(

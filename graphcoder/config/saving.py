@@ -65,3 +65,13 @@ def save_allow_rule(workspace_root: Path, rule: str) -> Path:
         gap = "" if read_record(path)[-1:] in ("", "\n") else "\n"
         write_record(path, f"{gap}{rule}\n", append=True)
     return path
+
+
+def chosen_check(root: Path) -> str | None:
+    """None if the user has not been asked; empty if they want no check."""
+    path = record_file(root, "check.txt")
+    return read_record(path).strip() if path.exists() else None
+
+
+def choose_check(root: Path, command: str) -> None:
+    write_record(record_file(root, "check.txt"), f"{command}\n")

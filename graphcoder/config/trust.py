@@ -39,8 +39,8 @@ class Project:
         """For each file, the settings that need consent, by their dotted keys."""
         found = {}
         for name, layer in self.layers.items():
-            free = _flat(_harmless(layer))
-            if rest := {key: value for key, value in _flat(layer).items() if key not in free}:
+            free = flat(_harmless(layer))
+            if rest := {key: value for key, value in flat(layer).items() if key not in free}:
                 found[name] = rest
         return found
 
@@ -93,13 +93,13 @@ def _harmless(layer: Layer) -> Layer:
     return free | restrictions(layer)
 
 
-def _flat(layer: Layer, prefix: str = "") -> Layer:
-    flat: Layer = {}
+def flat(layer: Layer, prefix: str = "") -> Layer:
+    result: Layer = {}
     for key, value in layer.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        result |= (
+            flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )
-    return flat
+    return result
 
 
 def _consent_file(root: Path) -> Path:

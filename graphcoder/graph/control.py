@@ -1,13 +1,15 @@
 """The live side of a run, which is no part of its state: events, cancellation and the journal."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from langgraph.config import get_config, get_stream_writer
 
+from graphcoder.config.options import Mode
 from graphcoder.events import Event
 from graphcoder.storage.journal import Journal, MemoryJournal
 
@@ -22,8 +24,13 @@ class Cancelled(Exception):
         self.output = output
 
 
+@dataclass
+class Skip:
+    asked: bool = False
+
+
 class Control:
-    """Lets whoever drives the graph cancel it in good order: nodes save what they have."""
+    """How whoever drives the graph reaches into a run. Use it in the event loop's thread."""
 
     def __init__(self) -> None:
         self.journal: Journal = MemoryJournal()
@@ -32,30 +39,64 @@ class Control:
         """Calls that the user has answered beforehand. They ask, whatever would allow them."""
         self.keeps_commands = True
         """Whether background commands run on after the turn, for a later one in this process."""
+        self.inbox: list[str] = []
+        """What the user has typed meanwhile. The executor takes it before its next request."""
+        self.mode: Mode | None = None
+        """A permission mode that the user has switched to."""
+        self.choose_check: Callable[[str], Awaitable[str]] | None = None
+        """Asks which check the project should have, given the detected one."""
+        self.tiny_diff_lines = 0
+        """A diff that changes no more lines than this, and no test, is not reviewed."""
+        self._skip: Skip | None = None
         self._working: set[asyncio.Task[Any]] = set()
 
+    @property
+    def skipping(self) -> bool:
+        return self._skip is not None and self._skip.asked
+
+    @property
+    def can_skip(self) -> bool:
+        return self._skip is not None
+
     def cancel(self) -> None:
-        """Call this in the event loop's thread."""
+        """Stop the turn in good order: nodes save what they have."""
         if not self.cancelled:
+            self._interrupt()
             self.cancelled = True
-            for task in self._working:
-                task.cancel()
+
+    def skip(self) -> None:
+        """Give up the checks or the review, if one of them is running."""
+        if self._skip is not None:
+            self._interrupt()
+            self._skip.asked = True
+
+    @contextmanager
+    def skippable(self) -> Iterator[Skip]:
+        self._skip = Skip()
+        try:
+            yield self._skip
+        finally:
+            self._skip = None
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:
-        """Raises Cancelled if `cancel` is called before or during the block."""
+        """Raises Cancelled if the user cancels or skips, before or during the block."""
         task = asyncio.current_task()
-        if self.cancelled or task is None:
+        if self.cancelled or self.skipping or task is None:
             raise Cancelled
         self._working.add(task)
         try:
             yield
         except asyncio.CancelledError as error:
-            if self.cancelled and task.uncancel() == 0:
+            if (self.cancelled or self.skipping) and task.uncancel() == 0:
                 raise Cancelled(getattr(error, "output", "")) from None
             raise
         finally:
             self._working.discard(task)
+
+    def _interrupt(self) -> None:
+        while self._working:
+            self._working.pop().cancel()
 
 
 def control() -> Control:

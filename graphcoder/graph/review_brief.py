@@ -13,8 +13,8 @@ _MOST_FILES = 200
 _EARLIER_MESSAGES = 3
 
 
-def review_brief(state: State) -> str | None:
-    """None if there is no diff. Runs git."""
+def review_brief(state: State, tiny_lines: int) -> str | None:
+    """None if there is no diff, or only a tiny one. Blocks."""
     snapshots = snapshots_of(state)
     files = changed_files(snapshots, effects_in_scope(state))
     if not files:
@@ -28,6 +28,8 @@ def review_brief(state: State) -> str | None:
         else snapshots.diff([file])
         for file in files[:_MOST_FILES]
     }
+    if tiny_lines and not is_test_path(files[0].path) and _is_tiny(diffs, tiny_lines):
+        return None
     parts = _conversation(state)
     if checks := state["turn"]["checks"]:
         lines = [f"{check['command']}: {check['outcome']}" for check in checks]
@@ -39,6 +41,12 @@ def review_brief(state: State) -> str | None:
     if len(files) > len(diffs):
         parts.append(f"{len(files) - len(diffs):,} more changed files are not shown.")
     return "\n\n".join(parts)
+
+
+def _is_tiny(diffs: dict[str, str], most_lines: int) -> bool:
+    hunks = [diff.partition("\n@@")[2] for diff in diffs.values()]
+    changed = sum(hunk.count("\n+") + hunk.count("\n-") for hunk in hunks)
+    return all(hunks) and changed <= most_lines
 
 
 def _conversation(state: State) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from graphcoder.graph import history
 from graphcoder.graph.changes import effects_in_scope
+from graphcoder.graph.demands import demanded
 from graphcoder.graph.limits import halted, limits, reached
 from graphcoder.graph.plans import has_more
 from graphcoder.graph.state import State
@@ -11,8 +12,10 @@ from graphcoder.graph.state import State
 
 def after_start(
     state: State,
-) -> Literal["planner", "executor", "summarizer", "gate", "checks", "finish"]:
+) -> Literal["planner", "executor", "summarizer", "gate", "checks", "reviewer", "finish"]:
     """A resumed turn carries on from wherever its history ends."""
+    if demand := demanded(state):
+        return "summarizer" if demand == "compact" else "reviewer"
     if state["turn"]["status"] == "done":
         return "finish"
     if state["turn"]["needs_plan"]:

@@ -56,6 +56,8 @@ class View(TypedDict, total=False):
     """Results before this are shortened to `clip` characters."""
     clip: int
     folds: list[Fold]
+    text_only: bool
+    """The model is known not to take images."""
 
 
 class Subtask(TypedDict, total=False):
@@ -94,6 +96,10 @@ class Turn(TypedDict, total=False):
     checking: bool
     """A pass of the checks is under way."""
     commands: list[str]
+    chosen: bool
+    """The user chose the commands, so they need no approval."""
+    skipped: bool
+    """The user skipped this pass."""
     checks: list[CheckRun]
     checks_from: int
     """How many effects there were when this pass of the checks began."""
@@ -192,6 +198,9 @@ class Loop(TypedDict, total=False):
     learned_window: int
     """The window that the provider's errors revealed, or 0."""
     chars_per_token: float
+    last_tokens: int
+    """The size of the latest request and its reply, as the provider counted it."""
+    peak_tokens: int
     batch: list[Ticket]
     trail: list[str]
     """Fingerprints of the latest replies' calls and results."""
@@ -257,11 +266,18 @@ _RARELY = 1_000_000
 History = Annotated[list[AnyMessage], DeltaChannel(_append_messages, snapshot_frequency=_RARELY)]
 
 
+class Demand(TypedDict):
+    name: Literal["compact", "review"]
+    text: str
+    """For a compaction: what the summary should keep."""
+
+
 class Input(TypedDict, total=False):
     """Give a task, or a user message. With neither, the unfinished turn carries on."""
 
     task: str
     messages: History
+    demand: Demand | None
 
 
 class State(Input, total=False):

@@ -4,6 +4,7 @@ import hashlib
 import platform
 from datetime import date
 
+from graphcoder.config.user_prompts import read_prompt
 from graphcoder.graph.history import clean
 from graphcoder.graph.setup import settings_of, workspace_of
 from graphcoder.graph.state import State, View
@@ -18,6 +19,8 @@ def fresh_prompt(state: State) -> View:
     place = f"Folder: {root}\nPlatform: {platform.system()}"
     news = clean(f"Date: {date.today()}\n{git_state(root) or 'Not a git repository.'}")
     project = project_instructions(state)
+    if name := settings_of(state).active_prompt:
+        project = f"The user's instructions:\n{clean(read_prompt(name))}\n\n{project}"
     system = prompt("executor", environment=f"{place}\n{news}", instructions=project)
     sources = hashlib.sha256(f"{place}\n{project}".encode()).hexdigest()[:16]
     return {"system": system, "sources": sources, "news": news}

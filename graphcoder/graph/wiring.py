@@ -36,7 +36,7 @@ def build_graph(checkpointer: BaseCheckpointSaver[Any] | None = None) -> Graph:
     add_agent_loop(graph, after_answer, exits=["checks"])
 
     graph.add_edge(START, "start")
-    branch(graph, "start", after_start, "planner", "gate", "checks", *LIMITS)
+    branch(graph, "start", after_start, "planner", "gate", "checks", "reviewer", *LIMITS)
     branch(graph, "planner", limits, *LIMITS)
     branch(graph, "checks", after_checks, "gate", "reviewer", *LIMITS)
     branch(graph, "reviewer", limits, *LIMITS)

@@ -15,6 +15,8 @@ from graphcoder.locations import data_dir, private_dir
 from graphcoder.storage.private import replace_privately
 
 MAX_ID_LENGTH = 100
+SAVED = "saved/"
+"""Starts the ID of a copy that the shell's /save made."""
 CARD_NAME = "thread.json"
 _HOW_TO_LIST = "`graphcoder threads list` shows the threads."
 
@@ -29,6 +31,7 @@ class Card:
     model: str = ""
     status: str = ""
     turns: int = 0
+    messages: int = 0
     updated: str = ""
     """ISO 8601, in UTC."""
 
@@ -67,7 +70,7 @@ def cards(workspace: Path | None = None) -> list[Card]:
 def find(prefix: str | None, workspace: Path) -> str:
     """The thread with this ID or unique prefix; without one, the latest of `workspace`."""
     if prefix is None:
-        if here := cards(workspace):
+        if here := [card for card in cards(workspace) if not card.id.startswith(SAVED)]:
             return here[0].id
         raise UsageError(f"There is no thread for {workspace}.", _HOW_TO_LIST)
     if folder_of(prefix).is_dir():

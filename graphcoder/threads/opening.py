@@ -14,7 +14,7 @@ from langsmith import tracing_context
 from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.control import CONFIG_KEY, Control
 from graphcoder.graph.effects import settle
-from graphcoder.graph.history import is_from_user, text_of
+from graphcoder.graph.history import is_from_user, text_of, unanswered
 from graphcoder.graph.state import State, applied
 from graphcoder.graph.wiring import Graph, build_graph
 from graphcoder.storage import catalog
@@ -38,7 +38,7 @@ class Thread:
             raise catalog.unknown(self.id)
         return state
 
-    async def settled(self, otherwise: str) -> tuple[State, State]:
+    async def settled(self, otherwise: str | None) -> tuple[State, State]:
         """The state with every open call answered, and the update that would store that."""
         state = await self.state()
         update = await self.call(partial(settle, otherwise=otherwise), state)
@@ -77,6 +77,15 @@ async def read_state(thread: str) -> State:
     raise catalog.unknown(thread)
 
 
+async def recovered_state(thread: str) -> State:
+    """Like `read_state`, with what a call did that a crash cut short. The thread stays as it is."""
+    state = await read_state(thread)
+    if not unanswered(state["messages"]) or catalog.is_busy(thread):
+        return state
+    async with hold(thread) as held:
+        return (await held.settled(None))[0]
+
+
 def status_of(state: State) -> str:
     if waiting_call(state):
         return "awaiting_approval"
@@ -92,6 +101,7 @@ def save_card(thread: str, state: State, status: str) -> None:
         model=state["setup"]["settings"]["model"],
         status=status,
         turns=state.get("turn", {}).get("number", 0),
+        messages=len(state["messages"]),
         updated=datetime.now(UTC).isoformat(),
     )
     catalog.save_card(card)

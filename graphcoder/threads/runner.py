@@ -8,7 +8,6 @@ from typing import Any, cast
 from langgraph.types import Command
 
 from graphcoder.config.options import Options
-from graphcoder.environment import load_keys
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import ApprovalNeeded, Event, Replied, Result, Started, Usage
 from graphcoder.graph.answers import Answer, waiting_call
@@ -16,13 +15,15 @@ from graphcoder.graph.control import Cancelled, Control
 from graphcoder.graph.effects import wind_down
 from graphcoder.graph.history import clean
 from graphcoder.graph.outcome import result_of
-from graphcoder.graph.state import State, Stop, applied
+from graphcoder.graph.setup import learn_keys
+from graphcoder.graph.state import Demand, State, Stop, applied
 from graphcoder.storage import catalog
 from graphcoder.threads.opening import Thread, hold, save_card
 from graphcoder.workspace import background
 
 Ask = Callable[[ApprovalNeeded], Awaitable[Answer]]
 
+_CARRY_ON: State = {"task": "", "demand": None}
 _PAUSED = Stop(
     status="awaiting_approval",
     cause="A call needs approval, and nobody is there to ask.",
@@ -38,6 +39,7 @@ class Job:
     """Empty to carry on the unfinished turn."""
     answer: Answer | None = None
     """For the call that is waiting."""
+    demand: Demand | None = None
     keeps_commands: bool = False
     """Let background commands run on, for a later turn in this process."""
 
@@ -46,7 +48,7 @@ async def drive(
     job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None = None
 ) -> Result:
     """Raises GraphcoderError if the run cannot begin. Later failures are in the result."""
-    load_keys()
+    await asyncio.to_thread(learn_keys, job.options)
     control.keeps_commands = job.keeps_commands
     run = _Run(job, report, control, ask)
     try:
@@ -54,9 +56,9 @@ async def drive(
             try:
                 result = await run.to_end(thread)
             except UsageError:
-                if job.task and catalog.card_of(job.thread):
+                if (job.task or job.demand) and catalog.card_of(job.thread):
                     # The task was refused, so a later resume must not find it.
-                    await thread.write({"task": ""})
+                    await thread.write(_CARRY_ON)
                 raise
             finally:
                 if not job.keeps_commands:
@@ -107,7 +109,9 @@ class _Run:
         """The graph's input, and answers that were given beforehand."""
         job = self._job
         if job.task:
-            return {"task": clean(job.task)}, {}
+            return {"task": clean(job.task), "demand": None}, {}
+        if job.demand:
+            return {"task": "", "demand": job.demand | {"text": clean(job.demand["text"])}}, {}
         snapshot = await thread.graph.aget_state(thread.config)
         state = cast(State, snapshot.values)
         if not state.get("setup"):
@@ -115,7 +119,7 @@ class _Run:
         if job.answer is None:
             # A task that was stored but never set up is still to be done.
             was_cut_short = snapshot.next in (("__start__",), ("start",))
-            return (None if was_cut_short else {"task": ""}), {}
+            return (None if was_cut_short else _CARRY_ON), {}
         if (waiting := waiting_call(state)) is None:
             raise UsageError(
                 f"No call is waiting for approval in thread {job.thread}.",
@@ -123,7 +127,7 @@ class _Run:
             )
         # The call passes the gate again, because the rules or the file may have changed.
         self._control.answered.add(waiting.call_id)
-        return {"task": ""}, {waiting.call_id: job.answer}
+        return _CARRY_ON, {waiting.call_id: job.answer}
 
     async def _leave_paused(self, thread: Thread) -> None:
         """A pause skips `finish`, so what background commands have changed is recorded here."""

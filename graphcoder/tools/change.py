@@ -56,7 +56,9 @@ def open_target(file_path: str, ctx: ToolContext) -> Target:
     file = files.as_text(path, data)
     seen = ctx.seen(path)
     if seen is None:
-        raise ActionError(f"{name} exists and you have not read it. Read it, then try again.")
+        raise ActionError(
+            f"{name} exists and you have not read it. Call Read on it, then use Edit."
+        )
     if seen.digest != files.digest(data):
         raise _stale(name)
     if not os.access(path, os.W_OK):

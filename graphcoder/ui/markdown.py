@@ -16,9 +16,11 @@ _FENCE = re.compile(r"(`{3,}|~{3,})")
 
 
 def markdown(text: str) -> RenderableType:
-    from rich.markdown import Markdown
+    from graphcoder.ui.code_blocks import CopyableMarkdown
 
-    rendered = Markdown("", code_theme="ansi_dark", inline_code_theme="ansi_dark", hyperlinks=False)
+    rendered = CopyableMarkdown(
+        "", code_theme="ansi_dark", inline_code_theme="ansi_dark", hyperlinks=False
+    )
     rendered.parsed = _parser().parse(readable(text))
     for block in rendered.parsed:
         _keep_literal(block.children or [])

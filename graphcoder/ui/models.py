@@ -43,8 +43,11 @@ async def models_table(
 async def listings(
     settings: Settings, *, provider: str | None = None, refresh: bool = False
 ) -> list[Listing]:
+    if settings.provider and not provider:
+        provider_named(settings.provider, settings)
     asked = {provider: provider_named(provider, settings)} if provider else in_use(settings)
-    return list(await asyncio.gather(*(_listing(*entry, refresh) for entry in asked.items())))
+    lists = (listing_of(name, entry, refresh=refresh) for name, entry in asked.items())
+    return list(await asyncio.gather(*lists))
 
 
 def in_use(settings: Settings) -> dict[str, ProviderSettings]:
@@ -72,7 +75,7 @@ def as_text(found: list[Listing], settings: Settings) -> str:
     return "\n\n".join(parts)
 
 
-async def _listing(name: str, provider: ProviderSettings, refresh: bool) -> Listing:
+async def listing_of(name: str, provider: ProviderSettings, *, refresh: bool) -> Listing:
     try:
         return Listing(name, provider, await list_models(name, provider, refresh=refresh))
     except GraphcoderError as error:

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from graphcoder.events import ApprovalNeeded, Result, Usage
 from graphcoder.text import count, one_line
+from graphcoder.ui.numbers import money, tokens
 from graphcoder.ui.safe import readable, visible
 
 _SUBJECTS = ("command", "file_path", "pattern", "path", "bash_id", "shell_id")
@@ -74,18 +75,6 @@ def checklist(subtasks: Sequence[str], finished: int) -> Text:
     return Text("\n").join(lines)
 
 
-def tokens(number: int) -> str:
-    if number < 1000:
-        return str(number)
-    return f"{number / 1000:.1f}k" if number < 999_950 else f"{number / 1_000_000:.1f}M"
-
-
-def money(cost: float | None) -> str:
-    if cost is None:
-        return "cost unknown"
-    return f"${cost:.4f}" if 0 < cost < 0.01 else f"${cost:.2f}"
-
-
 def usage_line(usage: Usage) -> str:
     cached = f" ({tokens(usage.cached_tokens)} cached)" if usage.cached_tokens else ""
     counts = f"{tokens(usage.input_tokens)} in{cached}, {tokens(usage.output_tokens)} out"
@@ -97,7 +86,7 @@ def ending(result: Result) -> Text:
     lines = []
     if result.status != "done":
         style = "red" if result.status == "error" else "yellow"
-        lines.append(Text.assemble((f"{result.status}: ", f"bold {style}"), readable(result.cause)))
+        lines.append(Text(readable(result.cause), f"bold {style}"))
         lines += [Text(readable(result.remedy))] if result.remedy else []
     if files := result.changed_files:
         more = f" and {len(files) - _MOST_FILES:,} more" if len(files) > _MOST_FILES else ""

@@ -3,8 +3,10 @@
 from rich.text import Text
 
 from graphcoder import events
+from graphcoder.config.options import Switch
 from graphcoder.ui import pieces
 from graphcoder.ui.markdown import Blocks, markdown
+from graphcoder.ui.numbers import tokens
 from graphcoder.ui.safe import readable, visible
 from graphcoder.ui.screen import Screen
 
@@ -14,11 +16,11 @@ _DRAFT_LINES = 8
 
 
 class Progress:
-    def __init__(self, screen: Screen, *, streams: bool, verbose: bool) -> None:
+    def __init__(self, screen: Screen, *, streams: bool, verbose: Switch) -> None:
         """Unless it `streams`, answers are left out: the caller prints the last one elsewhere."""
         self._screen = screen
         self._streams = streams
-        self.verbose = verbose
+        self._verbose, self._quiet = verbose == "on", verbose == "off"
         self._blocks = Blocks()
         self._reasoning: list[str] = []
         self._subjects: dict[str, str] = {}
@@ -27,7 +29,7 @@ class Progress:
 
     def handle(self, event: events.Event) -> None:
         if isinstance(event, events.ReasoningDelta):
-            self._reasoning += [event.text] if self.verbose else []
+            self._reasoning += [event.text] if self._verbose else []
             return
         self._flush_reasoning()
         if isinstance(event, events.TextDelta):
@@ -108,31 +110,31 @@ class Progress:
         label = event.tool if event.role == "executor" else f"{event.role}: {event.tool}"
         self._line(pieces.call_line(label, about, ok=event.ok))
         if event.diff:
-            if not was_shown:
-                lines = 100_000 if self.verbose else _DIFF_LINES
+            if not (was_shown or self._quiet):
+                lines = 100_000 if self._verbose else _DIFF_LINES
                 self._screen.print(pieces.diff_text(event.diff, lines), indent=2)
-        elif self.verbose:
+        elif self._verbose:
             self._screen.print(pieces.excerpt(event.output, None), indent=2)
-        elif event.tool.startswith("Bash") or not event.ok:
+        elif (event.tool.startswith("Bash") and not self._quiet) or not event.ok:
             is_command = event.tool.startswith("Bash")
             self._screen.print(pieces.excerpt(event.output, 2, from_end=is_command), indent=2)
 
     def _on_compacted(self, event: events.Compacted) -> None:
-        sizes = f"{pieces.tokens(event.tokens_before)} → {pieces.tokens(event.tokens_after)}"
+        sizes = f"{tokens(event.tokens_before)} → {tokens(event.tokens_after)}"
         self._line(Text(f"Older context {event.method}: {sizes} tokens.", "dim"))
 
     def _on_checked(self, event: events.Checked) -> None:
         label = f"Check {pieces.outcome(event.passed, event.failed_before)}"
         self._line(pieces.call_line(label, pieces.subject(vars(event)), ok=event.passed))
-        if self.verbose or not event.passed:
-            lines = None if self.verbose else 6
+        if self._verbose or not event.passed:
+            lines = None if self._verbose else 6
             self._screen.print(pieces.excerpt(event.output, lines, from_end=True), indent=2)
 
     def _on_reviewed(self, event: events.Reviewed) -> None:
         is_approved = event.review == "approved"
         self._line(pieces.call_line("Review", event.review.replace("_", " "), ok=is_approved))
-        if event.findings and (self.verbose or not is_approved):
-            lines = None if self.verbose else 12
+        if event.findings and (self._verbose or not is_approved):
+            lines = None if self._verbose else 12
             self._screen.print(pieces.excerpt(event.findings, lines), indent=2)
 
     def _on_result(self, event: events.Result) -> None:

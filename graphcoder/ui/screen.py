@@ -1,10 +1,12 @@
 """Where progress goes: lines that stay, and under them a small area that is redrawn."""
 
-from typing import IO, Protocol
+from typing import IO, Any, Protocol
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -16,9 +18,24 @@ class Screen(Protocol):
         """What is going on, and the reply's unfinished end. An empty status clears both."""
 
 
-def plain_console(file: IO[str]) -> Console:
+def plain_console(file: IO[str], **options: Any) -> Console:
     """A console that takes no string as markup."""
-    return Console(file=file, markup=False, emoji=False, highlight=False)
+    return Console(file=file, markup=False, emoji=False, highlight=False, **options)
+
+
+def laid_out(console: Console, content: RenderableType, indent: int = 0) -> Segments:
+    """Without the spaces that pad each line, which would be copied, and wrap at a resize."""
+    lines = console.render_lines(Padding.indent(content, indent), pad=False)
+    widths = [cell_len("".join(segment.text for segment in line).rstrip()) for line in lines]
+    if not isinstance(content, Text):
+        # Lists, tables and code bring blank lines of their own, and the caller adds one too.
+        filled = [index for index, width in enumerate(widths) if width] or [0]
+        kept = slice(filled[0], filled[-1] + 1)
+        lines, widths = lines[kept], widths[kept]
+    segments = []
+    for line, width in zip(lines, widths, strict=True):
+        segments += [*Segment.adjust_line_length(line, width), Segment.line()]
+    return Segments(segments or [Segment.line()])
 
 
 class LiveScreen:
@@ -34,7 +51,7 @@ class LiveScreen:
             lines = (" " * indent + line for line in content.plain.split("\n"))
             self._console.out("\n".join(lines), highlight=False)
         else:
-            self._console.print(Padding.indent(content, indent) if indent else content)
+            self._console.print(laid_out(self._console, content, indent), end="", crop=False)
 
     def show(self, status: str, draft: str = "") -> None:
         self._status, self._draft = status, draft

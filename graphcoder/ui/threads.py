@@ -1,6 +1,5 @@
 """Shows stored threads."""
 
-import itertools
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -36,10 +35,9 @@ def print_thread(thread: dict[str, Any], file: IO[str], *, verbose: bool) -> Non
     screen.print(Text(visible(f"Thread {thread['id']} · {' · '.join(facts)}"), "dim"))
     results = {entry["call_id"]: entry for entry in thread["messages"] if entry["role"] == "tool"}
     lines = None if verbose else 3
-    turns = itertools.count(1)
     for entry in thread["messages"]:
         if entry["role"] == "user":
-            screen.print(Text(f"\n{next(turns)}> {readable(entry['text'])}", "bold"))
+            screen.print(Text(f"\n{entry.get('turn', '')}> {readable(entry['text'])}", "bold"))
         elif entry["role"] == "note":
             screen.print(pieces.excerpt(entry["text"], lines))
         elif entry["role"] == "assistant" and entry["text"]:

@@ -11,12 +11,14 @@ _MOST_LINES = 30
 def described(report: Report, verb: str) -> str:
     """`verb` is "Undid" or "Redid"."""
     what = "" if report.conversation else "the files of "
-    lines = [f"{verb} {what}turn {report.turn}: {report.task}"]
+    lines = [f"{verb} {what}turn {report.turn} of thread {report.thread}: {report.task}"]
     lines += _listed([f"{_done_to(file)} {file.path}" for file in report.files])
     lines += [] if report.files else ["  No file needed changing."]
     opposite = "redo" if verb == "Undid" else "undo"
     sections = {
         f"Other edits were overwritten. `{opposite}` brings them back:": report.overridden,
+        "These may have been the only copies. `redo` brings them back, "
+        "until the thread goes on:": report.only_copies,
         "These also changed outside the agent's calls, and that was left. "
         "To revert it too: `redo`, then `undo --force`.": report.doubtful,
         "Not covered:": report.gaps,

@@ -9,14 +9,15 @@ from langchain_core.messages import ToolMessage
 from graphcoder.events import Checked, Notice
 from graphcoder.graph import baseline, history
 from graphcoder.graph.changes import changed_files, effects_in_scope, snapshots_of, touched
-from graphcoder.graph.control import Cancelled, emit
+from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.effects import catch_up
 from graphcoder.graph.rounds import send_back
-from graphcoder.graph.setup import settings_of, workspace_of
+from graphcoder.graph.setup import settings_of
 from graphcoder.graph.size import chars_for
 from graphcoder.graph.state import CheckRun, State, Turn, applied, combined, stopped
+from graphcoder.graph.usual_check import usual_check
 from graphcoder.text import clip_middle
-from graphcoder.workspace.project import usual_test_command
+from graphcoder.workspace.project import comparable
 
 _LONGEST_FAILURES = 12_000
 _NO_TESTS = re.compile(r"^(no tests ran|Ran 0 tests) in ", re.MULTILINE)
@@ -25,6 +26,8 @@ _NOT_FOUND = 127
 
 
 async def checks(state: State) -> State:
+    if state["turn"]["checking"] and state["turn"]["skipped"]:
+        return _skipped(state)
     try:
         update = await (_record(state) if state["turn"]["checking"] else _begin(state))
     except Cancelled:
@@ -38,7 +41,8 @@ async def checks(state: State) -> State:
         turn = applied(state, update)["turn"]
     if turn["checking"]:
         command = turn["commands"][len(turn["checks"])]
-        call = history.check_message(command, settings.check_timeout, named=bool(settings.checks))
+        command = command if settings.checks else comparable(command)
+        call = history.check_message(command, settings.check_timeout, named=turn["chosen"])
         update = combined(update, {"messages": [call]})
     return update
 
@@ -53,12 +57,18 @@ async def _begin(state: State) -> State:
     unstored = settings.checks and any(effect["change"]["unstored"] for effect in effects)
     if not (files or unstored or turn["blind"] or turn["owes_checks"]):
         return combined(update, {"loop": stopped("done", "")})
-    commands = list(settings.checks)
+    commands, chosen = list(settings.checks), True
     if not commands and settings.review:
-        usual = await asyncio.to_thread(usual_test_command, workspace_of(state).root)
+        usual, chosen = await usual_check(state)
         commands = [usual] if usual else []
     begun: Turn = {"commands": commands, "rechecked": False, "verified": False, "review": "skipped"}
-    return combined(update, {"turn": begun | _new_pass(state)})
+    return combined(update, {"turn": begun | _new_pass(state) | Turn(chosen=chosen, skipped=False)})
+
+
+def _skipped(state: State) -> State:
+    emit(Notice(text="The checks were skipped."))
+    ended: State = {"turn": {"checking": False, "checks": [], "owes_checks": False}}
+    return ended if settings_of(state).review else ended | State(loop=stopped("done", ""))
 
 
 def _new_pass(state: State) -> Turn:
@@ -79,7 +89,13 @@ async def _record(state: State) -> State:
         emit(Notice(text=f"`{command}` checked nothing: {reason}."))
         return {"turn": recorded}
     if is_detected and check["outcome"] == "failed":
-        comparison = await baseline.compare(state, command)
+        with control().skippable():
+            try:
+                comparison = await baseline.compare(state, command)
+            except Cancelled:
+                if control().cancelled:
+                    raise
+                return _skipped(state)
         recorded["baselines"] = comparison.baselines
         if comparison.failed_before:
             check["outcome"] = "failed_before"

@@ -5,10 +5,10 @@ from langchain_core.messages import AIMessage
 from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.asking import Progress, ask
-from graphcoder.graph.control import Cancelled, emit
+from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.request import build_request
 from graphcoder.graph.size import calibrated, request_chars
-from graphcoder.graph.state import Loop, State, combined, stopped
+from graphcoder.graph.state import Loop, State, applied, combined, stopped
 from graphcoder.graph.toolbox import schemas_for
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
@@ -19,6 +19,13 @@ _EMPTY = "Your reply was empty. Call a tool, or give your answer."
 
 
 async def executor(state: State) -> State:
+    inbox = control().inbox if state["loop"]["role"] == "executor" else []
+    typed: State = {"messages": [history.task_message(text) for text in inbox]} if inbox else {}
+    inbox.clear()
+    return combined(typed, await _step(applied(state, typed)))
+
+
+async def _step(state: State) -> State:
     role = state["loop"]["role"]
     request = build_request(state["messages"], state["view"])
     tools = schemas_for(state)
@@ -33,7 +40,9 @@ async def executor(state: State) -> State:
     except ModelError as error:
         return {"loop": stopped("error", error.cause, error.remedy)}
 
-    loop: Loop = {"overflows": 0}
+    tokens = reply.usage.input_tokens + reply.usage.output_tokens
+    peak = max(tokens, state["loop"].get("peak_tokens", 0))
+    loop: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
     if reply.usage.input_tokens:
         loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
     return combined(counted, {"loop": loop}, _accepted(reply, state["loop"]["faults"]))

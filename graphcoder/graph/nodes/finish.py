@@ -5,6 +5,7 @@ import asyncio
 from graphcoder.events import Notice, PlanUpdated
 from graphcoder.graph.changes import snapshots_of
 from graphcoder.graph.control import emit, thread_id
+from graphcoder.graph.demands import demanded
 from graphcoder.graph.effects import wind_down
 from graphcoder.graph.limits import reached
 from graphcoder.graph.outcome import result_of
@@ -18,13 +19,14 @@ async def finish(state: State) -> State:
     turn = state["turn"]
     is_done = turn["status"] == "done" or is_unchanged_answer(state)
     stop = state["loop"]["stop"] or (None if is_done else reached(state)) or _DONE
-    update = combined(await wind_down(state), {"turn": {"status": stop["status"]}})
-    if applied(state, update)["turn"]["verified"]:
+    update = combined(await wind_down(state), {"turn": {"status": stop["status"]}, "demand": None})
+    is_verified = applied(state, update)["turn"]["verified"]
+    if is_verified and not demanded(state):
         token = await asyncio.to_thread(snapshots_of(state).take)
         update = combined(update, {"turn": {"verified_files": token}})
-    elif turn["verified"]:
+    elif turn["verified"] and not is_verified:
         emit(Notice(text="Files changed after the checks had run, so they are not verified."))
-    if stop["status"] == "done" and (plan := turn["plan"]):
+    if stop["status"] == "done" and not demanded(state) and (plan := turn["plan"]):
         emit(PlanUpdated(subtasks=tuple(subtask["goal"] for subtask in plan), finished=len(plan)))
     emit(await asyncio.to_thread(result_of, applied(state, update), thread_id(), stop))
     return update

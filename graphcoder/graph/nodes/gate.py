@@ -13,7 +13,7 @@ from graphcoder.graph.control import control
 from graphcoder.graph.effects import NOT_RUN
 from graphcoder.graph.limits import halted
 from graphcoder.graph.setup import policy_of
-from graphcoder.graph.state import State, Ticket
+from graphcoder.graph.state import State, Ticket, applied
 from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
 
@@ -21,6 +21,20 @@ MOST_READS_AT_ONCE = 16
 
 
 async def gate(state: State, runtime: Runtime[Options]) -> State:
+    switched = _switched_mode(state)
+    return switched | await _next_batch(applied(state, switched), runtime)
+
+
+def _switched_mode(state: State) -> State:
+    mode, setup = control().mode, state["setup"].copy()
+    if mode is None or mode == policy_of(state).mode:
+        return {}
+    permissions = setup["settings"].get("permissions", {}) | {"defaultMode": mode}
+    setup["settings"] = setup["settings"] | {"permissions": permissions}
+    return {"setup": setup}
+
+
+async def _next_batch(state: State, runtime: Runtime[Options]) -> State:
     reply, _ = history.last_exchange(state["messages"])
     # Naming a check is the user's approval of it.
     is_named_check = reply is not None and history.kind_of(reply) == "named_check"

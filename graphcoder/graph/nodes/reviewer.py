@@ -5,10 +5,11 @@ from typing import Any, cast
 
 from langgraph.graph.state import CompiledStateGraph
 
-from graphcoder.events import Review, Reviewed
+from graphcoder.events import Notice, Review, Reviewed
 from graphcoder.graph import history
 from graphcoder.graph.asking import without_thinking
-from graphcoder.graph.control import emit
+from graphcoder.graph.control import control, emit
+from graphcoder.graph.demands import demanded
 from graphcoder.graph.limits import reached
 from graphcoder.graph.review_brief import review_brief
 from graphcoder.graph.rounds import send_back
@@ -16,8 +17,9 @@ from graphcoder.graph.setup import model_for, settings_of
 from graphcoder.graph.state import State, applied, combined, fresh_loop, stopped
 from graphcoder.graph.system_prompt import project_instructions
 from graphcoder.graph.verdicts import parse_verdict
-from graphcoder.models.choice import context_window
+from graphcoder.models.choice import model_info
 from graphcoder.prompts import prompt
+from graphcoder.storage.images import inert
 from graphcoder.text import clip, one_line
 
 MOST_REVIEW_STEPS = 12
@@ -29,36 +31,42 @@ ReadingLoop = CompiledStateGraph[State, Any, State, State]
 
 async def reviewer(state: State, reading: ReadingLoop) -> State:
     fresh = await _fresh_context(state)
-    brief = await asyncio.to_thread(review_brief, applied(state, {"loop": fresh["loop"]}))
+    tiny = 0 if demanded(state) else control().tiny_diff_lines
+    brief = await asyncio.to_thread(review_brief, applied(state, {"loop": fresh["loop"]}), tiny)
     if brief is None:
         return {"loop": stopped("done", "")}
-    read = cast(State, await reading.ainvoke(fresh | State(messages=[history.task_message(brief)])))
-    review, findings = _verdict(read)
-    if (
-        review == "not_done"
-        and not read["loop"]["stop"]
-        and not reached(applied(state, _handed_back(read)))
-    ):
-        last_step = read["loop"]["steps"] + 1
-        again: State = {
-            "messages": [history.note(_ASK_AGAIN)],
-            "loop": {"last_step": last_step, "trail": [], "faults": 0},
-        }
-        read = cast(State, await reading.ainvoke(applied(read, again)))
-        review, findings = _verdict(read)
-
+    with control().skippable() as skip:
+        read = await _read(state, reading, fresh | State(messages=[history.task_message(inert(brief))]))
     counted = _handed_back(read)
+    if skip.asked and not control().cancelled:
+        emit(Notice(text="The review was skipped."))
+        return combined(counted, {"turn": {"verified": False}, "loop": stopped("done", "")})
+    review, findings = _verdict(read)
     if review == "not_done" and reached(applied(state, counted)):
         return counted
     emit(Reviewed(review=review, findings=findings))
     return combined(counted, {"turn": {"review": review}}, _consequence(state, review, findings))
 
 
+async def _read(state: State, reading: ReadingLoop, fresh: State) -> State:
+    """A reviewer that gives no verdict is reminded once."""
+    read = cast(State, await reading.ainvoke(fresh))
+    is_over = read["loop"]["stop"] or reached(applied(state, _handed_back(read)))
+    if is_over or _verdict(read)[0] != "not_done":
+        return read
+    again: State = {
+        "messages": [history.note(_ASK_AGAIN)],
+        "loop": {"last_step": read["loop"]["steps"] + 1, "trail": [], "faults": 0},
+    }
+    return cast(State, await reading.ainvoke(applied(read, again)))
+
+
 async def _fresh_context(state: State) -> State:
     settings, loop = settings_of(state), state["loop"]
     spec = model_for("reviewer", settings)
-    is_own_model = spec.name != model_for("executor", settings).name
-    window = (await context_window(spec) if is_own_model else None) or loop["window"]
+    main, info = model_for("executor", settings), await model_info(spec)
+    is_own_model = (spec.name, spec.base_url) != (main.name, main.base_url)
+    window = (info.window if info and is_own_model else None) or loop["window"]
     last_step = min(loop["steps"] + MOST_REVIEW_STEPS, loop["last_step"])
     own = fresh_loop("reviewer", last_step, window, loop["chars_per_token"])
     own["steps"] = loop["steps"]
@@ -67,7 +75,10 @@ async def _fresh_context(state: State) -> State:
         "setup": state["setup"],
         "spent": state["spent"],
         "loop": own,
-        "view": {"system": prompt("reviewer", instructions=instructions)},
+        "view": {
+            "system": prompt("reviewer", instructions=instructions),
+            "text_only": bool(info and info.images is False),
+        },
         "turn": {"start": 0, "scope_start": 0, "plan": [], "subtask": 0, "verified": False},
     }
 
@@ -95,5 +106,11 @@ def _consequence(state: State, review: Review, findings: str) -> State:
         return {"loop": stopped("done", "")}
     findings = findings or "It gave no details. Compare your change with the task."
     text = f"The reviewer asks for changes:\n{findings}\nMend what is right; explain what is not."
+    if demanded(state):
+        found = history.note(f"A review that the user asked for found:\n{findings}")
+        return {
+            "messages": [found],
+            "loop": stopped("changes_requested", "See the findings above."),
+        }
     cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
     return send_back(state, text, "changes_requested", cause)

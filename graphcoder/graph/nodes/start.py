@@ -5,18 +5,21 @@ import asyncio
 from langgraph.runtime import Runtime
 
 from graphcoder.config.options import Options
+from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.events import Notice, Started
-from graphcoder.graph import history, turns
+from graphcoder.graph import demands, history, hits, spending, turns
 from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.changes import effects_in_scope
 from graphcoder.graph.control import emit, thread_id
 from graphcoder.graph.effects import settle
-from graphcoder.graph.setup import model_for, set_up, settings_of
+from graphcoder.graph.setup import set_up, settings_of
 from graphcoder.graph.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.state import State, Turn, applied, combined, fresh_loop
 from graphcoder.graph.system_prompt import fresh_prompt
-from graphcoder.models.choice import check_model, context_window
+from graphcoder.models.choice import check_model, model_info, survey
+from graphcoder.models.info import ModelInfo
+from graphcoder.models.routes import model_for, models_of
 
 
 async def start(state: State, runtime: Runtime[Options]) -> State:
@@ -28,6 +31,7 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
     )
     update = await settle(state, _why_obsolete(applied(state, {"setup": setup}), is_new_turn))
     update = combined(update, {"task": "", "setup": setup})
+    notices += await _check_models(settings_of(applied(state, update)))
     update = combined(update, await _counters(state, applied(state, update)))
     if not is_new_turn and waiting_call(state):
         # A pause for approval is no fresh start for a model that is going in circles.
@@ -38,6 +42,9 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         if task := (state.get("task") or "").strip():
             update = combined(update, {"messages": [history.task_message(task)]})
         update = combined(update, turns.begin(settled, applied(state, update)))
+        update = combined(update, await hits.attach(applied(state, update)))
+    elif demands.demanded(state):
+        update = combined(update, demands.prepare(settled))
     else:
         update = combined(update, await asyncio.to_thread(turns.resume, settled))
     if state.get("turn") and setup["workspace"] != state["setup"]["workspace"]:
@@ -50,7 +57,14 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
     for notice in notices:
         emit(Notice(text=notice))
     model = setup["settings"]["model"]
-    emit(Started(thread_id=thread_id(), workspace=setup["workspace"], model=model))
+    emit(
+        Started(
+            thread_id=thread_id(),
+            workspace=setup["workspace"],
+            model=model,
+            context_window=update["loop"]["window"],
+        )
+    )
     return update
 
 
@@ -72,14 +86,25 @@ def _why_obsolete(state: State, is_new_turn: bool) -> str | None:
     return None
 
 
+async def _check_models(settings: Settings) -> list[str]:
+    """Returns what the user should be told."""
+    specs = models_of(settings)
+    for spec in specs:
+        await check_model(spec)
+    infos = await survey(specs)
+    unpriced = [spec.name for spec, info in infos.items() if not info.is_priced]
+    if settings.max_cost and unpriced:
+        return [spending.unenforceable(settings.max_cost, unpriced)]
+    return []
+
+
 async def _counters(before: State, state: State) -> State:
     settings = settings_of(state)
-    for role in ("executor", *settings.roles):
-        await check_model(model_for(role, settings))
     spec = model_for("executor", settings)
     is_same_model = bool(before.get("setup")) and model_for("executor", settings_of(before)) == spec
     learned = before["loop"] if is_same_model else {}
-    window = settings.context_window or await context_window(spec)
+    info = await model_info(spec) or ModelInfo(spec.name)
+    window = settings.context_window or info.window
     loop = fresh_loop(
         "executor",
         last_step=settings.max_iterations,
@@ -87,7 +112,10 @@ async def _counters(before: State, state: State) -> State:
         chars_per_token=learned.get("chars_per_token", FIRST_CHARS_PER_TOKEN),
     )
     loop["learned_window"] = learned.get("learned_window", 0)
-    return {"loop": loop}
+    text_only = info.images is False
+    if text_only == state.get("view", {}).get("text_only", False):
+        return {"loop": loop}
+    return {"loop": loop, "view": {"text_only": text_only}}
 
 
 async def _prompt(state: State, is_new_turn: bool) -> State:

@@ -11,7 +11,9 @@ from graphcoder.graph import compaction, history, plans
 from graphcoder.graph.asking import ask_once
 from graphcoder.graph.condense import extractive_summary, transcript
 from graphcoder.graph.control import Cancelled, emit
+from graphcoder.graph.demands import demanded
 from graphcoder.graph.size import chars_for, request_tokens, room
+from graphcoder.graph.spending import over_budget
 from graphcoder.graph.state import State, Subtask, View, applied, combined, stopped
 from graphcoder.graph.system_prompt import fresh_prompt
 from graphcoder.models.errors import ContextOverflowError, ModelError
@@ -26,6 +28,8 @@ _TRANSCRIPT_SHARE = 0.6
 
 async def summarizer(state: State) -> State:
     try:
+        if demanded(state) == "compact":
+            return await _compact_on_demand(state)
         if history.ends_with_answer(state["messages"]) and plans.has_more(state["turn"]):
             return await _close_subtask(state)
         return await _compact(state)
@@ -86,6 +90,17 @@ async def _compact(state: State) -> State:
     return reported(update, "summarised")
 
 
+async def _compact_on_demand(state: State) -> State:
+    """Everything goes into the summary, but for calls that are still open."""
+    messages = state["messages"]
+    _, results = history.last_exchange(messages)
+    cut = len(messages) - (len(results) + 1 if history.unanswered(messages) else 0)
+    update = await _cut(state, {"view": await asyncio.to_thread(fresh_prompt, state)}, cut)
+    before, after = request_tokens(state), request_tokens(applied(state, update))
+    emit(Compacted(method="summarised", tokens_before=before, tokens_after=after))
+    return update
+
+
 async def _cut(state: State, update: State, cut: int, *, by_model: bool = True) -> State:
     """Add to `update` a summary in place of the messages before `cut`."""
     state = applied(state, update)
@@ -97,7 +112,7 @@ async def _cut(state: State, update: State, cut: int, *, by_model: bool = True) 
     limit = min(compaction.free_chars(state, compaction.SUMMARY), _LONGEST_SUMMARY)
     summary, counted = extractive_summary(earlier, old, limit), State()
     # The user's own messages stay in the recap, so they alone are not worth a request.
-    if by_model and not all(map(history.is_from_user, old)):
+    if by_model and not over_budget(state) and not all(map(history.is_from_user, old)):
         longest = chars_for(state, _TRANSCRIPT_SHARE)
         summary, counted = await _summary(state, earlier, old, limit, longest)
     folds = [fold for fold in view.get("folds", []) if fold["end"] > cut]
@@ -116,6 +131,8 @@ async def _summary(
     for size in (longest, longest // 3, longest // 9):
         text = f"{clip_middle(earlier, size // 2)}\n\nTranscript:\n{transcript(messages, size)}"
         system = prompt("summarizer", limit=limit)
+        if (demand := state.get("demand")) and demand["text"]:
+            system += f"\n\nThe user asks you to keep this above all: {demand['text']}"
         try:
             summary, counted = await ask_once(state, "summarizer", system, text.strip())
         except ModelError as error:

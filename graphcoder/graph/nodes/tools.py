@@ -8,7 +8,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 from graphcoder.events import Notice, ToolFinished, ToolStarted
 from graphcoder.graph import cycles, effects, history
 from graphcoder.graph.calls import arguments_of, caller, prepare
-from graphcoder.graph.control import emit, thread_id
+from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.setup import settings_of
 from graphcoder.graph.state import State, Ticket, Turn, applied, combined
 from graphcoder.tools.base import ToolResult
@@ -56,6 +56,10 @@ async def _outcome(state: State, call: ToolCall, ticket: Ticket) -> tuple[ToolRe
     prepared = prepare(state, call)
     if prepared.access.kind == "read":
         result, update = await effects.run_cancellably(prepared), State()
+    elif caller(state) == "check":
+        with control().skippable() as skip:
+            result, update = await effects.perform(state, call, prepared)
+        update = combined(update, {"turn": {"skipped": True}} if skip.asked else {})
     else:
         result, update = await effects.perform(state, call, prepared)
     if ticket["reason"]:

@@ -1,0 +1,102 @@
+"""The slash commands. A new one is a function and a line in `COMMANDS`."""
+
+import difflib
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+
+from graphcoder.errors import UsageError
+from graphcoder.ui.shell.commands import changes, info, switches, threads
+from graphcoder.ui.shell.keys import KEYS
+from graphcoder.ui.shell.session import Session
+
+
+@dataclass(frozen=True)
+class Command:
+    usage: str
+    help: str
+    run: Callable[[Session, str], Awaitable[None]]
+    choices: Callable[[Session], Iterable[str]] = lambda session: ()
+    """Completions of its argument. May block."""
+
+    @property
+    def name(self) -> str:
+        return self.usage.split()[0]
+
+
+INPUTS = {
+    "@file": "Attach a file, a folder's listing or a picture.",
+    "!command": "Run a command yourself. Its output goes with your next message.",
+    "\\": "Alone or after a task: switch search, planning and verbose.",
+    "exit, quit, q": "Leave.",
+}
+
+
+async def show_help(session: Session, argument: str) -> None:
+    for rows in ({command.usage: command.help for command in COMMANDS}, INPUTS | KEYS):
+        session.terminal.print()
+        session.show_table(rows.items())
+
+
+def _fixed(*choices: str) -> Callable[[Session], Iterable[str]]:
+    return lambda session: choices
+
+
+COMMANDS = (
+    Command("/help", "List commands and keys.", show_help),
+    Command("/clear", "Start a new thread.", threads.clear),
+    Command("/resume [ID]", "Pick a thread, and carry on its turn.", threads.resume, threads.ids),
+    Command("/save NAME", "Keep a copy of this conversation.", threads.save, threads.saved_names),
+    Command("/load [NAME]", "Go on from a saved copy.", threads.load, threads.saved_names),
+    Command("/list", "List the saved copies.", threads.list_saved),
+    Command("/conversation", "Open the conversation in a pager.", info.page_conversation),
+    Command("/compact [KEEP]", "Summarise it, keeping what you name.", changes.compact),
+    Command("/context", "Show what fills the window, and the summary.", info.context),
+    Command("/diff [--all]", "Show the last turn's changes.", changes.diff, _fixed("--all")),
+    Command(
+        "/undo [OPTION]",
+        "Take back the last turn. Also --files-only, --force.",
+        changes.undo,
+        _fixed("--files-only", "--force"),
+    ),
+    Command("/redo [--force]", "Take back the last undo.", changes.redo, _fixed("--force")),
+    Command("/review", "Have the latest changes reviewed.", changes.review),
+    Command("/check [COMMAND]", "Choose this project's check.", switches.check),
+    Command(
+        "/model [NAME [PROVIDER]]",
+        "Show or switch the model.",
+        switches.model,
+        switches.model_names,
+    ),
+    Command(
+        "/provider [NAME]",
+        "Show or switch the provider. Also: refresh.",
+        switches.provider,
+        switches.provider_choices,
+    ),
+    Command("/models", "List the providers' models.", switches.models),
+    Command(
+        "/prompt [ACTION]",
+        "Your own prompt: list, set NAME, clear, show.",
+        switches.prompt,
+        switches.prompt_choices,
+    ),
+    Command(
+        "/permissions [MODE]",
+        "Show the rules, or switch the mode.",
+        switches.permissions,
+        _fixed(*switches.MODES),
+    ),
+    Command("/tools", "List the tools, and which ask.", info.tools),
+    Command("/tokens", "Show total, last and peak tokens.", info.token_use),
+    Command("/cost", "Show the cost by role and model.", info.cost),
+    Command("/config", "Show the settings in force.", info.config),
+)
+
+
+def find_command(name: str) -> Command:
+    commands = {command.name: command for command in COMMANDS}
+    if name.lower() in commands:
+        return commands[name.lower()]
+    close = difflib.get_close_matches(name.lower(), commands, n=1)
+    remedy = f"Did you mean {close[0]}?" if close else "/help lists them."
+    raise UsageError(f"There is no command {name}.", remedy)

@@ -1,0 +1,60 @@
+"""Commands that act on the thread's turns."""
+
+import asyncio
+
+from graphcoder.errors import UsageError
+from graphcoder.threads import undo as undoing
+from graphcoder.threads.turn_files import diff_of
+from graphcoder.ui.pieces import diff_text
+from graphcoder.ui.shell.session import Session
+from graphcoder.ui.undo import described
+
+_LONGEST_INLINE = 300
+
+
+async def diff(session: Session, argument: str) -> None:
+    last = session.require_turn()["turn"]["number"]
+    numbers = range(1 if _options(argument, "--all") else last, last + 1)
+    text = await asyncio.to_thread(diff_of, session.state, session.thread, numbers)
+    if not text:
+        session.say(
+            "No changes." if argument or last == 1 else "None in this turn. Try /diff --all."
+        )
+    elif text.count("\n") > _LONGEST_INLINE:
+        await session.terminal.page(session.terminal.rendered(diff_text(text)))
+    else:
+        session.terminal.print(diff_text(text))
+
+
+async def undo(session: Session, argument: str) -> None:
+    given = _options(argument, "--files-only", "--force")
+    session.require_turn()
+    files_only, force = "--files-only" in given, "--force" in given
+    report = await undoing.undo(session.thread, files_only=files_only, force=force)
+    session.say(described(report, "Undid"))
+    await session.refresh()
+
+
+async def redo(session: Session, argument: str) -> None:
+    force = bool(_options(argument, "--force"))
+    if not session.state:
+        raise UsageError("There is nothing to redo.", "Redo takes back an undo.")
+    session.say(described(await undoing.redo(session.thread, force=force), "Redid"))
+    await session.refresh()
+
+
+async def review(session: Session, argument: str) -> None:
+    session.require_turn()
+    await session.run(demand={"name": "review", "text": ""})
+
+
+async def compact(session: Session, keep: str) -> None:
+    session.require_turn()
+    await session.run(demand={"name": "compact", "text": keep})
+
+
+def _options(argument: str, *known: str) -> set[str]:
+    given = {"--" + word.lstrip("-") for word in argument.split()}
+    if not given <= set(known):
+        raise UsageError(f"{argument!r} is not an option here.", f"There is: {', '.join(known)}")
+    return given

@@ -1,0 +1,150 @@
+"""Commands that change how the next turn runs."""
+
+import asyncio
+import typing
+from typing import cast
+
+from graphcoder.config import saving
+from graphcoder.config.options import Mode, Switch
+from graphcoder.config.user_prompts import prompt_names, prompts_dir, read_prompt
+from graphcoder.errors import UsageError
+from graphcoder.graph.setup import model_for, policy_of, workspace_of
+from graphcoder.graph.system_prompt import fresh_prompt
+from graphcoder.models.choice import check_model
+from graphcoder.models.registry import cached_models, providers_of
+from graphcoder.ui.models import models_table
+from graphcoder.ui.safe import readable
+from graphcoder.ui.shell.dialogs import Menu
+from graphcoder.ui.shell.session import Session
+from graphcoder.workspace.project import instruction_files, usual_test_command
+
+MODES: tuple[Mode, ...] = typing.get_args(Mode)
+
+
+async def open_menu(session: Session) -> None:
+    settings = session.settings
+    verbose = session.verbose or settings.verbose
+    now = {"search": settings.search, "planning": settings.planning, "verbose": verbose}
+    chosen = await session.terminal.ask(Menu(now))
+    session.verbose = cast(Switch, chosen["verbose"])
+    session.say(" · ".join(f"{name} {value}" for name, value in chosen.items()), "dim")
+    await session.switch(search=chosen["search"], planning=chosen["planning"])
+
+
+async def model(session: Session, argument: str) -> None:
+    if argument:
+        name, _, provider = argument.partition(" ")
+        where = {"provider": provider.strip(), "base_url": ""} if provider else {}
+        await _switch_model(session, model=name, **where)
+    _say_model(session)
+
+
+async def provider(session: Session, argument: str) -> None:
+    action, _, name = argument.partition(" ")
+    if action == "refresh":
+        with session.interruptible("Asking for the models"):
+            which = name.strip() or session.settings.provider or None
+            session.say(await models_table(session.settings, provider=which, refresh=True))
+        return
+    if argument:
+        await _switch_model(session, provider=argument, model=None, base_url="")
+    _say_model(session)
+    if not argument:
+        providers = providers_of(session.settings)
+        session.show_table((name, entry.kind, entry.url) for name, entry in providers.items())
+
+
+async def models(session: Session, argument: str) -> None:
+    with session.interruptible("Asking for the models"):
+        table = await models_table(session.settings, provider=argument or None)
+    if table.count("\n") > 100:
+        await session.terminal.page(readable(table))
+    else:
+        session.say(table)
+
+
+def model_names(session: Session) -> list[str]:
+    name = session.settings.provider
+    return [m.id for m in cached_models(name, providers_of(session.settings)[name])] if name else []
+
+
+def provider_choices(session: Session) -> list[str]:
+    names = list(providers_of(session.settings))
+    return [*names, "refresh", *(f"refresh {name}" for name in names)]
+
+
+async def prompt(session: Session, argument: str) -> None:
+    action, _, name = argument.partition(" ")
+    if action == "list":
+        session.say("\n".join(prompt_names()) or f"There are none. Save them in {prompts_dir()}.")
+        return
+    if action == "show":
+        state = session.state | {"setup": session.require_setup()}
+        await session.terminal.page(
+            readable((await asyncio.to_thread(fresh_prompt, state))["system"])
+        )
+        return
+    if action == "set":
+        read_prompt(name.strip())
+        await session.switch(active_prompt=name.strip())
+    elif action == "clear":
+        await session.switch(active_prompt="")
+    elif action:
+        raise UsageError(f"/prompt has no action {action!r}.", "Use list, set NAME, clear or show.")
+    settings, workspace = session.settings, workspace_of({"setup": session.require_setup()})
+    found = await asyncio.to_thread(instruction_files, workspace, settings.index_file)
+    session.say(f"Your prompt: {settings.active_prompt or 'none'}")
+    session.say(f"The project's: {', '.join(found) or f'no AGENTS.md or {settings.index_file}'}")
+
+
+def prompt_choices(session: Session) -> list[str]:
+    return ["list", "clear", "show", *(f"set {name}" for name in prompt_names())]
+
+
+async def check(session: Session, argument: str) -> None:
+    if named := session.settings.checks:
+        raise UsageError(
+            f"The checks are named: {'; '.join(named)}", "They run instead of any other."
+        )
+    now = saving.chosen_check(session.root)
+    if now is None:
+        now = await asyncio.to_thread(usual_test_command, session.root) or ""
+    with session.interruptible(""):
+        saving.choose_check(session.root, await session.choose_check(now, given=argument))
+
+
+async def permissions(session: Session, argument: str) -> None:
+    if argument:
+        await session.switch(permission_mode=argument)
+    setup = session.require_setup()
+    settings = policy_of({"setup": setup}).settings
+    rules = settings.permissions
+    rows = {
+        "mode": [session.status.mode + (" with --yes" if session.options.yes else "")],
+        "sandbox": ["on" if settings.sandbox else "off"],
+        "deny": rules.deny,
+        "ask": rules.ask,
+        "allow": rules.allow,
+        "until /clear": setup.get("grants", []),
+        "more folders": rules.additional_directories,
+    }
+    session.show_table((name, ", ".join(values) or "none") for name, values in rows.items())
+
+
+async def _switch_model(session: Session, **changes: str | None) -> None:
+    before = session.options
+    await session.switch(**changes)
+    try:
+        with session.interruptible("Checking the model"):
+            await check_model(model_for("executor", session.settings))
+    except BaseException:
+        session.options = before
+        await session.switch()
+        raise
+
+
+def _say_model(session: Session) -> None:
+    session.require_setup()
+    settings = session.settings
+    place = settings.provider or settings.base_url or "LiteLLM"
+    session.say(f"Model: {settings.model}, through {place}")

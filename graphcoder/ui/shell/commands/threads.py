@@ -1,0 +1,116 @@
+"""Commands that leave, pick or copy a thread."""
+
+from graphcoder.errors import UsageError
+from graphcoder.graph.history import last_words
+from graphcoder.storage import catalog
+from graphcoder.text import clip_middle, count
+from graphcoder.threads.deleting import delete
+from graphcoder.threads.forking import fork
+from graphcoder.threads.opening import status_of
+from graphcoder.ui.shell.dialogs import Picker
+from graphcoder.ui.shell.session import Session
+from graphcoder.ui.threads import local_time
+
+_OWN_MODEL = {"model": None, "provider": None, "base_url": None}
+
+
+async def clear(session: Session, argument: str) -> None:
+    """Approvals for "always" belong to the thread, and so end here. The model and prompt stay."""
+    settings = session.settings
+    kept = {"model": settings.model, "active_prompt": settings.active_prompt}
+    kept |= {"provider": settings.provider, "base_url": settings.base_url}
+    # A thread that was resumed here has brought these along. Without them the next would be looser.
+    config = session.options.config or getattr(settings, "config_file", None)
+    bounds = {"config": config, "sandbox": settings.sandbox or None, "max_cost": settings.max_cost}
+    left = session.thread if session.state else ""
+    await session.move_to(catalog.new_id(), workspace=session.root, **kept, **bounds)
+    session.say("New thread." + (f" /resume {left} goes back." if left else ""), "dim")
+
+
+async def resume(session: Session, argument: str) -> None:
+    if argument:
+        thread = catalog.find(argument, session.root)
+    elif not (thread := await _pick(session)):
+        return
+    if thread != session.thread:
+        await session.move_to(thread, workspace=None, **_OWN_MODEL)
+        show_where_it_stands(session)
+    if status_of(session.state) in ("done", "undone"):
+        return
+    keys = "y carry it on · n leave it"
+    if (
+        await session.terminal.key("Its last turn is unfinished. Carry on? [Y/n]", keys, "yn")
+        == "y"
+    ):
+        await session.run()
+
+
+def show_where_it_stands(session: Session) -> None:
+    state = session.state
+    turns = count(state.get("turn", {}).get("number", 0), "turn")
+    session.say(f"Thread {session.thread} · {turns} · {status_of(state)}", "dim")
+    if words := last_words(state["messages"]):
+        session.say(clip_middle(words, 600))
+
+
+async def save(session: Session, name: str) -> None:
+    if not name:
+        raise UsageError("The copy needs a name.", "Try: /save before-refactor")
+    session.require_turn()
+    if catalog.folder_of(copy := catalog.SAVED + name).exists():
+        keys = "y replace it · n keep it"
+        if await session.terminal.key("That name is taken. Replace it? [y/N]", keys, "ny") == "n":
+            return
+        await delete(copy)
+    await fork(session.thread, copy)
+    session.say(f"Saved as {name}.")
+
+
+async def load(session: Session, name: str) -> None:
+    if not name:
+        await list_saved(session, "")
+        return
+    if name not in saved_names(session):
+        raise UsageError(f"Nothing is saved as {name!r}.", "/list shows the saved copies.")
+    await fork(catalog.SAVED + name, thread := catalog.new_id())
+    await session.move_to(thread, workspace=session.root, **_OWN_MODEL)
+    show_where_it_stands(session)
+
+
+async def list_saved(session: Session, argument: str) -> None:
+    rows = [
+        (_name(card), count(card.messages, "message"), local_time(card.updated), card.title)
+        for card in _saved()
+    ]
+    if rows:
+        session.show_table(rows)
+    else:
+        session.say("Nothing is saved. /save NAME keeps a copy; /resume lists all threads.")
+
+
+def ids(session: Session) -> list[str]:
+    return [card.id for card in _here(session)]
+
+
+def saved_names(session: Session) -> list[str]:
+    return [_name(card) for card in _saved()]
+
+
+async def _pick(session: Session) -> str:
+    if not (cards := _here(session)):
+        raise UsageError("This folder has no threads yet.", "/resume ID takes one from elsewhere.")
+    rows = [f"{local_time(c.updated)}  {c.id[:10]:<10}  {c.status:<9}  {c.title}" for c in cards]
+    index = await session.terminal.ask(Picker("Resume which thread?", rows))
+    return "" if index is None else cards[index].id
+
+
+def _here(session: Session) -> list[catalog.Card]:
+    return [card for card in catalog.cards(session.root) if not card.id.startswith(catalog.SAVED)]
+
+
+def _saved() -> list[catalog.Card]:
+    return [card for card in catalog.cards() if card.id.startswith(catalog.SAVED)]
+
+
+def _name(card: catalog.Card) -> str:
+    return card.id.removeprefix(catalog.SAVED)

@@ -1,0 +1,80 @@
+"""Completes slash commands, their arguments, and `@file`."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from graphcoder.errors import ActionError, GraphcoderError
+from graphcoder.graph.setup import workspace_of
+from graphcoder.ui.shell.commands import Command
+from graphcoder.ui.shell.session import Session
+from graphcoder.workspace.listing import Deadline, walk
+
+_MOST_SHOWN = 50
+_MOST_FILES = 50_000
+_FRESH_SECONDS = 5
+_MENTION = re.compile(r'(?<!\S)@"?([^\s"]*)$')
+
+
+class ShellCompleter(Completer):
+    def __init__(self, session: Session, commands: Sequence[Command]) -> None:
+        self._session = session
+        self._commands = {command.name: command for command in commands}
+        self._files: list[str] = []
+        self._listed_at = -_FRESH_SECONDS - 1.0
+
+    async def get_completions_async(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> AsyncGenerator[Completion, None]:
+        found = await asyncio.to_thread(self.get_completions, document, complete_event)
+        for completion in found:
+            yield completion
+
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> list[Completion]:
+        with suppress(GraphcoderError, ActionError, OSError):
+            return list(islice(self._completions(document.text_before_cursor), _MOST_SHOWN))
+        return []
+
+    def _completions(self, typed: str) -> Iterator[Completion]:
+        name, space, argument = typed.partition(" ")
+        if mention := _MENTION.search(typed[-500:]):
+            for path in _best(self._paths(), mention[1]):
+                text = f'@"{path}"' if " " in path else f"@{path}"
+                yield Completion(text, -len(mention[0]), display=path)
+        elif name.startswith("/") and not space:
+            for command in self._commands.values():
+                if command.name.startswith(name):
+                    yield Completion(command.name, -len(name), display_meta=command.help)
+        elif known := self._commands.get(name):
+            for choice in _best(known.choices(self._session), argument):
+                yield Completion(choice, -len(argument))
+
+    def _paths(self) -> list[str]:
+        if self._session.setup and time.monotonic() - self._listed_at > _FRESH_SECONDS:
+            workspace = workspace_of({"setup": self._session.setup})
+            paths = islice(walk(workspace, deadline=Deadline(1)), _MOST_FILES)
+            self._files = sorted(
+                map(workspace.name, paths), key=lambda name: (name.count("/"), name)
+            )
+            self._listed_at = time.monotonic()
+        return self._files
+
+
+def _best(choices: Iterable[str], typed: str) -> list[str]:
+    """Those that start with `typed`, then those whose last part does, then any that hold it."""
+    wanted = typed.lower()
+    matches = [choice for choice in choices if wanted in choice.lower() and choice.isprintable()]
+
+    def rank(choice: str) -> tuple[bool, bool]:
+        lower = choice.lower()
+        return not lower.startswith(wanted), not lower.rpartition("/")[2].startswith(wanted)
+
+    return sorted(matches, key=rank)

@@ -1,0 +1,101 @@
+"""Questions that take single keys. While one is open, it has the place of the input line."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+
+from graphcoder.ui.safe import visible
+
+T = TypeVar("T")
+ENTER = "enter"
+_MOVES = {"up": -1, "k": -1, "down": 1, "j": 1, "c-i": 1, "s-tab": -1}
+_LEAVE = ("escape", "q", "c-c", "c-d")
+
+
+class Dialog(ABC, Generic[T]):
+    def __init__(self) -> None:
+        self.result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+    @abstractmethod
+    def text(self) -> StyleAndTextTuples: ...
+
+    @abstractmethod
+    def press(self, key: str) -> None: ...
+
+
+class KeyQuestion(Dialog[str]):
+    def __init__(self, question: str, help: str, keys: str) -> None:
+        super().__init__()
+        self._question, self._help, self._keys = question, help, list(keys)
+
+    def text(self) -> StyleAndTextTuples:
+        return [("class:dim", f"{visible(self._help)}\n"), ("class:question", f"{self._question} ")]
+
+    def press(self, key: str) -> None:
+        key = {ENTER: self._keys[0], **dict.fromkeys(_LEAVE, "n"), "q": "q"}.get(key, key.lower())
+        if key in self._keys:
+            self.result.set_result(key)
+
+
+class Picker(Dialog[int | None]):
+    """Gives the index of the row, or None."""
+
+    _ROWS = 9
+
+    def __init__(self, title: str, rows: Sequence[str]) -> None:
+        super().__init__()
+        self._title, self._rows, self._at = title, rows, 0
+
+    def text(self) -> StyleAndTextTuples:
+        first = max(self._at - self._ROWS + 1, 0)
+        parts: StyleAndTextTuples = [("class:question", self._title)]
+        for index, row in list(enumerate(self._rows))[first : first + self._ROWS]:
+            is_chosen = index == self._at
+            line = f"\n{'▸' if is_chosen else ' '} {visible(row)}"
+            parts.append(("class:chosen" if is_chosen else "", line))
+        keys = f"\n↑↓ move · Enter choose · Esc leave · {self._at + 1} of {len(self._rows)}"
+        return [*parts, ("class:dim", keys)]
+
+    def press(self, key: str) -> None:
+        self._at = (self._at + _MOVES.get(key, 0)) % len(self._rows)
+        if key == ENTER or key in _LEAVE:
+            self.result.set_result(self._at if key == ENTER else None)
+
+
+class Menu(Dialog[dict[str, str]]):
+    """Switches that are each on, auto or off."""
+
+    _VALUES = ("on", "auto", "off")
+
+    def __init__(self, switches: Mapping[str, str]) -> None:
+        super().__init__()
+        self._before, self._switches, self._at = dict(switches), dict(switches), 0
+
+    def text(self) -> StyleAndTextTuples:
+        parts: StyleAndTextTuples = [("class:question", "Settings")]
+        for index, (name, value) in enumerate(self._switches.items()):
+            parts.append(("", f"\n{'▸' if index == self._at else ' '} {index + 1} {name:<10}"))
+            for choice in self._VALUES:
+                is_set = choice == value
+                parts.append(
+                    ("class:chosen", f"[{choice}]") if is_set else ("class:dim", f" {choice} ")
+                )
+        return [
+            *parts,
+            ("class:dim", "\n↑↓ move · ←→ or a number changes · Enter done · Esc leave"),
+        ]
+
+    def press(self, key: str) -> None:
+        names = list(self._switches)
+        numbers = [str(index + 1) for index in range(len(names))]
+        self._at = (
+            numbers.index(key) if key in numbers else (self._at + _MOVES.get(key, 0)) % len(names)
+        )
+        if step := 1 if key in (*numbers, "right", " ") else -1 if key == "left" else 0:
+            now = self._VALUES.index(self._switches[names[self._at]])
+            self._switches[names[self._at]] = self._VALUES[(now + step) % len(self._VALUES)]
+        elif key == ENTER or key in _LEAVE:
+            self.result.set_result(self._switches if key == ENTER else self._before)

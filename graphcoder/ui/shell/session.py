@@ -1,0 +1,221 @@
+"""One sitting at the shell: its thread, what the user has switched, and the running turn."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from graphcoder import events
+from graphcoder.config.options import Mode, Switch
+from graphcoder.config.settings import RunSettings, Settings
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.graph.answers import Answer
+from graphcoder.graph.control import Control
+from graphcoder.graph.setup import model_for, set_up
+from graphcoder.graph.size import request_tokens
+from graphcoder.graph.state import Demand, Setup, State
+from graphcoder.models.choice import context_window
+from graphcoder.storage import catalog
+from graphcoder.threads.opening import read_state
+from graphcoder.threads.runner import Job, drive
+from graphcoder.ui import approval
+from graphcoder.ui.progress import Progress
+from graphcoder.ui.safe import readable, visible
+from graphcoder.ui.shell.launch import Opening
+from graphcoder.ui.shell.terminal import Terminal
+from graphcoder.workspace import background
+
+_MODES: tuple[Mode, ...] = ("default", "acceptEdits", "plan")
+_CANCEL_HINT = "Ctrl-C cancels"
+
+
+class Session:
+    def __init__(self, terminal: Terminal, opening: Opening) -> None:
+        self.terminal = terminal
+        self.status = terminal.picture.status
+        self.thread = opening.thread
+        self.options = opening.options
+        self.verbose: Switch | None = "on" if opening.verbose else None
+        self.state: State = {}
+        """The thread as it was last read; empty until its first turn."""
+        self.setup: Setup | None = None
+        """What the next turn would run with."""
+        self.attachments: list[str] = []
+        """Output of the user's own commands, which goes with their next message."""
+        self.inbox: list[str] = []
+        """Messages that the running turn has yet to take."""
+        self.control: Control | None = None
+        self.can_interrupt = False
+        self._has_started = False
+        self._modes = list(_MODES)
+        self._told: set[str] = set()
+        self._warming: asyncio.Task[None] | None = None
+
+    @property
+    def root(self) -> Path:
+        return self.status.root
+
+    @property
+    def settings(self) -> Settings:
+        return RunSettings.model_validate(self.setup["settings"] if self.setup else {})
+
+    def say(self, text: str, style: str = "") -> None:
+        self.terminal.print(Text(readable(text), style))
+
+    def show_table(self, rows: Iterable[Sequence[str]]) -> None:
+        table = Table.grid(padding=(0, 2))
+        for first, *rest in rows:
+            table.add_row(Text(visible(first), "cyan"), *(Text(visible(cell)) for cell in rest))
+        for column in table.columns:
+            column.overflow = "fold"
+        self.terminal.print(table)
+
+    def require_turn(self) -> State:
+        if not self.state.get("turn"):
+            raise UsageError("This thread has no turn yet.", "Give it a task first.")
+        return self.state
+
+    def require_setup(self) -> Setup:
+        if self.setup is None:
+            raise UsageError(
+                "No model is set up.", "Choose one with /model NAME or /provider NAME."
+            )
+        return self.setup
+
+    @contextmanager
+    def interruptible(self, doing: str) -> Iterator[None]:
+        """For work outside a turn that Ctrl-C may simply cancel. An undo, say, must finish."""
+        self.can_interrupt, self.terminal.picture.hint = True, _CANCEL_HINT
+        self.terminal.show(doing)
+        try:
+            yield
+        finally:
+            self.can_interrupt = False
+            self.terminal.show("")
+
+    def spent(self) -> dict[str, events.Usage]:
+        """By "ROLE MODEL"."""
+        return {key: events.Usage(**used) for key, used in self.state.get("spent", {}).items()}
+
+    async def refresh(self) -> None:
+        """Read the thread and the settings again. Raises GraphcoderError."""
+        is_stored = await asyncio.to_thread(catalog.card_of, self.thread)
+        self.state = await read_state(self.thread) if is_stored else {}
+        total = sum(self.spent().values(), events.Usage())
+        self.status.cost = total.cost_usd if total.requests else 0.0
+        self.status.context_tokens = request_tokens(self.state) if self.state.get("turn") else 0
+        await self.switch()
+
+    async def switch(self, **changes: Any) -> None:
+        """Change options for the turns to come. If that raises GraphcoderError, nothing changed."""
+        options = replace(self.options, **changes)
+        self.setup, notices = await asyncio.to_thread(set_up, options, self.state.get("setup"))
+        self.options, settings = options, self.settings
+        for notice in notices:
+            self._tell_once(notice)
+        self.status.root = Path(self.setup["workspace"])
+        self.status.model, self.status.prompt = settings.model or "", settings.active_prompt
+        self.status.mode = mode = settings.permissions.default_mode
+        self._modes += [] if mode in self._modes else [mode]
+        self.terminal.bell_after = settings.bell_after
+        if self._warming:
+            self._warming.cancel()
+        self._warming = asyncio.create_task(self._look_up_window(settings))
+
+    async def move_to(self, thread: str, **changes: Any) -> None:
+        await background.stop_all(self.thread)
+        before = self.thread, self.options
+        self.thread, self.options = thread, replace(self.options, **changes)
+        self.attachments.clear()
+        try:
+            await self.refresh()
+        except GraphcoderError:
+            self.thread, self.options = before
+            await self.refresh()
+            raise
+
+    def next_mode(self) -> None:
+        now = [str(mode) for mode in self._modes].index(self.status.mode)
+        self.status.mode = mode = self._modes[(now + 1) % len(self._modes)]
+        self.options = replace(self.options, permission_mode=mode)
+        if self.control:
+            self.control.mode = mode
+
+    async def run(self, task: str = "", demand: Demand | None = None) -> events.Result:
+        """A turn; without a task, the rest of the unfinished one."""
+        result = await self._drive(task, demand)
+        self.terminal.ring_if_long()
+        await self.refresh()
+        return result
+
+    async def _drive(self, task: str, demand: Demand | None) -> events.Result:
+        settings, picture = self.settings, self.terminal.picture
+        self.control = control = Control()
+        control.choose_check, control.tiny_diff_lines = self.choose_check, settings.tiny_diff_lines
+        control.inbox = self.inbox
+        progress = Progress(self.terminal, streams=True, verbose=self.verbose or settings.verbose)
+        job = Job(
+            thread=self.thread, options=self.options, task=task, demand=demand, keeps_commands=True
+        )
+        is_compaction = demand is not None and demand["name"] == "compact"
+
+        def report(event: events.Event) -> None:
+            self._follow(event)
+            is_quiet = isinstance(event, events.Started) or (
+                is_compaction and event.type == "result"
+            )
+            if isinstance(event, events.Notice) and not self._has_started:
+                self._tell_once(event.text)
+            elif not is_quiet:
+                progress.handle(event)
+
+        self._has_started, picture.hint = False, _CANCEL_HINT
+        self.terminal.show("Starting")
+        try:
+            return await drive(job, report, control, self._approve)
+        finally:
+            self.control = None
+            self.terminal.show("")
+
+    def _follow(self, event: events.Event) -> None:
+        status, picture = self.status, self.terminal.picture
+        if isinstance(event, events.Started):
+            self._has_started = True
+            status.window = event.context_window
+        elif isinstance(event, events.Replied):
+            cost = event.usage.cost_usd
+            status.cost = None if cost is None or status.cost is None else status.cost + cost
+            if event.role == "executor":
+                status.context_tokens = event.usage.input_tokens + event.usage.output_tokens
+        elif isinstance(event, events.Requesting | events.ToolStarted):
+            can_skip = event.role in ("check", "reviewer")
+            picture.hint = f"Ctrl-S skips · {_CANCEL_HINT}" if can_skip else _CANCEL_HINT
+
+    async def _approve(self, question: events.ApprovalNeeded) -> Answer:
+        return await approval.ask(question, self.terminal, self.root, lambda t: self.say(t, "red"))
+
+    async def choose_check(self, detected: str, given: str = "") -> str:
+        label = "Which command checks this project after a change? Leave it empty for none"
+        command = given or await self.terminal.line(label, detected)
+        self.say(f"Check for this project: {command or 'none'}. /check changes it.", "dim")
+        return command
+
+    async def _look_up_window(self, settings: Settings) -> None:
+        """For a LiteLLM model this also imports LiteLLM, while the user is still typing."""
+        try:
+            window = await context_window(model_for("executor", settings))
+        except GraphcoderError:
+            window = None
+        known = self.state.get("loop", {}).get("window", 0)
+        self.status.window = settings.context_window or window or known
+        self.terminal.app.invalidate()
+
+    def _tell_once(self, notice: str) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            self.say(notice, "yellow")

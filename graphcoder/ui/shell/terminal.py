@@ -1,0 +1,215 @@
+"""The bottom of the screen, which is redrawn, and the way to print above it.
+
+One prompt_toolkit application runs for the whole session, so the user can type at any time. It is
+inline: whatever is finished is printed as ordinary lines, and scrollback and copying work.
+"""
+
+import asyncio
+import io
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from prompt_toolkit.application import Application, in_terminal
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import DynamicCompleter
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.history import History
+
+from graphcoder.environment import set_for_ourselves
+from graphcoder.ui.shell.dialogs import ENTER, Dialog, KeyQuestion
+from graphcoder.ui.shell.keys import Actions, key_bindings
+from graphcoder.ui.shell.layout import STYLE, Picture, layout
+from graphcoder.ui.shell.status import Status
+
+if TYPE_CHECKING:
+    from prompt_toolkit.completion import Completer
+    from rich.console import RenderableType
+
+T = TypeVar("T")
+
+# Terminals that know these show an update all at once. Others ignore them.
+_BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
+_SPINNER_SECONDS = 0.1
+_PAUSE_SECONDS = 0.8
+"""A question waits for this pause in typing, so that half a word is not taken for its answer."""
+_SAME_BURST_SECONDS = 0.1
+
+
+class Terminal:
+    def __init__(self, status: Status, history: History) -> None:
+        self.picture = Picture(status)
+        self.actions = Actions()
+        self.completer: Completer | None = None
+        self.bell_after = 0.0
+        self._pending: list[str] = []
+        self._updating = False
+        self._last_key = time.monotonic()
+        self._answered_at = 0.0
+        self._reply: asyncio.Future[str] | None = None
+        self.buffer = Buffer(
+            history=history,
+            completer=DynamicCompleter(lambda: self.completer),
+            complete_while_typing=Condition(self._is_completing),
+            multiline=True,
+        )
+        # Asking the terminal where the cursor is would slow each print, and some never answer.
+        set_for_ourselves("PROMPT_TOOLKIT_NO_CPR", "1")
+        self.app: Application[None] = Application(
+            layout=layout(self.picture, self.buffer),
+            key_bindings=key_bindings(self.picture, self.actions, self._enter, self._press),
+            style=STYLE,
+            erase_when_done=True,
+            min_redraw_interval=0.02,
+            after_render=self._end_update,
+        )
+        self.app.ttimeoutlen = 0.05
+        self.app.key_processor.after_key_press += self._note_key
+
+    async def run(self) -> None:
+        """Until `close`, or until the terminal goes away."""
+
+        def begin() -> None:
+            self.app.create_background_task(self._animate())
+
+        with suppress(EOFError):
+            await self.app.run_async(pre_run=begin, set_exception_handler=False)
+        self._flush()
+
+    def close(self) -> None:
+        if self.app.is_running and not self.app.is_done:
+            self.app.exit()
+
+    def print(self, content: "RenderableType" = "", *, indent: int = 0) -> None:
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._pending.append(self.rendered(content, indent))
+
+    def rendered(self, content: "RenderableType", indent: int = 0) -> str:
+        from graphcoder.ui.screen import laid_out, plain_console
+
+        file = io.StringIO()
+        console = plain_console(file, force_terminal=True, width=self.width)
+        console.print(laid_out(console, content, indent), end="", crop=False)
+        return file.getvalue()
+
+    @property
+    def width(self) -> int:
+        return self.app.output.get_size().columns
+
+    def show(self, status: str, draft: str = "") -> None:
+        self.picture.doing, self.picture.draft = status, draft
+        self.app.invalidate()
+
+    def ring_if_long(self) -> None:
+        if self.bell_after and time.monotonic() - self._last_key > self.bell_after:
+            self.app.output.bell()
+
+    async def ask(self, dialog: Dialog[T]) -> T:
+        await self._pause_in_typing()
+        self.picture.dialog = dialog
+        self.app.invalidate()
+        try:
+            return await dialog.result
+        finally:
+            self.picture.dialog = None
+            self.app.invalidate()
+
+    async def key(self, question: str, help: str, keys: str) -> str:
+        return await self.ask(KeyQuestion(question, help, keys))
+
+    async def line(self, label: str, text: str = "") -> str:
+        """What the user was typing is put aside until they have answered."""
+        await self._pause_in_typing()
+        typed, self.picture.label = self.buffer.document, label
+        self.buffer.reset(Document(text))
+        self._reply = asyncio.get_running_loop().create_future()
+        self.app.invalidate()
+        try:
+            return await self._reply
+        finally:
+            self._reply, self.picture.label = None, ""
+            self.buffer.reset(typed)
+            self.app.invalidate()
+
+    async def edit(self, text: str, suffix: str) -> str:
+        from graphcoder.ui import external
+
+        return await self._hand_over(external.edit, text, suffix)
+
+    async def page(self, text: str) -> None:
+        from graphcoder.ui import external
+
+        await self._hand_over(external.page, text)
+
+    async def _hand_over(self, program: Callable[..., T], *arguments: str) -> T:
+        self._flush()
+        self.picture.is_away = True
+        try:
+            self._end_update(self.app)
+            async with in_terminal():
+                return await asyncio.to_thread(program, *arguments)
+        finally:
+            self.picture.is_away = False
+            self._flush()
+
+    async def _pause_in_typing(self) -> None:
+        self.ring_if_long()
+        while self.buffer.text and time.monotonic() - self._last_key < _PAUSE_SECONDS:
+            await asyncio.sleep(0.05)
+
+    def _press(self, key: str) -> None:
+        dialog = self.picture.dialog
+        is_echo = key == ENTER and self._has_just_answered()
+        if dialog and not dialog.result.done() and not is_echo:
+            dialog.press(key)
+            if isinstance(dialog, KeyQuestion) and dialog.result.done() and key != ENTER:
+                self._answered_at = time.monotonic()
+
+    def _enter(self) -> None:
+        text = self.buffer.text.strip()
+        if self._reply is None:
+            self.buffer.reset(append_to_history=bool(text))
+            if text:
+                self.actions.submit(text)
+        elif not self._reply.done() and (text or not self._has_just_answered()):
+            self._reply.set_result(text)
+
+    def _has_just_answered(self) -> bool:
+        """Someone who types "y" and Enter has given one answer, not two."""
+        return time.monotonic() - self._answered_at < _SAME_BURST_SECONDS
+
+    def _flush(self) -> None:
+        if self.picture.is_away or not self._pending:
+            return
+        text, self._pending = "".join(self._pending), []
+        if self.app.is_running:
+            self._updating = True
+            self.app.output.write_raw(_BEGIN_UPDATE)
+            self.app.renderer.erase(leave_alternate_screen=False)
+            self.app.output.enable_bracketed_paste()
+            self.app.invalidate()
+        self.app.output.write_raw(text)
+        with suppress(OSError):
+            self.app.output.flush()
+
+    def _end_update(self, app: Application[None]) -> None:
+        if self._updating:
+            self._updating = False
+            app.output.write_raw(_END_UPDATE)
+            app.output.flush()
+
+    def _note_key(self, _: Any) -> None:
+        self._last_key = time.monotonic()
+
+    def _is_completing(self) -> bool:
+        typed = self.buffer.document.text_before_cursor
+        return not self.picture.label and (typed[:1] == "/" or "@" in typed.rpartition(" ")[2])
+
+    async def _animate(self) -> None:
+        while True:
+            await asyncio.sleep(_SPINNER_SECONDS)
+            if self.picture.doing:
+                self.app.invalidate()

@@ -1,0 +1,130 @@
+"""Each slash command, at a real pseudo-terminal."""
+
+import json
+import re
+from pathlib import Path
+
+from graphcoder.ui.shell.commands import COMMANDS
+from tests.support.agent import REVIEWER, SUMMARIZER
+from tests.support.provider import call, say
+from tests.support.repositories import fill
+from tests.support.terminal import CTRL_C, DOWN, ENTER, TAB
+
+WRITE = call("Write", file_path="a.txt", content="one\n")
+
+
+def test_every_command_is_used_in_this_file():
+    used = set(re.findall(r'"(/[a-z]+)', Path(__file__).read_text()))
+    assert {command.name for command in COMMANDS} - used == set()
+
+
+def test_commands_on_a_threads_changes_and_context(shell, provider, project):
+    terminal = shell("--yes")
+    terminal.do("help", "Ctrl-D")
+    listing = terminal.do("/help", "Ctrl-D")
+    assert [command.name for command in COMMANDS if command.usage not in listing] == []
+    terminal.do("/udno", "Did you mean /undo?")
+    terminal.do("/compact", "no turn yet")
+    terminal.do("/check true", "Check for this project: true")
+
+    provider.script(WRITE, say("Wrote it."))
+    terminal.do("write a.txt", "Verified: true passed")
+    terminal.do("/diff", "+one")
+    terminal.do("/undo", "removed  a.txt")
+    assert not (project / "a.txt").exists()
+    terminal.do("/redo", "restored a.txt")
+
+    provider.when(REVIEWER, say("It should say two.\nVERDICT: REQUEST_CHANGES"))
+    terminal.do("/review", "It should say two.")
+    terminal.do("/conversation", "Wrote it.")
+    provider.when(SUMMARIZER, say("THE SUMMARY"))
+    terminal.do("/compact the file's name", "Older context summarised")
+    assert "the file's name" in provider.requests[-1].system
+    context = terminal.do("/context", "THE SUMMARY")
+    assert all(row in context for row in ("system prompt", "tools", "summary", "128.0k"))
+    assert re.search(
+        r"total +[\d,]+ in.*\nlast +[\d,]+ of 128,000\npeak", terminal.do("/tokens", "peak")
+    )
+    cost = terminal.do("/cost", "total")
+    assert all(role in cost for role in ("executor", "reviewer", "summarizer"))
+
+    provider.script(say("Because."))
+    terminal.do("why?", "Because.")
+    assert "THE SUMMARY" in provider.requests[-1].text
+    assert "Wrote it." not in provider.requests[-1].text
+
+
+def test_commands_that_save_leave_and_find_threads(shell, provider):
+    terminal = shell()
+    provider.script(*[say(f"Reply {n}.") for n in range(4)])
+    terminal.do("/load", "Nothing is saved")
+    terminal.do("the first topic", "Reply 0.")
+    terminal.do("/save my point", "Saved as my point.")
+    terminal.do("a later thought", "Reply 1.")
+    assert "the first topic" in terminal.do("/list", "my point  2 messages")
+    terminal.do("/clear", "New thread")
+    terminal.do("another topic", "Reply 2.")
+    assert "Reply 0." not in provider.requests[-1].text
+
+    terminal.type("/resume")
+    assert "another topic" in terminal.see("the first topic", after="Resume which thread?")
+    terminal.press(DOWN + ENTER)
+    terminal.see("2 turns · done\nReply 1.")
+
+    terminal.idle()
+    terminal.press("/load my")
+    terminal.see("\n my point", after="/load my")
+    terminal.press(TAB + ENTER)
+    terminal.see("1 turn · done\nReply 0.")
+    terminal.do("go on", "Reply 3.")
+    assert "a later thought" not in provider.requests[-1].text
+
+
+def test_commands_that_switch_providers_models_and_prompts(shell, provider, project, home):
+    prices = {"prompt": "0.00001", "completion": "0.00002"}
+    provider.pages["/v1/models"] = {
+        "data": [
+            {"id": name, "context_length": 50_000, "pricing": prices} for name in ("big", "small")
+        ]
+    }
+    entry = {
+        "kind": "openrouter",
+        "url": provider.url,
+        "api_key_env": "MY_KEY",
+        "default_model": "big",
+    }
+    config = {"provider": "openrouter", "providers": {"openrouter": entry, "other": entry}}
+    fill(home, {"agent.json": json.dumps(config), "prompts/terse.md": "BE TERSE"})
+    fill(project, {"INDEX.md": "THE INDEX"})
+    terminal = shell(
+        "--config", str(home / "agent.json"), "--max-cost", "0.02", model=False, MY_KEY="k"
+    )
+    provider.script(*[say(f"Reply {n}.") for n in range(3)])
+
+    terminal.do("/models", "small")
+    terminal.do("/provider refresh", "small")
+    terminal.do("hello", "Reply 0.")
+    assert re.search(r"\[big\] .* \d% \$0\.0\d", terminal.text)
+    terminal.press("/model sm")
+    terminal.see("\n small", after="/model sm")
+    terminal.press(CTRL_C)
+    terminal.do("/model small", "Model: small, through openrouter")
+    terminal.do("/prompt list", "terse.md")
+    terminal.do("/prompt set nope", "There is no prompt 'nope'")
+    terminal.do("/prompt set terse", "Your prompt: terse")
+    terminal.see("[terse:small]")
+    assert "THE INDEX" in terminal.do("/prompt show", "BE TERSE")
+    terminal.do("again", "Reply 1.")
+    assert provider.requests[-1].body["model"] == "small"
+    assert "BE TERSE" in provider.requests[-1].system
+
+    terminal.do("/prompt clear", "Your prompt: none")
+    terminal.do("/prompt", "INDEX.md")
+    terminal.do("/provider nope", "nope")
+    terminal.do("/provider other", "Model: big, through other")
+    terminal.do("/config", "$10 in, $20 out")
+    assert re.search(r"Bash +ask", terminal.do("/tools", "Rules and the mode"))
+    terminal.do("/permissions plan", "mode          plan")
+    terminal.do("over the cap", "--max-cost")
+    assert len(provider.requests) == 2
+    assert re.search(r"executor +big .*\nexecutor +small", terminal.do("/cost", "The cap is $0.02"))

@@ -1,0 +1,115 @@
+"""What can be typed at the prompt."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from graphcoder.ui.shell.status import Status
+from tests.support.agent import PLANNER
+from tests.support.provider import KEY, say
+from tests.support.repositories import fill
+from tests.support.terminal import CTRL_C, CTRL_R, DOWN, ENTER, ESCAPE, RIGHT, TAB, UP
+
+PNG = bytes.fromhex(
+    "89504e470d0a1a0a0000000d49484452000000010000000108060000001f15c489"
+    "0000000d49444154789c6360000002000001e221bc330000000049454e44ae426082"
+)
+
+
+def test_lines_pastes_files_and_commands_reach_the_model(shell, provider, project):
+    fill(project, {"src/parser.py": "PARSER = 1\n", ".env": "CANARY", "shot.png": PNG})
+    terminal = shell()
+    provider.script(*[say(f"Reply {n}.") for n in range(4)])
+    terminal.press(f"first{ESCAPE}{ENTER}second \x1b[200~pasted\rlines\x1b[201~{ENTER}")
+    terminal.see("Reply 0.")
+    assert provider.requests[0].last == "first\nsecond pasted\nlines"
+
+    terminal.idle()
+    terminal.press("explain @pars")
+    terminal.see("src/parser.py")
+    terminal.press(TAB)
+    terminal.see("explain @src/parser.py")
+    terminal.type(" and @.env with @property")
+    assert "@.env was not attached" in terminal.see("Reply 1.")
+    assert "PARSER = 1" in provider.requests[1].last
+    assert "CANARY" not in provider.requests[1].text
+
+    terminal.idle()
+    assert "exit code 3" in terminal.do("!echo $((6 * 7)); exit 3", "42\n")
+    terminal.type("!echo started; sleep 60")
+    terminal.see("started\n", after="sleep 60\n")
+    terminal.press(CTRL_C)
+    terminal.see("[stopped]")
+    terminal.do("/etc/hosts is why", "Reply 2.")
+    assert "(exit code 3):\n42" in provider.requests[2].last
+
+    terminal.do("see @shot.png.", "Reply 3.")
+    assert "data:image/png;base64," in str(provider.requests[3].body)
+    terminal.press(f"{ESCAPE}h")
+    terminal.see("Turn 4")
+
+
+def test_history_is_searched_across_sessions_and_holds_no_key(shell, provider, home):
+    provider.script(say("One."), say("Two."), say("Three."))
+    terminal = shell(LLM_API_KEY=KEY)
+    terminal.do("find the needle", "One.")
+    terminal.do(f"my key is {KEY}", "Two.")
+    terminal.type("quit")
+    assert terminal.exit_code() == 0
+    assert KEY not in (home / "history").read_text()
+
+    terminal = shell()
+    terminal.press(UP)
+    terminal.see("▸ quit")
+    terminal.press(CTRL_C + CTRL_R + "needle")
+    terminal.see("▸ find the needle")
+    terminal.press(ENTER + ENTER)
+    terminal.see("Three.")
+    assert provider.requests[-1].last == "find the needle"
+    terminal.type("q")
+    assert terminal.exit_code() == 0
+
+
+def test_the_settings_menu_opens_alone_or_before_a_task(shell, provider):
+    terminal = shell()
+    terminal.type("\\")
+    terminal.see("1 search     on [auto] off")
+    terminal.press("1" + DOWN + DOWN + RIGHT + ENTER)
+    terminal.see("search off · planning auto · verbose off")
+
+    provider.when(PLANNER, say("no plan")).script(say("Planned."))
+    terminal.idle()
+    terminal.type("hi \\")
+    terminal.see("1 search     on  auto [off]")
+    terminal.press("22" + ENTER)
+    terminal.see("Planned.")
+    assert PLANNER in provider.requests[0].system
+    assert provider.requests[1].last == "hi"
+    terminal.type("exit")
+    assert terminal.exit_code() == 0
+
+
+def test_without_a_model_the_shell_says_what_to_do_and_stays(shell):
+    terminal = shell(model=False)
+    terminal.see("GEMINI_API_KEY")
+    terminal.do("hello", "GEMINI_API_KEY")
+    terminal.do("/tools", "No model is set up")
+    terminal.type("exit")
+    assert (terminal.exit_code(), "To go on" in terminal.text) == (0, False)
+
+
+def test_the_prompt_needs_nothing_heavy():
+    code = "import sys, graphcoder.ui.shell.launch; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"langgraph", "langchain_core", "pydantic", "rich", "httpx"}.isdisjoint(modules)
+
+
+@pytest.mark.parametrize(("used", "style"), [(690, "dim"), (700, "warning"), (900, "critical")])
+def test_the_status_line_warns_as_the_context_fills(used, style):
+    status = Status(Path.home() / "code", "vendor/big", "terse.md", "default", used, 1000, 0.034)
+    line = status.line(80)
+    assert "".join(text for _, text in line) == f"[terse:big] ~/code {used} {used // 10}% $0.03"
+    assert line[2][0] == f"class:{style}"
+    assert len("".join(text for _, text in status.line(26))) < 26

@@ -1,0 +1,180 @@
+"""Turns at a real pseudo-terminal."""
+
+import threading
+import time
+
+from tests.support.agent import REVIEWER
+from tests.support.processes import is_running, written_pid
+from tests.support.provider import call, calls, say
+from tests.support.repositories import fill
+from tests.support.terminal import CTRL_C, CTRL_D, CTRL_S, ENTER, QUESTION, SHIFT_TAB
+
+ODD = "[/x] list[int] [red]"
+
+
+def append(word):
+    return call("Bash", command=f"echo {word} >> log")
+
+
+def editor(project, script):
+    fill(project.parent, {"editor": f"#!/bin/sh\n{script}\n"})
+    (project.parent / "editor").chmod(0o755)
+    return str(project.parent / "editor")
+
+
+def test_every_approval_key(shell, provider, project, home):
+    fill(home, {"config.toml": 'review = false\n[permissions]\ndeny = ["Bash(rm *)"]'})
+    edits = 'grep -q four "$1" && echo "echo edited >> log" > "$1" || echo "rm log" > "$1"'
+    terminal = shell(EDITOR=editor(project, edits))
+    words = ["one", "two", "three", "four", "five", "saved", "saved", "six", "seven"]
+    provider.script(*map(append, words), say("Finished."))
+    terminal.type("go")
+    terminal.answer("y", "echo one")
+    terminal.see(QUESTION, after="echo two")
+    time.sleep(0.15)  # An Enter that comes right after "y" is part of that answer.
+    terminal.press(ENTER)
+    terminal.answer("m", "echo three")
+    terminal.see("Message:")
+    terminal.type("use another word")
+    terminal.answer("e", "echo four")
+    terminal.answer("e", "echo five")
+    terminal.answer("s", "echo saved")
+    terminal.answer("a", "echo six")
+    terminal.see("Finished.")
+    terminal.idle()
+    assert (project / "log").read_text().split() == ["one", "two", "edited", *words[5:]]
+    assert "use another word" in provider.requests[3].last
+    assert "denied by the rule Bash(rm *)" in provider.requests[5].last
+
+    terminal.do("/clear", "New thread")
+    provider.script(append("saved"), calls(append("eight"), append("nine")))
+    terminal.type("again")
+    terminal.answer("n", "echo eight")
+    terminal.see("Stopped at your denial.")
+    assert (project / "log").read_text().split()[-2:] == ["seven", "saved"]
+
+
+def test_a_one_shot_run_asks_at_the_terminal_too(shell, provider, project):
+    provider.script(append("one"), append("two"))
+    terminal = shell("-p", "go")
+    terminal.answer("y" + ENTER, "echo one")
+    terminal.answer("n" + ENTER, "echo two")
+    assert terminal.exit_code() == 130
+    assert (project / "log").read_text() == "one\n"
+
+
+def test_ctrl_c_in_a_stream_and_in_a_command_returns_to_the_prompt(shell, provider, project):
+    terminal = shell("--yes", "--thread", "mine")
+    provider.script(say("Half a thought", pause=threading.Event()))
+    terminal.type("think")
+    terminal.see("Half a thought")
+    terminal.press(CTRL_C)
+    terminal.see("Cancelled.", after="Half a thought")
+
+    provider.script(call("Bash", command="echo $$ > ../pid; sleep 60"), say("Still here."))
+    terminal.idle()
+    terminal.type("work")
+    command = written_pid(project.parent / "pid")
+    terminal.press(CTRL_C)
+    terminal.see("Cancelled.", after="▸ work")
+    assert not is_running(command)
+    terminal.do("hello?", "Still here.")
+    assert "Half a thought" in provider.requests[-1].text
+
+    terminal.press(CTRL_D)
+    assert terminal.exit_code() == 0
+    assert terminal.text.endswith("To go on: graphcoder resume mine")
+    assert "Still here." in shell("resume", "mine", model=False).see("Still here.")
+
+
+def test_a_message_typed_during_a_turn_reaches_the_model_between_steps(shell, provider, project):
+    terminal = shell("--yes", "--no-review", GRAPHCODER_BELL_AFTER="0.001")
+    wait = call("Bash", command="until [ -e ../go ]; do sleep 0.02; done")
+    provider.script(wait, say("Tabs it is."))
+    terminal.type("format it")
+    terminal.see("Bash until")
+    terminal.type("use tabs")
+    terminal.see("waiting: use tabs")
+    fill(project.parent, {"go": ""})
+    terminal.see("Tabs it is.")
+    assert (len(provider.requests), provider.requests[1].last) == (2, "use tabs")
+    terminal.until(lambda text: b"\a" in terminal.raw)
+
+
+def test_shift_tab_switches_the_mode_also_in_the_middle_of_a_turn(shell, provider, project):
+    terminal = shell("--no-review")
+    pause = threading.Event()
+    write = call("Write", file_path="a.txt", content="1")
+    provider.script(lambda request: pause.wait() and write, say("Written."))
+    terminal.type("write it")
+    terminal.see("Thinking")
+    terminal.press(SHIFT_TAB)
+    terminal.see("acceptEdits")
+    pause.set()
+    terminal.see("Changed 1 file: a.txt")
+
+    terminal.press(SHIFT_TAB)
+    terminal.see("$? plan")
+    provider.script(call("Write", file_path="b.txt", content="1"), say("I may not."))
+    terminal.do("and another", "I may not.")
+    assert not (project / "b.txt").exists()
+
+
+def test_checking_does_not_nag_and_can_be_skipped(shell, provider, project):
+    terminal = shell("--permission-mode", "acceptEdits")
+    provider.script(call("Write", file_path="tiny.txt", content="1\n"), say("Done."))
+    terminal.type("a tiny change")
+    terminal.see("Which command checks this project")
+    terminal.type("[ ! -e slow.txt ] || sleep 60")
+    terminal.see("Verified: [ ! -e slow.txt ] || sleep 60 passed, no review")
+
+    terminal = shell("--permission-mode", "acceptEdits")
+    provider.when(REVIEWER, say("Hm", pause=threading.Event()))
+    provider.script(call("Write", file_path="slow.txt", content="line\n" * 20), say("Done."))
+    terminal.type("a larger change")
+    terminal.see("Checking: [ ! -e slow.txt ]")
+    terminal.press(CTRL_S)
+    terminal.see("Reviewing · Ctrl-S skips")
+    terminal.press(CTRL_S)
+    assert "Which command" not in terminal.see("Not verified: no check ran, no review")
+
+
+def test_text_stays_text_and_control_codes_never_reach_the_terminal(shell, provider, project):
+    def broken(request):
+        return call("Read", file_path=f"{ODD}\x1b[2J.txt")
+
+    terminal = shell("--no-review", "--verbose")
+    sneaky = f"./harmless '{ODD}'\x1b[2K\r; printf 'a\\033[2Jb\\rc\\a'"
+    provider.script(calls(call("Bash", command=sneaky), reasoning=f"{ODD}\x1b[2J"), broken)
+    provider.script(say(f"Said {ODD}\x1b[2J\a"))
+    terminal.type("go")
+    assert f"./harmless '{ODD}'\\x1b[2K\\r; printf" in terminal.see(QUESTION)
+    terminal.press("y")
+    text = terminal.see(f"Said {ODD}\\x1b[2J\\x07")
+    assert f"Read {ODD}\\x1b[2J.txt" in text
+    assert f"{ODD}\\x1b[2J\n" in text.partition("? Bash")[0], "the reasoning"
+    assert b"\x1b[2J" not in terminal.raw
+    assert b"\a" not in terminal.raw
+
+
+def test_code_and_diffs_have_colours(shell, provider, project):
+    terminal = shell("--yes", "--no-review")
+    code = say("```python\nimport os\n```")
+    provider.script(call("Write", file_path="a.txt", content="added line\n"), code)
+    terminal.do("go", "Changed 1 file")
+    assert terminal.colour_of("+added line") == "green"
+    assert terminal.colour_of("import os") != "default"
+    assert "\nimport os\n" in terminal.text, "code has no margin to copy"
+
+
+def test_no_color_a_narrow_window_and_a_resize(shell, provider):
+    terminal = shell(columns=30, NO_COLOR="1")
+    provider.script(say("word " * 20 + "END"), say("word " * 20 + "FIN"))
+    reply = terminal.do("go", "END")
+    assert "word word word word word word\n" in reply
+    assert reply.split("\n")[-2].startswith("[scripted]")
+    terminal.process.setwinsize(400, 60)
+    terminal.screen.resize(400, 60)
+    assert "word " * 11 + "word\n" in terminal.do("more", "FIN")
+    cells = [cell for row in terminal.screen.buffer.values() for cell in row.values()]
+    assert {(cell.fg, cell.bg) for cell in cells} == {("default", "default")}
