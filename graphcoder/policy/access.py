@@ -3,12 +3,26 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Kind = Literal["read", "write", "run", "manage", "external", "fetch", "delegate", "talk", "plan"]
+"""
+`manage` waits for or stops a command that has already passed the gate.
+`external` is a tool of an MCP server, which may do anything.
+`fetch` reads from the web.
+`delegate` starts a subagent, each of whose calls passes the gate in turn.
+`talk` touches nothing outside the conversation.
+`plan` asks the user to end plan mode.
+"""
+
 
 @dataclass(frozen=True)
 class Access:
-    kind: Literal["read", "write", "run", "manage"]
-    """`manage` waits for or stops a command that has already passed the gate."""
+    kind: Kind
     target: str = ""
-    """The path or command, as the model gave it."""
+    """The path, command, URL or subagent, as the model gave it."""
     leaves_sandbox: bool = False
     """The model asks to run this command outside the sandbox."""
+
+    @property
+    def has_effects(self) -> bool:
+        """Such a call runs alone, in the journal, between two snapshots."""
+        return self.kind in ("write", "run", "manage", "external")

@@ -1,9 +1,9 @@
 """What every tool is made of."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 from pydantic import BaseModel
 
@@ -26,6 +26,16 @@ class Sighting(TypedDict):
     """True if the call showed line numbers; false if it changed the file."""
     lines: int
     """If shown, the file's line count. If changed, how many leading lines kept their numbers."""
+
+
+class FollowUp(TypedDict):
+    tool: str
+    arguments: dict[str, Any]
+    extra: dict[str, Any]
+    """For Task: `system` (its prompt) and `tools` (their names; None for all).
+
+    For ExitPlanMode: `on_accept` and `on_reject`, the result's text in each case.
+    """
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,8 @@ class ToolResult:
     """The gate or the user did not let the call run."""
     image: str = ""
     """The marker of a stored image, which the model is shown after the result."""
+    follow_up: FollowUp | None = None
+    """Another call that takes this one's place: it passes the gate, and gives the result."""
 
 
 @dataclass(frozen=True)
@@ -82,3 +94,5 @@ class Tool(Generic[ArgumentsT]):
     run: Callable[[ArgumentsT, ToolContext], Awaitable[ToolResult]]
     preview: Callable[[ArgumentsT, ToolContext], Awaitable[str]] | None = None
     """The diff that `run` would make, without making it."""
+    parameters: dict[str, Any] | None = field(default=None, compare=False)
+    """The arguments' JSON schema, where it does not come from `arguments`."""

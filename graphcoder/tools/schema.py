@@ -25,12 +25,16 @@ def parse_arguments(tool: Tool[ArgumentsT], arguments: dict[str, Any]) -> Argume
             f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
             for problem in error.errors()[:5]
         )
-        names = ", ".join(_parameters(tool)["properties"])
+        names = ", ".join(_parameters(tool).get("properties", ()))
         raise ActionError(f"Wrong arguments ({problems}). {tool.name} takes: {names}.") from error
 
 
-@cache
 def _parameters(tool: Tool[Any]) -> dict[str, Any]:
+    return _derived(tool) if tool.parameters is None else tool.parameters
+
+
+@cache
+def _derived(tool: Tool[Any]) -> dict[str, Any]:
     schema = tool.arguments.model_json_schema(by_alias=True)
     return _plain(schema, schema.get("$defs", {}))
 

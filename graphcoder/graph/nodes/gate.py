@@ -18,6 +18,7 @@ from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
 
 MOST_READS_AT_ONCE = 16
+_TOGETHER = ("read", "fetch")
 
 
 async def gate(state: State, runtime: Runtime[Options]) -> State:
@@ -48,13 +49,13 @@ async def _next_batch(state: State, runtime: Runtime[Options]) -> State:
         try:
             prepared = prepare(state, call)
             # A later call may depend on the batch's results, so it is judged after them.
-            if batch and prepared.access.kind != "read":
+            if batch and prepared.access.kind not in _TOGETHER:
                 break
             ticket = await _judge(call, prepared, policy_of(state), yes)
         except ActionError as error:
             batch.append(_refused(call, str(error)))
             continue
-        runs_alone = prepared.access.kind != "read" or ticket["verdict"] == "ask"
+        runs_alone = prepared.access.kind not in _TOGETHER or ticket["verdict"] == "ask"
         if not (runs_alone and batch):
             batch.append(ticket)
         if runs_alone:

@@ -54,7 +54,7 @@ async def _outcome(state: State, call: ToolCall, ticket: Ticket) -> tuple[ToolRe
     if ticket["verdict"] != "allow":
         return ToolResult(ticket["reason"], ok=False, refused=True), {}
     prepared = prepare(state, call)
-    if prepared.access.kind == "read":
+    if not prepared.access.has_effects:
         result, update = await effects.run_cancellably(prepared), State()
     elif caller(state) == "check":
         with control().skippable() as skip:
