@@ -6,6 +6,7 @@ import sys
 
 from graphcoder.cli.output import warn
 from graphcoder.errors import UsageError
+from graphcoder.storage.images import inert
 from graphcoder.text import decode_saved
 
 FIRST_WAIT_SECONDS = 3
@@ -32,4 +33,4 @@ def piped_text() -> str:
         data += chunk
     else:
         raise UsageError("The piped input is over 2 MB.", "Save it to a file, and name the file.")
-    return decode_saved(bytes(data)).replace("\0", "").strip("\n")
+    return inert(decode_saved(bytes(data)).replace("\0", "").strip("\n"))

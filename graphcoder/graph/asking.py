@@ -9,13 +9,16 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graphcoder import events
 from graphcoder.config.settings import Role
 from graphcoder.graph import spending
-from graphcoder.graph.control import control, emit
+from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.history import text_of
-from graphcoder.graph.setup import model_for, settings_of
+from graphcoder.graph.pictures import with_images
+from graphcoder.graph.setup import settings_of
 from graphcoder.graph.state import State
 from graphcoder.models.choice import model_info
 from graphcoder.models.client import Listener, complete
 from graphcoder.models.reply import Reply
+from graphcoder.models.routes import model_for
+from graphcoder.storage.images import inert
 from graphcoder.text import storable
 
 
@@ -46,6 +49,9 @@ class Progress(Listener):
         self._pieces.clear()
         emit(events.Retrying(attempt=attempt, delay_seconds=delay, cause=cause))
 
+    def images_refused(self, cause: str) -> None:
+        emit(events.Notice(text=f"The request is sent again without its images. {cause}"))
+
 
 async def ask(
     state: State,
@@ -58,8 +64,10 @@ async def ask(
     spec = model_for(role, settings_of(state))
     with control().cancellable():
         emit(events.Requesting(role=role))
+        info = await model_info(spec)
+        request = await with_images(request, thread_id())
         reply = await complete(spec, request, tools, progress or Progress(aloud=False))
-    usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), await model_info(spec))
+    usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), info)
     text, calls = text_of(reply.message), len(reply.message.tool_calls)
     emit(events.Replied(role=role, model=spec.name, text=text, calls=calls, usage=usage))
     spent = spending.added(state.get("spent", {}), f"{role} {spec.name}", usage)
@@ -67,8 +75,8 @@ async def ask(
 
 
 async def ask_once(state: State, role: Role, system: str, text: str) -> tuple[str, State]:
-    """Ask a question that has no history and no tools."""
-    reply, counted = await ask(state, role, [SystemMessage(system), HumanMessage(text)])
+    """Ask a question that has no history, no tools and no images."""
+    reply, counted = await ask(state, role, [SystemMessage(system), HumanMessage(inert(text))])
     return without_thinking(text_of(reply.message)), counted
 
 

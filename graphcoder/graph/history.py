@@ -7,6 +7,7 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
 from graphcoder.environment import redact
+from graphcoder.storage import images
 from graphcoder.text import storable
 from graphcoder.tools.base import ToolResult
 
@@ -55,6 +56,7 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
         "exit_code": result.exit_code,
         "waiting": result.waiting or None,
         "refused": result.refused or None,
+        "image": clean(result.image) or None,
     }
     # Some providers never learn a result's status, so the text says it too.
     plain = result.ok or result.exit_code is not None
@@ -70,13 +72,21 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
 
 
 def facts_of(message: AnyMessage) -> dict[str, Any]:
-    """What was stored beside a result: `sighting`, `exit_code`, `waiting` and `refused`."""
+    """What was stored beside a result: `sighting`, `exit_code`, `waiting`, `refused`, `image`."""
     artifact = message.artifact if isinstance(message, ToolMessage) else None
     return artifact if isinstance(artifact, dict) else {}
 
 
 def text_of(message: AnyMessage) -> str:
     return message.content if isinstance(message.content, str) else str(message.text)
+
+
+def images_in(message: AnyMessage) -> list[str]:
+    """The markers of its images. Those in a result's or a note's text are mere text."""
+    if is_from_user(message):
+        return [match[0] for match in images.MARKER.finditer(text_of(message))]
+    marker = facts_of(message).get("image")
+    return [marker] if marker else []
 
 
 def is_from_user(message: AnyMessage) -> bool:

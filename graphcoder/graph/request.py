@@ -5,13 +5,15 @@ the same, each request extends the one before, so that provider caches hit.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
-from graphcoder.graph.history import facts_of, is_check, text_of
+from graphcoder.graph.history import facts_of, images_in, is_check, is_from_user, text_of
 from graphcoder.graph.state import View
+from graphcoder.storage.images import inert
 from graphcoder.text import clip_middle
 from graphcoder.tools.base import Seen
 
@@ -19,11 +21,13 @@ SHORT = 300
 """Results up to this length are never masked."""
 _MASK = "[Old result left out to save room. Repeat the call if you need it.]"
 _FAILED_MASK = "[Old error left out to save room.]"
+_NO_ROOM = "left out to save room"
+_NO_VISION = "this model cannot see images"
 _NO_RESULT = "Error: this call was interrupted, and has no result."
 
 
 def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage]:
-    return [SystemMessage(view["system"]), *_alternating(shown(messages, view))]
+    return [SystemMessage(view["system"]), *_alternating(_illustrated(shown(messages, view)))]
 
 
 def shown(messages: Sequence[AnyMessage], view: View) -> Iterator[AnyMessage]:
@@ -57,7 +61,7 @@ def _is_whole(index: int, messages: Sequence[AnyMessage], view: View) -> bool:
 
 def _selected(messages: Sequence[AnyMessage], view: View) -> Iterator[AnyMessage]:
     if view.get("recap"):
-        yield HumanMessage(view["recap"])
+        yield HumanMessage(inert(view["recap"], _NO_ROOM))
     index = view.get("cut", 0)
     for fold in sorted(view.get("folds", []), key=lambda fold: fold["start"]):
         if fold["end"] > index:
@@ -76,6 +80,15 @@ def _span(messages: Sequence[AnyMessage], view: View, start: int, end: int) -> I
 
 
 def _shortened(index: int, message: AnyMessage, view: View) -> AnyMessage:
+    if images_in(message):
+        if view.get("text_only"):
+            return _without_images(message, _NO_VISION)
+        is_clipped = isinstance(message, ToolMessage) and index < view.get("clipped", 0)
+        if is_clipped or index < view.get("masked", 0):
+            return _without_images(message, _NO_ROOM)
+    elif isinstance(message, HumanMessage) and not is_from_user(message):
+        # A note may quote a command's output, and joins the user's side of the request.
+        return _without_images(message, "")
     if index < view.get("masked", 0):
         return _masked(message)
     if index < view.get("clipped", 0) and isinstance(message, ToolMessage):
@@ -83,6 +96,15 @@ def _shortened(index: int, message: AnyMessage, view: View) -> AnyMessage:
         if len(text) > view["clip"]:
             return message.model_copy(update={"content": clip_middle(text, view["clip"])})
     return message
+
+
+def _without_images(message: AnyMessage, why: str) -> AnyMessage:
+    if isinstance(message, ToolMessage):
+        content = inert(images_in(message)[0], why)
+        return message.model_copy(update={"content": content, "artifact": None})
+    text = text_of(message)
+    plain = inert(text, why)
+    return message if plain == text else message.model_copy(update={"content": plain})
 
 
 def _masked(message: AnyMessage) -> AnyMessage:
@@ -111,6 +133,19 @@ def _paired(messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
 def _filled(results: dict[Any, ToolMessage | None]) -> Iterator[ToolMessage]:
     for call_id, result in results.items():
         yield result or ToolMessage(_NO_RESULT, tool_call_id=call_id, status="error")
+
+
+def _illustrated(messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
+    """OpenAI's results hold only text, so their images follow in a message of the user's side."""
+    for are_results, run in groupby(messages, lambda message: isinstance(message, ToolMessage)):
+        markers = []
+        for message in run:
+            if are_results and images_in(message):
+                markers += images_in(message)
+                message = message.model_copy(update={"artifact": None})
+            yield message
+        if markers:
+            yield HumanMessage("\n".join(["[graphcoder] What you have just read:", *markers]))
 
 
 def _alternating(messages: Iterable[AnyMessage]) -> list[AnyMessage]:

@@ -3,21 +3,20 @@
 import contextlib
 import json
 import os
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from graphcoder.config import layers, sources
 from graphcoder.config.options import Options
 from graphcoder.config.rules import unconsulted
-from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
-from graphcoder.environment import load_keys, redact, treat_as_keys
+from graphcoder.config.settings import RunSettings, Settings
+from graphcoder.environment import load_keys, redact
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.graph import memory
 from graphcoder.graph.state import Setup, State
 from graphcoder.models import routes
-from graphcoder.models.registry import provider_named, providers_of
-from graphcoder.models.spec import ModelSpec
+from graphcoder.models.registry import hide_keys
+from graphcoder.models.routes import model_for as model_for
 from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
 from graphcoder.workspace import sandbox
@@ -25,7 +24,6 @@ from graphcoder.workspace.paths import Workspace
 
 STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
 """The variable that names the default folder of a server, which itself runs elsewhere."""
-_TEMPERATURES: dict[Role, float] = {"planner": 0.5}
 
 
 def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
@@ -39,7 +37,9 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     settings = routes.routed([*standing, remembered, given])
     settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
     notices += chosen + _still_routed(remembered, given)
-    _check_providers(RunSettings.model_validate(settings))
+    known = RunSettings.model_validate(settings)
+    hide_keys(known)
+    routes.models_of(known)
     _refuse_keys(settings)
     permissions = settings.get("permissions", {})
     _resolve_folders(permissions, "additionalDirectories", root)
@@ -68,7 +68,7 @@ def learn_keys(options: Options) -> None:
         standing, _ = layers.standing(
             _workspace(options, None), memory.config_layer(options.config, None)
         )
-        providers_of(RunSettings.model_validate(sources.overlay(standing)))
+        hide_keys(RunSettings.model_validate(sources.overlay(standing)))
 
 
 def settings_of(state: State) -> Settings:
@@ -95,45 +95,12 @@ def sandbox_of(state: State) -> sandbox.Sandbox | None:
     return sandbox.Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
 
 
-def model_for(role: Role, settings: Settings) -> ModelSpec:
-    own = settings.roles.get(role, RoleSettings())
-    shared = settings.sampler
-    spec = ModelSpec(
-        name=own.model or settings.model or "",
-        base_url=(settings.base_url or None) if own.provider is None else None,
-        temperature=shared.temperature if own.temperature is None else own.temperature,
-        default_temperature=_TEMPERATURES.get(role, 0.1),
-        max_tokens=own.max_new_tokens or shared.max_new_tokens,
-        reasoning_effort=own.reasoning_effort or shared.reasoning_effort,
-        timeout=settings.request_timeout,
-    )
-    name = settings.provider if own.provider is None else own.provider
-    if not name:
-        return spec
-    if name != settings.provider and not own.model:
-        spec = replace(spec, name=routes.default_model(name, settings))
-    entry = provider_named(name, settings)
-    return replace(
-        spec, base_url=entry.url, provider=name, kind=entry.kind, key_variable=entry.api_key_env
-    )
-
-
 @lru_cache(maxsize=16)
 def _policy(root: str, settings: str, grants: tuple[str, ...]) -> Policy:
     known = RunSettings.model_validate(json.loads(settings))
     # A server may resume a paused run in a new process, where `set_up` has not run.
-    treat_as_keys(entry.api_key_env for entry in known.providers.values())
+    hide_keys(known)
     return Policy(Path(root), known, grants)
-
-
-def _check_providers(settings: Settings) -> None:
-    providers_of(settings)
-    for role, own in settings.roles.items():
-        if own.provider == "" and not own.model and (settings.provider or settings.base_url):
-            cause = f"`roles.{role}` leaves the provider, and names no model."
-            raise UsageError(cause, f"Set `roles.{role}.model` to a LiteLLM name.")
-    for role in ("executor", *settings.roles):
-        model_for(role, settings)
 
 
 def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:

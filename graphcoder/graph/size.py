@@ -6,11 +6,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from graphcoder.graph.history import text_of
+from graphcoder.graph.history import images_in, text_of
 from graphcoder.graph.request import build_request
 from graphcoder.graph.setup import settings_of
 from graphcoder.graph.state import State
 from graphcoder.graph.toolbox import schemas_for
+from graphcoder.storage import images
 
 UNKNOWN_WINDOW = 128_000
 FIRST_CHARS_PER_TOKEN = 3.5
@@ -18,15 +19,24 @@ FIRST_CHARS_PER_TOKEN = 3.5
 _FULL = 0.8
 _ENVELOPE = 30
 """Characters that stand for a message's role, ID and delimiters."""
+_PIXELS_PER_TOKEN = 750
+_IMAGE_TOKENS = (250, 1600)
+"""The least and the most for one image. Providers scale large ones down."""
 
 
 def message_chars(messages: Iterable[AnyMessage]) -> int:
     total = 0
     for message in messages:
-        total += _ENVELOPE + len(text_of(message))
+        total += _ENVELOPE + len(text_of(message)) + sum(map(_image_chars, images_in(message)))
         for call in message.tool_calls if isinstance(message, AIMessage) else ():
             total += _ENVELOPE + sum(len(str(value)) for value in call["args"].values())
     return total
+
+
+def _image_chars(marker: str) -> int:
+    width, height = images.size_of(marker)
+    least, most = _IMAGE_TOKENS
+    return int(min(max(width * height / _PIXELS_PER_TOKEN, least), most) * FIRST_CHARS_PER_TOKEN)
 
 
 def request_chars(request: Sequence[AnyMessage], tools: Sequence[dict[str, Any]]) -> int:

@@ -46,8 +46,9 @@ def over_budget(state: State) -> Stop | None:
 
 
 def unenforceable(cap: float, models: list[str]) -> str:
+    names = " and ".join(dict.fromkeys(models))
     return (
-        f"The cap of {dollars(cap)} cannot be enforced: the price of {' and '.join(models)} "
+        f"The cap of {dollars(cap)} cannot be enforced: the price of {names} "
         "is unknown. Only replies that state their own cost will count."
     )
 

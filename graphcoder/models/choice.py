@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 
 from graphcoder.environment import keys_file
 from graphcoder.errors import UsageError
@@ -60,6 +61,14 @@ async def model_info(spec: ModelSpec) -> ModelInfo | None:
     from graphcoder.models import catalog
 
     return catalog.info(spec.name)
+
+
+async def survey(specs: Sequence[ModelSpec]) -> dict[ModelSpec, ModelInfo]:
+    """Look up a run's models afresh and together, so that their waits do not add up."""
+    lookup.forget()
+    distinct = {(spec.base_url, spec.name): spec for spec in specs}.values()
+    infos = await asyncio.gather(*map(model_info, distinct))
+    return {spec: info or ModelInfo(spec.name) for spec, info in zip(distinct, infos, strict=True)}
 
 
 async def context_window(spec: ModelSpec) -> int | None:

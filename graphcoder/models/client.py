@@ -6,11 +6,11 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 
-from graphcoder.models import lookup
+from graphcoder.models import lookup, vision
 from graphcoder.models.connections import close_http_client
 from graphcoder.models.draft import CALLING, THINKING
 from graphcoder.models.endpoint import ChatEndpoint
-from graphcoder.models.errors import BadRequestError
+from graphcoder.models.errors import BadRequestError, ModelError
 from graphcoder.models.loader import close_litellm_clients, load_litellm
 from graphcoder.models.parameters import parameters_for, refused_in
 from graphcoder.models.reply import Reply, Usage
@@ -19,6 +19,7 @@ from graphcoder.models.spec import ModelSpec
 
 # The parameters that each model's server would not take.
 _refused: dict[ModelSpec, frozenset[str]] = {}
+_refused_images: dict[ModelSpec, frozenset[int]] = {}
 
 
 class Listener:
@@ -36,6 +37,9 @@ class Listener:
     def retrying(self, attempt: int, delay: float, cause: str) -> None:
         """Attempt number `attempt` failed, and all that it streamed is void."""
 
+    def images_refused(self, cause: str) -> None:
+        """The server would not take the request's images, so it is sent again without them."""
+
 
 async def complete(
     spec: ModelSpec,
@@ -46,21 +50,29 @@ async def complete(
     """Stream one reply, trying again after transient failures. Raises `ModelError`."""
     hearing = listener or Listener()
     refused = _refused.get(spec, frozenset())
+    dropped = _refused_images.get(spec, frozenset())
 
     async def attempt() -> Reply:
-        nonlocal refused
+        nonlocal refused, dropped
         while True:
             model, sent = await _chat_model(spec, refused)
+            request = vision.without(messages, dropped) if dropped else messages
             try:
-                return await _stream(model, messages, tools, hearing)
-            except BadRequestError as error:
-                if not (named := refused_in(error.complaint, sent)):
+                return await _stream(model, request, tools, hearing)
+            except ModelError as error:
+                complaint = error.complaint if isinstance(error, BadRequestError) else ""
+                images = vision.fingerprints(request)
+                if images and vision.is_about_images(error, spec.name):
+                    hearing.images_refused(error.cause)
+                    dropped |= images
+                elif named := refused_in(complaint, sent):
+                    refused |= named
+                else:
                     raise
-                refused |= named
 
     reply = await with_retries(attempt, hearing.retrying)
-    # Only success shows that the parameters were at fault.
-    _refused[spec] = refused
+    # Only success shows that the parameters or the images were at fault.
+    _refused[spec], _refused_images[spec] = refused, dropped
     return reply
 
 

@@ -11,7 +11,7 @@ from graphcoder.config.settings import ProviderSettings
 from graphcoder.environment import keys_file
 from graphcoder.models import listing
 from graphcoder.models.connections import address, authorization, http_client
-from graphcoder.models.errors import ModelError
+from graphcoder.models.errors import ModelError, NoListError
 from graphcoder.models.info import ModelInfo
 
 LONGEST_SECONDS = 20
@@ -52,7 +52,7 @@ async def _entries(name: str, provider: ProviderSettings) -> list[listing.Entry]
     found: dict[str, listing.Entry] = {}
     for _ in range(_MOST_PAGES):
         if (entries := listing.entries_in(page)) is None:
-            raise ModelError(f"{name} has no list of models at {url}.", _CHECK_URL)
+            raise NoListError(f"{name} has no list of models at {url}.", _CHECK_URL)
         found |= {entry["id"]: entry for entry in entries}
         if (following := _next_page(url, page)) is None:
             return list(found.values())

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
@@ -28,6 +29,8 @@ CALLING = "calling"
 
 LONGEST_REPLY = 2_000_000
 _USAGE_WAIT_SECONDS = 15
+_IMAGE_DATA = re.compile(r'"url": "data:image/[^"]*"')
+_IMAGE_TOKENS = 1000
 _STOPPED_EARLY = ("length", "max_tokens", "content_filter")
 # Gemini keeps back a call that it cannot parse, so there is nothing to answer with an error.
 _WITHHELD_CALL = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
@@ -227,7 +230,8 @@ class Draft:
         sent = _tokens(self._usage, "prompt_tokens")
         if not sent:
             request = [history.encode(self._messages, self._spec), self._tools]
-            sent = len(json.dumps(request, ensure_ascii=False)) // 4
+            text, images = _IMAGE_DATA.subn("", json.dumps(request, ensure_ascii=False))
+            sent = len(text) // 4 + images * _IMAGE_TOKENS
         written = _tokens(self._usage, "completion_tokens") or math.ceil(self._size / 4)
         cached = _tokens(self._usage.get("prompt_tokens_details"), "cached_tokens")
         cached = cached or _tokens(self._usage, "prompt_cache_hit_tokens")

@@ -38,6 +38,10 @@ class BadRequestError(ModelError):
         self.complaint = complaint
 
 
+class NoListError(ModelError):
+    """The server answers, but not with a list of models."""
+
+
 def _presentable(text: str) -> str:
     # Redact before clipping, or half a key could be left.
     return one_line(redact(storable(text)), _LONGEST_LINE)

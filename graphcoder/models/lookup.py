@@ -30,7 +30,8 @@ async def find(spec: ModelSpec) -> ModelInfo | None:
     if known := _found.get(key):
         return known[1]
     cached = _among(await asyncio.to_thread(cache.read, provider), spec)
-    if not (cached and await asyncio.to_thread(cache.is_fresh, provider)):
+    is_fresh = await asyncio.to_thread(cache.is_fresh, provider)
+    if not (cached and is_fresh):
         task = asyncio.create_task(_ask(provider, spec, cached))
         _asking.add(task)
         task.add_done_callback(_asking.discard)

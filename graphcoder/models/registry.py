@@ -16,6 +16,7 @@ __all__ = [
     "ModelInfo",
     "ProviderSettings",
     "cached_models",
+    "hide_keys",
     "list_models",
     "provider_named",
     "providers_of",
@@ -32,8 +33,13 @@ def providers_of(settings: Settings) -> dict[str, ProviderSettings]:
     own = entries.get(OPENROUTER)
     changes = own.model_dump(exclude_unset=True) if own else {}
     entries[OPENROUTER] = _BUILT_IN.model_copy(update=changes)
-    treat_as_keys(entry.api_key_env for entry in entries.values())
+    hide_keys(settings)
     return {name: _completed(entry) for name, entry in entries.items()}
+
+
+def hide_keys(settings: Settings) -> None:
+    """Keep the providers' keys out of commands and stored text, whatever their variables' names."""
+    treat_as_keys(entry.api_key_env for entry in settings.providers.values())
 
 
 def provider_named(name: str, settings: Settings) -> ProviderSettings:

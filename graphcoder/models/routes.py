@@ -2,13 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphcoder.config import sources
-from graphcoder.config.settings import RunSettings, Settings
+from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
 from graphcoder.config.sources import Layer
 from graphcoder.errors import UsageError
 from graphcoder.models.choice import choose_model
 from graphcoder.models.registry import OPENROUTER, provider_named, providers_of
+from graphcoder.models.spec import ModelSpec
+
+_TEMPERATURES: dict[Role, float] = {"planner": 0.5}
 
 
 def routed(layers: Sequence[Layer]) -> Layer:
@@ -66,3 +70,35 @@ def default_model(name: str, settings: Settings) -> str:
         f"The provider {name} has no default_model.",
         f"Set one, or name a model. `graphcoder models --provider {name}` lists them.",
     )
+
+
+def model_for(role: Role, settings: Settings) -> ModelSpec:
+    own = settings.roles.get(role, RoleSettings())
+    shared = settings.sampler
+    spec = ModelSpec(
+        name=own.model or settings.model or "",
+        base_url=(settings.base_url or None) if own.provider is None else None,
+        temperature=shared.temperature if own.temperature is None else own.temperature,
+        default_temperature=_TEMPERATURES.get(role, 0.1),
+        max_tokens=own.max_new_tokens or shared.max_new_tokens,
+        reasoning_effort=own.reasoning_effort or shared.reasoning_effort,
+        timeout=settings.request_timeout,
+    )
+    name = settings.provider if own.provider is None else own.provider
+    if own.provider == "" and not own.model and (settings.provider or settings.base_url):
+        cause = f"`roles.{role}` leaves the provider, and names no model."
+        raise UsageError(cause, f"Set `roles.{role}.model` to a LiteLLM name.")
+    if not name:
+        return spec
+    if name != settings.provider and not own.model:
+        spec = replace(spec, name=default_model(name, settings))
+    entry = provider_named(name, settings)
+    return replace(
+        spec, base_url=entry.url, provider=name, kind=entry.kind, key_variable=entry.api_key_env
+    )
+
+
+def models_of(settings: Settings) -> list[ModelSpec]:
+    """The executor's model, then the other roles'. Raises UsageError if one has none."""
+    roles: list[Role] = ["executor", *settings.roles]
+    return [model_for(role, settings) for role in roles]

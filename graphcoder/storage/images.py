@@ -77,6 +77,12 @@ def marker(reference: str, name: str) -> str:
     return f"[image: {label or 'unnamed'} #{reference}]"
 
 
+def size_of(marked: str) -> tuple[int, int]:
+    """The width and height of the image that a marker stands for."""
+    match = MARKER.fullmatch(marked)
+    return (int(match["width"]), int(match["height"])) if match else (0, 0)
+
+
 def inert(text: str, why: str = "") -> str:
     """Leave only the name of each marker. Text from a file passes this before it joins a task."""
     remark = f" ({why})" if why else ""

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
+from graphcoder.storage import images
 from graphcoder.text import count
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
@@ -37,11 +38,21 @@ def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     if not os.path.lexists(path):
         raise listing.not_found(ctx.workspace, path)
     data = files.read_bytes(path)
+    if images.is_image(data):
+        return _image(arguments.file_path, data, ctx)
     text = files.as_text(path, data).text
     total = count_lines(text)
     content = _page(text, total, arguments, ctx.max_chars) if total else "[The file is empty.]"
     sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=total)
     return ToolResult(content, sighting=sighting)
+
+
+def _image(name: str, data: bytes, ctx: ToolContext) -> ToolResult:
+    if not ctx.takes_images:
+        raise ActionError(f"{name} is an image, and this model cannot see images.")
+    marker = images.marker(images.store(ctx.thread, data), name)
+    width, height = images.size_of(marker)
+    return ToolResult(f"An image of {width}x{height} pixels. It follows.", image=marker)
 
 
 def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> str:
@@ -73,7 +84,7 @@ async def _run(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
 
 READ = Tool(
     name="Read",
-    description="Show a text file. Each line starts with its number and a tab.",
+    description="Show a text file or an image. Each line starts with its number and a tab.",
     arguments=ReadArguments,
     access=lambda arguments: Access("read", arguments.file_path),
     run=_run,

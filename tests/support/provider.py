@@ -70,8 +70,10 @@ class Provider:
         self.requests = []
         # Why each malformed or over-long request was refused.
         self.rejections = []
-        # JSON to answer GET requests with, by path.
+        # JSON or a failure to answer GET requests with, by path, with or without the query.
         self.pages = {}
+        # The path and the Authorization header of each GET request.
+        self.fetched = []
         self.connections = []
         self.closing = threading.Event()
         self.signatures = Signatures()
@@ -165,11 +167,15 @@ class _Handler(BaseHTTPRequestHandler):
         """Keep the test output clean."""
 
     def do_GET(self):
-        page = self.provider.pages.get(self.path.partition("?")[0])
+        self.provider.fetched.append((self.path, self.headers["Authorization"]))
+        pages = self.provider.pages
+        page = pages.get(self.path, pages.get(self.path.partition("?")[0]))
         if callable(page):
             page = page()
         if page is None:
             self._send_json(404, openai.error(404, "Not Found"))
+        elif isinstance(page, Failure):
+            self._send_json(page.status, openai.error(page.status, page.message))
         else:
             self._send_json(200, page)
 

@@ -48,6 +48,8 @@ def _read_turn(message):
     for block in blocks if isinstance(blocks, list) else []:
         if block["type"] == "text":
             require(block["text"].strip(), "text content blocks must be non-empty")
+        elif block["type"] == "image":
+            turn.images.append((block["source"]["media_type"], block["source"]["data"]))
         elif block["type"] == "thinking":
             turn.signature = block.get("signature", "")
         elif block["type"] == "tool_use":

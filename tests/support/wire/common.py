@@ -8,6 +8,13 @@ from dataclasses import dataclass, field
 
 # Marks the place in a stream where it may pause or break.
 AFTER_TEXT = object()
+IMAGE_TOKENS = 1000
+_IMAGE_STARTS = {
+    "image/png": b"PNG",
+    "image/jpeg": b"\xff\xd8",
+    "image/gif": b"GIF",
+    "image/webp": b"WEBP",
+}
 
 
 class RejectedError(Exception):
@@ -21,6 +28,8 @@ class Turn:
     calls: list[dict] = field(default_factory=list)
     results: list[dict] = field(default_factory=list)
     signature: str | None = None
+    # Each is a media type and base64.
+    images: list[tuple[str, str]] = field(default_factory=list)
 
     @property
     def words(self):
@@ -49,8 +58,14 @@ class Request:
         return self.turns[-1].words
 
     @property
+    def images(self):
+        return [(kind, base64.b64decode(data)) for turn in self.turns for kind, data in turn.images]
+
+    @property
     def tokens(self):
-        return len(json.dumps(self.body, ensure_ascii=False, separators=(",", ":"))) // 4
+        sizes = [len(data) for turn in self.turns for _, data in turn.images]
+        text = json.dumps(self.body, ensure_ascii=False, separators=(",", ":"))
+        return (len(text) - sum(sizes)) // 4 + len(sizes) * IMAGE_TOKENS
 
     def history_before(self, position):
         turns = [(turn.words, turn.signature) for turn in self.turns[:position]]
@@ -68,6 +83,10 @@ def check_history(request):
     for number, turn in enumerate(request.turns):
         where = f"messages.{number}"
         require(turn.text.strip() or turn.calls or turn.results, f"{where}: the message is empty")
+        require(turn.role == "user" or not turn.images, f"{where}: only the user may send images")
+        for kind, data in turn.images:
+            start = base64.b64decode(data, validate=True)[:12]
+            require(_IMAGE_STARTS[kind] in start, f"{where}: the data is not {kind}")
         for result in turn.results:
             require(result["id"] in waiting, f"{where}: result {result['id']} answers no call")
             waiting.remove(result["id"])

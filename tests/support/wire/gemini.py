@@ -49,6 +49,8 @@ def _read_turn(content):
         signature = _field(part, "thought_signature")
         if signature not in (None, _UNSIGNED):
             turn.signature = signature
+        if image := _field(part, "inline_data"):
+            turn.images.append((_field(image, "mime_type"), image["data"]))
         if made := _field(part, "function_call"):
             require(signature or turn.calls, "Function call is missing a thought_signature")
             arguments = made.get("args", {})

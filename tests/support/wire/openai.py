@@ -1,6 +1,7 @@
 """OpenAI's chat completions, with the reasoning fields that OpenRouter adds to them."""
 
 import json
+import re
 
 from tests.support.wire.common import (
     AFTER_TEXT,
@@ -30,6 +31,14 @@ def read(request, path):
             details = message.get("reasoning_details") or []
             signature = next((entry["data"] for entry in details if "data" in entry), None)
             request.turns.append(Turn(message["role"], text, made, signature=signature))
+        if images := _read_images(message.get("content")):
+            request.turns[-1].images = images
+
+
+def _read_images(content):
+    parts = content if isinstance(content, list) else []
+    urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+    return [re.fullmatch(r"data:(.+?);base64,(.+)", url).groups() for url in urls]
 
 
 def _read_call(entry):

@@ -1,0 +1,174 @@
+"""What `doctor` looks at. A finding is `broken` only if it would stop a turn."""
+
+import asyncio
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from graphcoder.config import layers, sources
+from graphcoder.config.options import Options
+from graphcoder.config.settings import Settings
+from graphcoder.environment import is_key, keys_file, load_keys, redact
+from graphcoder.errors import GraphcoderError
+from graphcoder.locations import data_dir, private_dir
+from graphcoder.models import routes
+from graphcoder.models.choice import check_model, model_info
+from graphcoder.models.connections import close_http_client
+from graphcoder.models.errors import NoListError
+from graphcoder.models.registry import OPENROUTER, hide_keys
+from graphcoder.models.spec import ModelSpec
+from graphcoder.text import count, one_line
+from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
+from graphcoder.workspace import sandbox
+from graphcoder.workspace.git import read_git
+from graphcoder.workspace.programs import find_program
+
+_LITTLE_ROOM = 500_000_000
+
+Health = Literal["ok", "warning", "broken"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    state: Health
+    text: str
+    remedy: str = ""
+
+
+def diagnose(root: Path, options: Options) -> list[Finding]:
+    try:
+        load_keys()
+        layer, findings = _settings(root, options)
+    except GraphcoderError as error:
+        # Without the settings, whatever is said of keys and models would mislead.
+        return [_failed("settings", error), _git(), _ripgrep(), _storage()]
+    settings = Settings.model_validate(layer)
+    findings += _keys(settings)
+    findings += asyncio.run(_models_and_providers(layer))
+    return [*findings, _git(), _ripgrep(), _sandbox(settings), _storage()]
+
+
+def _settings(root: Path, options: Options) -> tuple[sources.Layer, list[Finding]]:
+    named = sources.from_file(Path(options.config), required=True) if options.config else {}
+    standing, notices = layers.standing(root, named)
+    layer = routes.routed([*standing, sources.from_options(options)])
+    paths = [sources.user_file(), root / sources.PROJECT_FILE, options.config]
+    files = [str(path) for path in paths if path and Path(path).is_file()]
+    text = ", ".join(files) or f"The defaults; there is no {sources.user_file()}"
+    warnings = [Finding("settings", "warning", notice) for notice in notices]
+    return layer, [Finding("settings", "ok", text), *warnings]
+
+
+def _keys(settings: Settings) -> list[Finding]:
+    hide_keys(settings)
+    names = sorted(name for name, value in os.environ.items() if is_key(name) and value.strip())
+    findings = [Finding("keys", "ok", ", ".join(names) or "None is set; a local server needs none")]
+    if (path := keys_file()).is_file() and path.stat().st_mode & 0o044:
+        text = f"Other users may be able to read {path}."
+        findings.append(Finding("keys", "warning", text, "Run chmod 600 on it."))
+    return findings
+
+
+async def _models_and_providers(layer: sources.Layer) -> list[Finding]:
+    settings = Settings.model_validate(layer)
+    try:
+        specs, findings = _specs(layer), []
+    except GraphcoderError as error:
+        specs, findings = [], [_failed("model", error)]
+    used = {spec.provider or BASE_URL for spec in specs if spec.base_url}
+    servers = in_use(settings)
+    if OPENROUTER not in {*settings.providers, *used}:
+        servers.pop(OPENROUTER, None)
+    try:
+        asked = (listing_of(name, provider, refresh=True) for name, provider in servers.items())
+        for found in await asyncio.gather(*asked):
+            names = [spec.name for spec in specs if spec.base_url == found.provider.url]
+            findings.append(_provider(found, names))
+        return [await _model(spec, settings) for spec in specs] + findings
+    finally:
+        await close_http_client()
+
+
+def _specs(layer: sources.Layer) -> list[ModelSpec]:
+    settings = Settings.model_validate(routes.with_model(layer)[0])
+    specs = routes.models_of(settings)
+    return list({(spec.base_url, spec.name): spec for spec in specs}.values())
+
+
+async def _model(spec: ModelSpec, settings: Settings) -> Finding:
+    try:
+        await check_model(spec)
+    except GraphcoderError as error:
+        return _failed("model", error)
+    info = await model_info(spec)
+    if not (window := settings.context_window or (info and info.window)):
+        text = f"The window of {spec.name} is unknown."
+        return Finding("model", "warning", text, "Set `context_window`, or 128,000 is assumed.")
+    if settings.max_cost and not (info and info.is_priced):
+        text = f"The price of {spec.name} is unknown, so `max_cost` cannot be enforced."
+        return Finding("model", "warning", text, "Limit the run with `max_iterations` too.")
+    return Finding("model", "ok", f"{spec.name}, with a window of {window:,} tokens")
+
+
+def _provider(found: Listing, used_models: list[str]) -> Finding:
+    if found.error:
+        # Some servers answer requests without having a list of models.
+        is_fatal = used_models and not isinstance(found.error, NoListError)
+        return _failed("provider", found.error, "broken" if is_fatal else "warning")
+    listed = {model.id for model in found.models}
+    missing = [name for name in used_models if not {name, name.partition(":")[0]} & listed]
+    if missing and len(listed) != 1:
+        text = f"{found.name} does not list {missing[0]}."
+        return Finding("provider", "warning", text, "`graphcoder models` shows what it has.")
+    text = f"{found.name} answers at {found.provider.url}, with {count(len(listed), 'model')}"
+    return Finding("provider", "ok", text)
+
+
+def _git() -> Finding:
+    if version := read_git(Path("/"), "--version"):
+        return Finding("git", "ok", one_line(version.decode(errors="replace"), 80))
+    text = "git does not run, so the model sees no git state, and undo may miss ignored files."
+    return Finding("git", "warning", text, "Install it (on Debian: apt install git).")
+
+
+def _ripgrep() -> Finding:
+    if program := find_program("rg"):
+        return Finding("rg", "ok", program)
+    text = "rg is not on PATH, so Grep is slower."
+    return Finding("rg", "warning", text, "Install it (on Debian: apt install ripgrep).")
+
+
+def _sandbox(settings: Settings) -> Finding:
+    try:
+        return Finding("sandbox", "ok", sandbox.bubblewrap())
+    except GraphcoderError as error:
+        return _failed("sandbox", error, "broken" if settings.sandbox else "warning")
+
+
+def _storage() -> Finding:
+    place = data_dir()
+    try:
+        with (
+            tempfile.TemporaryDirectory(dir=private_dir(place)) as scratch,
+            closing(sqlite3.connect(Path(scratch, "trial.db"))) as database,
+        ):
+            database.executescript("PRAGMA journal_mode=WAL; CREATE TABLE trial (value)")
+        free = shutil.disk_usage(place).free
+    except (OSError, sqlite3.Error) as error:
+        text = f"Cannot write to {place}: {getattr(error, 'strerror', error)}."
+        remedy = "Check its permissions, or point GRAPHCODER_HOME at a folder that you can write."
+        return Finding("storage", "broken", text, remedy)
+    text = f"{place}, with {free / 1e9:,.1f} GB free"
+    if free < _LITTLE_ROOM:
+        return Finding("storage", "warning", text, "Free some space, or delete old threads.")
+    return Finding("storage", "ok", text)
+
+
+def _failed(subject: str, error: GraphcoderError, state: Health = "broken") -> Finding:
+    return Finding(subject, state, redact(error.cause), error.remedy)

@@ -1,0 +1,60 @@
+"""`models`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from graphcoder.cli.flags import Config, Format, OutputDir, OutputFormat, Provider, folder
+from graphcoder.cli.output import print_json, say, warn
+
+
+def models(
+    provider: Provider = None,
+    refresh: Annotated[bool, Option("--refresh", help="Ignore the cached lists.")] = False,
+    config: Config = None,
+    output_dir: OutputDir = None,
+    output_format: Format = OutputFormat.TEXT,
+) -> None:
+    """List the providers' models, with their windows and prices."""
+    import asyncio
+
+    from graphcoder.config import layers, sources
+    from graphcoder.config.settings import Settings
+    from graphcoder.environment import load_keys
+    from graphcoder.models.connections import close_http_client
+    from graphcoder.models.routes import routed
+    from graphcoder.ui.models import Listing, as_text, listings
+
+    load_keys()
+    named = sources.from_file(config, required=True) if config else {}
+    standing, notices = layers.standing(folder(output_dir), named)
+    for notice in notices:
+        warn(notice)
+    settings = Settings.model_validate(routed(standing))
+
+    async def ask() -> list[Listing]:
+        try:
+            return await listings(settings, provider=provider, refresh=refresh)
+        finally:
+            await close_http_client()
+
+    found = asyncio.run(ask())
+    if output_format == OutputFormat.TEXT:
+        say(as_text(found, settings))
+    else:
+        print_json(
+            [
+                {
+                    "provider": each.name,
+                    "kind": each.provider.kind,
+                    "url": each.provider.url,
+                    "models": [*map(asdict, each.models)],
+                    "error": each.error and each.error.cause,
+                }
+                for each in found
+            ]
+        )
+    if any(each.error for each in found):
+        raise typer.Exit(1)

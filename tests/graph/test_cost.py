@@ -1,0 +1,112 @@
+"""Named providers in the whole graph: their keys, their prices, and the cap."""
+
+import os
+
+import pytest
+
+from graphcoder.graph.spending import known_cost
+from tests.models.asking import data, delta
+from tests.support.agent import PLANNER, REVIEWER, SUMMARIZER
+from tests.support.catalogs import configure, listed, offer, serve_llama
+from tests.support.provider import KEY, Provider, call, say, verbatim
+
+
+@pytest.fixture
+def agent(agent):
+    agent.defaults |= {"provider": "openrouter", "model": "a/b", "base_url": None}
+    offer(agent.provider, listed("a/b", input_cache_read="0.0001"))
+    return agent
+
+
+def costing(cost, text="Done."):
+    usage = {"prompt_tokens": 900, "completion_tokens": 2, "cost": cost}
+    return verbatim(delta("stop", content=text), data({"choices": [], "usage": usage}))
+
+
+def test_cached_tokens_are_counted_at_their_price(agent, provider):
+    provider.script(say("x" * 40, cached_tokens=100))
+    usage = agent.run("hi", max_cost=100).usage
+    assert usage.cost_usd == pytest.approx((usage.input_tokens - 100) * 0.001 + 0.01 + 0.02)
+    assert agent.state()["loop"]["window"] == 64_000
+    assert agent.seen("notice") == []
+
+
+@pytest.mark.parametrize(
+    ("price", "stated", "cost"),
+    [("1", 0.25, 0.25), ("1", 0, 0.0), ("1", -1, 902), ("0", None, 0.0), ("-1", None, None)],
+)
+def test_the_replys_own_cost_beats_the_list(agent, provider, price, stated, cost):
+    offer(provider, listed("a/b", price, price))
+    provider.script(costing(stated))
+    assert agent.run("hi").usage.cost_usd == cost
+
+
+def test_the_cap_covers_the_thread_is_remembered_and_can_be_raised(agent, provider):
+    provider.script(costing(0.7), costing(0.1), costing(0.1, "At last."))
+    assert agent.run("one", max_cost=0.8).status == agent.run("two").status == "done"
+
+    stopped = agent.run("three")
+    assert (stopped.status, stopped.usage.requests) == ("budget", 0)
+    assert stopped.cause == "This thread has cost $0.80, and its cap is $0.80."
+    assert agent.run().status == "budget"
+    assert agent.run(max_cost=2).text == "At last."
+
+
+def test_the_planner_the_summarizer_and_the_reviewer_count(agent, provider):
+    offer(provider, listed("a/b", "0", "0"))
+    provider.when(PLANNER, costing(1, "1. Write it\n2. Say so"))
+    provider.when(SUMMARIZER, costing(1, "Written."))
+    provider.when(REVIEWER, costing(1, "Hm."), costing(1, "VERDICT: APPROVE"))
+    provider.script(call("Write", file_path="a.txt", content="a"), say("Written."), say("Done."))
+
+    def spent_up_to(cap, task=""):
+        status = agent.run(task, planning="on", max_cost=cap).status
+        return status, known_cost(agent.state()["spent"])
+
+    assert spent_up_to(1, "go") == ("budget", 1)
+    assert spent_up_to(2) == ("budget", 2)
+    assert spent_up_to(3) == ("budget", 3)
+    assert spent_up_to(9) == ("done", 4)
+
+
+def test_a_price_that_varies_is_announced_and_what_is_known_still_counts(agent, provider):
+    offer(provider, listed("a/b", "-1", "-1"))
+    provider.script(costing(None), costing(0.6), costing(None), costing(0.6))
+
+    assert agent.run("one", max_cost=1).usage.cost_usd is None
+    kinds = [event.type for event in agent.events]
+    assert kinds.index("notice") < kinds.index("requesting")
+    assert "$1.00 cannot be enforced: the price of a/b" in agent.seen("notice")[0].text
+    assert [agent.run("more").status for _ in range(4)] == ["done", "done", "done", "budget"]
+    assert [account["requests"] for account in agent.state()["spent"].values()] == [2, 2]
+
+
+def test_a_role_on_a_local_server_has_its_own_key_and_no_price(agent, provider, home):
+    os.environ.update(OPENROUTER_API_KEY=KEY, LLM_API_KEY="local-key")
+    with Provider() as local:
+        serve_llama(local)
+        entry = {"kind": "llamacpp", "url": local.url, "default_model": "tiny"}
+        configure(home, providers={"local": entry}, roles={"planner": {"provider": "local"}})
+        local.script(say("No plan."))
+        provider.script(say("Done."))
+        assert agent.run("go", planning="on", max_cost=50).status == "done"
+
+    assert "the price of tiny is unknown" in agent.seen("notice")[0].text
+    assert [event.usage.cost_usd is None for event in agent.seen("replied")] == [True, False]
+    assert local.requests[0].headers["authorization"] == "Bearer local-key"
+    assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+def test_a_key_of_any_name_reaches_neither_commands_nor_the_disk(agent, provider, home, project):
+    os.environ["TEAM_PASS"] = KEY
+    configure(home, providers={"openrouter": {"api_key_env": "TEAM_PASS"}})
+    (project / "notes").write_text(KEY)
+
+    agent.shell('echo "[${TEAM_PASS-unset}]"; cat notes', task=f"Is {KEY} set?")
+
+    assert agent.outputs()[0].split("\n")[:2] == ["[unset]", "[TEAM_PASS hidden]"]
+    assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert KEY not in provider.requests[-1].text
+    stored = [path for path in (home / "threads").rglob("*") if path.is_file()]
+    assert stored
+    assert not any(KEY.encode() in path.read_bytes() for path in stored)
