@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import Notice
 from graphcoder.graph import history
-from graphcoder.graph.calls import prepare
+from graphcoder.graph.calls import arguments_of, prepare
 from graphcoder.graph.changes import changed_files, effects_in_scope, snapshots_of
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.setup import settings_of
@@ -41,11 +41,13 @@ async def compare(state: State, command: str) -> Comparison:
     if reply is None or exit_code is None:
         return Comparison(baselines)
     stored = history.text_of(result).rpartition("\n[exit code ")[0]
-    output = whole_output(thread_id(), command) or stored
+    # It may have more options than `command`, which is the name that people see.
+    as_run = arguments_of(state, reply.tool_calls[0])["command"]
+    output = whole_output(thread_id(), as_run) or stored
     now = await asyncio.to_thread(read_failure, output, exit_code)
     if command not in baselines:
         context = prepare(state, reply.tool_calls[0]).context
-        baselines = baselines | {command: await _baseline(state, command, context)}
+        baselines = baselines | {command: await _baseline(state, command, as_run, context)}
     before = baselines[command]
     if isinstance(before, str):
         news = "It passed before your changes." if before == "passed" else ""
@@ -53,11 +55,11 @@ async def compare(state: State, command: str) -> Comparison:
     return Comparison(baselines, is_no_worse(before, now), _news(before, now))
 
 
-async def _baseline(state: State, command: str, context: ToolContext) -> Baseline:
+async def _baseline(state: State, command: str, as_run: str, context: ToolContext) -> Baseline:
     emit(Notice(text=f"`{command}` failed. Trying it on a copy without this turn's changes."))
     try:
         with control().cancellable():
-            return await _run_as_before(state, command, context)
+            return await _run_as_before(state, as_run, context)
     except (ActionError, GraphcoderError, OSError) as error:
         reason = history.clean(str(error)).rstrip(".")
         emit(Notice(text=f"The failure counts as new, since that did not work: {reason}."))
@@ -97,8 +99,6 @@ async def _run_as_before(state: State, command: str, context: ToolContext) -> Ba
 def _work(state: State) -> Work:
     snapshots, effects, turn = snapshots_of(state), effects_in_scope(state), state["turn"]
     own = [effect["change"] for effect in effects if effect["source"] != "check"]
-    if unstored := snapshots.unstored(own):
-        raise ActionError(f"{unstored[0]} changed during the turn, and no snapshot holds it")
     changes = [effect["change"] for effect in effects]
     # What the checks created is no change of the turn's, but was not there before it either.
     files = {file.path: file for file in snapshots.net(changes) if file.before is None}
@@ -108,6 +108,7 @@ def _work(state: State) -> Work:
         snapshots.folders(changes),
         began=turn.get("scope_began") or math.inf,
         checked=turn.get("checks_began") or math.inf,
+        unstored=snapshots.unstored(own),
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,10 @@ _HARMLESS = {".git", ".hg", ".jj", ".svn", ".cache", ".vite", ".vite-temp", ".hy
 _HARMLESS |= {".coverage", "htmlcov", "coverage", ".nyc_output", ".eslintcache", ".turbo"}
 _HARMLESS |= {".DS_Store", ".idea", ".import_linter_cache", ".langgraph_api"}
 _PACKAGES = {"node_modules", "site-packages"}
+_REPORT = re.compile(
+    r"htmlcov|coverage|\.nyc_output|\.coverage\..*|coverage\.(xml|json|lcov)|lcov\.info|.*\.log"
+    r"|(junit.*|TEST-.*|(test[-_]?)?(report|results)|nosetests)\.xml|test-(results|reports)"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Work:
     began: float
     checked: float
     """When its latest checks began."""
+    unstored: Sequence[str] = ()
+    """Paths that its calls changed, and that no snapshot holds."""
 
 
 def fill_as_before(
@@ -40,6 +47,9 @@ def fill_as_before(
     inside = [file for file in work.files if not file.path.startswith("/")]
     if outside := [file.path for file in work.files if file.path.startswith("/") and file.before]:
         raise ActionError(f"{outside[0]} changed, and lies outside the workspace")
+    for name in work.unstored:
+        if not (_is_report(root / name) or _is_rewritten(root / name, budget, work.checked)):
+            raise ActionError(f"{name} changed during the turn, and no snapshot holds it")
     _check_installed_packages(work.began)
     left_out = _made_by_checks(root, budget, snapshots, work)
     # A file that became a folder is replaced when it is put back.
@@ -67,8 +77,8 @@ def _made_by_checks(root: Path, budget: Budget, snapshots: Snapshots, work: Work
     """
     recent = {
         path: status
-        for path, status in walk(root, budget, lambda folder: folder.name not in _HARMLESS)
-        if status.st_ctime > work.began and path.name not in _HARMLESS and path.suffix != ".log"
+        for path, status in walk(root, budget, lambda folder: not _is_harmless(folder))
+        if status.st_ctime > work.began and not _is_harmless(path)
     }
     made = set()
     for path in _unrecorded(root, snapshots, list(recent)):
@@ -81,6 +91,23 @@ def _made_by_checks(root: Path, budget: Budget, snapshots: Snapshots, work: Work
             raise ActionError(f"{name} changed during the turn, and no snapshot holds it")
         made.add(path)
     return made
+
+
+def _is_report(path: Path) -> bool:
+    return _REPORT.fullmatch(path.name) is not None
+
+
+def _is_harmless(path: Path) -> bool:
+    return path.name in _HARMLESS or _is_report(path)
+
+
+def _is_rewritten(path: Path, budget: Budget, since: float) -> bool:
+    """Whether the checks wrote the file anew, or every file in the folder."""
+    if not path.exists():
+        return False
+    inside = walk(path, budget, lambda folder: True) if path.is_dir() else [(path, path.lstat())]
+    times = [status.st_ctime for _, status in inside if not stat.S_ISDIR(status.st_mode)]
+    return bool(times) and min(times) >= since
 
 
 def _unrecorded(root: Path, snapshots: Snapshots, paths: list[Path]) -> list[Path]:

@@ -3,12 +3,18 @@
 import hashlib
 import re
 from collections import Counter
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from graphcoder.text import storable
+from graphcoder.workspace.raised import exceptions
 
 MOST_NAMED = 5000
 _CUT = re.compile(r"^\[… (about )?[\d,]+ characters cut …\]$", re.MULTILINE)
+_STOPPED_EARLY = re.compile(
+    r"^!+ .*(Interrupted|stopping after|Exit|KeyboardInterrupt).* !+$"  # pytest
+    r"|^ *Bail out!|^Test Suites: .*\d+ of \d+ total$",
+    re.MULTILINE,
+)
 
 
 class Failure(TypedDict):
@@ -19,6 +25,9 @@ class Failure(TypedDict):
     """Every test that failed; empty if that is not known."""
     digest: str
     """Of the output without what varies between runs; empty if some of it was cut."""
+    raised: NotRequired[dict[str, str]]
+    """The exception that each test failed with, where the runner shows it."""
+    stopped_early: NotRequired[bool]
 
 
 Baseline = Failure | Literal["passed", "unknown"]
@@ -90,29 +99,46 @@ def read_failure(output: str, exit_code: int) -> Failure:
     output = storable(output)
     is_whole = not _CUT.search(output)
     digest = hashlib.sha256(_VARYING.sub("#", output).encode()).hexdigest() if is_whole else ""
-    return Failure(exit_code=exit_code, tests=_failed_tests(output, is_whole), digest=digest)
+    # A long line is no test's name, and would make the patterns slow.
+    output = "\n".join(line[:1000] for line in output.split("\n"))
+    tests = _failed_tests(output, is_whole)
+    by_pytest = [test for test in tests if re.match(r"(ERROR|FAILED) |SUBFAILED", test)]
+    return Failure(
+        exit_code=exit_code,
+        tests=sorted(tests),
+        digest=digest,
+        raised=exceptions(output, by_pytest) if tests else {},
+        stopped_early=_STOPPED_EARLY.search(output) is not None,
+    )
 
 
 def new_tests(before: Failure, now: Failure) -> list[str]:
-    """The tests that fail now and are known not to have failed before."""
+    """The tests that fail now and are known not to have failed before, or not in this way."""
     if not before["tests"]:
         return []
-    return list(Counter(now["tests"]) - Counter(before["tests"]))
+    earlier = before.get("raised", {})
+    otherwise = [
+        f"{test} (now with {name}, before with {earlier[test]})"
+        for test, name in now.get("raised", {}).items()
+        if earlier.get(test, name) != name
+    ]
+    return [*(Counter(now["tests"]) - Counter(before["tests"])), *otherwise]
 
 
 def is_no_worse(before: Failure, now: Failure) -> bool:
+    if now.get("stopped_early"):
+        return False
     if before["tests"] and now["tests"]:
         # Some runners exit with their number of failures.
         counts = all(run["exit_code"] == len(run["tests"]) for run in (before, now))
         ends_alike = counts or before["exit_code"] == now["exit_code"]
         return ends_alike and not new_tests(before, now)
-    return bool(now["digest"]) and before == now
+    is_same = (before["digest"], before["exit_code"]) == (now["digest"], now["exit_code"])
+    return is_same and bool(now["digest"])
 
 
 def _failed_tests(output: str, is_whole: bool) -> list[str]:
     """Empty unless the list is sure to be complete."""
-    # A long line is no test's name, and would make the patterns slow.
-    output = "\n".join(line[:1000] for line in output.split("\n"))
     tests = []
     for runner in _RUNNERS.values():
         start = re.search(runner.sign, output, re.MULTILINE)
@@ -129,4 +155,4 @@ def _failed_tests(output: str, is_whole: bool) -> list[str]:
         elif found and not is_whole:
             return []
         tests += found
-    return sorted(tests) if len(tests) <= MOST_NAMED else []
+    return tests if len(tests) <= MOST_NAMED else []

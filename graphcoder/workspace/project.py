@@ -23,6 +23,11 @@ _BY_MARKER = {
     "mix.exs": "mix test",
     ".rspec": "bundle exec rspec",
 }
+# These come after the project's own options, so they overrule an `-x`, `-q` or `-rs` there.
+_TO_THE_END = {
+    "pytest -q": "--verbosity=-1 -rfE --maxfail=0 --continue-on-collection-errors",
+    "cargo test": "--no-fail-fast",
+}
 
 
 def instruction_files(workspace: Workspace, index_file: str) -> dict[str, str]:
@@ -49,6 +54,14 @@ def usual_test_command(root: Path, search_path: str | None = None) -> str | None
         if shutil.which(root / program if "/" in program else program, path=search_path):
             return command
     return None
+
+
+def comparable(command: str) -> str:
+    """A usual test command, made to run every test and to name each one that fails."""
+    for ending, options in _TO_THE_END.items():
+        if re.fullmatch(rf"(\S+ (-m|run) )?{ending}", command):
+            return f"{command} {options}"
+    return command
 
 
 def _python(root: Path, search_path: str | None) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder.events import Check
+from graphcoder.workspace.project import comparable
 from tests.support.agent import REVIEWER
 from tests.support.provider import call, say
 from tests.support.repositories import fill
@@ -103,7 +104,7 @@ def test_the_usual_tests_are_detected_and_pass_the_gate(agent, provider, project
     result = agent.run("go", lambda question: asked.append(question) or True, yes=False)
     assert result.checks == (Check(command="python -m pytest -q", passed=True),)
     assert (result.verified, result.changed_files) == (True, ("lib.py",))
-    assert "python -m pytest -q" in [question.preview for question in asked]
+    assert comparable("python -m pytest -q") in [question.preview for question in asked]
 
 
 def test_a_detected_check_that_is_denied_leaves_the_turn_unverified(

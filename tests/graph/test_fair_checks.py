@@ -141,6 +141,20 @@ def test_failures_are_compared_even_if_the_model_sees_only_a_few(agent, provider
     assert news.splitlines()[1:3] == ["- FAILED test_lib.py::test_n[200]", ""]
 
 
+def test_pytest_is_compared_whatever_its_settings_say(agent, provider, project):
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    fill(project, {"lib.py": LIB, "test_lib.py": TESTS, "test_extra.py": "import absent"})
+    settings = "[pytest]\naddopts = -x -q -rs --junitxml=out.xml"
+    fill(project, {"pytest.ini": settings, ".gitignore": "*.xml"})
+    provider.script(bash("echo X = 2 >> lib.py; touch out.xml coverage.xml"), say("Done."))
+    provider.script(bash("echo X = 1 >> lib.py"), say("Mended."))
+    result = agent.run("go")
+    news = agent.requests()[2].last.partition("These failures are new")[2]
+    assert news.splitlines()[1:3] == ["- FAILED test_lib.py::T::test_x", ""]
+    assert (result.status, result.failed_before) == ("done", ("python -m pytest -q",))
+
+
 @needs("make")
 @pytest.mark.parametrize(("change", "status"), [("b", "done"), ("a", "checks_failed")])
 def test_unknown_output_is_compared_as_text(agent, provider, project, route, change, status):

@@ -5,6 +5,7 @@ import pytest
 
 from graphcoder.text import clip_middle
 from graphcoder.workspace.failures import is_no_worse, new_tests, read_failure
+from graphcoder.workspace.project import comparable
 from tests.support.repositories import fill
 
 PYTEST = """import logging, pytest
@@ -94,3 +95,23 @@ def test_unknown_output_may_differ_in_times_and_lines_but_not_in_counts():
     assert not is_no_worse(
         before, read_failure("12:00:01 a.c:10:5: 4 wrong at 0x7ffe12ab, took 1.5s", 1)
     )
+
+
+def test_a_run_that_stopped_early_is_never_no_worse(project):
+    fill(project, {"test_a.py": PYTEST})
+    stopped = read_failure(printed_by(project, "pytest", "-q", "-x"), 1)
+    assert stopped["tests"]
+    assert not is_no_worse(stopped, stopped)
+
+
+@pytest.mark.parametrize("runner", [comparable("pytest -q"), "unittest"])
+def test_another_exception_makes_a_failure_new(project, runner):
+    fill(project, {"test_a.py": UNITTEST, "test_b.py": "import lib", "lib.py": "import absent\n"})
+    fill(project, {"pytest.ini": "[pytest]\naddopts = -x -q -rs"})
+    before = read_failure(printed_by(project, *runner.split()), 1)
+    assert {"OSError", "ModuleNotFoundError 'absent'"} <= set(before["raised"].values())
+    assert is_no_worse(before, before)
+    fill(project, {"lib.py": "import absent\ndef (\n"})
+    now = read_failure(printed_by(project, *runner.split()), 1)
+    assert ["now with SyntaxError" in test for test in new_tests(before, now)] == [True]
+    assert not is_no_worse(before, now)
