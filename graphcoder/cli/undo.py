@@ -23,13 +23,13 @@ def diff(
     output_dir: OutputDir = None,
 ) -> None:
     """Show what a turn changed."""
-    from graphcoder.threads.opening import read_state
+    from graphcoder.threads.opening import recovered_state
     from graphcoder.threads.turn_files import checked_turn, diff_of
     from graphcoder.ui.pieces import diff_text
     from graphcoder.ui.screen import plain_console
 
     found = catalog.find(thread, folder(output_dir))
-    state = asyncio.run(read_state(found))
+    state = asyncio.run(recovered_state(found))
     last = checked_turn(state, turn) if turn or state.get("turn") else 0
     text = diff_of(state, found, range(1 if every else max(last, 1), last + 1))
     if not text:

@@ -6,7 +6,7 @@ finishes the job: it finds the files as they should be, and the journal knows ho
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -29,6 +29,12 @@ class Reversal:
     """The changes to take back."""
     folders: Mapping[str, bool]
     """Whether each should exist afterwards."""
+    only_copies: Mapping[str, str] = field(default_factory=dict)
+    """Why taking a path back may destroy something for good."""
+
+    def endangered(self, plan: Plan) -> dict[str, str]:
+        paths = (file.path for file in plan.files)
+        return {path: self.only_copies[path] for path in paths if path in self.only_copies}
 
 
 async def reverse(
@@ -39,8 +45,8 @@ async def reverse(
         raise GraphcoderError(f"The folder {job.root} is gone.", "Move it back first.")
     snapshots = Snapshots(job.root, thread.id)
     plan = await asyncio.to_thread(plan_revert, snapshots, job.root, job.steps)
-    if (plan.conflicts or plan.blocked) and not force:
-        raise _conflict(job, plan)
+    if (plan.conflicts or plan.blocked or job.endangered(plan)) and not force:
+        raise _conflict(thread.id, job, plan)
     if settling:
         await thread.write(settling)
 
@@ -62,13 +68,20 @@ def as_change(snapshots: Snapshots, files: Sequence[FileChange]) -> Change:
     return Change(before=before, after=after, count=len(files), paths=[], unstored=[])
 
 
-def _conflict(job: Reversal, plan: Plan) -> GraphcoderError:
-    problems = [f"\n  {path}: {why}" for path, why in (plan.conflicts | plan.blocked).items()]
+def _conflict(thread: str, job: Reversal, plan: Plan) -> GraphcoderError:
+    endangered = job.endangered(plan)
+    reasons = endangered | plan.conflicts | plan.blocked
+    problems = [f"\n  {path}: {why}" for path, why in reasons.items()]
     if len(problems) > _MOST_NAMED:
         problems[_MOST_NAMED:] = [f"\n  and {len(problems) - _MOST_NAMED:,} more"]
     opposite = "redo" if job.verb == "undo" else "undo"
+    cause = "it conflicts with other edits"
+    remedy = f"`{job.verb} --force` overwrites them, and `{opposite}` then brings them back."
+    if endangered:
+        cause = "it could destroy the only copy of a file"
+        remedy = "Move what you need to a safe place, then run `undo --force`."
     return GraphcoderError(
-        f"Cannot {job.verb} turn {job.turn}: it conflicts with other edits. Nothing was changed."
+        f"Cannot {job.verb} turn {job.turn} of thread {thread}: {cause}. Nothing was changed."
         + "".join(problems),
-        f"`{job.verb} --force` overwrites them, and `{opposite}` then brings them back.",
+        remedy,
     )

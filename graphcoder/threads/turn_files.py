@@ -10,13 +10,16 @@ from langchain_core.messages import AIMessage
 
 from graphcoder.errors import UsageError
 from graphcoder.graph.changes import changed_files, is_doubtful
-from graphcoder.graph.state import Effect, State
+from graphcoder.graph.state import Effect, State, Turn
 from graphcoder.workspace.snapshots import FileChange, Snapshots
+from graphcoder.workspace.snapshots.losses import brought_in, losses_of
 
 _CHANGES_GIT = re.compile(
     r"\bgit\s+(add|am|branch -|checkout|cherry-pick|commit|merge|mv|pull|push|rebase|reset|revert"
     r"|rm|stash|switch|tag)"
 )
+_MOVES = re.compile(r"\b(mv|gunzip|(?:g|b|bun)zip2?|(?:un)?(?:xz|zstd)|remove-source-files)\b")
+_UNSTORED = "ignored, or over 10 MB"
 
 
 @dataclass
@@ -28,6 +31,8 @@ class TurnFiles:
     """Paths with a change that may as well be the user's."""
     gaps: list[str] = field(default_factory=list)
     """What is known not to be covered."""
+    only_copies: dict[str, str] = field(default_factory=dict)
+    """Why a path may hold all that is left of something that undo cannot bring back."""
 
 
 def effects_of(state: State, number: int) -> list[Effect]:
@@ -58,19 +63,50 @@ def turn_files(state: State, number: int, snapshots: Snapshots, *, doubtful_too:
         overwritten = {file.path: file for file in snapshots.files(forced)}
         found.steps = [step for step in found.steps if step.path not in overwritten]
         found.steps += overwritten.values()
-    found.gaps = [f"{path} (ignored, or over 10 MB)" for path in snapshots.unstored(changes)]
+    losses = losses_of(snapshots, changes)
+    for path in snapshots.unstored(changes):
+        if path in losses.moved:
+            found.gaps.append(f"{path} ({_UNSTORED}; it is now at {losses.moved[path]})")
+        elif path not in losses.moved.values():
+            found.gaps.append(f"{path} ({_UNSTORED})")
+    found.only_copies = _only_copies(state, number, found.steps, losses.gone)
     return found
 
 
-def other_gaps(state: State, number: int) -> list[str]:
-    marks = state["marks"]
+def _only_copies(
+    state: State, number: int, steps: list[FileChange], gone: list[str]
+) -> dict[str, str]:
+    found = {}
+    # Snapshots do not see a file leave an ignored folder, or a place outside the workspace.
+    if any(map(_MOVES.search, _commands(state, number))):
+        root = Path(state["marks"][str(number)]["workspace"])
+        moved_in = brought_in(root, steps, _turn(state, number).get("scope_began") or 0)
+        found = dict.fromkeys(moved_in, "it may have been moved here from a place with no backup")
+    if gone:
+        names = ", ".join(gone[:3]) + (" and more" if gone[3:] else "")
+        why = f"it may be all that is left of {names}, which undo cannot bring back"
+        # Any new file counts: one call can make the copy, and a later one remove the original.
+        found |= {step.path: why for step in steps if step.before is None}
+    return found
+
+
+def _turn(state: State, number: int) -> Turn:
     is_last = number == state["turn"]["number"]
-    turn = state["turn"] if is_last else marks[str(number + 1)]["previous"]
-    end = None if is_last else marks[str(number + 1)]["messages"]
-    gaps = [turn["blind"]] if turn["blind"] else []
+    return state["turn"] if is_last else state["marks"][str(number + 1)]["previous"]
+
+
+def _commands(state: State, number: int) -> list[str]:
+    marks = state["marks"]
+    end = None if number == state["turn"]["number"] else marks[str(number + 1)]["messages"]
     messages = state["messages"][marks[str(number)]["messages"] : end]
     calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
-    if any(_CHANGES_GIT.search(str(call["args"].get("command", ""))) for call in calls):
+    return [str(call["args"].get("command", "")) for call in calls]
+
+
+def other_gaps(state: State, number: int) -> list[str]:
+    marks, turn = state["marks"], _turn(state, number)
+    gaps = [turn["blind"]] if turn["blind"] else []
+    if any(map(_CHANGES_GIT.search, _commands(state, number))):
         gaps.append("what git commands did to commits, branches, the index and the stash")
     effects = [effect for effect in state.get("effects", []) if effect["turn"] == number]
     elsewhere = {effect["workspace"] for effect in effects} - {marks[str(number)]["workspace"]}

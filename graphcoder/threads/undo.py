@@ -23,12 +23,14 @@ _TURN = "undone_turn"
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    thread: str
     turn: int
     task: str
     files: Sequence[FileChange]
     conversation: bool
     """Whether the conversation moved along with the files."""
     overridden: Sequence[str] = ()
+    only_copies: Sequence[str] = ()
     doubtful: Sequence[str] = ()
     gaps: Sequence[str] = ()
 
@@ -44,7 +46,8 @@ async def undo(thread_id: str, *, files_only: bool = False, force: bool = False)
         if not _files_are_undone(state, number):
             work = await asyncio.to_thread(turn_files, state, number, snapshots, doubtful_too=force)
         folders = {path: not made for path, made in work.folders.items()}
-        job = Reversal("undo", number, Path(mark["workspace"]), work.steps, folders)
+        root = Path(mark["workspace"])
+        job = Reversal("undo", number, root, work.steps, folders, work.only_copies)
         plan, change = await reverse(thread, job, settling, force=force)
 
         later = None if files_only else _later(state, mark)
@@ -54,11 +57,13 @@ async def undo(thread_id: str, *, files_only: bool = False, force: bool = False)
         mark = mark | {"undos": [*mark["undos"], done]}
         await thread.write(update | {"marks": {str(number): mark}})
         return Report(
+            thread=thread_id,
             turn=number,
             task=_task(state["messages"][mark["messages"] :]),
             files=plan.files,
             conversation=not files_only,
             overridden=list(plan.conflicts),
+            only_copies=list(job.endangered(plan)),
             doubtful=sorted(work.doubtful),
             gaps=[*work.gaps, *_blocked(plan), *other_gaps(state, number)],
         )
@@ -87,6 +92,7 @@ async def redo(thread_id: str, *, force: bool = False) -> Report:
             update = {"messages": [history.note(f"The user redid turn {number}'s file changes.")]}
         await thread.write(update | {"marks": {str(number): mark}})
         return Report(
+            thread=thread_id,
             turn=number,
             task=_task(later["messages"] if later else state["messages"][mark["messages"] :]),
             files=plan.files,

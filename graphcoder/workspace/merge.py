@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from bisect import bisect
 from itertools import pairwise
 
 from graphcoder.workspace.diffs import changes
@@ -12,8 +13,11 @@ _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _Edit = tuple[int, int, tuple[str, ...]]
 
 
-def merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
-    """`base` with the changes of both sides; None if they overlap, or it is not text."""
+def merge(base: bytes, one: bytes, other: bytes, *, overrule: bool = False) -> bytes | None:
+    """`base` with the changes of both sides; None if they overlap, or it is not text.
+
+    With `overrule`, the changes of `other` that overlap with those of `one` are dropped.
+    """
     if one in (base, other):
         return other
     if other == base:
@@ -27,7 +31,10 @@ def merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
     if any("\0" in text for text in texts):
         return None
     lines, *sides = map(_LINE.findall, texts)
-    merged = _apply(lines, sorted({edit for side in sides for edit in _edits(lines, side)}))
+    first, second = (_edits(lines, side) for side in sides)
+    if overrule:
+        second = [edit for edit in second if not _overlaps_any(edit, first)]
+    merged = _apply(lines, sorted({*first, *second}))
     return None if merged is None else "".join(merged).encode(encoding)
 
 
@@ -38,11 +45,21 @@ def _edits(base: list[str], side: list[str]) -> list[_Edit]:
     ]
 
 
+def _overlap(earlier: _Edit, later: _Edit) -> bool:
+    (start, end, _), (next_start, next_end, _) = earlier, later
+    # Two insertions at one place have no right order.
+    return next_start < end or start == end == next_start == next_end
+
+
+def _overlaps_any(edit: _Edit, ordered: list[_Edit]) -> bool:
+    index = bisect(ordered, edit)
+    neighbours = [*ordered[max(index - 1, 0) : index], edit, *ordered[index : index + 1]]
+    return any(_overlap(*pair) for pair in pairwise(neighbours))
+
+
 def _apply(base: list[str], edits: list[_Edit]) -> list[str] | None:
-    for (start, end, _), (next_start, next_end, _) in pairwise(edits):
-        # Two insertions at one place have no right order.
-        if next_start < end or start == end == next_start == next_end:
-            return None
+    if any(_overlap(*pair) for pair in pairwise(edits)):
+        return None
     merged: list[str] = []
     position = 0
     for start, end, lines in edits:

@@ -67,15 +67,20 @@ def taken_back(
         elif merged := _merged(snapshots, step, now):
             now = merged
         else:
-            conflict, now = _conflict(step, now), step.before
+            conflict = _conflict(step, now)
+            now = _merged(snapshots, step, now, overrule=True) or step.before
     return now, conflict
 
 
-def _merged(snapshots: Snapshots, step: FileChange, now: Entry | None) -> Entry | None:
+def _merged(
+    snapshots: Snapshots, step: FileChange, now: Entry | None, *, overrule: bool = False
+) -> Entry | None:
     base, old = step.after, step.before
     if not (base and old and now) or SYMLINK in (base.mode, old.mode, now.mode):
         return None
-    content = merge(snapshots.read(base), snapshots.read(old), snapshots.read(now))
+    content = merge(
+        snapshots.read(base), snapshots.read(old), snapshots.read(now), overrule=overrule
+    )
     changed_bits = base.mode ^ old.mode
     mode = now.mode & ~changed_bits | old.mode & changed_bits
     return None if content is None else snapshots.add(mode, content)

@@ -1,5 +1,10 @@
+import asyncio
 import subprocess
 
+from graphcoder.threads.forking import fork
+from graphcoder.ui.undo import described
+from tests.support.processes import written_pid
+from tests.support.provider import call
 from tests.support.repositories import commit, fill, git
 
 
@@ -14,7 +19,7 @@ def test_diff_undo_redo_and_fork(cli, agent, project):
     git(project, "apply", "--reverse", "--check", input=patch.encode())
 
     undone = cli("undo", input=None, stdin=subprocess.DEVNULL)
-    assert undone.stdout == "Undid turn 2: second\n  removed  b.txt\n"
+    assert undone.stdout == "Undid turn 2 of thread story: second\n  removed  b.txt\n"
     fill(project, {"a.txt": "mine\n"})
     conflict = cli("undo", "sto")
     assert (conflict.returncode, "a.txt: the same part" in conflict.stderr) == (1, True)
@@ -25,3 +30,18 @@ def test_diff_undo_redo_and_fork(cli, agent, project):
 
     branch = cli("threads", "fork", "--turn", "1").stdout.strip()
     assert "1> first" in cli("threads", "show", branch).stdout
+
+
+def test_diff_and_a_fork_know_of_a_call_that_a_kill_cut_short(cli, agent, provider, project):
+    provider.script(call("Bash", command="echo x > log; sleep 0.2; echo $$ > ../pid; sleep 30"))
+    process = cli.start("go", "--thread", agent.thread, *cli.model, "--yes", "--no-review")
+    written_pid(project.parent / "pid")
+    process.kill()
+    process.wait()
+    assert "+x" in cli("diff").stdout
+    assert agent.state()["turn"]["status"] == "running"
+
+    asyncio.run(fork(agent.thread, "branch"))
+    agent.thread = "branch"
+    assert described(agent.undo(), "Undid").startswith("Undid turn 1 of thread branch: go")
+    assert not (project / "log").exists()

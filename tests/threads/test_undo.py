@@ -1,4 +1,5 @@
 import asyncio
+import os
 import shutil
 
 import pytest
@@ -152,6 +153,51 @@ def test_a_conflict_changes_nothing_and_force_can_be_taken_back(agent, project, 
         assert tree(project) == before
         agent.redo()
         assert tree(project) == edited
+
+
+def test_force_overrides_only_the_edits_that_conflict(agent, project):
+    fill(project, {"f": LINES})
+    agent.shell("sed 's/line [25]/agent/' f > t; mv t f")
+    fill(project, {"f": LINES.replace("line 2", "mine").replace("line 5", "agent") + "more\n"})
+    edited = tree(project)
+    assert agent.undo(force=True).overridden == ["f"]
+    assert (project / "f").read_text() == LINES + "more\n"
+    agent.redo()
+    assert tree(project) == edited
+
+
+@pytest.mark.parametrize(
+    ("commands", "copy"),
+    [
+        (["mv data datasets"], "datasets/a.csv"),
+        (["cp notes.local notes.md", "rm notes.local"], "notes.md"),
+        (["head -c 9 big > small; rm big"], "small"),
+        (["mv data/a.csv a.csv"], "a.csv"),
+        (["mv notes.local kept"], "kept"),
+    ],
+)
+def test_what_may_be_an_only_copy_goes_only_by_force(agent, project, commands, copy):
+    files = {"data/a.csv": "rows", "notes.local": "notes", "kept": "old", "big": ""}
+    fill(project, files | {".gitignore": "data/\n*.local\n"})
+    os.truncate(project / "big", 11_000_000)
+    for name in files:
+        os.utime(project / name, (0, 0))
+    agent.shell(*commands)
+    content = (project / copy).read_bytes()
+    with pytest.raises(GraphcoderError, match=f"only copy.*\n  {copy}: "):
+        agent.undo()
+    assert agent.undo(force=True).only_copies == [copy]
+    agent.redo()
+    assert (project / copy).read_bytes() == content
+
+
+def test_an_ignored_file_that_moved_or_was_disposable_is_no_conflict(agent, project):
+    files = {"app/a.py": "a", "app/dev.db": "rows", "node_modules/a": ""}
+    fill(project, files | {".gitignore": "*.db\n"})
+    os.utime(project / "app/a.py", (0, 0))
+    agent.shell("mv app src; touch own.db", "rm -r node_modules own.db; touch new")
+    assert "app/dev.db (ignored, or over 10 MB; it is now at src/dev.db)" in agent.undo().gaps
+    assert sorted(tree(project)) == [".gitignore", "app", "app/a.py", "src", "src/dev.db"]
 
 
 def test_a_forced_redo_can_be_taken_back_too(agent, project):

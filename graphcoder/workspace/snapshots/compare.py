@@ -104,6 +104,15 @@ def changed_folders(objects: Objects, before: Snapshot, after: Snapshot) -> dict
     return found
 
 
+def unstored_ends(objects: Objects, before: Snapshot, after: Snapshot) -> list[FileChange]:
+    """The paths that `compare` names as not stored, each with its markers."""
+    return [
+        FileChange(path, before.find(objects, name), after.find(objects, name))
+        for path in compare(objects, before, after)[1]
+        if (name := os.fsencode(path)) != b"."
+    ]
+
+
 def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[bytes]:
     """Files that the first scan stored, in places where the second has only a marker."""
     for path, old, new in _differences(objects, b"", before, after):

@@ -14,6 +14,7 @@ from graphcoder.workspace.snapshots.compare import (
     changed_folders,
     compare,
     lost_from_view,
+    unstored_ends,
 )
 from graphcoder.workspace.snapshots.diff import render
 from graphcoder.workspace.snapshots.entries import UNSEEN, Entry, is_marker
@@ -101,6 +102,14 @@ class Snapshots:
     def unstored(self, changes: Sequence[Change]) -> list[str]:
         """Large, unreadable or ignored files that changed; ignored folders that came or went."""
         return sorted({path for _, paths in self._compare(changes) for path in paths})
+
+    def unstored_steps(self, change: Change) -> list[FileChange]:
+        """What `unstored` names, with the markers that stood there before and after."""
+        if not change["unstored"]:
+            return []
+        with open_store(self._root) as store:
+            old, new = (Snapshot.load(store.objects, change[end]) for end in ("before", "after"))
+            return unstored_ends(store.objects, old, new)
 
     def steps(self, changes: Sequence[Change]) -> list[list[FileChange]]:
         """The files of each change."""
