@@ -12,6 +12,8 @@ class Findings:
 
     policy: Policy
     denied: list[str] = field(default_factory=list)
+    too_wide: list[str] = field(default_factory=list)
+    """Refusals that say how else to do it."""
     powerful: list[str] = field(default_factory=list)
     asked: list[str] = field(default_factory=list)
     """From ask rules."""

@@ -33,7 +33,8 @@ def decide(
     found, outside = Findings(policy), None
     found.match(policy.deny.for_call(tool, arguments), policy.ask.for_call(tool, arguments))
     if access.kind == "run":
-        commands.examine(access.target, found)
+        sandboxed = policy.settings.sandbox and not access.leaves_sandbox
+        commands.examine(access.target, found, sandboxed=sandboxed)
     elif access.kind in ("read", "write"):
         resolved = policy.workspace.locate(access.target)
         note = found.read if access.kind == "read" else found.write
@@ -44,6 +45,8 @@ def decide(
 
     if found.denied:
         return Decision("deny", f"{found.denied[0]} Do not try another way to do it.")
+    if found.too_wide:
+        return Decision("deny", found.too_wide[0])
     if policy.mode == "plan" and found.changes:
         return Decision("deny", _PLAN)
     reason = _why_ask(found, tool, access, yes)

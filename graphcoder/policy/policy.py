@@ -38,6 +38,21 @@ class Policy:
     def hidden(self, path: Path) -> bool:
         return self.read_denial(path) is not None
 
+    def stops_search(self, *forms: Path) -> bool:
+        """Whether a search that merely passes by must be refused.
+
+        Installed packages come with certificates and test keys, which are nobody's secret.
+        """
+        if self.read_denial(*forms) is None:
+            return False
+        own = self.settings.permissions.unreadable
+        for path in forms:
+            pattern = self._unreadable.match(path)
+            is_default = pattern in protected.KEY_FILES and pattern not in own
+            if not (is_default and protected.is_installed(path, self.workspace.root)):
+                return True
+        return self.deny.for_path("Read", *forms) is not None
+
     def read_denial(self, *forms: Path) -> str | None:
         """Why the path may not be read, as the end of a sentence."""
         if rule := self.deny.for_path("Read", *forms):

@@ -11,10 +11,11 @@ from graphcoder.config.trust import PROJECT_FILES
 from graphcoder.environment import keys_file
 from graphcoder.locations import data_dir, settings_dir
 
+KEY_FILES = ("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem")
 UNREADABLE = (
     *(".env", ".env.*", "!.env.example", "!.env.sample", "!.env.template", "!.env.dist"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
-    *("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem"),
+    *KEY_FILES,
     # Certificates are public, and programs in the sandbox need them to reach a server.
     *("!cacert.pem", "!roots.pem", "!cert.pem", "!chain.pem", "!fullchain.pem"),
     "!//etc/ssl/certs/",
@@ -31,6 +32,11 @@ def is_virtualenv(path: Path, root: Path) -> bool:
     named = [place for place in (path, *path.parents) if place.name == ".env"]
     below_root = [place for place in named if not root.is_relative_to(place)]
     return all(os.path.isfile(place / "pyvenv.cfg") for place in below_root)  # noqa: PTH113
+
+
+def is_installed(path: Path, root: Path) -> bool:
+    names = path.relative_to(root).parts if path.is_relative_to(root) else ()
+    return not {".venv", "site-packages", "node_modules"}.isdisjoint(names)
 
 
 def own_secrets(work_folders: Sequence[Path]) -> list[str]:

@@ -51,6 +51,9 @@ class RuleList:
     def names_exactly(self, command: str) -> bool:
         return "*" not in command and Rule("Bash", command.strip()) in self._rules
 
+    def has_paths(self, tool: PathTool) -> bool:
+        return tool in self._paths
+
     def for_path(self, tool: PathTool, *forms: Path) -> str | None:
         """Of a link and its target, either is enough to restrict, and both are needed to allow."""
         if (patterns := self._paths.get(tool)) is None:

@@ -54,6 +54,14 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
     return found
 
 
+def is_searched(path: Path, root: Path) -> bool:
+    """Whether the sandbox finds, and so hides, a denied file at `path`."""
+    if not path.is_relative_to(root):
+        return False
+    folders = path.relative_to(root).parts[:-1]
+    return ".git" not in folders and _BULK.isdisjoint(folders[:-1])
+
+
 class _Search:
     def __init__(self, sandbox: Sandbox) -> None:
         self.found = Guarded()

@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from graphcoder.policy.shell import git_files
+from graphcoder.policy.shell.git_files import Command
 from graphcoder.policy.shell.options import Arguments, Grammar, split
-from graphcoder.policy.shell.usage import Usage
+from graphcoder.policy.shell.usage import Sweep, Usage
 from graphcoder.workspace.git import read_git
 
 _DIGITS = "0123456789"
@@ -16,10 +19,11 @@ _HISTORY = Grammar(
     f"bpsuwzMUi{_DIGITS}",
     "nSG",
     "stat numstat shortstat name-only name-status no-patch quiet patch unified word-diff check "
-    "cached staged color no-color no-ext-diff exit-code diff-filter oneline graph decorate all "
-    "format pretty abbrev-commit date author grep since until max-count follow reverse "
-    "no-merges merges first-parent summary ignore-all-space",
+    "cached staged color no-color no-ext-diff exit-code diff-filter= oneline graph decorate all "
+    "format pretty abbrev-commit date= author= grep= since= until= max-count= follow reverse "
+    "no-merges merges first-parent summary ignore-all-space no-renames find-renames color-words",
 )
+_REFS = "list contains= no-contains= merged= no-merged= points-at="
 _COMMANDS = {
     "status": Grammar("sbuzno", "", "short branch porcelain untracked-files ignored"),
     "diff": _HISTORY,
@@ -33,11 +37,19 @@ _COMMANDS = {
     "rev-list": Grammar("", "n", "count all max-count"),
     "merge-base": Grammar("", "", "is-ancestor"),
     "describe": Grammar("", "", "tags always abbrev"),
-    "branch": Grammar("arv", "", "all remotes list show-current verbose"),
-    "tag": Grammar("l", "", "list"),
-    "remote": Grammar("v", "", "verbose"),
+    "branch": Grammar("arv", "", f"all remotes show-current verbose sort= {_REFS}"),
+    "tag": Grammar("l", "", f"sort= {_REFS}"),
+    "remote": Grammar("v", "", "verbose push all"),
+    "stash": Grammar("", "nm", "oneline date="),
+    "reflog": Grammar("", "n", "oneline all date= format"),
+    "shortlog": Grammar(f"sne{_DIGITS}", "", "summary numbered email all no-merges since= until="),
+    "check-ignore": Grammar("nqv", "", "verbose quiet"),
+    "config": Grammar("", "", "get get-all local global show-origin"),
 }
-_LIST_UNLESS_NAMED = ("branch", "tag", "remote")
+_SECRET_SETTING = re.compile(r"credential|token|pass|secret|header|auth|key", re.IGNORECASE)
+_WRITING = {"commit": Grammar("", "mFCc", "message= file= author=")}
+_KINDS = {"cached": "c", "others": "o", "modified": "m", "ignored": "i", "exclude-standard": ""}
+_COMPARING = ("diff", "show", "log")
 _READERS = ("diff", "log", "show", "blame", "annotate", "grep", "cat-file", "archive")
 _VALUED_GLOBALS = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 _NAMES_A_PROGRAM = re.compile(
@@ -54,37 +66,100 @@ def after_globals(words: Sequence[str]) -> int:
     return index
 
 
-def usage_of(words: Sequence[str], folder: Path, hidden: Callable[[Path], bool]) -> Usage:
+@dataclass(frozen=True)
+class Setting:
+    hidden: Callable[[Path], bool]
+    sandboxed: bool
+    is_stale: bool
+    """An earlier part of the command line may have staged or committed something by then."""
+
+
+def usage_of(words: Sequence[str], folder: Path, setting: Setting) -> Usage:
     index = after_globals(words)
     if index >= len(words):
         return Usage(plain=list(words) == ["--version"])
     place, is_usual = _place(words[:index])
-    name, rest = words[index], words[index + 1 :]
-    given = split(rest, _COMMANDS.get(name, Grammar()))
-    operands = given.operands[1:] if name == "grep" and not given.has("e") else given.operands
+    command = _command(words[index], words[index + 1 :], folder / place)
+    name, given, operands = command.name, command.given, command.operands
     # `HEAD:path` names a file too, and `:!path` excludes one.
     named = [
         word.rpartition(":")[2] for word in operands if not word.startswith((":!", ":^", ":("))
     ]
     paths = [str(place / path) for path in named if path]
-    is_plain = is_usual and name in _COMMANDS and not given.unlisted
-    if name in _LIST_UNLESS_NAMED and operands and not given.has("l", "list"):
-        is_plain = False
-    is_plain = is_plain and _runs_no_program(folder / place)
+    is_plain = is_usual and not given.unlisted and _only_reads(command, words[index + 1 :])
+    is_plain = is_plain and _runs_no_program(command.folder)
+    needed = _denied(_opened(command), command, setting) if setting.sandboxed else None
     if name not in _READERS:
-        return Usage(plain=is_plain, looks=[str(place), *paths])
+        changed = paths if name in ("rm", "mv") and not given.has("cached") else []
+        looks = [str(place), *paths]
+        return Usage(
+            is_plain, looks=looks, writes=changed, trees=changed, needed_by_git=needed or []
+        )
     if from_top := [word.partition(":")[2] for word in operands if ":" in word]:
-        root = _top(folder / place) or place
+        root = _top(command.folder) or place
         paths += [str(root / path) for path in from_top if path[:1] not in ("", "!", "^", "(", "/")]
     shown: list[str] | None = []
-    if _prints_files(name, given):
-        shown = _denied_files(name, operands, folder / place, hidden, is_plain)
+    sweep = None
+    if given.has("no-index") and (name == "diff" or _top(command.folder) is None):
+        sweep = Sweep(paths or [str(place)])
+    elif _prints_files(name, given):
+        shown = _denied(_printed(command, is_usual, setting), command, setting)
     return Usage(
         plain=is_plain and shown is not None,
         reads=paths,
         looks=[str(place)],
+        sweep=sweep,
         shown_by_git=shown or [],
+        needed_by_git=needed or [],
     )
+
+
+def listed_by(words: Sequence[str], folder: Path) -> list[str]:
+    """The files whose names git would print, relative to `folder`."""
+    index = after_globals(words)
+    if index >= len(words):
+        return []
+    command = _command(words[index], words[index + 1 :], folder / _place(words[:index])[0])
+    given, found = command.given, None
+    if command.name == "ls-files":
+        kinds = [kind for kind, short in _KINDS.items() if given.has(kind, short)]
+        found = git_files.indexed(command.folder, command.operands or ["."], *_dashed(kinds))
+    elif command.name == "ls-tree":
+        found = git_files.searched(command)
+    elif command.name in _COMPARING and given.has("name-only") and _runs_no_program(command.folder):
+        found = git_files.compared(command)
+    root = _top(command.folder) if found else None
+    return [os.path.relpath(root / path, folder) for path in found or ()] if root else []
+
+
+def _dashed(names: Sequence[str]) -> list[str]:
+    return [f"--{name}" for name in names]
+
+
+def _command(name: str, words: Sequence[str], folder: Path) -> Command:
+    after_dashes = list(words[words.index("--") + 1 :]) if "--" in words else None
+    if name in (*_COMPARING, "reflog", "stash"):
+        words = [re.sub(r"^-(?=\d+$)", "-n", word) for word in words]
+    given = split(words, _COMMANDS.get(name) or _WRITING.get(name, Grammar()))
+    operands = given.operands[1:] if name == "grep" and not given.has("e") else given.operands
+    return Command(name, given, operands, after_dashes, folder)
+
+
+def _only_reads(command: Command, words: Sequence[str]) -> bool:
+    operands = command.operands
+    match command.name:
+        case "branch" | "tag":
+            return not operands or command.given.has("l", "list")
+        case "remote":
+            return operands[:1] in ([], ["get-url"])
+        case "stash":
+            return list(words[:1]) == ["list"]
+        case "reflog":
+            return operands[:1] in ([], ["show"], ["HEAD"])
+        case "config":
+            is_one_name = len(operands) == 1 and "." in operands[0]
+            return is_one_name and not _SECRET_SETTING.search(operands[0])
+    return command.name in _COMMANDS
 
 
 def _place(options: Sequence[str]) -> tuple[Path, bool]:
@@ -113,27 +188,44 @@ def _top(folder: Path) -> Path | None:
 
 
 def _prints_files(name: str, given: Arguments) -> bool:
-    if name == "grep" or (name in ("diff", "show", "log") and given.has(*_PATCHES)):
+    if name == "grep" or (name in _COMPARING and given.has(*_PATCHES)):
         return True
     if name == "show" and given.operands and all(":" in word[1:] for word in given.operands):
         return False
     return name in ("diff", "show") and not given.has(*_SUMMARIES)
 
 
-def _denied_files(
-    name: str, operands: list[str], folder: Path, hidden: Callable[[Path], bool], is_plain: bool
-) -> list[str] | None:
-    """The tracked files that are denied and within the command's reach. None if unknown."""
-    if (root := _top(folder)) is None:
+def _printed(command: Command, is_usual: bool, setting: Setting) -> list[str] | None:
+    if command.name == "grep":
+        return git_files.searched(command)
+    found = git_files.compared(command) if _runs_no_program(command.folder) else None
+    if found is None or command.given.unlisted or not is_usual:
+        more = git_files.indexed(command.folder, command.paths)
+    else:
+        more = git_files.uncommitted(command) if setting.is_stale else []
+    return None if more is None else [*(found or []), *more]
+
+
+def _opened(command: Command) -> list[str] | None:
+    """The files of the work tree that git insists on reading, once they look changed."""
+    name, given, paths = command.name, command.given, command.paths
+    if name == "add" and (paths or given.has("A", "all", "u", "update")):
+        new = [] if given.has("u", "update") else ["--others", "--exclude-standard"]
+        return git_files.indexed(command.folder, paths, "--cached", *new)
+    is_of_commits = len(command.revisions) > 1 or ".." in "".join(command.revisions)
+    skips_files = given.has("cached", "staged", "name-only", "name-status", "no-index")
+    opens = (
+        (name == "diff" and not is_of_commits and not skips_files)
+        or (name == "commit" and given.has("a", "all"))
+        or (name == "stash" and command.operands[:1] in ([], ["push"], ["save"]))
+        or (name == "reset" and given.has("hard"))
+    )
+    return git_files.indexed(command.folder, paths) if opens else []
+
+
+def _denied(paths: list[str] | None, command: Command, setting: Setting) -> list[str] | None:
+    if not paths:
+        return paths
+    if (root := _top(command.folder)) is None:
         return None
-    paths = [word for word in operands if word[:1] == ":" or os.path.lexists(folder / word)]
-    paths += [word for word in operands if "*" in word]
-    scope = paths or ["." if name == "grep" else ":/"]
-    listing = ["ls-files", "--full-name", "-z"]
-    if name == "diff" and is_plain and set(operands) <= {*paths, "HEAD"}:
-        changed = ["diff-index", "--name-only", "--ignore-submodules", "-z", "HEAD"]
-        listing = changed if read_git(folder, "rev-parse", "--verify", "HEAD") else listing
-    found = read_git(folder, *listing, "--", *scope)
-    if found is None:
-        return None
-    return [path for path in os.fsdecode(found).split("\0") if path and hidden(root / path)]
+    return [path for path in dict.fromkeys(paths) if setting.hidden(root / path)]

@@ -1,19 +1,19 @@
 """The programs that the gate knows. One that is not here is never taken for read-only."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise, product, takewhile
 from pathlib import Path
 
+from graphcoder.policy.shell import searches
 from graphcoder.policy.shell.options import Arguments, Grammar, split
-from graphcoder.policy.shell.usage import Sweep, Usage
+from graphcoder.policy.shell.usage import Usage, reader
 
 _DIGITS = "0123456789"
 _NO_FILES = (
     *("echo", "true", "false", ":", "pwd", "whoami", "id", "uname", "nproc", "seq", "tr"),
-    *("basename", "dirname", "which", "type"),
+    *("basename", "dirname", "which", "type", "sleep"),
 )
 _ENDS = Grammar(f"qvz{_DIGITS}", "nc", "lines= bytes= quiet verbose")
 _SUMS = Grammar("bt", "", "tag")
@@ -39,9 +39,9 @@ _PLAIN_READERS = {
 _OTHER_READERS = (
     *("less", "more", "bat", "batcat", "xxd", "hexdump", "hd", "strings", "base64", "base32"),
     *("fold", "fmt", "pr", "column", "expand", "join", "shuf", "split", "iconv", "look"),
-    *("zcat", "zgrep", "gzip", "tar", "zip", "source", ".", "vi", "vim", "view", "nano", "sdiff"),
+    *("zcat", "zgrep", "gzip", "tar", "source", ".", "vi", "vim", "view", "nano", "sdiff"),
 )
-_TAKE_A_PROGRAM = ("awk", "gawk", "mawk", "jq", "yq")
+_TAKE_A_PROGRAM = ("awk", "gawk", "mawk", "yq")
 _LISTERS = {
     "ls": Grammar("1aAbBcCdfFgGhiklmnopqQrRsStuUvxX", "", "all almost-all color classify"),
     "tree": Grammar("adfFhiCnps", "LIP", "dirsfirst gitignore noreport prune"),
@@ -54,21 +54,11 @@ _LISTERS = {
 _COPIERS = ("cp", "mv", "ln", "install", "rsync", "scp")
 _WRITERS = ("tee", "rm", "rmdir", "unlink", "touch", "mkdir", "truncate", "chmod", "chown", "shred")
 
-_GREP = Grammar(
-    f"abcEFGhHiIlLnoPqrRsTUvwxzZ{_DIGITS}",
-    "eABCm",
-    "regexp= include= exclude= exclude-dir= context= after-context= before-context= max-count= "
-    "color colour recursive line-number ignore-case count files-with-matches only-matching "
-    "word-regexp invert-match fixed-strings extended-regexp quiet no-messages binary-files=",
+_FILTERS = Grammar(long="exclude= include= filter=")
+_JQ = Grammar(
+    "acCejMnrRsS", "", "raw-output compact-output sort-keys slurp exit-status tab indent="
 )
-_RG = Grammar(
-    "abcFHiIlLnNopPqsSuUvwx0.",
-    "eABCgmMtTrdj",
-    "regexp= glob= type= type-not= context= after-context= before-context= max-count= max-depth= "
-    "max-columns= color= sort= replace= files hidden no-ignore line-number no-line-number count "
-    "ignore-case smart-case files-with-matches only-matching word-regexp invert-match json "
-    "fixed-strings no-heading heading multiline pcre2 quiet no-messages with-filename vimgrep",
-)
+_JQ_REACHES_OUT = re.compile(r"(?<![.\w])(env|ENV|import|include|modulemeta)\b")
 _FIND_FLAGS = re.compile(r"[!(),]|-(a|o|and|or|not|print0?|prune|empty|depth|quit|ls|executable)")
 _FIND_VALUED = re.compile(r"-(i?(name|path|regex)|type|m(ax|in)depth|size|m(time|min)|perm|printf)")
 
@@ -86,112 +76,75 @@ def usage_of(program: str, words: Sequence[str]) -> Usage:
         return Usage(plain=True)
     if grammar := _PLAIN_READERS.get(program):
         given = split(words, grammar)
-        return _reader(given, given.operands)
+        return reader(given, given.operands)
     if grammar := _LISTERS.get(program):
         given = split(words, grammar)
         default = str(Path.home()) if program == "cd" else "."
         return Usage(plain=not given.unlisted, looks=given.operands or [default])
-    given = split(words, Grammar())
+    given = split(words, _FILTERS if program in ("tar", "rsync") else Grammar())
     if program in _COPIERS:
         return _copier(program, given)
     if program in _WRITERS:
-        return Usage(writes=given.operands)
+        recurses = given.has("r", "R", "recursive")
+        return Usage(writes=given.operands, trees=given.operands if recurses else [])
     if program in _OTHER_READERS or program in _TAKE_A_PROGRAM:
         skipped = int(program in _TAKE_A_PROGRAM and not given.has("f"))
-        return replace(_reader(given, given.operands[skipped:]), plain=False)
+        return replace(reader(given, given.operands[skipped:]), plain=False)
     return Usage()
 
 
-def _reader(given: Arguments, files: list[str], sweep: Sweep | None = None) -> Usage:
-    reads = [*files, *filter(None, given.unlisted)]
-    return Usage(plain=not given.unlisted, is_reader=True, reads=reads, sweep=sweep)
-
-
 def _copier(program: str, given: Arguments) -> Usage:
+    moves = program == "mv"
     if given.has("t", "target-directory"):
         paths = [*given.operands, *given.values("target-directory")]
-        return Usage(is_reader=True, reads=given.operands, writes=paths)
+        return Usage(
+            is_reader=True, reads=given.operands, writes=paths, trees=paths if moves else []
+        )
     sources, targets = given.operands[:-1], given.operands[-1:]
     inside = [
         f"{target}/{path.rstrip('/').rpartition('/')[2]}" for target in targets for path in sources
     ]
-    moved = sources if program == "mv" else []
-    return Usage(is_reader=True, reads=sources, writes=[*targets, *inside, *moved])
-
-
-def _after_pattern(given: Arguments) -> list[str]:
-    is_in_option = given.has("e", "regexp", "expression", "f", "file")
-    return given.operands if is_in_option else given.operands[1:]
-
-
-def _grep(words: Sequence[str]) -> Usage:
-    given = split(words, _GREP)
-    files = _after_pattern(given)
-    recurses = given.has("r", "R", "recursive", "dereference-recursive", "d", "directories")
-    if not recurses:
-        return _reader(given, files)
-    # Once both are given, their order decides, and a file that matches neither may be read.
-    is_mixed = given.has("include") and given.has("exclude")
-    sweep = Sweep(
-        files or ["."],
-        only=[] if is_mixed else _simple(given.values("include")),
-        skipped_files=[] if is_mixed else _simple(given.values("exclude")),
-        skipped_folders=_simple(given.values("exclude-dir")),
-        follows_links=given.has("R", "dereference-recursive"),
+    moved = sources if moves else []
+    # To rsync, `a/` means what is in the folder, as `a/.` does to all of them.
+    contents = [re.sub(r"/$", "/.", path) for path in sources] if program == "rsync" else sources
+    return Usage(
+        is_reader=True,
+        reads=sources,
+        writes=[*targets, *inside, *moved],
+        trees=moved,
+        copies=[] if given.has("exclude") else list(product(contents, targets)),
     )
-    return _reader(given, sweep.starts, sweep)
 
 
-def _rg(words: Sequence[str]) -> Usage:
-    given = split(words, _RG)
-    is_usual = not given.unlisted and not os.environ.get("RIPGREP_CONFIG_PATH")
-    if given.has("files"):
-        return Usage(plain=is_usual and not given.has("L"), looks=given.operands or ["."])
-    globs = given.values("g", "glob") if is_usual else []
-    wanted = [glob for glob in globs if not glob.startswith("!")]
-    # A later glob wins, so only exclusions at the end are sure to hold.
-    skipped = [glob[1:] for glob in takewhile(lambda glob: glob.startswith("!"), reversed(globs))]
-    is_picky = is_usual and not wanted and not given.has("u")
-    # The shell type has names with a leading dot in it, such as .env.
-    shows_dots = given.has(".", "hidden") or {"sh", "all"} & set(given.values("t", "type"))
-    sweep = Sweep(
-        _after_pattern(given) or ["."],
-        only=_simple(wanted),
-        skipped_files=_simple(skipped),
-        skipped_folders=_simple(skipped),
-        skips_dot_files=is_picky and not shows_dots,
-        skips_ignored=is_picky and not given.has("no-ignore"),
-        follows_links=given.has("L", "follow"),
+def _jq(words: Sequence[str]) -> Usage:
+    rest = list(words)
+    while index := next(
+        (i + 1 for i, word in enumerate(rest) if word in ("--arg", "--argjson")), 0
+    ):
+        del rest[index - 1 : index + 2]
+    given = split(rest, _JQ)
+    usage = reader(given, given.operands[0 if given.has("f", "from-file") else 1 :])
+    return (
+        replace(usage, plain=False)
+        if _JQ_REACHES_OUT.search(" ".join(given.operands[:1]))
+        else usage
     )
-    return replace(_reader(given, sweep.starts, sweep), plain=is_usual)
 
 
-def _other_search(words: Sequence[str]) -> Usage:
-    given = split(words, Grammar())
-    sweep = Sweep(given.operands[1:] or ["."])
-    return replace(_reader(given, sweep.starts, sweep), plain=False)
-
-
-def _simple(globs: list[str]) -> list[str]:
-    """The globs, if every program reads them as we do. Otherwise none, which filters nothing."""
-    globs = [glob.removeprefix("**/") for glob in globs]
-    return [] if any(re.search(r"[/{[\\]", glob) for glob in globs) else globs
-
-
-def _diff(words: Sequence[str]) -> Usage:
-    given = split(words, Grammar("abBciNqrsuwy", "UC", "brief recursive unified color"))
-    return _reader(given, given.operands, Sweep(given.operands, follows_links=True))
+def _zip(words: Sequence[str]) -> Usage:
+    given = split(list(takewhile(lambda word: word not in ("-x", "--exclude"), words)), Grammar())
+    return replace(reader(given, given.operands), plain=False)
 
 
 def _uniq(words: Sequence[str]) -> Usage:
     given = split(words, Grammar("cdiu", "fsw", "count"))
-    usage = _reader(given, given.operands[:1])
+    usage = reader(given, given.operands[:1])
     return replace(usage, plain=False, writes=given.operands[1:]) if given.operands[1:] else usage
 
 
 def _sed(words: Sequence[str]) -> Usage:
     given = split(words, Grammar("nErsuz", "e", "quiet regexp-extended expression="))
-    usage = _reader(given, _after_pattern(given))
+    usage = reader(given, searches.after_pattern(given))
     if given.has("i", "in-place"):
         return replace(usage, writes=usage.reads)
     scripts = given.values("e", "expression") or given.operands[:1]
@@ -207,13 +160,6 @@ def _find(words: Sequence[str]) -> Usage:
         elif not _FIND_FLAGS.fullmatch(word):
             return Usage(looks=starts or ["."])
     return Usage(plain=True, looks=starts or ["."])
-
-
-def found_by(words: Sequence[str]) -> Sweep:
-    """The files that `find` may hand to a reader."""
-    names = [value for test, value in pairwise(words) if test == "-name"]
-    is_narrowed = not {"!", "-not", "-prune", "-iname", "-path", "-regex"} & set(words)
-    return Sweep(_find(words).looks, only=_simple(names) if is_narrowed else [])
 
 
 def _test(words: Sequence[str]) -> Usage:
@@ -246,19 +192,21 @@ def _sort(words: Sequence[str]) -> Usage:
     given = split(
         words, replace(grammar, valued=f"{grammar.valued}o", long=f"{grammar.long} output=")
     )
-    usage = _reader(given, given.operands)
+    usage = reader(given, given.operands)
     writes = given.values("o", "output")
     return replace(usage, plain=False, writes=writes) if writes else usage
 
 
 _SPECIAL: dict[str, Callable[[Sequence[str]], Usage]] = {
-    "grep": _grep,
-    "egrep": _grep,
-    "fgrep": _grep,
-    "rg": _rg,
-    "ag": _other_search,
-    "ack": _other_search,
-    "diff": _diff,
+    "grep": searches.grep,
+    "egrep": searches.grep,
+    "fgrep": searches.grep,
+    "rg": searches.rg,
+    "ag": searches.other_search,
+    "ack": searches.other_search,
+    "diff": searches.diff,
+    "jq": _jq,
+    "zip": _zip,
     "uniq": _uniq,
     "sort": _sort,
     "sed": _sed,

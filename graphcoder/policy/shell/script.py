@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphcoder.policy.patterns import is_fixed
 from graphcoder.policy.shell import wrappers
-from graphcoder.policy.shell.syntax import REDIRECTS, Source, substitutions
+from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, substitutions
 from graphcoder.policy.shell.words import Word, literal
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ class Script:
     opaque: bool = False
     """It may do more than its parts show."""
     assigned: dict[str, list[str]] = field(default_factory=dict)
+    captured: set[int] = field(default_factory=set)
+    """The parts, by index, whose output another command gets."""
+    pipes: set[int] = field(default_factory=set)
+    """The parts whose output is all that the next part reads."""
 
 
 class _After(NamedTuple):
@@ -164,15 +169,27 @@ class _Walk:
             self._assign(self._source.text(variable), [p for w in words for p in w.patterns])
             children = children[-1:]
         here = start
+        stages = []
         for child in children:
+            first = len(self._script.parts)
             after = self.statement(child, here, redirects if child == children[-1] else ())
+            stages.append(range(first, len(self._script.parts)))
             is_detached = child.next_sibling is not None and child.next_sibling.type == "&"
             is_sure = node.type in _SEQUENCES and not is_detached
             here = after.anyhow if is_sure else here | after.anyhow
+        self._note_flow(node, stages)
         if node.type in _LOOPS and here != start:
             self._script.opaque = True
         here = start if node.type in _OWN_PROCESS else here
         return _After(here, here)
+
+    def _note_flow(self, node: "Node", stages: Sequence[range]) -> None:
+        if node.type in SUBSTITUTIONS:
+            self._script.captured.update(*stages)
+        elif node.type == "pipeline":
+            self._script.captured.update(*stages[:-1])
+            single = (pair[0] for pair in pairwise(stages) if len(pair[0]) == len(pair[1]) == 1)
+            self._script.pipes.update(*single)
 
     def _other(self, node: "Node", here: Folders) -> _After:
         text = self._source.text(node)

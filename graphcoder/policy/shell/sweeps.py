@@ -12,17 +12,18 @@ from graphcoder.workspace.listing import Deadline
 _OWN_IGNORE_FILES = {".ignore", ".rgignore"}
 
 
-def swept(sweep: Sweep, start: Path, deadline: Deadline) -> Iterator[tuple[Path, Path]]:
+def swept(sweep: Sweep, cwd: Path, given: str, deadline: Deadline) -> Iterator[tuple[Path, Path]]:
     """Each file as it is spelled and as it resolves, shallow ones first, until the deadline."""
-    start = Path(os.path.realpath(start))
+    start = Path(os.path.realpath(cwd / given))
+    prefix = "".join(f"{name}/" for name in Path(given).parts)
     in_git = any(os.path.lexists(place / ".git") for place in (start, *start.parents))
     ignores = Ignores.at(start, start) if sweep.skips_ignored and in_git else None
     skips = not any(os.path.lexists(p / name) for p in start.parents for name in _OWN_IGNORE_FILES)
-    pending = deque([(start, ignores, skips)])
+    pending = deque([(start, prefix, ignores, skips)])
     entered = {start}
     while pending and not deadline.passed():
-        folder, ignores, skips = pending.popleft()
-        entries = _entries(folder)
+        folder, prefix, ignores, skips = pending.popleft()
+        entries = entries_of(folder)
         # These files can bring back anything that would be skipped.
         skips = skips and _OWN_IGNORE_FILES.isdisjoint(entry.name for entry in entries)
         for entry in entries:
@@ -32,7 +33,7 @@ def swept(sweep: Sweep, start: Path, deadline: Deadline) -> Iterator[tuple[Path,
             path = folder / entry.name
             real = Path(os.path.realpath(path)) if is_link else path
             is_folder = os.path.isdir(real) if is_link else entry.is_dir()  # noqa: PTH112
-            if not sweep.takes(entry.name, is_folder):
+            if not sweep.takes(prefix + entry.name, is_folder):
                 continue
             if skips and _is_skipped(sweep, path, is_folder, ignores):
                 continue
@@ -40,7 +41,9 @@ def swept(sweep: Sweep, start: Path, deadline: Deadline) -> Iterator[tuple[Path,
                 yield path, real
             elif real not in entered:
                 entered.add(real)
-                pending.append((real, ignores and ignores.inside(real), skips))
+                pending.append(
+                    (real, f"{prefix}{entry.name}/", ignores and ignores.inside(real), skips)
+                )
 
 
 def _is_skipped(sweep: Sweep, path: Path, is_folder: bool, ignores: Ignores | None) -> bool:
@@ -52,9 +55,9 @@ def _is_skipped(sweep: Sweep, path: Path, is_folder: bool, ignores: Ignores | No
     return sweep.skips_dot_files and path.name.startswith(".")
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries_of(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return list(entries)
-    except OSError:
+    except (OSError, ValueError):
         return []

@@ -86,7 +86,7 @@ def read_word(source: str, holed: str, values: Sequence[Sequence[str]]) -> Word 
         first + "".join(value + text for value, text in zip(choice, rest, strict=True))
         for choice in islice(product(*values), _MOST_CHOICES)
     ]
-    patterns = _without_braces(filled)
+    patterns = without_braces(filled)
     is_whole = len(patterns) < _MOST_CHOICES and not any(map(_has_range, patterns))
     return Word(source, tuple(map(_from_home, patterns)), is_whole and not values)
 
@@ -110,7 +110,13 @@ def expand(word: Word, folder: Path, deadline: Deadline) -> tuple[list[str], boo
     return arguments, word.certain and is_whole
 
 
-def _without_braces(patterns: list[str]) -> list[str]:
+def expand_all(words: Sequence[Word], folder: Path, deadline: Deadline) -> tuple[list[str], bool]:
+    expanded = [expand(word, folder, deadline) for word in words]
+    arguments = [argument for arguments, _ in expanded for argument in arguments]
+    return arguments, all(is_certain for _, is_certain in expanded)
+
+
+def without_braces(patterns: list[str]) -> list[str]:
     done: list[str] = []
     pending = patterns[::-1]
     while pending and len(done) < _MOST_CHOICES:
