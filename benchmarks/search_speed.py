@@ -1,9 +1,12 @@
 """Times the index on copies of a source tree, and reports the most memory that it took.
 
-python -m benchmarks.search_speed TREE [--copies N]
+python -m benchmarks.search_speed TREE [--copies N] [--stand-in]
 
 The copies' cards are made to differ, so that each copy is embedded anew. The embedding model must
 be downloaded already. Reads /proc, so it needs Linux.
+
+--stand-in builds with made-up vectors, which leaves out the time that the model takes for each
+card. Queries and changes still use the model.
 """
 
 import argparse
@@ -17,10 +20,14 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from graphcoder.config.settings import RunSettings
 from graphcoder.policy.policy import Policy
+from graphcoder.search.embedders import embedder_named
 from graphcoder.search.index import Index
 
+_STAND_IN = f"import runpy; runpy.run_path({__file__!r})['build_with_stand_in']()"
 QUERIES = (
     "how are passwords hashed",
     "where is the request body parsed",
@@ -47,9 +54,27 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def build_with_stand_in() -> None:
+    """Like real ones, its vectors vary in far fewer directions than they have dimensions."""
+    random = np.random.default_rng(0)
+    directions = random.normal(size=(24, 384))
+
+    def embed(texts: list[str], patient: bool = False) -> list[list[float]]:
+        return (random.normal(size=(len(texts), 24)) @ directions).tolist()
+
+    embedder = embedder_named(None)
+    embedder.prepare()
+    embedder.embed = embed
+    Index(Policy(Path.cwd(), RunSettings()).workspace).build()
+
+
 def command(root: Path, *arguments: str) -> str:
+    return python(root, "-m", "graphcoder", *arguments)
+
+
+def python(root: Path, *arguments: str) -> str:
     began = time.perf_counter()
-    line = [sys.executable, "-m", "graphcoder", *arguments]
+    line = [sys.executable, *arguments]
     process = subprocess.Popen(line, cwd=root, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
@@ -57,13 +82,16 @@ def command(root: Path, *arguments: str) -> str:
     return f"{seconds:.1f} s ({busy:.1f} s of CPU), {usage.ru_maxrss // 1024} MB"
 
 
-def measure(root: Path, home: Path) -> None:
+def measure(root: Path, home: Path, stand_in: bool) -> None:
     os.environ["GRAPHCODER_HOME"] = str(home / "cold")
     print("first answer, cold:", command(root, "search", QUERIES[0]))
-    # This also ends the background build.
+    # The background build then finds nothing to do.
     shutil.rmtree(home / "cold")
     os.environ["GRAPHCODER_HOME"] = str(home / "whole")
-    print("whole build:", command(root, "index"))
+    if stand_in:
+        print("whole build, with a stand-in:", python(root, "-c", _STAND_IN))
+    else:
+        print("whole build:", command(root, "index"))
     print("search command, built:", command(root, "search", QUERIES[0]))
 
     index = Index(Policy(root, RunSettings()).workspace)
@@ -94,12 +122,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tree", type=Path)
     parser.add_argument("--copies", type=int, default=1)
+    parser.add_argument("--stand-in", action="store_true")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "project").resolve()
         copy(given.tree, root, given.copies)
         print(f"load average before: {os.getloadavg()[0]:.1f}")
-        measure(root, Path(scratch, "home"))
+        measure(root, Path(scratch, "home"), given.stand_in)
         print(f"load average after: {os.getloadavg()[0]:.1f}")
 
 

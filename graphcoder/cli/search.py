@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from graphcoder.cli.flags import OutputDir, RagEmbedder, RagIndexPattern, folder
+from graphcoder.cli.flags import Config, OutputDir, RagEmbedder, RagIndexPattern, folder
 from graphcoder.cli.output import say, warn
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
@@ -15,7 +15,6 @@ from graphcoder.text import count
 if TYPE_CHECKING:
     from graphcoder.search.index import Index
 
-Config = Annotated[Path | None, Option(help="A settings file, TOML or JSON.", metavar="FILE")]
 Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks.")]
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.search.building import embed_missing, mending
-from graphcoder.search.embedders import embedder_named
+from graphcoder.search.embedders import EmbeddingError, embedder_named
 from graphcoder.search.folder import Folder
 from graphcoder.search.vectors import Vectors
 from graphcoder.storage.private import replace_privately
@@ -101,6 +101,8 @@ def _build(folder: Folder, name: str, visible: set[str]) -> None:
             mending(embed)
         except GraphcoderError as error:
             builder.record_failure(error)
+        except Exception as error:
+            builder.record_failure(EmbeddingError(name, error))
 
 
 if __name__ == "__main__":

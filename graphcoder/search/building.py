@@ -24,7 +24,7 @@ def embed_missing(
     """Sends only cards of the `visible` paths: a run with other rules may have added more."""
     load_chroma()
     after = ""
-    while folder.path.is_dir():
+    while True:
         with folder.opened() as store:
             missing = store.unembedded(embedder.name, after, BATCH)
             if not missing:

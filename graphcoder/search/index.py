@@ -19,6 +19,7 @@ from graphcoder.workspace.listing import Deadline
 from graphcoder.workspace.paths import Workspace
 
 _INCOMPLETE = "The index is not complete yet. The next search, or `graphcoder index`, carries on."
+_GRACE_SECONDS = 2
 _opening = threading.Lock()
 
 
@@ -51,7 +52,7 @@ class Index:
         deadline: Deadline | None = None,
         quick: bool = False,
     ) -> Found:
-        """`deadline` bounds the reading of files. `quick` loads and starts nothing for vectors."""
+        """`deadline` bounds the reading of files. `quick` uses vectors only if they are open."""
         query = words.parse(storable(text))
 
         def attempt() -> Found:
@@ -80,17 +81,17 @@ class Index:
         with self._held(deadline) as (kept, meaning):
             with kept.folder.opened(deadline.remaining()) as store:
                 visible = kept.mirror.refresh(store, self.workspace, deadline)
-            vector, notes = None, list[str]()
-            if query.text and (meaning.vectors.is_open or not quick):
-                vector, notes = meaning.embed_query(query.text, visible, self.announce)
-            with kept.folder.opened() as store:
+                if not query.text or (quick and not meaning.vectors.is_open):
+                    yield store, signals.gather(store, query, {}), _notes(kept.mirror)
+                    return
+                counts = meaning.count(store)
+            vector, notes = meaning.embed_query(query.text, visible, counts, self.announce)
+            with kept.folder.opened(deadline.remaining() + _GRACE_SECONDS) as store:
                 # The lock was free for a while, so another run may have had its way.
                 if not kept.mirror.is_as_left(store):
                     kept.mirror.refresh(store, self.workspace, deadline)
-                if not kept.mirror.is_complete:
-                    notes.append(_INCOMPLETE)
                 near = meaning.vectors.nearest(store, vector, signals.CANDIDATES) if vector else {}
-                yield store, signals.gather(store, query, near), notes
+                yield store, signals.gather(store, query, near), notes + _notes(kept.mirror)
 
     @contextmanager
     def _held(self, deadline: Deadline) -> Iterator[tuple[_Kept, Meaning]]:
@@ -106,6 +107,10 @@ class Index:
             yield kept, kept.meanings[embedder.name]
         finally:
             kept.lock.release()
+
+
+def _notes(mirror: Mirror) -> list[str]:
+    return [] if mirror.is_complete else [_INCOMPLETE]
 
 
 # Never evicted: Chroma would go on holding a database that is dropped without being closed.

@@ -34,11 +34,14 @@ class Meaning:
         return self._counted[1]
 
     def embed_query(
-        self, query: str, visible: Collection[str], announce: Callable[[str], None]
+        self,
+        query: str,
+        visible: Collection[str],
+        counts: tuple[int, int],
+        announce: Callable[[str], None],
     ) -> tuple[Vector | None, list[str]]:
         """Catches up or starts a build. Returns the vector, if it is of use, and any notes."""
-        with self._folder.opened() as store:
-            missing, total = self.count(store)
+        missing, total = counts
         try:
             if 0 < missing <= MOST_INLINE and missing < total and self._catch_up(visible, announce):
                 missing = 0

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from graphcoder.errors import ActionError, UsageError
+from graphcoder.search.kinds import kind_of
 from graphcoder.search.results import Report
 from graphcoder.search.scanning import UNSETTLED, Scanner, read_source
 from graphcoder.search.store import Store
@@ -31,13 +32,13 @@ class Mirror:
         """Returns the visible paths. At the deadline, files may be missing but none is stale."""
         stored = self._stamps if self.is_as_left(store) else store.stamps()
         self._revision = ""
-        # The walk is not cut short: what it has not reached would count as deleted.
-        current = self._scanner.scan(workspace)
+        current = self._scanner.scan(workspace, deadline)
         for path in stored.keys() - current.keys():
             store.remove(path)
         changed = [
             path for path, now in current.items() if now == UNSETTLED or now != stored.get(path)
         ]
+        changed.sort(key=lambda path: kind_of(path) != "code")
         self._stamps, self.is_complete = dict(current), True
         for done, path in enumerate(changed, 1):
             if deadline.passed():

@@ -51,6 +51,9 @@ def rank_files(found: Evidence, query: Query, weights: Weights) -> list[tuple[in
     worth = dict(weights.signals)
     if query.is_symbol:
         worth["definition"] *= weights.symbol
+    if not found.files["file words"]:
+        # Meant to break ties between matches, these would outweigh meaning where it stands alone.
+        worth |= {"size": 0, "imports": 0}
     whole = sum(weight for name, weight in worth.items() if found.files[name]) or 1
     kinds = {k: share for k, share in weights.kinds.items() if not _ASKS_FOR[k].search(query.text)}
     scores: Scores = {}

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphcoder.environment import redact
-from graphcoder.errors import ActionError
+from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.text import storable
 from graphcoder.workspace import listing
 from graphcoder.workspace.files import read_start
 from graphcoder.workspace.globs import FilePattern
+from graphcoder.workspace.listing import Deadline
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.textfile import TextFile
 
@@ -63,17 +64,17 @@ class Scanner:
         self._watched: dict[str, str] = {}
         self._names: list[str] = []
 
-    def scan(self, workspace: Workspace) -> dict[str, str]:
+    def scan(self, workspace: Workspace, deadline: Deadline) -> dict[str, str]:
         """Each file's stamp, by its relative path."""
         if workspace != self._workspace or self._has_moved():
-            self._walk(workspace)
+            self._walk(workspace, deadline)
         prefix = _prefix(workspace)
         return {name: stamp(prefix + name) for name in self._names}
 
     def _has_moved(self) -> bool:
         return any(old == UNSETTLED or stamp(path) != old for path, old in self._watched.items())
 
-    def _walk(self, workspace: Workspace) -> None:
+    def _walk(self, workspace: Workspace, deadline: Deadline) -> None:
         self._workspace, self._watched, self._names = None, {}, []
         prefix = _prefix(workspace)
 
@@ -88,12 +89,18 @@ class Scanner:
         for above in workspace.root.parents:
             self._watch(f"{above}/.gitignore")
             self._watch(f"{above}/.git/info/exclude")
-        for path in listing.walk(workspace, enter=enter):
+        for path in listing.walk(workspace, None, deadline, enter):
             name = str(path).removeprefix(prefix)
             if self._is_wanted(name):
                 self._names.append(name)
                 if path.is_symlink():
                     self._watch(str(path))
+        if deadline.reached:
+            # Going on would drop from the index all that the walk has not reached.
+            raise GraphcoderError(
+                "The workspace has too many files to list in time.",
+                "Narrow it with --rag-index-pattern.",
+            )
         self._workspace = workspace
 
     def _is_wanted(self, name: str) -> bool:

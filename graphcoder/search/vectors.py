@@ -2,8 +2,10 @@
 
 import secrets
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,27 @@ from graphcoder.search.folder import DamagedError
 from graphcoder.search.store import Store
 
 _LARGEST_BATCH = 5000
+_importing = threading.Lock()
 
 
 def load_chroma() -> Any:
     """Takes a second or two, so call it before taking the index's lock."""
-    try:
+    with _importing:
+        try:
+            return _import_chroma()
+        except Exception as error:
+            raise EmbeddingError("Chroma", error) from error
+
+
+@cache
+def _import_chroma() -> Any:
+    from unittest.mock import patch
+
+    from pydantic_settings import DotEnvSettingsSource
+
+    # On import Chroma takes settings from ./.env, which is the project's, and may fail on them.
+    with patch.object(DotEnvSettingsSource, "_read_env_files", return_value={}):
         import chromadb
-    except Exception as error:  # Importing reads settings from the environment.
-        raise EmbeddingError("Chroma", error) from error
     return chromadb
 
 
@@ -98,7 +113,9 @@ class Vectors:
             chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
             chroma_otel_granularity=None,
         )
-        self._client = chromadb.PersistentClient(private_dir(self._path), settings)
+        # Chroma remembers a path that it failed to open, so a rebuilt database gets a new one.
+        database = next(self._path.glob("chroma-*"), self._path / f"chroma-{secrets.token_hex(4)}")
+        self._client = chromadb.PersistentClient(private_dir(database), settings)
         self._collection = self._client.get_or_create_collection(
             "cards", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None
         )

@@ -11,7 +11,7 @@ from graphcoder.text import count, one_line
 from graphcoder.ui.numbers import money, tokens
 from graphcoder.ui.safe import readable, visible
 
-_SUBJECTS = ("command", "file_path", "pattern", "path", "bash_id", "shell_id")
+_SUBJECTS = ("command", "file_path", "pattern", "query", "path", "bash_id", "shell_id")
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _MOST_FILES = 8
 _REVIEWS = {
