@@ -123,6 +123,16 @@ class PlanUpdated:
     subtasks: tuple[str, ...]
     finished: int
     """How many of them are finished."""
+    statuses: tuple[str, ...]
+    """Each one's: `pending`, `in_progress` or `completed`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModeChanged:
+    """The user has accepted a plan, which ends plan mode."""
+
+    type: Literal["mode"] = "mode"
+    mode: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +150,7 @@ class ApprovalNeeded:
 class ToolStarted:
     type: Literal["tool_started"] = "tool_started"
     role: str
-    """`executor`, `reviewer`, or `check` for a check's command."""
+    """`executor`, `reviewer`, `subagent`, or `check` for a check's command."""
     call_id: str
     tool: str
     arguments: dict[str, Any]
@@ -218,6 +228,7 @@ Event = (
     | Retrying
     | Replied
     | PlanUpdated
+    | ModeChanged
     | ApprovalNeeded
     | ToolStarted
     | ToolFinished

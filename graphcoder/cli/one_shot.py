@@ -16,7 +16,7 @@ from graphcoder.graph.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.threads.runner import Job, drive
-from graphcoder.ui import approval
+from graphcoder.ui import approval, choices
 from graphcoder.ui.plain_person import PlainPerson
 from graphcoder.ui.progress import Progress
 from graphcoder.ui.screen import LiveScreen, plain_console
@@ -70,6 +70,9 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
 
     async def ask(question: ApprovalNeeded) -> Answer:
         return await approval.ask(question, PlainPerson(), Path(started[0].workspace), warn)
+
+    if can_ask:
+        control.ask_user = lambda question: choices.put(question, PlainPerson(), warn)
 
     def report_or_stop(event: Event) -> None:
         if isinstance(event, Started):

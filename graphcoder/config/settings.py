@@ -19,7 +19,7 @@ from pydantic import (
 from graphcoder.config.options import Mode, Switch
 from graphcoder.config.rules import RuleKind, parse_rule, tool_name
 
-Role = Literal["planner", "executor", "summarizer", "reviewer"]
+Role = Literal["planner", "executor", "summarizer", "reviewer", "subagent"]
 ProviderKind = Literal["openrouter", "llamacpp", "openai"]
 
 

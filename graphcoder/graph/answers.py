@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from graphcoder.events import ApprovalNeeded
+from graphcoder.graph.calls import arguments_of, name_of
 from graphcoder.graph.history import unanswered
 from graphcoder.graph.state import State
 
@@ -42,10 +43,12 @@ def waiting_call(state: State) -> ApprovalNeeded | None:
     calls = {call["id"]: call for call in unanswered(state.get("messages", []))}
     for ticket in state.get("loop", {}).get("batch", []):
         if ticket["verdict"] == "ask" and (call := calls.get(ticket["call_id"])):
+            if "inner" in ticket:
+                return ApprovalNeeded(**ticket["inner"])
             return ApprovalNeeded(
                 call_id=ticket["call_id"],
-                tool=call["name"],
-                arguments=call["args"],
+                tool=name_of(state, call),
+                arguments=arguments_of(state, call),
                 preview=ticket.get("preview", ""),
                 reason=ticket["reason"],
             )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
+from graphcoder.graph import todos
 from graphcoder.graph.history import is_from_user, text_of
 from graphcoder.graph.plans import checklist
 from graphcoder.graph.request import shown
@@ -84,8 +85,11 @@ def recap(state: State, cut: int, summary: str) -> str:
     parts = ["[graphcoder] The earlier conversation was condensed to save room."]
     if requests := _kept_requests(state, cut):
         parts += ["What the user said, oldest first:", *requests]
-    if len(plan := state["turn"]["plan"]) > 1:
-        parts.append(f"The plan:\n{checklist(plan, state['turn']['subtask'])}")
+    turn = state["turn"]
+    if len(turn["plan"]) > max(turn["subtask"], 1):
+        parts.append(f"The plan:\n{checklist(turn['plan'], turn['subtask'])}")
+    elif todos.has_open(state):
+        parts.append(f"Your checklist:\n{todos.written(state['view']['todos'])}")
     parts.append(f"Summary of the work so far:\n{summary}")
     return "\n\n".join(parts)
 

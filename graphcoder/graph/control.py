@@ -7,13 +7,18 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config, get_stream_writer
 
 from graphcoder.config.options import Mode
 from graphcoder.events import Event
 from graphcoder.storage.journal import Journal, MemoryJournal
+from graphcoder.tools.conversation import Question
 
 CONFIG_KEY = "graphcoder_control"
+THREAD_KEY = "graphcoder_thread"
+"""In a subagent, whose checkpoints have a name of their own: the thread that it works for."""
 
 
 class Cancelled(Exception):
@@ -34,6 +39,11 @@ class Control:
 
     def __init__(self) -> None:
         self.journal: Journal = MemoryJournal()
+        self.checkpointer: BaseCheckpointSaver[Any] = InMemorySaver()
+        """Where subagents are checkpointed."""
+        self.tallies: dict[str, tuple[int, float]] = {}
+        """The steps and cost of the running subagents, which share one set of limits."""
+        self.ask_user: Callable[[Question], Awaitable[str]] | None = None
         self.cancelled = False
         self.answered: set[str] = set()
         """Calls that the user has answered beforehand. They ask, whatever would allow them."""
@@ -111,7 +121,8 @@ def _server_control(thread: str) -> Control:
 
 
 def thread_id() -> str:
-    return str(get_config()["configurable"].get("thread_id", "unsaved"))
+    names = get_config()["configurable"]
+    return str(names.get(THREAD_KEY) or names.get("thread_id", "unsaved"))
 
 
 def emit(event: Event) -> None:

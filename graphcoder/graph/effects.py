@@ -7,7 +7,7 @@ from pathlib import Path
 from langchain_core.messages import ToolCall
 
 from graphcoder.graph import history
-from graphcoder.graph.calls import Prepared
+from graphcoder.graph.calls import Prepared, call_key
 from graphcoder.graph.changes import snapshots_of
 from graphcoder.graph.control import Cancelled, control, thread_id
 from graphcoder.graph.state import Effect, Source, State, combined
@@ -35,7 +35,7 @@ async def perform(state: State, call: ToolCall, prepared: Prepared) -> tuple[Too
     meanwhile = entry["meanwhile"]
     if control().cancelled:
         return ToolResult(NOT_RUN, ok=False), meanwhile
-    journal, key = control().journal, _key(state, call)
+    journal, key = control().journal, call_key(state, call)
     async with journal.running(key, entry):
         # A write cannot be stopped half way, and is soon over.
         result = await (prepared.run() if is_write else run_cancellably(prepared))
@@ -49,7 +49,7 @@ async def perform(state: State, call: ToolCall, prepared: Prepared) -> tuple[Too
 async def recover(state: State, call: ToolCall) -> tuple[ToolResult, State] | None:
     """The outcome of a call that began in a process which died before it was checkpointed."""
     journal = control().journal
-    entry = await journal.read(_key(state, call))
+    entry = await journal.read(call_key(state, call))
     if entry is None:
         return None
     result = ToolResult(**entry["result"]) if "result" in entry else ToolResult(_UNKNOWN, ok=False)
@@ -71,6 +71,8 @@ async def settle(state: State, otherwise: str | None) -> State:
     for call in history.unanswered(state.get("messages", [])):
         if recovered := await recover(state, call):
             result, changes = recovered
+            if result.follow_up and not otherwise:
+                continue  # The tools node takes it from the journal, and follows it up.
         elif otherwise:
             result, changes = ToolResult(otherwise, ok=False, refused=True), {}
         else:
@@ -152,10 +154,3 @@ def _recorded(state: State, source: Source, change: Change | None) -> State:
         return {}
     turn, workspace = state["turn"]["number"], state["setup"]["workspace"]
     return {"effects": [{"turn": turn, "workspace": workspace, "source": source, "change": change}]}
-
-
-def _key(state: State, call: ToolCall) -> str:
-    """Providers reuse call IDs, so the key is our own ID of the reply and the call's position."""
-    reply, _ = history.last_exchange(state["messages"])
-    ids = [made["id"] for made in reply.tool_calls] if reply else []
-    return f"{reply.id}:{ids.index(call['id'])}" if reply else ""

@@ -22,6 +22,14 @@ def clean(text: str) -> str:
     return redact(storable(text))
 
 
+def clean_data(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: clean_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [clean_data(item) for item in value]
+    return clean(value) if isinstance(value, str) else value
+
+
 def new_id() -> str:
     return uuid4().hex
 

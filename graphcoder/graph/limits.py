@@ -44,9 +44,11 @@ def reached(state: State) -> Stop | None:
             cause=f"The model's last {MAX_FAULTS} replies were empty, malformed or cut off.",
             remedy="Resume with another model, or raise sampler.max_new_tokens.",
         )
-    if stop := over_budget(state):
+    siblings = [tally for key, tally in control().tallies.items() if key != loop.get("task")]
+    elsewhere = loop.get("spent_elsewhere", 0.0) + sum(cost for _, cost in siblings)
+    if stop := over_budget(state, elsewhere):
         return stop
-    if loop["steps"] >= loop["last_step"]:
+    if loop["steps"] + sum(steps for steps, _ in siblings) >= loop["last_step"]:
         return Stop(
             status="max_iterations",
             cause=f"Reached the limit of {count(loop['last_step'], 'model call')}.",

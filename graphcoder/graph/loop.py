@@ -11,10 +11,12 @@ from graphcoder.graph.nodes.approval import approval
 from graphcoder.graph.nodes.executor import executor
 from graphcoder.graph.nodes.gate import gate
 from graphcoder.graph.nodes.summarizer import summarizer
-from graphcoder.graph.nodes.tools import tools
+from graphcoder.graph.nodes.tools import Delegate, tools
 from graphcoder.graph.state import State
 
 Builder = StateGraph[State, Any, Any, Any]
+NO_RECURSION_LIMIT = 1_000_000_000
+"""Our own caps end a run. LangGraph's must never come first."""
 LIMITS = ("executor", "summarizer", "finish")
 
 
@@ -22,17 +24,20 @@ def add_agent_loop(
     graph: Builder,
     after_answer: Callable[[State], str],
     exits: Sequence[str] = (),
+    delegate: Delegate | None = None,
 ) -> None:
     """The graph must have a `finish` node.
 
     `after_answer` routes once the model has answered or a check has run. `exits` names the nodes
-    outside the loop that it may choose.
+    outside the loop that it may choose. `delegate` runs a subagent.
     """
 
     def onward(state: State) -> str:
         messages = state["messages"]
         if history.unanswered(messages):
-            return "gate"
+            # A limit that stopped a subagent leaves its call open, for a resume to carry on.
+            stop = state["loop"]["stop"]
+            return "finish" if stop and stop["status"] != "cancelled" else "gate"
         if history.ends_with_answer(messages) or history.ends_with_check(messages):
             return after_answer(state)
         return limits(state)
@@ -41,12 +46,19 @@ def add_agent_loop(
         asks = any(ticket["verdict"] == "ask" for ticket in state["loop"]["batch"])
         return "approval" if asks else "tools"
 
-    for node in (executor, summarizer, gate, approval, tools):
+    def after_tools(state: State) -> str:
+        return "approval" if state["loop"]["batch"] else onward(state)
+
+    async def run_tools(state: State) -> State:
+        return await tools(state, delegate)
+
+    for node in (executor, summarizer, gate, approval):
         graph.add_node(node)
+    graph.add_node("tools", run_tools)
     branch(graph, "executor", onward, "gate", *LIMITS, *exits)
     branch(graph, "gate", must_ask, "approval", "tools")
     graph.add_edge("approval", "tools")
-    branch(graph, "tools", onward, "gate", *LIMITS, *exits)
+    branch(graph, "tools", after_tools, "gate", "approval", *LIMITS, *exits)
     branch(graph, "summarizer", limits, *LIMITS)
 
 

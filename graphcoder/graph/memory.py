@@ -44,6 +44,18 @@ def lost_provider(earlier: Setup | None, settings: Layer) -> Layer:
     return {"providers": {name: entry} | settings.get("providers", {})} if entry else {}
 
 
+def mode_layer(earlier: Setup | None) -> Layer:
+    mode = earlier.get("mode") if earlier else None
+    return {"permissions": {"defaultMode": mode}} if mode else {}
+
+
+def mode_to_keep(mode: str, earlier: Setup | None) -> str:
+    if mode == "plan":
+        return mode
+    was_planning = earlier is not None and earlier.get("mode")
+    return "default" if was_planning else ""
+
+
 def flags_to_keep(flags: Layer) -> Layer:
     return {key: flags[key] for key in _FROM_FLAGS if key in flags}
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
-from graphcoder.graph.history import facts_of, images_in, is_check, is_from_user, text_of
+from graphcoder.graph.history import facts_of, images_in, is_check, is_from_user, kind_of, text_of
 from graphcoder.graph.state import View
 from graphcoder.storage.images import inert
 from graphcoder.text import clip_middle
@@ -158,6 +158,11 @@ def _alternating(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
                 request.append(HumanMessage("Go on."))
         elif not isinstance(message, ToolMessage):
             text = text_of(message)
+            if isinstance(previous, ToolMessage) and kind_of(message) == "note":
+                # Both are first sent together, so the request still extends the one before.
+                joined = f"{text_of(previous)}\n\n{text}"
+                request[-1] = previous.model_copy(update={"content": joined})
+                continue
             if isinstance(previous, HumanMessage):
                 text = f"{text_of(request.pop())}\n\n{text}"
             elif isinstance(previous, ToolMessage):

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from graphcoder.config import layers, sources
+from graphcoder.config.agents import agent_types
 from graphcoder.config.options import Options
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import RunSettings, Settings
@@ -34,7 +35,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     named = memory.config_layer(options.config, earlier)
     remembered = memory.remembered(earlier, given, named if options.config else {})
     standing, notices = layers.standing(root, named)
-    settings = routes.routed([*standing, remembered, given])
+    settings = routes.routed([*standing, remembered, memory.mode_layer(earlier), given])
     settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
     notices += chosen + _still_routed(remembered, given)
     known = RunSettings.model_validate(settings)
@@ -57,7 +58,11 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     grants = list(earlier.get("grants", [])) if earlier else []
     setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
     setup["flags"] = memory.flags_to_keep(remembered | given)
-    return setup, notices
+    setup["mode"] = memory.mode_to_keep(known.permissions.default_mode, earlier)
+    setup["agents"], skipped = agent_types(
+        root, partial(_is_own_file, workspace_of({"setup": setup}))
+    )
+    return setup, notices + skipped
 
 
 def learn_keys(options: Options) -> None:
@@ -101,6 +106,10 @@ def _policy(root: str, settings: str, grants: tuple[str, ...]) -> Policy:
     # A server may resume a paused run in a new process, where `set_up` has not run.
     hide_keys(known)
     return Policy(Path(root), known, grants)
+
+
+def _is_own_file(workspace: Workspace, path: Path) -> bool:
+    return workspace.contains(resolved := path.resolve()) and not workspace.hidden(resolved)
 
 
 def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:

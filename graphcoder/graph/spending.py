@@ -32,9 +32,9 @@ def known_cost(spent: Spending) -> float:
     return sum(account["cost_usd"] or 0.0 for account in spent.values())
 
 
-def over_budget(state: State) -> Stop | None:
+def over_budget(state: State, elsewhere: float = 0.0) -> Stop | None:
     cap = state["setup"]["settings"].get("max_cost")
-    cost = known_cost(state.get("spent", {}))
+    cost = known_cost(state.get("spent", {})) + elsewhere
     # Ten times $0.10 must reach a cap of $1.
     if cap is None or round(cost, 10) < cap:
         return None

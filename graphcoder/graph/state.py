@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, NotRequired, TypedDict
 from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, convert_to_messages
 from langgraph.channels.delta import DeltaChannel
 
+from graphcoder.config.agents import AgentType
 from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
 from graphcoder.policy.gate import Verdict
+from graphcoder.tools.base import FollowUp
 from graphcoder.workspace.failures import Baseline
 from graphcoder.workspace.snapshots import Change
 
@@ -25,6 +27,12 @@ class Setup(TypedDict):
     """The flags that the thread remembers."""
     config: NotRequired[dict[str, Any]]
     """What the `--config` file held."""
+    mode: NotRequired[str]
+    """`plan` holds across runs, and so does `default` once it has ended. Otherwise empty."""
+    agents: NotRequired[dict[str, AgentType]]
+    """The subagents that files describe."""
+    attended: NotRequired[bool]
+    """Someone is there to answer a question."""
     grants: NotRequired[list[str]]
     """Allow rules that the user gave for this thread."""
 
@@ -35,6 +43,11 @@ class Fold(TypedDict):
     start: int
     end: int
     text: str
+
+
+class Todo(TypedDict):
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
 
 
 class View(TypedDict, total=False):
@@ -56,6 +69,11 @@ class View(TypedDict, total=False):
     """Results before this are shortened to `clip` characters."""
     clip: int
     folds: list[Fold]
+    todos: list[Todo]
+    todos_told: int
+    """Where the model last saw the checklist."""
+    mode_told: str
+    mode_told_at: int
     text_only: bool
     """The model is known not to take images."""
 
@@ -181,10 +199,18 @@ class Ticket(TypedDict):
     reason: str
     """Why it asks or is refused; for an approved call, what the user said with the approval."""
     preview: NotRequired[str]
+    inner: NotRequired[dict[str, Any]]
+    """For a Task: the call of its subagent that asks."""
+    answer: NotRequired[dict[str, Any]]
+    """For a Task: the answer to that."""
     outside: NotRequired[str]
     """The resolved path outside the workspace that the call may use."""
     arguments: NotRequired[dict[str, Any]]
     """What the user made of the model's arguments."""
+
+
+class Redirect(FollowUp):
+    hops: int
 
 
 class Loop(TypedDict, total=False):
@@ -209,6 +235,17 @@ class Loop(TypedDict, total=False):
     overflows: int
     """Requests in a row that the provider found too long."""
     stop: Stop | None
+    follow_ups: dict[str, Redirect]
+    """By call ID: what runs in place of an open call."""
+    stints: dict[str, str]
+    """For each open Task, the last stint whose effects and spending have been taken over."""
+
+    # Only in a subagent.
+    agent: str
+    task: str
+    stint: str
+    tools: list[str] | None
+    spent_elsewhere: float
 
 
 Spending = dict[str, dict[str, Any]]

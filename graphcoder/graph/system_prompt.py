@@ -26,6 +26,14 @@ def fresh_prompt(state: State) -> View:
     return {"system": system, "sources": sources, "news": news}
 
 
+def subagent_prompt(state: State, role: str) -> str:
+    place = (
+        f"Folder: {workspace_of(state).root}\nPlatform: {platform.system()}\nDate: {date.today()}"
+    )
+    instructions = project_instructions(state)
+    return prompt("subagent", role=clean(role), environment=place, instructions=instructions)
+
+
 def project_instructions(state: State) -> str:
     files = instruction_files(workspace_of(state), settings_of(state).index_file)
     sections = [f"The project's instructions, from {name}:\n{text}" for name, text in files.items()]

@@ -1,10 +1,14 @@
 """Which tools an agent is offered."""
 
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
+from graphcoder.config.agents import BUILT_IN, AgentType
 from graphcoder.graph.setup import policy_of
 from graphcoder.graph.state import State
 from graphcoder.tools.base import Tool
+from graphcoder.tools.conversation import ASK_USER_QUESTION, EXIT_PLAN_MODE, TODO_WRITE, task_tool
 from graphcoder.tools.registry import ALL_TOOLS, READING_TOOLS
 from graphcoder.tools.schema import function_schema
 from graphcoder.tools.search import SEARCH_CODE
@@ -20,7 +24,33 @@ def tools_for(state: State) -> dict[str, Tool[Any]]:
         offered.pop(SEARCH_CODE.name, None)
     if policy.settings.sandbox and SANDBOXED_BASH.name in offered:
         offered[SANDBOXED_BASH.name] = SANDBOXED_BASH
+    if state["loop"]["role"] == "executor":
+        offered |= {t.name: t for t in _for_the_executor(state) if not policy.deny.for_tool(t.name)}
+    if (names := state["loop"].get("tools")) is not None:
+        offered = {name: tool for name, tool in offered.items() if _is_among(name, names)}
     return offered
+
+
+def agents_for(state: State) -> dict[str, AgentType]:
+    return BUILT_IN | state["setup"].get("agents", {})
+
+
+def _for_the_executor(state: State) -> Iterator[Tool[Any]]:
+    """A subagent has none of these, so it cannot start another."""
+    yield task_tool(agents_for(state))
+    yield TODO_WRITE
+    if state["setup"].get("attended"):
+        yield ASK_USER_QUESTION
+    if policy_of(state).mode == "plan":
+        yield EXIT_PLAN_MODE
+
+
+def _is_among(name: str, patterns: list[str]) -> bool:
+    # Whoever may start a command may also look after it.
+    name = "Bash" if name in ("BashOutput", "KillShell") else name
+    return any(
+        fnmatchcase(name, pattern) or name.startswith(f"{pattern}__") for pattern in patterns
+    )
 
 
 def schemas_for(state: State) -> list[dict[str, Any]]:

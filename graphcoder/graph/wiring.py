@@ -8,7 +8,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 from graphcoder.config.options import Options
 from graphcoder.graph.limits import limits
-from graphcoder.graph.loop import LIMITS, Builder, add_agent_loop, branch
+from graphcoder.graph.loop import LIMITS, NO_RECURSION_LIMIT, Builder, add_agent_loop, branch
 from graphcoder.graph.nodes.checks import checks
 from graphcoder.graph.nodes.finish import finish
 from graphcoder.graph.nodes.planner import planner
@@ -16,11 +16,9 @@ from graphcoder.graph.nodes.reviewer import ReadingLoop, reviewer
 from graphcoder.graph.nodes.start import start
 from graphcoder.graph.routing import after_answer, after_checks, after_start
 from graphcoder.graph.state import Input, State
+from graphcoder.graph.subagents import delegate
 
 Graph = CompiledStateGraph[State, Options, Any, State]
-
-# Our own caps end a run. LangGraph's must never come first.
-_NO_RECURSION_LIMIT = 1_000_000_000
 
 
 def build_graph(checkpointer: BaseCheckpointSaver[Any] | None = None) -> Graph:
@@ -33,7 +31,7 @@ def build_graph(checkpointer: BaseCheckpointSaver[Any] | None = None) -> Graph:
     for node in (start, planner, checks, finish):
         graph.add_node(node.__name__, node, input_schema=State)
     graph.add_node("reviewer", review)
-    add_agent_loop(graph, after_answer, exits=["checks"])
+    add_agent_loop(graph, after_answer, exits=["checks"], delegate=delegate)
 
     graph.add_edge(START, "start")
     branch(graph, "start", after_start, "planner", "gate", "checks", "reviewer", *LIMITS)
@@ -42,7 +40,7 @@ def build_graph(checkpointer: BaseCheckpointSaver[Any] | None = None) -> Graph:
     branch(graph, "reviewer", limits, *LIMITS)
     graph.add_edge("finish", END)
     compiled = graph.compile(checkpointer, name="graphcoder")
-    return compiled.with_config(recursion_limit=_NO_RECURSION_LIMIT)
+    return compiled.with_config(recursion_limit=NO_RECURSION_LIMIT)
 
 
 def _reading_loop() -> ReadingLoop:

@@ -14,7 +14,7 @@ Verdict = Literal["allow", "ask", "deny"]
 
 _PLAN = (
     "Plan mode is on, so nothing may change, and only plainly read-only commands run. "
-    "Read what you need, then describe your plan."
+    "Read what you need, then give your plan to ExitPlanMode."
 )
 
 
@@ -40,6 +40,10 @@ def decide(
         note = found.read if access.kind == "read" else found.write
         note(policy.workspace.spelled(access.target), resolved)
         outside = None if policy.workspace.contains(resolved) else resolved
+    elif access.kind == "delegate":
+        name = access.target
+        found.match(policy.deny.for_agent(name), policy.ask.for_agent(name))
+        found.by_rule = bool(policy.allow.for_agent(name))
     else:
         found.by_rule = False
 
@@ -61,6 +65,8 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool) -> str:
         return found.powerful[0]
     if yes:
         return ""
+    if access.kind == "plan":
+        return "Accepting the plan ends plan mode."
     if found.asked:
         return found.asked[0]
     if policy.mode == "bypassPermissions":

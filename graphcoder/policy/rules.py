@@ -48,6 +48,10 @@ class RuleList:
                     return str(rule)
         return None
 
+    def for_agent(self, name: str) -> str | None:
+        named = (rule for rule in self._rules if rule.tool == "Task" and rule.specifier)
+        return next((str(r) for r in named if fnmatchcase(name.lower(), r.specifier.lower())), None)
+
     def names_exactly(self, command: str) -> bool:
         return "*" not in command and Rule("Bash", command.strip()) in self._rules
 

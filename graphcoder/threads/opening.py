@@ -13,8 +13,8 @@ from langsmith import tracing_context
 
 from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.control import CONFIG_KEY, Control
-from graphcoder.graph.effects import settle
 from graphcoder.graph.history import is_from_user, text_of, unanswered
+from graphcoder.graph.settling import settle_all
 from graphcoder.graph.state import State, applied
 from graphcoder.graph.wiring import Graph, build_graph
 from graphcoder.storage import catalog
@@ -41,7 +41,7 @@ class Thread:
     async def settled(self, otherwise: str | None) -> tuple[State, State]:
         """The state with every open call answered, and the update that would store that."""
         state = await self.state()
-        update = await self.call(partial(settle, otherwise=otherwise), state)
+        update = await self.call(partial(settle_all, otherwise=otherwise), state)
         return applied(state, update), update
 
     async def call(self, step: Callable[[State], Awaitable[State]], state: State) -> State:
@@ -110,7 +110,7 @@ def save_card(thread: str, state: State, status: str) -> None:
 @asynccontextmanager
 async def _opened(thread: str, folder: Path, control: Control) -> AsyncIterator[Thread]:
     async with open_database(folder) as database:
-        control.journal = database.journal
+        control.journal, control.checkpointer = database.journal, database.checkpointer
         config: RunnableConfig = {"configurable": {"thread_id": thread, CONFIG_KEY: control}}
         # LANGSMITH_TRACING may be set for the user's own project. It must not upload their code.
         with tracing_context(enabled=False):

@@ -29,6 +29,10 @@ class Person(Protocol):
 async def ask(
     question: ApprovalNeeded, person: Person, root: Path, warn: Callable[[str], None]
 ) -> Answer:
+    if question.tool == "ExitPlanMode":
+        help = "y accept · n stop · m ask for changes"
+        key = await person.key("Accept this plan? [Y/n/m]", help, "ynm")
+        return await _answer(key, question, person, root, "")
     rule = await asyncio.to_thread(_rule_for, question, root)
     help = f"y run · n stop · e edit · m deny with a message · a allow all {question.tool}"
     help += f"\ns run, and save the rule {rule}" if rule else ""

@@ -11,8 +11,20 @@ from graphcoder.text import count, one_line
 from graphcoder.ui.numbers import money, tokens
 from graphcoder.ui.safe import readable, visible
 
-_SUBJECTS = ("command", "file_path", "pattern", "query", "path", "bash_id", "shell_id")
+_SUBJECTS = (
+    "command",
+    "file_path",
+    "pattern",
+    "query",
+    "path",
+    "bash_id",
+    "shell_id",
+    "url",
+    "query",
+    "description",
+)
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_TODO_MARKS = {"completed": ("✓", "dim"), "in_progress": ("→", "bold"), "pending": ("○", "")}
 _MOST_FILES = 8
 _REVIEWS = {
     "approved": "review approved",
@@ -63,14 +75,13 @@ def diff_text(diff: str, lines: int | None = None) -> Text:
 
 def preview(question: ApprovalNeeded) -> Text:
     """All of what would happen: nothing is cut from what a person approves."""
-    if "command" in question.arguments and question.tool == "Bash":
-        return Text(visible(question.preview))
-    return diff_text(question.preview)
+    if question.tool != "Bash" and question.preview.startswith("--- "):
+        return diff_text(question.preview)
+    return Text(visible(question.preview))
 
 
-def checklist(subtasks: Sequence[str], finished: int) -> Text:
-    marks = [("✓", "dim")] * finished + [("▸", "bold")] + [("○", "")] * len(subtasks)
-    rows = zip(marks, subtasks, strict=False)
+def checklist(subtasks: Sequence[str], statuses: Sequence[str]) -> Text:
+    rows = zip(map(_TODO_MARKS.__getitem__, statuses), subtasks, strict=True)
     lines = [Text(f"{mark} {visible(one_line(goal, 200))}", style) for (mark, style), goal in rows]
     return Text("\n").join(lines)
 

@@ -10,7 +10,13 @@ from graphcoder.ui.numbers import tokens
 from graphcoder.ui.safe import readable, visible
 from graphcoder.ui.screen import Screen
 
-_DOING = {"planner": "Planning", "summarizer": "Summarising", "reviewer": "Reviewing"}
+_DOING = {
+    "planner": "Planning",
+    "summarizer": "Summarising",
+    "reviewer": "Reviewing",
+    "subagent": "A subagent is working",
+}
+_SHOWN_OTHERWISE = ("TodoWrite", "ExitPlanMode", "AskUserQuestion")
 _DIFF_LINES = 24
 _DRAFT_LINES = 8
 
@@ -87,7 +93,10 @@ class Progress:
 
     def _on_plan(self, event: events.PlanUpdated) -> None:
         if len(event.subtasks) > 1:
-            self._line(pieces.checklist(event.subtasks, event.finished))
+            self._line(pieces.checklist(event.subtasks, event.statuses))
+
+    def _on_mode(self, event: events.ModeChanged) -> None:
+        self._line(Text("Plan accepted. Plan mode is over.", "dim"))
 
     def _on_approval_needed(self, event: events.ApprovalNeeded) -> None:
         self._screen.show("")
@@ -99,13 +108,14 @@ class Progress:
     def _on_tool_started(self, event: events.ToolStarted) -> None:
         about = self._subjects[event.call_id] = pieces.subject(event.arguments)
         label = "Checking:" if event.role == "check" else visible(event.tool)
-        self._screen.show(f"{label} {about}")
+        # A question needs the terminal.
+        self._screen.show("" if event.tool == "AskUserQuestion" else f"{label} {about}")
 
     def _on_tool_finished(self, event: events.ToolFinished) -> None:
         about = self._subjects.pop(event.call_id, "")
         was_shown = event.call_id in self._approved
         self._approved.discard(event.call_id)
-        if event.role == "check":
+        if event.role == "check" or (event.ok and event.tool in _SHOWN_OTHERWISE):
             return
         label = event.tool if event.role == "executor" else f"{event.role}: {event.tool}"
         self._line(pieces.call_line(label, about, ok=event.ok))

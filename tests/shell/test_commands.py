@@ -128,3 +128,27 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
     terminal.do("over the cap", "--max-cost")
     assert len(provider.requests) == 2
     assert re.search(r"executor +big .*\nexecutor +small", terminal.do("/cost", "The cap is $0.02"))
+
+
+def test_plan_mode_with_a_question_a_checklist_and_the_plans_acceptance(shell, provider, project):
+    terminal = shell("--no-review")
+    options = [{"label": "Tabs", "description": "wide"}, "Spaces"]
+    todos = [{"content": "Write it", "status": "in_progress"}, {"content": "Test it"}]
+    provider.script(
+        call("AskUserQuestion", questions=[{"question": "Which indent?", "options": options}]),
+        call("ExitPlanMode", plan="- Write a.txt"),
+        call("TodoWrite", todos=todos),
+        WRITE,
+        say("Finished."),
+    )
+    terminal.type("/plan make a file")
+    terminal.see("1. Tabs: wide\n  2. Spaces\nA number")
+    terminal.type("2")
+    terminal.see("Accept this plan?", after="- Write a.txt")
+    terminal.press("y")
+    assert "→ Write it\n○ Test it" in terminal.see("[Y/n/e/m/a]")
+    terminal.press("y")
+    terminal.see("Finished.")
+    assert "The user: Spaces" in provider.requests[1].last
+    assert not terminal.idle().split("\n")[-2].endswith("plan")
+    assert (project / "a.txt").exists()

@@ -10,7 +10,7 @@ from graphcoder.config.rules import parse_rule
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
 from graphcoder.graph.answers import Answer, waiting_call
-from graphcoder.graph.calls import caller, prepare, ticket_of
+from graphcoder.graph.calls import arguments_of, caller, prepare, ticket_of
 from graphcoder.graph.control import emit
 from graphcoder.graph.history import clean, unanswered
 from graphcoder.graph.setup import policy_of
@@ -25,6 +25,11 @@ async def approval(state: State) -> State:
     if question is None:
         return {}
     answer = Answer.read(interrupt(asdict(question)))
+    if "inner" in (asked := state["loop"]["batch"][0]):
+        passed_on = Ticket(
+            call_id=asked["call_id"], verdict="allow", reason="", answer=asdict(answer)
+        )
+        return {"loop": {"batch": [passed_on]}}
     said = f" The user says: {clean(answer.message)}" if answer.message else ""
     if answer.decision == "approve":
         call = next(c for c in unanswered(state["messages"]) if c["id"] == question.call_id)
@@ -41,7 +46,10 @@ async def approval(state: State) -> State:
 async def _approved(state: State, call: ToolCall, answer: Answer) -> Ticket:
     """The call is judged again: the user may have edited it, or a link may lead elsewhere now."""
     ticket = Ticket(call_id=call["id"] or "", verdict="allow", reason="")
-    if answer.arguments is not None and answer.arguments != call["args"]:
+    asked = ticket_of(state, call)
+    if asked and "arguments" in asked:
+        ticket["arguments"] = asked["arguments"]
+    if answer.arguments is not None and answer.arguments != arguments_of(state, call):
         ticket["arguments"] = storable_data(answer.arguments)
         shown = clip_middle(json.dumps(answer.arguments, ensure_ascii=False), _LONGEST_EDIT)
         ticket["reason"] = clean(f"The user edited this call. Its arguments became: {shown}")
@@ -51,7 +59,6 @@ async def _approved(state: State, call: ToolCall, answer: Answer) -> Ticket:
         ticket["verdict"] = "deny"
         ticket["reason"] = clean(f"{ticket['reason']}\nIt did not run. {error}")
         return ticket
-    asked = ticket_of(state, call)
     if "arguments" not in ticket:
         outside = asked.get("outside", "") if asked else ""
     if outside:

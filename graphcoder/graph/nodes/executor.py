@@ -3,7 +3,7 @@
 from langchain_core.messages import AIMessage
 
 from graphcoder.events import Notice
-from graphcoder.graph import history
+from graphcoder.graph import history, reminders
 from graphcoder.graph.asking import Progress, ask
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.request import build_request
@@ -22,7 +22,8 @@ async def executor(state: State) -> State:
     inbox = control().inbox if state["loop"]["role"] == "executor" else []
     typed: State = {"messages": [history.task_message(text) for text in inbox]} if inbox else {}
     inbox.clear()
-    return combined(typed, await _step(applied(state, typed)))
+    update = combined(typed, await reminders.due(applied(state, typed)))
+    return combined(update, await _step(applied(state, update)))
 
 
 async def _step(state: State) -> State:

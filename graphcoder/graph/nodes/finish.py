@@ -2,7 +2,8 @@
 
 import asyncio
 
-from graphcoder.events import Notice, PlanUpdated
+from graphcoder.events import Notice
+from graphcoder.graph import todos
 from graphcoder.graph.changes import snapshots_of
 from graphcoder.graph.control import emit, thread_id
 from graphcoder.graph.demands import demanded
@@ -26,7 +27,8 @@ async def finish(state: State) -> State:
         update = combined(update, {"turn": {"verified_files": token}})
     elif turn["verified"] and not is_verified:
         emit(Notice(text="Files changed after the checks had run, so they are not verified."))
-    if stop["status"] == "done" and not demanded(state) and (plan := turn["plan"]):
-        emit(PlanUpdated(subtasks=tuple(subtask["goal"] for subtask in plan), finished=len(plan)))
+    plan = turn["plan"]
+    if stop["status"] == "done" and turn["subtask"] < len(plan) and todos.has_open(state):
+        update = combined(update, todos.updated(state, todos.of_plan(plan, len(plan))))
     emit(await asyncio.to_thread(result_of, applied(state, update), thread_id(), stop))
     return update

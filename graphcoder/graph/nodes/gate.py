@@ -5,10 +5,11 @@ from dataclasses import replace
 from langchain_core.messages import ToolCall
 from langgraph.runtime import Runtime
 
+from graphcoder.config.agents import READING
 from graphcoder.config.options import Options
 from graphcoder.errors import ActionError
-from graphcoder.graph import history
-from graphcoder.graph.calls import Prepared, prepare
+from graphcoder.graph import history, modes
+from graphcoder.graph.calls import Prepared, agent_of, call_key, prepare
 from graphcoder.graph.control import control
 from graphcoder.graph.effects import NOT_RUN
 from graphcoder.graph.limits import halted
@@ -18,21 +19,11 @@ from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
 
 MOST_READS_AT_ONCE = 16
-_TOGETHER = ("read", "fetch")
 
 
 async def gate(state: State, runtime: Runtime[Options]) -> State:
-    switched = _switched_mode(state)
+    switched = modes.switched(state)
     return switched | await _next_batch(applied(state, switched), runtime)
-
-
-def _switched_mode(state: State) -> State:
-    mode, setup = control().mode, state["setup"].copy()
-    if mode is None or mode == policy_of(state).mode:
-        return {}
-    permissions = setup["settings"].get("permissions", {}) | {"defaultMode": mode}
-    setup["settings"] = setup["settings"] | {"permissions": permissions}
-    return {"setup": setup}
 
 
 async def _next_batch(state: State, runtime: Runtime[Options]) -> State:
@@ -48,19 +39,29 @@ async def _next_batch(state: State, runtime: Runtime[Options]) -> State:
     for call in calls[:MOST_READS_AT_ONCE]:
         try:
             prepared = prepare(state, call)
+            only_reads = _only_reads(state, call, prepared)
             # A later call may depend on the batch's results, so it is judged after them.
-            if batch and prepared.access.kind not in _TOGETHER:
+            if batch and not only_reads:
                 break
-            ticket = await _judge(call, prepared, policy_of(state), yes)
+            # A subagent that has begun was approved then.
+            has_begun = call_key(state, call) in state["loop"].get("stints", {})
+            ticket = await _judge(call, prepared, policy_of(state), yes or has_begun)
         except ActionError as error:
             batch.append(_refused(call, str(error)))
             continue
-        runs_alone = prepared.access.kind not in _TOGETHER or ticket["verdict"] == "ask"
+        runs_alone = not only_reads or ticket["verdict"] == "ask"
         if not (runs_alone and batch):
             batch.append(ticket)
         if runs_alone:
             break
     return {"loop": {"batch": batch}}
+
+
+def _only_reads(state: State, call: ToolCall, prepared: Prepared) -> bool:
+    if prepared.access.kind != "delegate":
+        return prepared.access.kind in ("read", "fetch")
+    names = agent_of(state, call, prepared)["tools"]
+    return names is not None and set(names) <= {*READING, "WebFetch", "WebSearch"}
 
 
 async def _judge(call: ToolCall, prepared: Prepared, policy: Policy, yes: bool) -> Ticket:

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from graphcoder.events import Notice, PlanUpdated
-from graphcoder.graph import history, hits, plans
+from graphcoder.events import Notice
+from graphcoder.graph import history, hits, plans, todos
 from graphcoder.graph.asking import ask_once
 from graphcoder.graph.condense import extractive_summary
 from graphcoder.graph.control import Cancelled, emit
@@ -35,11 +35,12 @@ async def planner(state: State) -> State:
     if not plan:
         emit(Notice(text="The planner gave no usable plan, so the task's own wording is followed."))
         plan = plans.split_task(task)
-    emit(PlanUpdated(subtasks=tuple(subtask["goal"] for subtask in plan), finished=0))
     notes = [history.note(plans.assignment(plan, 0))] if len(plan) > 1 else []
     first = len(state["messages"]) + len(notes)
     planned: State = {"turn": {"needs_plan": False, "plan": plan, "subtask_start": first}}
-    return combined(counted, planned, {"messages": [*notes]})
+    return combined(
+        counted, planned, todos.updated(state, todos.of_plan(plan, 0)), {"messages": [*notes]}
+    )
 
 
 def _brief(state: State, task: str) -> str:

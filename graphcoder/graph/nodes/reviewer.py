@@ -36,7 +36,9 @@ async def reviewer(state: State, reading: ReadingLoop) -> State:
     if brief is None:
         return {"loop": stopped("done", "")}
     with control().skippable() as skip:
-        read = await _read(state, reading, fresh | State(messages=[history.task_message(inert(brief))]))
+        read = await _read(
+            state, reading, fresh | State(messages=[history.task_message(inert(brief))])
+        )
     counted = _handed_back(read)
     if skip.asked and not control().cancelled:
         emit(Notice(text="The review was skipped."))

@@ -11,8 +11,8 @@ from graphcoder.events import Notice, Started
 from graphcoder.graph import demands, history, hits, spending, turns
 from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.changes import effects_in_scope
-from graphcoder.graph.control import emit, thread_id
-from graphcoder.graph.effects import settle
+from graphcoder.graph.control import control, emit, thread_id
+from graphcoder.graph.settling import settle_all
 from graphcoder.graph.setup import set_up, settings_of
 from graphcoder.graph.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.state import State, Turn, applied, combined, fresh_loop
@@ -29,7 +29,8 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
     setup, notices = await asyncio.to_thread(
         set_up, runtime.context or Options(), state.get("setup") or None
     )
-    update = await settle(state, _why_obsolete(applied(state, {"setup": setup}), is_new_turn))
+    setup["attended"] = control().ask_user is not None
+    update = await settle_all(state, _why_obsolete(applied(state, {"setup": setup}), is_new_turn))
     update = combined(update, {"task": "", "setup": setup})
     notices += await _check_models(settings_of(applied(state, update)))
     update = combined(update, await _counters(state, applied(state, update)))

@@ -6,8 +6,8 @@ from typing import Literal
 
 from langchain_core.messages import AnyMessage
 
-from graphcoder.events import Compacted, Notice, PlanUpdated
-from graphcoder.graph import compaction, history, plans
+from graphcoder.events import Compacted, Notice
+from graphcoder.graph import compaction, history, plans, todos
 from graphcoder.graph.asking import ask_once
 from graphcoder.graph.condense import extractive_summary, transcript
 from graphcoder.graph.control import Cancelled, emit
@@ -50,12 +50,11 @@ async def _close_subtask(state: State) -> State:
     plan[number] = plan[number] | Subtask(
         trace={"start": start, "end": len(messages), "text": text}
     )
-    emit(PlanUpdated(subtasks=tuple(subtask["goal"] for subtask in plan), finished=number + 1))
     advanced: State = {
         "turn": {"plan": plan, "subtask": number + 1, "subtask_start": len(messages) + 1},
         "messages": [history.note(plans.assignment(plan, number + 1))],
     }
-    return combined(counted, advanced)
+    return combined(counted, advanced, todos.updated(state, todos.of_plan(plan, number + 1)))
 
 
 async def _compact(state: State) -> State:

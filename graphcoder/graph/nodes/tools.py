@@ -1,13 +1,23 @@
-"""Runs the batch that the gate admitted. Reads run together."""
+"""Runs the batch that the gate admitted. Reads, and subagents that only read, run together."""
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
 
 from langchain_core.messages import ToolCall, ToolMessage
 
 from graphcoder.events import Notice, ToolFinished, ToolStarted
-from graphcoder.graph import cycles, effects, history
-from graphcoder.graph.calls import arguments_of, caller, prepare
+from graphcoder.graph import cycles, effects, history, talk
+from graphcoder.graph.calls import (
+    Outcome,
+    Prepared,
+    arguments_of,
+    caller,
+    counted,
+    follow_up_of,
+    name_of,
+    prepare,
+)
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.setup import settings_of
 from graphcoder.graph.state import State, Ticket, Turn, applied, combined
@@ -15,56 +25,109 @@ from graphcoder.tools.base import ToolResult
 from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.workspace import background
 
+Delegate = Callable[[State, ToolCall, Prepared, Ticket], Awaitable[Outcome]]
 
-async def tools(state: State) -> State:
+MOST_FOLLOW_UPS = 10
+
+
+async def tools(state: State, delegate: Delegate | None) -> State:
     calls = {call["id"]: call for call in history.unanswered(state["messages"])}
-    batch = state["loop"]["batch"]
-    updates = await asyncio.gather(*(_answer(state, calls[t["call_id"]], t) for t in batch))
-    update = combined(*updates, {"loop": {"batch": []}})
-    if limitation := update.get("turn", {}).get("blind"):
+    batch = [(calls[ticket["call_id"]], ticket) for ticket in state["loop"]["batch"]]
+    outcomes = await asyncio.gather(*(_reported(state, *pair, delegate) for pair in batch))
+    update: State = {"loop": {"batch": []}}
+    for (call, _), outcome in zip(batch, outcomes, strict=True):
+        update = combined(update, _recorded(applied(state, update), call, outcome))
+    if (limitation := update.get("turn", {}).get("blind")) and not state["turn"].get("blind"):
         emit(Notice(text=limitation))
     if caller(state) == "check":
         return update
     if update.get("effects") and state["turn"]["verified"]:
         update = combined(update, {"turn": Turn(verified=False)})
-    return update if len(batch) < len(calls) else _watch_for_cycles(state, update)
+    is_answered = len(update.get("messages", [])) == len(calls)
+    return _watch_for_cycles(state, update) if is_answered else update
 
 
-async def _answer(state: State, call: ToolCall, ticket: Ticket) -> State:
-    role, call_id, name = caller(state), ticket["call_id"], call["name"]
-    emit(ToolStarted(role=role, call_id=call_id, tool=name, arguments=arguments_of(state, call)))
-    result, update = await _outcome(state, call, ticket)
-    message = history.result_message(call, result)
-    output, diff = history.text_of(message), history.clean(result.diff)
-    emit(
-        ToolFinished(role=role, call_id=call_id, tool=name, ok=result.ok, output=output, diff=diff)
-    )
+async def _reported(
+    state: State, call: ToolCall, ticket: Ticket, delegate: Delegate | None
+) -> Outcome:
+    role, call_id, name = caller(state), ticket["call_id"], name_of(state, call)
+    if "answer" not in ticket:
+        emit(
+            ToolStarted(role=role, call_id=call_id, tool=name, arguments=arguments_of(state, call))
+        )
+    outcome = _finished(state, call, ticket, await _outcome(state, call, ticket, delegate))
+    if (result := outcome.result) and not result.follow_up:
+        output = history.text_of(history.result_message(call, result))
+        diff = history.clean(result.diff)
+        emit(
+            ToolFinished(
+                role=role, call_id=call_id, tool=name, ok=result.ok, output=output, diff=diff
+            )
+        )
+    return outcome
+
+
+async def _outcome(
+    state: State, call: ToolCall, ticket: Ticket, delegate: Delegate | None
+) -> Outcome:
+    if ticket["verdict"] != "allow":
+        return Outcome(ToolResult(ticket["reason"], ok=False, refused=True))
+    prepared = prepare(state, call)
+    if prepared.access.kind == "delegate" and delegate:
+        return await delegate(state, call, prepared, ticket)
+    if handler := talk.HANDLERS.get(prepared.tool.name):
+        return Outcome(*await handler(state, prepared.arguments))
+    if not prepared.access.has_effects:
+        return Outcome(await effects.run_cancellably(prepared))
+    if caller(state) != "check":
+        return Outcome(*await effects.perform(state, call, prepared))
+    with control().skippable() as skip:
+        result, update = await effects.perform(state, call, prepared)
+    return Outcome(result, combined(update, {"turn": {"skipped": True}} if skip.asked else {}))
+
+
+def _finished(state: State, call: ToolCall, ticket: Ticket, outcome: Outcome) -> Outcome:
+    """With the result as the model will see it."""
+    if (result := outcome.result) is None:
+        return outcome
+    earlier = follow_up_of(state, call)
+    if result.follow_up and earlier and earlier["hops"] >= MOST_FOLLOW_UPS:
+        result = ToolResult(f"Given up after being sent on {MOST_FOLLOW_UPS} times.", ok=False)
+    if earlier and (own := earlier["extra"].get("on_accept" if result.ok else "on_reject")):
+        result = replace(result, content=str(own) if result.ok else f"{result.content}\n{own}")
+    if ticket["verdict"] == "allow" and ticket["reason"]:
+        result = replace(result, content=f"{result.content}\n\n{ticket['reason']}")
+    return replace(outcome, result=result)
+
+
+def _recorded(state: State, call: ToolCall, outcome: Outcome) -> State:
+    update, call_id, loop = counted(state, outcome), call["id"] or "", state["loop"]
+    if outcome.question:
+        ticket = Ticket(call_id=call_id, verdict="ask", reason="", inner=asdict(outcome.question))
+        # One question at a time. Another subagent's comes up again when its call is admitted.
+        return combined(update, {"loop": {"batch": loop["batch"] or [ticket]}})
+    if (result := outcome.result) is None:
+        return update
+    follow_ups = dict(loop.get("follow_ups", {}))
+    earlier = follow_ups.pop(call_id, None)
+    if result.follow_up:
+        hops = (earlier["hops"] if earlier else 0) + 1
+        follow_ups[call_id] = history.clean_data({**result.follow_up, "hops": hops})
+        return combined(update, {"loop": {"follow_ups": follow_ups}})
+    if earlier:
+        update = combined(update, {"loop": {"follow_ups": follow_ups}})
     if _is_failed_edit(state, call, result):
         update = combined(update, {"turn": {"owes_checks": True}})
-    return combined(update, {"messages": [message]})
+    return combined(update, {"messages": [history.result_message(call, result)]})
 
 
 def _is_failed_edit(state: State, call: ToolCall, result: ToolResult) -> bool:
     """A weak model may go on to claim that it worked. The user's checks then say otherwise."""
-    is_edit = not result.ok and any(tool.name == call["name"] for tool in WRITING_TOOLS)
-    return is_edit and not result.content.startswith("The user") and bool(settings_of(state).checks)
-
-
-async def _outcome(state: State, call: ToolCall, ticket: Ticket) -> tuple[ToolResult, State]:
-    if ticket["verdict"] != "allow":
-        return ToolResult(ticket["reason"], ok=False, refused=True), {}
-    prepared = prepare(state, call)
-    if not prepared.access.has_effects:
-        result, update = await effects.run_cancellably(prepared), State()
-    elif caller(state) == "check":
-        with control().skippable() as skip:
-            result, update = await effects.perform(state, call, prepared)
-        update = combined(update, {"turn": {"skipped": True}} if skip.asked else {})
-    else:
-        result, update = await effects.perform(state, call, prepared)
-    if ticket["reason"]:
-        result = replace(result, content=f"{result.content}\n\n{ticket['reason']}")
-    return result, update
+    if result.ok or all(tool.name != call["name"] for tool in WRITING_TOOLS):
+        return False
+    settings = settings_of(state)
+    was_wanted = settings.permissions.default_mode != "plan"
+    return was_wanted and bool(settings.checks) and not result.content.startswith("The user")
 
 
 def _watch_for_cycles(state: State, update: State) -> State:

@@ -23,7 +23,7 @@ from graphcoder.models.choice import context_window
 from graphcoder.storage import catalog
 from graphcoder.threads.opening import read_state
 from graphcoder.threads.runner import Job, drive
-from graphcoder.ui import approval
+from graphcoder.ui import approval, choices
 from graphcoder.ui.progress import Progress
 from graphcoder.ui.safe import readable, visible
 from graphcoder.ui.shell.launch import Opening
@@ -158,6 +158,7 @@ class Session:
         self.control = control = Control()
         control.choose_check, control.tiny_diff_lines = self.choose_check, settings.tiny_diff_lines
         control.inbox = self.inbox
+        control.ask_user = lambda question: choices.put(question, self.terminal, self.say)
         progress = Progress(self.terminal, streams=True, verbose=self.verbose or settings.verbose)
         job = Job(
             thread=self.thread, options=self.options, task=task, demand=demand, keeps_commands=True
@@ -187,6 +188,9 @@ class Session:
         if isinstance(event, events.Started):
             self._has_started = True
             status.window = event.context_window
+        elif isinstance(event, events.ModeChanged):
+            status.mode = event.mode
+            self.options = replace(self.options, permission_mode="default")
         elif isinstance(event, events.Replied):
             cost = event.usage.cost_usd
             status.cost = None if cost is None or status.cost is None else status.cost + cost

@@ -60,6 +60,7 @@ COMMANDS = (
     ),
     Command("/redo [--force]", "Take back the last undo.", changes.redo, _fixed("--force")),
     Command("/review", "Have the latest changes reviewed.", changes.review),
+    Command("/plan [TASK]", "Plan first; /plan off ends that.", switches.plan, _fixed("off")),
     Command("/check [COMMAND]", "Choose this project's check.", switches.check),
     Command(
         "/model [NAME [PROVIDER]]",

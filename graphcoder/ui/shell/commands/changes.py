@@ -4,6 +4,7 @@ import asyncio
 
 from graphcoder.errors import UsageError
 from graphcoder.threads import undo as undoing
+from graphcoder.threads.opening import recovered_state
 from graphcoder.threads.turn_files import diff_of
 from graphcoder.ui.pieces import diff_text
 from graphcoder.ui.shell.session import Session
@@ -15,7 +16,8 @@ _LONGEST_INLINE = 300
 async def diff(session: Session, argument: str) -> None:
     last = session.require_turn()["turn"]["number"]
     numbers = range(1 if _options(argument, "--all") else last, last + 1)
-    text = await asyncio.to_thread(diff_of, session.state, session.thread, numbers)
+    state = await recovered_state(session.thread)
+    text = await asyncio.to_thread(diff_of, state, session.thread, numbers)
     if not text:
         session.say(
             "No changes." if argument or last == 1 else "None in this turn. Try /diff --all."

@@ -113,6 +113,17 @@ async def check(session: Session, argument: str) -> None:
         saving.choose_check(session.root, await session.choose_check(now, given=argument))
 
 
+async def plan(session: Session, task: str) -> None:
+    if task.lower() in ("off", "false"):
+        await session.switch(permission_mode="default")
+        session.say("Plan mode is off.")
+        return
+    await session.switch(permission_mode="plan")
+    session.say("Plan mode is on: nothing changes until you accept a plan. /plan off ends it.")
+    if task and task.lower() not in ("on", "true"):
+        await session.run(task)
+
+
 async def permissions(session: Session, argument: str) -> None:
     if argument:
         await session.switch(permission_mode=argument)
