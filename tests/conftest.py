@@ -25,6 +25,8 @@ def home(tmp_path_factory):
             del os.environ[name]
     os.environ.update(HOME=str(folder), GRAPHCODER_HOME=str(folder / "graphcoder"))
     os.environ.pop("XDG_CONFIG_HOME", None)
+    # Otherwise every launch of the command compiles the whole package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     yield folder / "graphcoder"
     os.environ.clear()
     os.environ.update(saved)

@@ -180,7 +180,9 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_json(200, page)
 
     def do_POST(self):
-        data = self.rfile.read(int(self.headers["Content-Length"]))
+        data = self.rfile.read(length := int(self.headers["Content-Length"]))
+        if len(data) < length:
+            raise ConnectionResetError("the client was killed while it sent the request")
         fmt = self._format()
         if fmt is None:
             self._send_json(404, openai.error(404, "Not Found"))
