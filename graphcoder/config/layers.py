@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphcoder.config import sources, trust
+from graphcoder.config import claude, hooks, sources, trust
 from graphcoder.config.sources import Layer
 
 
@@ -16,4 +16,9 @@ def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
         named,
         sources.from_variables(),
     ]
-    return layers, notices
+    claude_files = [root / name for name in claude.PROJECT_FILES]
+    if sources.overlay(layers).get("claude_user_settings"):
+        layers.insert(0, claude.from_user_file())
+        claude_files.append(claude.user_file())
+    notices += claude.problems(claude_files)
+    return layers, notices + hooks.unsupported(sources.overlay(layers).get("hooks", {}))

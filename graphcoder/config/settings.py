@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from graphcoder.config.hooks import HookGroup
 from graphcoder.config.options import Mode, Switch
 from graphcoder.config.rules import RuleKind, parse_rule, tool_name
 
@@ -197,6 +198,17 @@ class Settings(Section):
     permissions: Permissions = Field(default_factory=Permissions)
     tools: Annotated[dict[str, ToolSettings], BeforeValidator(_by_our_names)] = Field(
         default_factory=dict, description="Whether a tool asks, by its name."
+    )
+    hooks: dict[str, tuple[HookGroup, ...]] = Field(
+        default_factory=dict, description="An event's [hooks](hooks.md). All sources add up."
+    )
+    disable_hooks: bool = Field(default=False, description="Run none of those hooks.")
+    claude_user_settings: bool = Field(
+        default=False, description="Also take hooks and rules from `~/.claude/settings.json`."
+    )
+    searxng_url: Endpoint = Field(default="", description="A SearXNG server for WebSearch.")
+    linkup_url: Endpoint = Field(
+        default="https://api.linkup.so/v1", description="Where WebSearch finds LinkUp."
     )
     sandbox: bool = Field(default=False, description="Run commands and checks in the sandbox.")
     sandbox_network: bool = Field(default=False, description="Let the sandbox use the network.")

@@ -37,7 +37,7 @@ def user_file() -> Path:
 def from_file(path: Path, *, required: bool = False) -> Layer:
     if not required and not path.is_file():
         return {}
-    return _anchored(from_bytes(read_bytes(path), path), path.absolute().parent.resolve())
+    return anchored(from_bytes(read_bytes(path), path), path.absolute().parent.resolve())
 
 
 def read_bytes(path: Path) -> bytes:
@@ -53,19 +53,19 @@ def read_bytes(path: Path) -> bytes:
 
 def from_bytes(data: bytes, path: Path) -> Layer:
     """A `/p` in a rule is left as it is, and so is relative to the workspace."""
-    return _checked(_parse(decode_saved(data), path), str(path))
+    return checked(_parse(decode_saved(data), path), str(path))
 
 
 def from_saved_rules(root: Path) -> Layer:
     rules = saved_rules(root)
-    return _checked({"permissions": {"allow": rules}}, str(saved_rules_file(root))) if rules else {}
+    return checked({"permissions": {"allow": rules}}, str(saved_rules_file(root))) if rules else {}
 
 
 def from_variables() -> Layer:
     """`GRAPHCODER_MAX_ITERATIONS=5`. `__` leads into a table, and a list is JSON or one item."""
     layer: Layer = {}
     if seconds := os.environ.get(_TIMEOUT, "").strip():
-        layer = _checked({"request_timeout": seconds}, _TIMEOUT)
+        layer = checked({"request_timeout": seconds}, _TIMEOUT)
     for name, text in sorted(os.environ.items()):
         keys = name.removeprefix(_PREFIX).lower().split("__")
         known = keys[0] in Settings.model_fields or keys[0] in (*OTHER_NAMES, _MODE)
@@ -73,7 +73,7 @@ def from_variables() -> Layer:
             value = _json_or_text(text)
             for key in reversed(keys):
                 value = {key: value}
-            layer = overlay([layer, _checked(value, name)])
+            layer = overlay([layer, checked(value, name)])
     return layer
 
 
@@ -83,15 +83,15 @@ def from_options(options: Options) -> Layer:
     given = {key: value for key, value in every.items() if value not in ("", [], ())}
     given |= {key: every[key] for key in ("provider", "base_url", "active_prompt")}
     layer = {key: value for key, value in given.items() if key in (*Settings.model_fields, _MODE)}
-    return _checked(layer, "the options")
+    return checked(layer, "the options")
 
 
 def overlay(layers: Iterable[Mapping[str, Any]]) -> Layer:
-    """Later layers win. Tables merge key by key, and the lists in `permissions` add up."""
+    """Later layers win. Tables merge key by key; the lists in `permissions` and `hooks` add up."""
     merged: Layer = {}
     for layer in layers:
         for key, value in layer.items():
-            if key == "permissions" and key in merged:
+            if key in ("permissions", "hooks") and key in merged:
                 value = _added_up(merged[key], value)
             elif isinstance(value, dict) and isinstance(merged.get(key), dict):
                 value = overlay([merged[key], value])
@@ -104,7 +104,7 @@ def _added_up(lower: Layer, higher: Layer) -> Layer:
     return lower | higher | {key: [*lower.get(key, []), *value] for key, value in lists.items()}
 
 
-def _anchored(layer: Layer, folder: Path) -> Layer:
+def anchored(layer: Layer, folder: Path) -> Layer:
     permissions = layer.get("permissions", {})
     for kind in ("allow", "ask", "deny"):
         if kind in permissions:
@@ -131,7 +131,7 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def _checked(data: Any, source: str) -> Layer:
+def checked(data: Any, source: str) -> Layer:
     if not isinstance(data, dict):
         raise UsageError(f"{source} does not hold a table of settings.", 'Try: model = "NAME"')
     layer = {OTHER_NAMES.get(key, key): value for key, value in data.items() if value is not None}

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphcoder.config import sources
+from graphcoder.config import claude, sources
 from graphcoder.config.saving import read_record, record_file, write_record
 from graphcoder.config.settings import NEED_NO_TRUST
 from graphcoder.config.sources import Layer
 from graphcoder.errors import GraphcoderError
 
 PROJECT_FILES: dict[Path, Callable[[bytes, Path], Layer]] = {
+    **dict.fromkeys(claude.PROJECT_FILES, claude.from_bytes),
     sources.PROJECT_FILE: sources.from_bytes,
 }
 """Each file that consent covers, lowest first, and what turns it into settings."""

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Collection
+import tempfile
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ Adjust = Callable[[dict[str, str]], dict[str, str]]
 WHOLE_CHARS = 600_000
 """More than is ever kept of one stream."""
 _REMEMBERED_FAILURES = 32
+_FILTERS = "\0filters"
+"""Owns what a filter leaves running, which is no thread's work."""
 _UNATTENDED = {
     "TERM": "dumb",
     "PAGER": "cat",
@@ -62,6 +65,14 @@ class CommandResult:
     @property
     def ok(self) -> bool:
         return self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class Filtered:
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    """None if the command timed out."""
 
 
 class CommandCancelled(asyncio.CancelledError):
@@ -126,6 +137,42 @@ async def start_command(
     if process.failure:
         raise ActionError(process.failure)
     return background.remember(thread, process)
+
+
+async def run_filter(
+    command: str, text: str, cwd: Path, timeout: float, variables: dict[str, str]
+) -> Filtered:
+    """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
+    process = await start_filter(command, text, cwd, timeout, variables)
+    try:
+        await wait(process.exited)
+    except asyncio.CancelledError:
+        raise await _cancel(process, STREAM_CHARS) from None
+    stdout, stderr = (capture.take(WHOLE_CHARS) for capture in process.record)
+    return Filtered(stdout, stderr, process.exit_code)
+
+
+async def start_filter(
+    command: str, text: str, cwd: Path, timeout: float, variables: dict[str, str]
+) -> Process:
+    process = Process(command, cwd, lambda: _environment(cwd, ()) | variables, timeout, _fed(text))
+    background.track(_FILTERS, process)
+    try:
+        await wait(process.started)
+    except asyncio.CancelledError:
+        raise await _cancel(process, STREAM_CHARS) from None
+    if process.failure:
+        raise ActionError(process.failure)
+    return process
+
+
+@contextlib.contextmanager
+def _fed(text: str) -> Iterator[list[str]]:
+    """From a file, because a pipe would fill up if the command never read it."""
+    with tempfile.NamedTemporaryFile(prefix="graphcoder-input-") as file:
+        file.write(text.encode())
+        file.flush()
+        yield ["/bin/sh", "-c", 'exec "$@" <"$0"', file.name]
 
 
 def _remember(thread: str, command: str, process: Process) -> None:

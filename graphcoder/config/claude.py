@@ -1,0 +1,84 @@
+"""Takes hooks and permission rules from Claude Code's settings files.
+
+Those files are another program's, so nothing in them may stop graphcoder. What cannot be used
+is left out, piece by piece, and reported.
+"""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from graphcoder.config import sources
+from graphcoder.config.sources import Layer
+from graphcoder.errors import UsageError
+from graphcoder.text import decode_saved, one_line
+
+PROJECT_FILES = (Path(".claude", "settings.json"), Path(".claude", "settings.local.json"))
+_LISTS = ("allow", "ask", "deny", "additionalDirectories")
+
+
+def user_file() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+
+
+def from_bytes(data: bytes, path: Path) -> Layer:
+    return _read(data, path)[0]
+
+
+def from_user_file() -> Layer:
+    if not (path := user_file()).is_file():
+        return {}
+    return sources.anchored(from_bytes(sources.read_bytes(path), path), path.parent.resolve())
+
+
+def problems(paths: Iterable[Path]) -> list[str]:
+    present = (path for path in paths if path.is_file())
+    return [problem for path in present for problem in _read(sources.read_bytes(path), path)[1]]
+
+
+def _read(data: bytes, path: Path) -> tuple[Layer, list[str]]:
+    try:
+        table = json.loads(decode_saved(data).strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        return {}, [f"Ignoring the rules and hooks in {path}: it is not valid JSON: {error}."]
+    if not isinstance(table, dict):
+        return {}, [f"Ignoring {path}: it does not hold a table of settings."]
+    layers, skipped = [], []
+    for piece in _pieces(table):
+        try:
+            layers.append(sources.checked(piece, str(path)))
+        except UsageError as error:
+            skipped.append(f"{one_line(error.cause, 400)} It is skipped.")
+    return sources.overlay(layers), skipped
+
+
+def _pieces(table: dict[str, Any]) -> list[Layer]:
+    """One layer for each rule and each hook, so that a wrong one costs only itself."""
+    pieces: list[Layer] = []
+    if "disableAllHooks" in table:
+        pieces.append({"disable_hooks": table["disableAllHooks"]})
+    permissions, hooks = table.get("permissions") or {}, table.get("hooks") or {}
+    if isinstance(permissions, dict):
+        for key in _LISTS:
+            pieces += [{"permissions": {key: [item]}} for item in _items(permissions.get(key))]
+        if mode := permissions.get("defaultMode"):
+            pieces.append({"permissions": {"defaultMode": mode}})
+    else:
+        pieces.append({"permissions": permissions})
+    if not isinstance(hooks, dict):
+        return [*pieces, {"hooks": hooks}]
+    for event, groups in hooks.items():
+        pieces += [{"hooks": {event: [one]}} for group in _items(groups) for one in _split(group)]
+    return pieces
+
+
+def _split(group: Any) -> list[Any]:
+    if not isinstance(group, dict) or "hooks" not in group:
+        return [group]
+    return [group | {"hooks": [handler]} for handler in _items(group["hooks"])]
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

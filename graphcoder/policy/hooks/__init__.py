@@ -1,0 +1,1 @@
+"""Which hooks an event runs, and what their answers mean."""
