@@ -1,0 +1,97 @@
+"""Turns what a server sent into text: the right character set, and Markdown for HTML."""
+
+import codecs
+import re
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
+from markdownify import MarkdownConverter
+
+from graphcoder.errors import ActionError
+
+_DECLARED = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?\s*([\w:.-]+)", re.I)
+_LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.I)
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Pages that name the first are written in the second, as browsers know.
+_WIDER = {
+    "iso8859-1": "cp1252",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+_NOT_TEXT = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
+_UNSEEN = "title, script, style, template, svg, iframe, select, [hidden], a.headerlink"
+_AROUND = "nav, [role=navigation], body > footer"
+
+
+def readable(body: bytes, kind: str, charset: str | None, url: str) -> str:
+    """`kind` and `charset` are from the Content-Type header. Blocks."""
+    text = _decoded(body, charset).replace("\r\n", "\n")
+    if "\0" in text[:2000] or (kind.startswith(_NOT_TEXT) and not kind.endswith("+xml")):
+        raise ActionError(f"{url} is {kind or 'binary'}, not text. Download it with a command.")
+    if "html" in kind or (not kind and _LOOKS_LIKE_HTML.match(text)):
+        with suppress(ParserRejectedMarkup):
+            return _markdown(text, url)
+    return text
+
+
+def _decoded(body: bytes, charset: str | None) -> str:
+    marked = next((codec for mark, codec in _MARKS.items() if body.startswith(mark)), None)
+    declared = match[1].decode() if (match := _DECLARED.search(body[:4096])) else ""
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    for label in (marked, charset, "" if "16" in declared else declared):
+        with suppress(LookupError, ValueError):
+            if label and (name := codecs.lookup(label).name) != "ascii":
+                return body.decode(_WIDER.get(name, name), "replace")
+    try:
+        # Not final: the size limit may have cut the last character.
+        return codecs.getincrementaldecoder("utf-8")().decode(body)
+    except UnicodeDecodeError:
+        return body.decode("cp1252", "replace")
+
+
+def _markdown(html: str, url: str) -> str:
+    # With a tag in front, a page that is only a URL or XML draws no warning.
+    page = BeautifulSoup(f"<p></p>{html}", "html.parser")
+    title = " ".join(page.title.get_text().split()) if page.title else ""
+    if base := page.select_one("base[href]"):
+        url = _absolute(url, str(base["href"])) or url
+    for tag in page.select(_UNSEEN):
+        tag.extract()
+    content = _content(page)
+    for tag in content.select("a[href], img[src]"):
+        attribute = "href" if tag.name == "a" else "src"
+        tag[attribute] = _absolute(url, str(tag[attribute]))
+    converter = MarkdownConverter(
+        heading_style="atx", bullets="-", escape_underscores=False, escape_asterisks=False
+    )
+    try:
+        text = converter.convert_soup(content).strip()
+    except (RecursionError, ValueError):
+        text = content.get_text("\n", strip=True)
+    return f"Title: {title}\n\n{text}" if title else text
+
+
+def _content(page: BeautifulSoup) -> Tag:
+    """Without the menus, unless they are all that there is."""
+    main = page.select_one("main, [role=main]")
+    content = main if main and main.get_text(strip=True) else page
+    menus = content.select(_AROUND)
+    if sum(len(menu.get_text(strip=True)) for menu in menus) < len(content.get_text(strip=True)):
+        for menu in menus:
+            menu.extract()
+    return content
+
+
+def _absolute(base: str, link: str) -> str:
+    """Empty for what cannot be fetched, such as an inline image."""
+    with suppress(ValueError):
+        if (url := urljoin(base, link.strip())).startswith(("http:", "https:", "mailto:")):
+            return url
+    return ""

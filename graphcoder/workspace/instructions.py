@@ -1,0 +1,50 @@
+"""Instructions beyond the project's top-level ones: the user's own, and those of subfolders."""
+
+import os
+from pathlib import Path
+
+from graphcoder.errors import ActionError
+from graphcoder.locations import settings_dir
+from graphcoder.workspace.files import read_text
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.project import MAX_INSTRUCTION_CHARS
+
+_NAMES = ("AGENTS.md", "CLAUDE.md")
+# What is installed there was written for its own project's agents.
+_FOREIGN = frozenset({"node_modules", "site-packages", ".venv", ".git"})
+
+
+def may_show(workspace: Workspace, path: Path) -> bool:
+    """Whether a project's file may reach the model without a call that the gate has judged."""
+    resolved = Path(os.path.realpath(path))
+    return workspace.contains(resolved) and not any(map(workspace.hidden, (path, resolved)))
+
+
+def user_instructions() -> str:
+    return _text(settings_dir() / "AGENTS.md", MAX_INSTRUCTION_CHARS)
+
+
+def nested_instructions(workspace: Workspace, touched: Path, max_chars: int) -> dict[str, str]:
+    """By name, those of each folder below the root on the way to `touched`, outermost first."""
+    found: dict[str, str] = {}
+    folder = workspace.root
+    for part in touched.relative_to(folder).parts if touched.is_relative_to(folder) else ():
+        if part in _FOREIGN:
+            break
+        folder /= part
+        for path in (folder / name for name in _NAMES):
+            if os.path.lexists(path) and may_show(workspace, path):
+                text = _text(path, min(max_chars, MAX_INSTRUCTION_CHARS))
+                if text and text not in found.values():
+                    found[workspace.name(path)] = text
+    return found
+
+
+def _text(path: Path, max_chars: int) -> str:
+    try:
+        text = read_text(path, 4 * max_chars + 4).strip()
+    except ActionError:
+        return ""
+    if len(text) > max_chars:
+        return f"{text[:max_chars]}\n[Cut here. Read {path} for the rest.]"
+    return text
