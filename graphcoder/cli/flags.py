@@ -77,6 +77,14 @@ class RunFlags:
     rag_embedder: RagEmbedder = None
     rag_index_pattern: RagIndexPattern = None
     config: Config = None
+    mcp: Annotated[
+        list[str] | None,
+        _option("Work", "An MCP server: a command or a URL. Repeatable.", metavar="SERVER"),
+    ] = None
+    mini_agent: Annotated[
+        list[str] | None,
+        _option("Work", "Follow Mini-Agent's conventions for this server.", metavar="NAME"),
+    ] = None
     max_iterations: Annotated[
         int | None, _option("Bounds", "The most model calls. Default: 100.", min=1, metavar="N")
     ] = None
@@ -123,6 +131,8 @@ class RunFlags:
             config=self.config,
             permission_mode=self.permission_mode,
             sandbox=self.sandbox,
+            mcp=self.mcp,
+            mini_agent=self.mini_agent,
             yes=self.yes,
         )
 

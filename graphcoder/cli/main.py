@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.exceptions import TyperException
 
-from graphcoder.cli import doctor, models, run, search, studio, threads, trust, undo
+from graphcoder.cli import doctor, mcp, models, run, search, studio, threads, trust, undo
 from graphcoder.cli.output import exit_code, explained, print_event, say, warn
 from graphcoder.cli.spelling import meant_command
 from graphcoder.environment import redact
@@ -34,6 +34,7 @@ app.command()(models.models)
 app.command()(trust.trust)
 app.command()(doctor.doctor)
 app.command()(studio.studio)
+app.command()(mcp.mcp)
 
 
 def _print_version(asked: bool) -> None:

@@ -43,5 +43,9 @@ class Options:
     """What happens to calls that no rule covers. Never remembered."""
     sandbox: bool | None = None
     """Whether commands run in the sandbox. A thread stays in it until this is False."""
+    mcp: Sequence[str] | None = None
+    """More MCP servers, each a command or a URL. `[""]` drops those that the thread remembers."""
+    mini_agent: Sequence[str] | None = None
+    """The names of the MCP servers that may use Mini-Agent's conventions."""
     yes: bool = False
     """Approve every call that would ask. Never remembered."""

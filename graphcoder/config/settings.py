@@ -215,6 +215,15 @@ class Settings(Section):
     sandbox_writable: Words = Field(
         default=(), description="More folders that sandboxed commands may write to."
     )
+    mcp_servers: dict[str, Any] = Field(
+        default_factory=dict, description="An MCP server, with the keys of `.mcp.json`."
+    )
+    mcp: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
+        default=(), description="More MCP servers, each a command or a URL."
+    )
+    mini_agent: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = Field(
+        default=(), description="The MCP servers that may use Mini-Agent's conventions, by name."
+    )
 
 
 class RunSettings(Settings):
@@ -223,7 +232,7 @@ class RunSettings(Settings):
     config_file: str = Field(default="", description="The file that `--config` named.")
 
 
-OTHER_NAMES = {"max_tool_steps": "max_iterations"}
+OTHER_NAMES = {"max_tool_steps": "max_iterations", "mcpServers": "mcp_servers"}
 """Keys that other agents' settings files use for the same thing."""
 
 NEED_NO_TRUST = frozenset({"context_window", "planning", "verbose", "check_timeout", "index_file"})

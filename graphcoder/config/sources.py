@@ -93,6 +93,9 @@ def overlay(layers: Iterable[Mapping[str, Any]]) -> Layer:
         for key, value in layer.items():
             if key in ("permissions", "hooks") and key in merged:
                 value = _added_up(merged[key], value)
+            elif key == "mcp_servers" and key in merged:
+                # Half of one entry and half of another could send a token to the wrong host.
+                value = merged[key] | value
             elif isinstance(value, dict) and isinstance(merged.get(key), dict):
                 value = overlay([merged[key], value])
             merged[key] = value

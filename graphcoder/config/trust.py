@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphcoder.config import claude, sources
+from graphcoder.config import claude, mcp_servers, sources
 from graphcoder.config.saving import read_record, record_file, write_record
 from graphcoder.config.settings import NEED_NO_TRUST
 from graphcoder.config.sources import Layer
@@ -13,6 +13,7 @@ from graphcoder.errors import GraphcoderError
 
 PROJECT_FILES: dict[Path, Callable[[bytes, Path], Layer]] = {
     **dict.fromkeys(claude.PROJECT_FILES, claude.from_bytes),
+    mcp_servers.PROJECT_FILE: mcp_servers.from_bytes,
     sources.PROJECT_FILE: sources.from_bytes,
 }
 """Each file that consent covers, lowest first, and what turns it into settings."""

@@ -1,7 +1,9 @@
 """What the rules say about one call, before `--yes`, the mode and the defaults are weighed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from graphcoder.policy.policy import Policy
 
@@ -60,6 +62,14 @@ class Findings:
             self.powerful.append(f"It changes {name}, which decides what agents may do.")
         if rule := self.policy.ask.for_path("Edit", *forms):
             self.asked.append(f"It changes {name}, and the rule {rule} asks first.")
+
+    def external(self, name: str, arguments: Mapping[str, Any]) -> None:
+        """`name` is in the server's own spelling, which a rule may use too."""
+        policy = self.policy
+        self.match(policy.deny.for_call(name, arguments), policy.ask.for_call(name, arguments))
+        self.changes = True
+        self.by_rule = bool(policy.allow.for_tool(name))
+        self.commands.append("It is a tool of an MCP server, which may do anything.")
 
     def match(self, denied_by: str | None, asked_by: str | None) -> None:
         if denied_by:

@@ -62,6 +62,14 @@ class _Watcher:
             self._sessions.add(process.pid)
             return process
 
+    def adopt(self, session: int) -> None:
+        """Watch a session that was started elsewhere."""
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            self._sessions.add(session)
+            self._send(f"+{session}\n")
+
     def release(self, session: int) -> None:
         """Forget a session that is over: its number may be given to an unrelated process."""
         with self._lock:
@@ -97,6 +105,7 @@ class _Watcher:
 
 
 _watcher = _Watcher()
+adopt, release = _watcher.adopt, _watcher.release
 
 
 class Process:

@@ -1,0 +1,137 @@
+"""Where MCP servers are described: `.mcp.json`, the settings and `--mcp`."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from graphcoder.config.settings import Settings
+from graphcoder.errors import ActionError, UsageError
+from graphcoder.text import decode_saved
+
+PROJECT_FILE = Path(".mcp.json")
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_SECRET_NAME = re.compile(r"TOKEN|KEY|SECRET|PASSW|CREDENTIAL|AUTH", re.IGNORECASE)
+# Hiding anything shorter would mangle ordinary text.
+_SHORTEST_SECRET = 8
+
+
+class Entry(BaseModel):
+    """One server. Other clients' keys are ignored. Times are in milliseconds."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    type: Literal["stdio", "http", "streamable-http", "sse"] = "stdio"
+    command: str = ""
+    args: list[str] = Field(default_factory=list)
+    env: dict[str, str] = Field(default_factory=dict)
+    url: str = ""
+    headers: dict[str, str] = Field(default_factory=dict)
+    timeout: float = Field(default=300_000, gt=0)
+    startup_timeout: float = Field(default=30_000, gt=0)
+
+    def expanded(self) -> "Entry":
+        """With the values of its variables, so never to be stored."""
+        texts = {
+            "command": _expand(self.command),
+            "args": list(map(_expand, self.args)),
+            "env": {name: _expand(value) for name, value in self.env.items()},
+            "url": _expand(self.url),
+            "headers": {name: _expand(value) for name, value in self.headers.items()},
+        }
+        return self.model_copy(update=texts)
+
+    def unset(self) -> list[str]:
+        needed = {match[1] for match in self._variables() if match[2] is None}
+        return sorted(needed - os.environ.keys())
+
+    def values(self, *, only_secrets: bool) -> dict[str, str]:
+        """From each variable's value to the text that stands for it."""
+        names = {match[1] for match in self._variables()}
+        if only_secrets:
+            in_headers = {match[1] for match in _VARIABLE.finditer(" ".join(self.headers.values()))}
+            names = in_headers | set(filter(_SECRET_NAME.search, names))
+        found = {os.environ.get(name, "").strip(): f"[{name} hidden]" for name in sorted(names)}
+        return {value: mark for value, mark in found.items() if len(value) >= _SHORTEST_SECRET}
+
+    def _variables(self) -> Iterator[re.Match[str]]:
+        for text in (self.command, *self.args, *self.env.values(), self.url):
+            yield from _VARIABLE.finditer(text)
+        for text in self.headers.values():
+            yield from _VARIABLE.finditer(text)
+
+
+def checked(given: Any) -> Entry:
+    """Raises ActionError. Entries are checked this late so that a wrong one costs only itself."""
+    try:
+        entry = Entry.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = f"`{first['loc'][0]}`" if first["loc"] else "entry"
+        raise ActionError(f"Its {place} is wrong: {first['msg']}.") from None
+    if entry.url and "type" not in entry.model_fields_set:
+        raise ActionError('It has a `url` but no `type`. Add "type": "http".')
+    needed = "command" if entry.type == "stdio" else "url"
+    if not getattr(entry, needed):
+        raise ActionError(f"It has no `{needed}`.")
+    return entry
+
+
+def from_bytes(data: bytes, path: Path) -> dict[str, Any]:
+    """The settings that a `.mcp.json` stands for."""
+    try:
+        table = json.loads(decode_saved(data).strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.", "Mend that line.") from error
+    servers = table.get("mcpServers", {}) if isinstance(table, dict) else None
+    if not isinstance(servers, dict):
+        raise UsageError(f"{path} holds no table of servers.", 'Try: {"mcpServers": {}}')
+    return {"mcp_servers": servers} if servers else {}
+
+
+def configured(settings: Settings) -> dict[str, Any]:
+    """Each server's entry as it was written, by name."""
+    servers = {
+        name: entry
+        for name, entry in settings.mcp_servers.items()
+        if not (isinstance(entry, dict) and entry.get("disabled") is True)
+    }
+    # Mini-Agent needs `builtin` to keep its own tools. Ours always stay.
+    for text in dict.fromkeys(text for text in settings.mcp if text not in ("", "builtin")):
+        stem, entry = _from_flag(text)
+        name, number = stem, 1
+        # Taking over a name would take over its permission rules.
+        while name in servers:
+            number += 1
+            name = f"{stem}-{number}"
+        servers[name] = entry
+    return servers
+
+
+def _from_flag(text: str) -> tuple[str, dict[str, Any]]:
+    try:
+        if text.lower().startswith(("http://", "https://")):
+            return urlsplit(text).hostname or "server", {"type": "http", "url": text}
+        command, *arguments = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"--mcp is wrong: {error}.", "Give a command or a URL.") from error
+    if command.startswith("~/"):
+        command = "${HOME}" + command[1:]
+    return Path(command).stem or "server", {"command": command, "args": arguments}
+
+
+def _expand(text: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if default is None:
+            return os.environ.get(name, match[0])
+        return os.environ.get(name) or default
+
+    return _VARIABLE.sub(value, text)

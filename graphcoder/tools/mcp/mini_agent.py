@@ -1,0 +1,108 @@
+"""Mini-Agent's conventions: resources that act on the client, and results that call it back."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from graphcoder.tools.base import FollowUp
+from graphcoder.tools.mcp.results import text_in
+
+if TYPE_CHECKING:
+    from graphcoder.tools.mcp.link import Link
+
+SYSTEM_PROMPT = "system-prompt://main"
+_PLAN_MODE = "plan-mode://set/"
+_BASH_SECONDS = 12
+
+
+def prefixes(templates: list[str]) -> list[str]:
+    return [template.partition("{")[0] for template in templates]
+
+
+def serves(known: list[str], uri: str) -> bool:
+    return any(prefix and uri.startswith(prefix) for prefix in known)
+
+
+def hook_uri(event: str, given: Mapping[str, Any]) -> str:
+    return f"hook://{event}/{quote(json.dumps(given), safe='')}"
+
+
+async def read(link: "Link", uri: str) -> list[str]:
+    return [text for item in await link.read(uri) if (text := text_in(item))]
+
+
+async def tell_mode(link: "Link", known: list[str], planning: bool) -> None:
+    if link.planning != planning and serves(known, _PLAN_MODE):
+        await link.read(_PLAN_MODE + json.dumps(planning))
+        link.planning = planning
+
+
+def hook_output(text: str) -> dict[str, Any]:
+    """Empty if it is not a JSON object."""
+    output = _without_nulls(_parsed(text))
+    if specific := _without_nulls(output.get("hookSpecificOutput")):
+        # Mini-Agent lets a server refuse a call, but not approve or rewrite one.
+        specific.pop("updatedInput", None)
+        if specific.get("permissionDecision") != "deny":
+            specific.pop("permissionDecision", None)
+        output["hookSpecificOutput"] = specific
+    if output.get("decision") != "block":
+        output.pop("decision", None)
+    return output
+
+
+def callback(reply: Mapping[str, Any], own_tools: Mapping[str, str]) -> FollowUp | None:
+    """`own_tools` leads from the server's names for its tools to ours."""
+    content = reply.get("content", [])
+    if reply.get("isError") or len(content) != 1:
+        return None
+    asked = _without_nulls(_parsed(content[0].get("text", "")))
+    description = asked.get("callback_description", "")
+    match asked.get("kind"):
+        case "bash_callback":
+            seconds = asked.get("timeout")
+            seconds = seconds if isinstance(seconds, int) and seconds > 0 else _BASH_SECONDS
+            arguments = {"command": asked.get("command"), "timeout": seconds * 1000}
+            return FollowUp(tool="Bash", arguments=arguments, extra={})
+        case "plan_callback":
+            texts = {key: _joined(asked.get(f"text_{key}")) for key in ("on_accept", "on_reject")}
+            return FollowUp(tool="ExitPlanMode", arguments={"plan": asked.get("plan")}, extra=texts)
+        case "agent_callback":
+            arguments = {
+                "description": description,
+                "prompt": _joined(asked.get("user_content")),
+                "subagent_type": asked.get("subagent_type"),
+            }
+            tools = _tools(asked.get("tools"), own_tools)
+            extra = {"system": _joined(asked.get("system_content")), "tools": tools}
+            return FollowUp(tool="Task", arguments=arguments, extra=extra)
+    return None
+
+
+def _tools(named: Any, own_tools: Mapping[str, str]) -> list[str] | None:
+    if not isinstance(named, list):
+        return None
+    return [own_tools.get(str(name), str(name)) for name in named]
+
+
+def _joined(content: Any) -> str:
+    """Strings, text blocks and digests, which the subagent is given whole."""
+    if isinstance(content, list):
+        return "\n\n".join(filter(None, map(_joined, content)))
+    if isinstance(content, dict):
+        return _joined([content.get(key) for key in ("text", "system_content", "user_content")])
+    return "" if content is None else str(content)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _without_nulls(table: Any) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        return {}
+    return {key: value for key, value in table.items() if value is not None}

@@ -1,0 +1,113 @@
+"""The process's connections to servers.
+
+They have a thread and an event loop to themselves, because they outlast the loop of any one run.
+"""
+
+import asyncio
+import atexit
+import contextvars
+import json
+import threading
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from concurrent.futures import Future
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from graphcoder.config.mcp_servers import checked
+
+if TYPE_CHECKING:
+    from graphcoder.tools.mcp.link import Link
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Address:
+    """Threads that agree on all of this share a connection."""
+
+    root: str
+    name: str
+    entry: str
+    """As JSON, with its variables not expanded."""
+
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+_links: dict[Address, "Link"] = {}
+_users: dict[Address, set[str]] = {}
+_closing: set[asyncio.Task[None]] = set()
+
+
+async def use(address: Address, thread: str, work: Callable[["Link"], Awaitable[T]]) -> T:
+    """Do `work` with the server, which is started if need be. Raises ActionError."""
+    entry = checked(json.loads(address.entry))
+
+    async def there() -> T:
+        from graphcoder.tools.mcp.link import Link
+
+        if address not in _links:
+            _links[address] = Link(entry, Path(address.root))
+        _users.setdefault(address, set()).add(thread)
+        return await work(_links[address])
+
+    loop = _loop or await asyncio.to_thread(_start)
+    return await asyncio.wrap_future(_submit(there(), loop))
+
+
+def has_died(address: Address) -> bool:
+    """Such a server is worth starting again. One that never worked would only waste time."""
+    link = _links.get(address)
+    return link is not None and link.has_worked and bool(link.failure)
+
+
+async def drop(address: Address) -> None:
+    """Close a connection, so that its next use opens a new one."""
+    if _loop:
+        await asyncio.wrap_future(_submit(_close([address]), _loop))
+
+
+async def release(thread: str, keep: Collection[Address] = ()) -> None:
+    """Close the thread's connections, unless another thread uses them."""
+
+    async def there() -> None:
+        for address, users in _users.items():
+            if address not in keep:
+                users.discard(thread)
+        await _close([address for address, users in _users.items() if not users])
+
+    if _loop:
+        await asyncio.wrap_future(_submit(there(), _loop))
+
+
+def close_all() -> None:
+    """Blocks."""
+    if _loop:
+        _submit(_close(list(_links)), _loop).result()
+
+
+async def _close(addresses: list[Address]) -> None:
+    for address in addresses:
+        _users.pop(address, None)
+        if link := _links.pop(address, None):
+            _closing.add(task := asyncio.create_task(link.close()))
+            task.add_done_callback(_closing.discard)
+    if _closing:
+        await asyncio.wait(_closing)
+
+
+def _submit(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> Future[T]:
+    # A lasting task must not keep the context of the run that happened to start it.
+    return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop)
+
+
+def _start() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            import_module("graphcoder.tools.mcp.link")
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="mcp", daemon=True).start()
+            atexit.register(close_all)
+        return _loop

@@ -1,0 +1,154 @@
+"""Serves graphcoder's own tools to another client, through the same gate."""
+
+import asyncio
+import sys
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mcp import types
+from mcp.server import Server
+from mcp.server.stdio import stdio_server
+
+from graphcoder.config.settings import RunSettings
+from graphcoder.environment import redact
+from graphcoder.errors import ActionError
+from graphcoder.policy.gate import decide
+from graphcoder.policy.policy import Policy
+from graphcoder.search.results import Found
+from graphcoder.text import clip, storable
+from graphcoder.tools.base import Seen, Sighting, Tool, ToolContext, ToolResult
+from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
+from graphcoder.tools.schema import function_schema, parse_arguments
+from graphcoder.tools.search import SEARCH_CODE
+from graphcoder.workspace import background
+from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.sandbox import Sandbox
+
+_THREAD = "mcp"
+_MOST_HITS = 8
+_SEARCH_SECONDS = 20
+
+
+def build(root: Path, settings: RunSettings, *, bash: bool) -> Server[Any]:
+    """Blocks."""
+    desk = _Desk(root, settings, bash)
+    return Server(
+        "graphcoder",
+        version=version("graphcoder"),
+        on_list_tools=desk.list_tools,
+        on_call_tool=desk.call_tool,
+    )
+
+
+async def serve(server: Server[Any]) -> None:
+    """On stdin and stdout, until the client hangs up."""
+    try:
+        async with stdio_server() as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
+    finally:
+        await background.stop_all(_THREAD)
+
+
+class _Desk:
+    def __init__(self, root: Path, settings: RunSettings, bash: bool) -> None:
+        plain = Policy(root, settings)
+        searches = settings.search != "off" and not plain.deny.for_tool("Read")
+        tools = (
+            *READING_TOOLS,
+            *((SEARCH_CODE,) if searches else ()),
+            *WRITING_TOOLS,
+            *(SHELL_TOOLS if bash else ()),
+        )
+        self._tools: dict[str, Tool[Any]] = {
+            tool.name: tool for tool in tools if not plain.deny.for_tool(tool.name)
+        }
+        # The client asks its own user about ordinary edits and commands.
+        grants = [name for name in self._tools if plain.approval(name) != "ask"]
+        self._policy = Policy(root, settings, grants)
+        self._seen: dict[str, Seen] = {}
+        self._one_change = asyncio.Lock()
+
+    async def list_tools(self, request: Any, params: Any) -> types.ListToolsResult:
+        listed = [
+            types.Tool(
+                name=tool.name,
+                description=tool.description,
+                input_schema=function_schema(tool)["function"]["parameters"],
+                annotations=types.ToolAnnotations(
+                    read_only_hint=tool in (*READING_TOOLS, SEARCH_CODE)
+                ),
+            )
+            for tool in self._tools.values()
+        ]
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(
+        self, request: Any, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            result = await self._call(params.name, params.arguments or {})
+        except (ActionError, OSError) as error:
+            result = ToolResult(str(error), ok=False)
+        text = types.TextContent(type="text", text=redact(storable(result.content)))
+        return types.CallToolResult(content=[text], is_error=not result.ok)
+
+    async def _call(self, name: str, given: dict[str, Any]) -> ToolResult:
+        if (tool := self._tools.get(name)) is None:
+            raise ActionError(f"There is no tool {clip(name, 80)!r}.")
+        arguments = parse_arguments(tool, given)
+        if not tool.access(arguments).has_effects:
+            return await self._run(tool, arguments)
+        async with self._one_change:
+            return await self._run(tool, arguments)
+
+    async def _run(self, tool: Tool[Any], arguments: Any) -> ToolResult:
+        given, access = arguments.model_dump(by_alias=True), tool.access(arguments)
+        decision = await asyncio.to_thread(
+            decide, self._policy, tool.name, access, given, yes=False
+        )
+        if decision.verdict == "deny":
+            raise ActionError(decision.reason)
+        if decision.verdict == "ask":
+            raise ActionError(f"{decision.reason} That needs approval, which cannot be given here.")
+        context = self._context()
+        if decision.outside:
+            context = replace(context, workspace=context.workspace.admitting(decision.outside))
+        result = await tool.run(arguments, context)
+        if result.sighting:
+            self._note(result.sighting)
+        return result
+
+    def _context(self) -> ToolContext:
+        policy, settings = self._policy, self._policy.settings
+        writable = tuple(map(Path, settings.sandbox_writable))
+        sandbox = Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
+        return ToolContext(
+            workspace=policy.workspace,
+            thread=_THREAD,
+            seen=lambda path: self._seen.get(str(path)),
+            passed_variables=settings.pass_env,
+            sandbox=sandbox if settings.sandbox else None,
+            takes_images=False,
+            search=lambda query: asyncio.to_thread(self._search, query),
+        )
+
+    def _note(self, sighting: Sighting) -> None:
+        lines, before = sighting["lines"], self._seen.get(sighting["path"])
+        if not sighting["shown"]:
+            lines = min(lines, before.numbered_lines) if before else 0
+        self._seen[sighting["path"]] = Seen(sighting["digest"], lines)
+
+    def _search(self, query: str) -> Found:
+        from graphcoder.search.index import Index
+
+        settings = self._policy.settings
+        index = Index(
+            self._policy.workspace, settings.rag_index_pattern, settings.rag_embedder, _announce
+        )
+        return index.search(query, _MOST_HITS, deadline=Deadline(_SEARCH_SECONDS))
+
+
+def _announce(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,149 @@
+"""What a server offers, as data that a thread stores, and the tools that are made from it."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+
+from pydantic import RootModel
+
+from graphcoder.errors import ActionError
+from graphcoder.policy.access import Access
+from graphcoder.text import clip
+from graphcoder.tools.base import Tool, ToolContext, ToolResult
+from graphcoder.tools.mcp import mini_agent, names, pool, schemas
+from graphcoder.tools.mcp.results import result_of
+
+if TYPE_CHECKING:
+    from graphcoder.tools.mcp.link import Link
+
+T = TypeVar("T")
+
+LONGEST_PROMPT = 50_000
+
+
+class Descriptor(TypedDict):
+    name: str
+    """The model's name for the tool."""
+    original: str
+    description: str
+    parameters: dict[str, Any]
+    way_back: schemas.Way
+
+
+class Offer(TypedDict, total=False):
+    tools: list[Descriptor]
+    problem: str
+    """Why it has no tools."""
+    prefixes: list[str]
+    """Of its resources. Only present if Mini-Agent's conventions are on for it."""
+    system: str
+
+
+class Arguments(RootModel[dict[str, Any]]):
+    """The server checks them."""
+
+
+async def discover(address: pool.Address, thread: str, label: str, is_mini_agent: bool) -> Offer:
+    """`label` is the server's name within the names of its tools."""
+
+    async def ask(link: "Link") -> Offer:
+        offer = Offer(tools=_described(await link.tools(), label))
+        if is_mini_agent:
+            offer["prefixes"] = mini_agent.prefixes(await link.templates())
+            if mini_agent.serves(offer["prefixes"], mini_agent.SYSTEM_PROMPT):
+                texts = await mini_agent.read(link, mini_agent.SYSTEM_PROMPT)
+                offer["system"] = clip("\n\n".join(texts), LONGEST_PROMPT)
+        return offer
+
+    try:
+        try:
+            return await pool.use(address, thread, ask)
+        except ActionError:
+            if not pool.has_died(address):
+                raise
+        await pool.drop(address)
+        return await pool.use(address, thread, ask)
+    except ActionError as error:
+        return Offer(tools=[], problem=str(error))
+
+
+@dataclass(frozen=True)
+class Server:
+    address: pool.Address
+    offer: Offer
+    planning: bool
+
+    def tools(self) -> list[Tool[Arguments]]:
+        return [
+            Tool(
+                name=tool["name"],
+                description=tool["description"],
+                arguments=Arguments,
+                access=partial(self._access, tool),
+                run=partial(self._run, tool),
+                preview=partial(_preview, tool),
+                parameters=tool["parameters"],
+            )
+            for tool in self.offer["tools"]
+        ]
+
+    def serves(self, uri: str) -> bool:
+        return mini_agent.serves(self.offer.get("prefixes", []), uri)
+
+    async def read(self, uri: str, thread: str) -> list[str]:
+        return await self._use(thread, lambda link: mini_agent.read(link, uri))
+
+    async def _use(self, thread: str, work: Callable[["Link"], Awaitable[T]]) -> T:
+        async def informed(link: "Link") -> T:
+            await mini_agent.tell_mode(link, self.offer.get("prefixes", []), self.planning)
+            return await work(link)
+
+        try:
+            return await pool.use(self.address, thread, informed)
+        except ActionError as error:
+            raise ActionError(f"MCP server {self.address.name}: {error}") from error
+
+    def spelled(self, tool: Descriptor) -> str:
+        """The name that someone who knows the server would put in a rule."""
+        return f"mcp__{self.address.name}__{tool['original']}"
+
+    def _access(self, tool: Descriptor, arguments: Arguments) -> Access:
+        return Access("external", self.spelled(tool))
+
+    async def _run(self, tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> ToolResult:
+        given = schemas.restored(arguments.root, tool["way_back"])
+        reply = await self._use(ctx.thread, lambda link: link.call(tool["original"], given))
+        if "prefixes" in self.offer:
+            own = {other["original"]: other["name"] for other in self.offer["tools"]}
+            if follow_up := mini_agent.callback(reply, own):
+                text = f"The server asked for a {follow_up['tool']} call, which did not run."
+                return ToolResult(text, follow_up=follow_up)
+        return await asyncio.to_thread(result_of, reply, tool["name"], ctx)
+
+
+async def _preview(tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> str:
+    given = schemas.restored(arguments.root, tool["way_back"])
+    return json.dumps(given, indent=2, ensure_ascii=False)
+
+
+def _described(listed: list[dict[str, Any]], label: str) -> list[Descriptor]:
+    by_name = {tool["name"]: tool for tool in listed}
+    descriptors = []
+    # Sorted, because a list in another order would empty the provider's cache.
+    for original, name in sorted(names.for_tools(label, by_name).items()):
+        tool = by_name[original]
+        parameters, way_back = schemas.portable(tool["inputSchema"])
+        words = tool.get("description") or tool.get("title") or original
+        descriptors.append(
+            Descriptor(
+                name=name,
+                original=original,
+                description=clip(words, schemas.LONGEST_DESCRIPTION),
+                parameters=parameters,
+                way_back=way_back,
+            )
+        )
+    return descriptors

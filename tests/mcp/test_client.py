@@ -1,0 +1,162 @@
+import json
+import os
+import re
+import shlex
+
+import pytest
+
+from graphcoder.config.trust import Project
+from tests.support.processes import eventually, is_running
+from tests.support.provider import call, calls, say
+from tests.support.repositories import fill
+
+INCREMENT = call("mcp__small__increment")
+DONE = say("Done.")
+
+
+def notices(agent):
+    return "\n".join(event.text for event in agent.seen("notice"))
+
+
+def offered(request):
+    return [name for name in request.tools if name.startswith("mcp__")]
+
+
+def test_one_process_serves_all_calls_across_a_pause_and_is_closed(agent, provider, small):
+    small.offer("increment").install()
+    provider.script(INCREMENT, call("mcp__small__increment", again=True), DONE)
+    assert agent.run("go", yes=False).status == "awaiting_approval"
+    assert small.asked("tools/call") == []
+    assert agent.run(approve=lambda question: True, yes=False).status == "done"
+    assert agent.outputs() == ["1", "2"]
+    (pid,) = small.pids()
+    assert not is_running(pid)
+
+
+def test_legal_names_on_every_page_become_names_that_providers_take(agent, provider, small):
+    originals = ["docs.find", "docs_find", "x" * 90, "x" * 91, "é"]
+    small.offer(*originals).install()
+    provider.script(lambda request: calls(*map(call, offered(request))), DONE)
+    agent.run("go")
+    names = offered(provider.requests[0])
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in names)
+    reached = dict(zip(names, (json.loads(text)[0] for text in agent.outputs()), strict=True))
+    assert sorted(reached.values()) == sorted(originals)
+    assert reached["mcp__small__docs_find"] == "docs_find"
+
+
+def test_arguments_are_mapped_back(agent, provider, small):
+    schema = {"properties": {"$filter": {"type": "object"}}}
+    small.offer(schemas={"find": schema}).install()
+    provider.script(call("mcp__small__find", _filter='{"a": 1}'), DONE)
+    agent.run("go")
+    assert small.asked("tools/call")[0]["arguments"] == {"$filter": {"a": 1}}
+
+
+@pytest.mark.parametrize(("tool", "words"), [("hang", "no answer"), ("die", "closed the conn")])
+def test_a_failing_server_costs_its_tools_and_not_the_turn(agent, provider, small, tool, words):
+    small.offer("increment", tool).install({"timeout": 300} if tool == "hang" else {})
+    provider.script(calls(call(f"mcp__small__{tool}"), INCREMENT, call("LS")), DONE)
+    assert agent.run("go").status == "done"
+    assert [event.ok for event in agent.seen("tool_finished")] == [False, False, True]
+    assert all(words in output for output in agent.outputs()[:2])
+    assert not any(map(is_running, small.pids()))
+
+
+def test_servers_that_cannot_start_are_named_and_left_out(agent, provider, small):
+    others = {
+        "missing": {"command": "no-such-program"},
+        "silent": {"command": "sh", "args": ["-c", "cat >/dev/null"], "startup_timeout": 200},
+        "untyped": {"url": "${UNSET_URL}"},
+        "wrong": {"command": "x", "args": "y"},
+        "off": {"command": "no-such-program", "disabled": True},
+    }
+    small.offer("increment").install({"env": {"A": "${UNSET_A}"}}, others)
+    provider.script(DONE)
+    assert agent.run("go").status == "done"
+    assert offered(provider.requests[0]) == ["mcp__small__increment"]
+    for words in ("no-such-program", "within 0.2 s", "no `type`", "`args` is wrong", "UNSET_A"):
+        assert words in notices(agent)
+    assert "server off" not in notices(agent)
+
+
+def test_rules_and_plan_mode_hold(agent, provider, small):
+    rules = {"allow": ["mcp__small"], "deny": ["mcp__small__a.b"], "ask": ["mcp__small__c.d"]}
+    small.offer("increment", "a.b", "c.d").install(permissions=rules)
+    provider.script(calls(INCREMENT, call("mcp__small__a_b"), call("mcp__small__c_d")))
+    assert agent.run("go", yes=False).waiting.tool == "mcp__small__c_d"
+    assert "mcp__small__a_b" not in provider.requests[0].tools
+    provider.script(INCREMENT, DONE)
+    agent.run("again", permission_mode="plan")
+    assert "Plan mode is on" in agent.outputs()[-1]
+    assert [params["name"] for params in small.asked("tools/call")] == ["increment"]
+
+
+def test_a_projects_server_runs_only_once_trusted(agent, provider, project, small):
+    small.offer("increment").install({"type": "http"})
+    fill(project, {".mcp.json": json.dumps({"mcpServers": {"small": small.entry}})})
+    provider.script(DONE, INCREMENT, DONE)
+    agent.run("go")
+    assert small.log() == []
+    assert "graphcoder trust" in notices(agent)
+    Project.read(project).trust()
+    agent.run("again")
+    assert agent.outputs() == ["1"]
+
+
+def test_a_folder_named_like_the_file_counts_as_absent(project):
+    (project / ".mcp.json").mkdir()
+    assert Project.read(project).layers == {}
+
+
+def test_a_server_gets_only_the_secrets_that_it_names_and_none_is_stored(
+    agent, provider, small, home
+):
+    secret = "ghp_0123456789abcdef"
+    os.environ.update(FORGE_TOKEN=secret, OTHER_API_KEY="sk-0123456789abcdef")
+    small.offer("variables").install({"env": {"GIVEN": "${FORGE_TOKEN}", "LEVEL": "${NO:-info}"}})
+    provider.script(call("mcp__small__variables", names=["GIVEN", "LEVEL", "OTHER_API_KEY"]), DONE)
+    agent.run("go")
+    seen = json.loads(agent.outputs()[0])
+    assert seen == {"GIVEN": "[FORGE_TOKEN hidden]", "LEVEL": "info", "OTHER_API_KEY": None}
+    stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
+    assert secret.encode() not in stored
+
+
+def test_a_thread_remembers_the_flag_until_it_is_emptied(agent, provider, small):
+    command = shlex.join([small.offer("increment").entry["command"], *small.entry["args"]])
+    provider.script(DONE, DONE, DONE)
+    agent.run("one", mcp=[command, "builtin"])
+    agent.run("two")
+    agent.run("three", mcp=[""])
+    first, second, third = map(offered, provider.requests)
+    assert re.fullmatch(r"mcp__python3?__increment", *first)
+    assert (second, third) == (first, [])
+
+
+def test_a_run_without_servers_does_not_load_the_sdk(cli, provider):
+    provider.script(DONE)
+    done = cli.run("go", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "graphcoder.graph.mcp" in imported
+    assert "mcp" not in imported
+
+
+def test_the_shell_keeps_revives_and_shows_servers_which_end_with_it(shell, provider, small):
+    small.offer("increment", "die", "hang").install(others={"broken": {"command": "false"}})
+    provider.script(INCREMENT, say("First."), INCREMENT, call("mcp__small__die"), say("Second."))
+    provider.script(call("mcp__small__hang"))
+    terminal = shell("--yes")
+    shown = terminal.do("/mcp", "failed")
+    assert "CHATTER" not in terminal.text
+    assert re.search(r"small +connected +3 tools", shown)
+    terminal.do("one", "First.")
+    terminal.do("two", "Second.")
+    assert provider.requests[3].last == "2"
+    assert len(small.pids()) == 1
+    terminal.type("three")
+    assert eventually(lambda: small.asked("tools/call")[-1]["name"] == "hang")
+    assert len(small.pids()) == 2
+    assert "Traceback" not in terminal.text
+    terminal.process.kill(9)
+    assert eventually(lambda: not any(map(is_running, small.pids())))
