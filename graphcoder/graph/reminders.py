@@ -1,6 +1,8 @@
 """Notes that are appended before a request. They never cause a request of their own."""
 
 from graphcoder.graph import modes, todos
+from graphcoder.graph.changed_files import changed_files
+from graphcoder.graph.folder_instructions import folder_instructions
 from graphcoder.graph.history import note
 from graphcoder.graph.setup import policy_of
 from graphcoder.graph.state import State, applied, combined
@@ -13,9 +15,8 @@ _PLAN_MODE = (
 
 async def due(state: State) -> State:
     update = modes.switched(state)
-    if state["loop"]["role"] != "executor":
-        return update
-    for reminder in (_plan_mode, _open_todos):
+    own = (_plan_mode, _open_todos) if state["loop"]["role"] == "executor" else ()
+    for reminder in (folder_instructions, changed_files, *own):
         update = combined(update, await reminder(applied(state, update)))
     return update
 

@@ -5,11 +5,13 @@ import platform
 from datetime import date
 
 from graphcoder.config.user_prompts import read_prompt
+from graphcoder.graph import mcp
 from graphcoder.graph.history import clean
 from graphcoder.graph.setup import settings_of, workspace_of
 from graphcoder.graph.state import State, View
 from graphcoder.prompts import prompt
 from graphcoder.workspace.git import git_state
+from graphcoder.workspace.instructions import user_instructions
 from graphcoder.workspace.project import instruction_files
 
 
@@ -21,6 +23,8 @@ def fresh_prompt(state: State) -> View:
     project = project_instructions(state)
     if name := settings_of(state).active_prompt:
         project = f"The user's instructions:\n{clean(read_prompt(name))}\n\n{project}"
+    if served := mcp.system_text(state):
+        project = f"{project}\n\n{served}".strip()
     system = prompt("executor", environment=f"{place}\n{news}", instructions=project)
     sources = hashlib.sha256(f"{place}\n{project}".encode()).hexdigest()[:16]
     return {"system": system, "sources": sources, "news": news}
@@ -37,4 +41,6 @@ def subagent_prompt(state: State, role: str) -> str:
 def project_instructions(state: State) -> str:
     files = instruction_files(workspace_of(state), settings_of(state).index_file)
     sections = [f"The project's instructions, from {name}:\n{text}" for name, text in files.items()]
+    if own := user_instructions():
+        sections.insert(0, f"The user's instructions for every project:\n{own}")
     return clean("\n\n".join(sections))

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from graphcoder.config.agents import BUILT_IN, AgentType
+from graphcoder.graph import mcp
 from graphcoder.graph.setup import policy_of
 from graphcoder.graph.state import State
 from graphcoder.tools.base import Tool
@@ -13,6 +14,8 @@ from graphcoder.tools.registry import ALL_TOOLS, READING_TOOLS
 from graphcoder.tools.schema import function_schema
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import SANDBOXED_BASH
+from graphcoder.tools.skill import skill_tool
+from graphcoder.tools.web.search import web_search_tool
 
 
 def tools_for(state: State) -> dict[str, Tool[Any]]:
@@ -24,6 +27,8 @@ def tools_for(state: State) -> dict[str, Tool[Any]]:
         offered.pop(SEARCH_CODE.name, None)
     if policy.settings.sandbox and SANDBOXED_BASH.name in offered:
         offered[SANDBOXED_BASH.name] = SANDBOXED_BASH
+    if state["loop"]["role"] != "reviewer":
+        offered |= {t.name: t for t in _if_set_up(state) if not policy.deny.for_tool(t.name)}
     if state["loop"]["role"] == "executor":
         offered |= {t.name: t for t in _for_the_executor(state) if not policy.deny.for_tool(t.name)}
     if (names := state["loop"].get("tools")) is not None:
@@ -33,6 +38,14 @@ def tools_for(state: State) -> dict[str, Tool[Any]]:
 
 def agents_for(state: State) -> dict[str, AgentType]:
     return BUILT_IN | state["setup"].get("agents", {})
+
+
+def _if_set_up(state: State) -> Iterator[Tool[Any]]:
+    if search := web_search_tool(policy_of(state).settings):
+        yield search
+    if skills := state["setup"].get("skills"):
+        yield skill_tool(skills)
+    yield from mcp.tools(state)
 
 
 def _for_the_executor(state: State) -> Iterator[Tool[Any]]:

@@ -11,7 +11,7 @@ from graphcoder.policy.patterns import PathPatterns
 from graphcoder.policy.rules import RuleList
 from graphcoder.workspace.paths import Workspace
 
-_LIKE_EDIT = ("MultiEdit", "ReplaceLines")
+_LIKE_EDIT = ("MultiEdit", "ReplaceLines", "NotebookEdit")
 
 
 class Policy:

@@ -52,6 +52,12 @@ class RuleList:
         named = (rule for rule in self._rules if rule.tool == "Task" and rule.specifier)
         return next((str(r) for r in named if fnmatchcase(name.lower(), r.specifier.lower())), None)
 
+    def for_domain(self, host: str) -> str | None:
+        """Of the `WebFetch(domain:…)` rules that match, the longest."""
+        named = (rule for rule in self._rules if rule.tool == "WebFetch")
+        matching = [str(rule) for rule in named if _covers(rule.specifier, host)]
+        return max(matching, key=len, default=None)
+
     def names_exactly(self, command: str) -> bool:
         return "*" not in command and Rule("Bash", command.strip()) in self._rules
 
@@ -82,6 +88,17 @@ def _names(pattern: str, name: str) -> bool:
         return name in WRITING_TOOLS
     is_server = pattern.startswith("mcp__") and pattern.count("__") == 1
     return fnmatchcase(name, pattern) or (is_server and fnmatchcase(name, f"{pattern}__*"))
+
+
+def _covers(specifier: str, host: str) -> bool:
+    match = _PARAMETER.fullmatch(specifier)
+    if match is None or match[1] != "domain":
+        return False
+    labels = match[2].lower().strip("[]").rstrip(".").split(".")
+    encoded = (
+        label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels
+    )
+    return re.fullmatch(_wildcards(".".join(encoded)), host) is not None
 
 
 def _has_value(rule: Rule, arguments: Mapping[str, Any]) -> bool:

@@ -6,6 +6,7 @@ from graphcoder.config.rules import absolute_pattern, escaped
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
 from graphcoder.policy.shell.script import parse
+from graphcoder.policy.web import host_of, parse_url
 from graphcoder.workspace.paths import Workspace
 
 _LONGEST_RULE = 300
@@ -25,6 +26,9 @@ def narrow_rule(tool_name: str, access: Access, workspace: Workspace) -> str | N
         return tool_name
     if access.kind == "run":
         rule = _for_command(access.target.strip(), workspace)
+    elif access.kind == "fetch":
+        host = host_of(parse_url(access.target))
+        rule = None if "*" in host else f"WebFetch(domain:{host})"
     else:
         rule = _for_path(access, workspace)
     return rule if rule and len(rule) <= _LONGEST_RULE and rule.isprintable() else None

@@ -63,6 +63,8 @@ class ToolContext:
     """False if the model is known not to."""
     search: Callable[[str], Awaitable[Found]] | None = None
     """Searches the workspace's code."""
+    addresses: dict[str, list[str]] = field(default_factory=dict)
+    """By host, the addresses that the gate has judged for this call."""
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def _line_span(lines: list[str], first: int, last: int, new: list[str]) -> Span:
     return Span(start - 1 if follows_text else start, end, "")
 
 
-def _editing_tool(
+def editing_tool(
     name: str,
     description: str,
     arguments: type[FileArgumentsT],
@@ -154,22 +154,22 @@ def _editing_tool(
     return Tool(name, description, arguments, access, run, preview)
 
 
-WRITE = _editing_tool(
+WRITE = editing_tool(
     "Write", "Create a file, or overwrite one that you have read.", WriteArguments, _write
 )
-EDIT = _editing_tool(
+EDIT = editing_tool(
     "Edit",
     "Replace exact text in a file that you have read. It must occur once, unless replace_all.",
     EditArguments,
     _edit,
 )
-MULTI_EDIT = _editing_tool(
+MULTI_EDIT = editing_tool(
     "MultiEdit",
     "Make several Edits to one file, in order: all or none.",
     MultiEditArguments,
     _multi_edit,
 )
-REPLACE_LINES = _editing_tool(
+REPLACE_LINES = editing_tool(
     "ReplaceLines",
     "Replace lines by the numbers that Read showed. Empty content deletes them.",
     ReplaceLinesArguments,

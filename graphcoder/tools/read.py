@@ -12,6 +12,7 @@ from graphcoder.storage import images
 from graphcoder.text import count
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
+from graphcoder.tools.notebook_file import cells_or_none
 from graphcoder.workspace import files, listing
 from graphcoder.workspace.textfile import count_lines, each_line
 
@@ -41,9 +42,13 @@ def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     if images.is_image(data):
         return _image(arguments.file_path, data, ctx)
     text = files.as_text(path, data).text
+    cells = cells_or_none(path, text)
+    text = cells or text
     total = count_lines(text)
     content = _page(text, total, arguments, ctx.max_chars) if total else "[The file is empty.]"
-    sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=total)
+    # The numbers beside a notebook's cells are not those of the file's lines.
+    lines = 0 if cells else total
+    sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=lines)
     return ToolResult(content, sighting=sighting)
 
 

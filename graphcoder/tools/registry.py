@@ -5,11 +5,19 @@ from typing import Any
 from graphcoder.tools.base import Tool
 from graphcoder.tools.edit import EDIT, MULTI_EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.find import GLOB, GREP, LS
+from graphcoder.tools.notebook import NOTEBOOK_EDIT
 from graphcoder.tools.read import READ
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
+from graphcoder.tools.web.fetch import WEB_FETCH
 
 READING_TOOLS: tuple[Tool[Any], ...] = (READ, GLOB, GREP, LS)
-WRITING_TOOLS: tuple[Tool[Any], ...] = (WRITE, EDIT, MULTI_EDIT, REPLACE_LINES)
+WRITING_TOOLS: tuple[Tool[Any], ...] = (WRITE, EDIT, MULTI_EDIT, REPLACE_LINES, NOTEBOOK_EDIT)
 SHELL_TOOLS: tuple[Tool[Any], ...] = (BASH, BASH_OUTPUT, KILL_SHELL)
-ALL_TOOLS: tuple[Tool[Any], ...] = (*READING_TOOLS, SEARCH_CODE, *WRITING_TOOLS, *SHELL_TOOLS)
+ALL_TOOLS: tuple[Tool[Any], ...] = (
+    *READING_TOOLS,
+    SEARCH_CODE,
+    *WRITING_TOOLS,
+    *SHELL_TOOLS,
+    WEB_FETCH,
+)

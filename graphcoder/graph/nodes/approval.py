@@ -61,6 +61,8 @@ async def _approved(state: State, call: ToolCall, answer: Answer) -> Ticket:
         return ticket
     if "arguments" not in ticket:
         outside = asked.get("outside", "") if asked else ""
+        # The user approved these addresses, whatever the name leads to by now.
+        ticket["addresses"] = asked.get("addresses", {}) if asked else {}
     if outside:
         ticket["outside"] = outside
     return ticket
@@ -74,6 +76,7 @@ async def _judge_again(state: State, call: ToolCall, ticket: Ticket) -> str:
     decision = await prepare(state, call).judge(policy_of(state), yes=True)
     if decision.verdict == "deny":
         raise ActionError(decision.reason)
+    ticket["addresses"] = decision.addresses
     return storable(str(decision.outside or ""))
 
 

@@ -3,12 +3,16 @@
 import codecs
 import re
 from contextlib import suppress
+from itertools import islice
 from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
 from markdownify import MarkdownConverter
 
 from graphcoder.errors import ActionError
+
+MOST_TAGS = 100_000
+"""Converting takes time by the tag, and cannot be interrupted."""
 
 _DECLARED = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?\s*([\w:.-]+)", re.I)
 _LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.I)
@@ -37,7 +41,9 @@ def readable(body: bytes, kind: str, charset: str | None, url: str) -> str:
         raise ActionError(f"{url} is {kind or 'binary'}, not text. Download it with a command.")
     if "html" in kind or (not kind and _LOOKS_LIKE_HTML.match(text)):
         with suppress(ParserRejectedMarkup):
-            return _markdown(text, url)
+            excess = next(islice(re.finditer("<", text), MOST_TAGS, None), None)
+            cut = f"\n[The page was cut at the limit of {MOST_TAGS:,} tags.]" if excess else ""
+            return _markdown(text[: excess.start()] if excess else text, url) + cut
     return text
 
 

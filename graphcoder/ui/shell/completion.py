@@ -12,7 +12,8 @@ from prompt_toolkit.document import Document
 
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.graph.setup import workspace_of
-from graphcoder.ui.shell.commands import Command
+from graphcoder.ui.safe import readable
+from graphcoder.ui.shell.commands import Command, written
 from graphcoder.ui.shell.session import Session
 from graphcoder.workspace.listing import Deadline, walk
 
@@ -53,6 +54,9 @@ class ShellCompleter(Completer):
             for command in self._commands.values():
                 if command.name.startswith(name):
                     yield Completion(command.name, -len(name), display_meta=command.help)
+            for usage, about in written.rows(self._session, list(self._commands)).items():
+                if usage.startswith(name):
+                    yield Completion(usage.split()[0], -len(name), display_meta=readable(about))
         elif known := self._commands.get(name):
             for choice in _best(known.choices(self._session), argument):
                 yield Completion(choice, -len(argument))

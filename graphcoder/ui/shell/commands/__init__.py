@@ -1,11 +1,12 @@
 """The slash commands. A new one is a function and a line in `COMMANDS`."""
 
+import asyncio
 import difflib
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from graphcoder.errors import UsageError
-from graphcoder.ui.shell.commands import changes, info, switches, threads
+from graphcoder.ui.shell.commands import changes, info, mcp, switches, threads, written
 from graphcoder.ui.shell.keys import KEYS
 from graphcoder.ui.shell.session import Session
 
@@ -32,7 +33,9 @@ INPUTS = {
 
 
 async def show_help(session: Session, argument: str) -> None:
-    for rows in ({command.usage: command.help for command in COMMANDS}, INPUTS | KEYS):
+    built_in = {command.usage: command.help for command in COMMANDS}
+    own = await asyncio.to_thread(written.rows, session, [command.name for command in COMMANDS])
+    for rows in filter(None, (built_in, own, INPUTS | KEYS)):
         session.terminal.print()
         session.show_table(rows.items())
 
@@ -88,8 +91,9 @@ COMMANDS = (
         _fixed(*switches.MODES),
     ),
     Command("/tools", "List the tools, and which ask.", info.tools),
+    Command("/mcp [restart] [NAME]", "Show or restart MCP servers.", mcp.show, mcp.choices),
     Command("/tokens", "Show total, last and peak tokens.", info.token_use),
-    Command("/cost", "Show the cost by role and model.", info.cost),
+    Command("/cost [USD]", "Show the cost by role and model, or set its cap.", info.cost),
     Command("/config", "Show the settings in force.", info.config),
 )
 
