@@ -13,6 +13,7 @@ from typer import Argument, Option
 from graphcoder.cli.flags import OutputFormat, RunFlags, folder, with_run_flags
 from graphcoder.cli.output import explained, is_at_terminal, print_event, say
 from graphcoder.cli.piped import piped_text
+from graphcoder.cli.threads import to_resume
 from graphcoder.errors import UsageError
 from graphcoder.events import Result
 from graphcoder.storage import catalog
@@ -34,7 +35,9 @@ def run(
     latest: Annotated[
         bool, Option("--continue", "-c", help="Continue this folder's latest thread.")
     ] = False,
-    resume: Annotated[str | None, Option(help="Continue this thread.", metavar="ID")] = None,
+    resume: Annotated[
+        str | None, Option(help="Continue this thread, or a FILE.jsonl transcript.", metavar="ID")
+    ] = None,
 ) -> None:
     """Run one turn on a task, and exit. Without a task, open the shell.
 
@@ -44,7 +47,7 @@ def run(
         if sum([thread is not None, latest, resume is not None]) > 1:
             raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
         if latest or resume is not None:
-            thread = catalog.find(resume, folder(flags.output_dir))
+            thread = to_resume(resume, flags.output_dir)
         elif thread is not None and flags.output_dir is None:
             _require_same_project(thread)
         text = attach(" ".join([prompt, *(task or [])]).strip(), piped_text())
@@ -59,7 +62,8 @@ def run(
 def resume(
     flags: RunFlags,
     thread: Annotated[
-        str | None, Argument(help="Default: this folder's latest thread.", metavar="[ID]")
+        str | None,
+        Argument(help="Or a FILE.jsonl. Default: this folder's latest thread.", metavar="[ID]"),
     ] = None,
     message: Annotated[
         list[str] | None, Argument(help="A new task, or a word to go with the answer.")
@@ -71,7 +75,7 @@ def resume(
     with _reported(flags):
         if approve and deny:
             raise UsageError("--approve and --deny contradict each other.", "Give only one.")
-        found = catalog.find(thread, folder(flags.output_dir))
+        found = to_resume(thread, flags.output_dir)
         text = " ".join(message or []).strip()
         if approve or deny:
             _turn(flags, found, text, "approve" if approve else "deny")

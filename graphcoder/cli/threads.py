@@ -1,23 +1,31 @@
-"""`threads list|show|fork|delete`."""
+"""`threads list|show|export|import|fork|delete`."""
 
 import asyncio
 import sys
 from dataclasses import asdict, replace
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from graphcoder.cli.flags import Format, OutputDir, OutputFormat, folder
-from graphcoder.cli.output import print_json, say
+from graphcoder.cli.output import print_json, say, warn
+from graphcoder.errors import ActionError, UsageError
 from graphcoder.storage import catalog
 
-app = typer.Typer(help="List, show, fork and delete threads.", no_args_is_help=True)
+app = typer.Typer(help="List, show, export, import, fork and delete threads.", no_args_is_help=True)
 
 ThreadId = Annotated[
     str | None,
     Argument(help="An ID or its start. Default: this folder's latest thread.", metavar="[ID]"),
 ]
+
+
+class ExportFormat(StrEnum):
+    JSONL = "jsonl"
+    MARKDOWN = "markdown"
 
 
 @app.command("list")
@@ -61,6 +69,67 @@ def show(
         print_thread(description, sys.stdout, verbose=verbose)
     else:
         print_json(description)
+
+
+@app.command()
+def export(
+    thread: ThreadId = None,
+    form: Annotated[
+        ExportFormat | None,
+        Option("--format", help="Default: markdown for a file that ends in .md, otherwise jsonl."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Default: standard output.", metavar="FILE")
+    ] = None,
+    output_dir: OutputDir = None,
+) -> None:
+    """Write a thread's conversation as a Claude Code transcript, or as Markdown."""
+    from graphcoder.threads.opening import read_state
+    from graphcoder.threads.showing import as_markdown, describe
+    from graphcoder.threads.transcripts.exporting import as_jsonl
+    from graphcoder.workspace.files import write_bytes
+
+    found = catalog.find(thread, folder(output_dir))
+    state = asyncio.run(read_state(found))
+    is_document = output is not None and output.suffix.lower() in (".md", ".markdown")
+    if form == ExportFormat.MARKDOWN or (form is None and is_document):
+        text = as_markdown(describe(found, state))
+    else:
+        text = as_jsonl(found, state)
+    if output is None:
+        say(text.removesuffix("\n"))
+        return
+    try:
+        write_bytes(output.expanduser().resolve(), text.encode())
+    except ActionError as error:
+        raise UsageError(str(error), "Name another file with --output.") from error
+    warn(f"Exported thread {found} to {output}.")
+
+
+@app.command("import")
+def import_transcript(
+    file: Annotated[
+        Path, Argument(help="JSONL of graphcoder, Claude Code or Mini-Agent.", metavar="FILE")
+    ],
+    name: Annotated[str | None, Option(help="The new thread's ID.", metavar="ID")] = None,
+    output_dir: OutputDir = None,
+) -> None:
+    """Make a thread of a transcript, and print its ID. Nothing in it runs."""
+    say(_imported(file, catalog.new_id() if name is None else name, output_dir))
+
+
+def to_resume(name: str | None, output_dir: Path | None) -> str:
+    """The thread that an ID names, or a new one that is made of a transcript."""
+    if name is not None and catalog.names_transcript(name):
+        return _imported(Path(name), catalog.new_id(), output_dir)
+    return catalog.find(name, folder(output_dir))
+
+
+def _imported(file: Path, thread: str, output_dir: Path | None) -> str:
+    from graphcoder.threads.transcripts.importing import import_file
+
+    warn(str(asyncio.run(import_file(file, thread, folder(output_dir)))))
+    return thread
 
 
 @app.command()

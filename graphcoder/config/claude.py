@@ -6,6 +6,7 @@ is left out, piece by piece, and reported.
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from graphcoder.errors import UsageError
 from graphcoder.text import decode_saved, one_line
 
 PROJECT_FILES = (Path(".claude", "settings.json"), Path(".claude", "settings.local.json"))
+_INDEX = re.compile(r"\.0(?=\.(hooks|matcher|\w+`)|`)")
 _LISTS = ("allow", "ask", "deny", "additionalDirectories")
 
 
@@ -50,7 +52,9 @@ def _read(data: bytes, path: Path) -> tuple[Layer, list[str]]:
         try:
             layers.append(sources.checked(piece, str(path)))
         except UsageError as error:
-            skipped.append(f"{one_line(error.cause, 400)} It is skipped.")
+            # The indexes count within the piece, and would mislead.
+            cause = _INDEX.sub("", one_line(error.cause, 400))
+            skipped.append(f"{cause} It is skipped.")
     return sources.overlay(layers), skipped
 
 

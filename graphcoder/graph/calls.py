@@ -42,10 +42,11 @@ class Prepared:
     access: Access
     context: ToolContext
 
-    async def judge(self, policy: Policy, *, yes: bool) -> Decision:
+    async def judge(self, policy: Policy, *, yes: bool, hook: Decision | None = None) -> Decision:
         """Raises ActionError for a path that is unusable."""
         given = self.arguments.model_dump(by_alias=True)
-        return await asyncio.to_thread(decide, policy, self.tool.name, self.access, given, yes=yes)
+        name, access = self.tool.name, self.access
+        return await asyncio.to_thread(decide, policy, name, access, given, yes=yes, hook=hook)
 
     def admitting(self, outside: str | Path | None) -> "Prepared":
         """The same call, able to reach one path outside the workspace."""
@@ -116,6 +117,7 @@ def prepare(state: State, call: ToolCall) -> Prepared:
             f"There is no tool {clip(name, 80)!r}. The tools are: {', '.join(tools)}."
         )
     arguments = parse_arguments(tool, arguments_of(state, call))
+    ticket = ticket_of(state, call)
     context = ToolContext(
         workspace=policy.workspace,
         thread=thread_id(),
@@ -125,9 +127,9 @@ def prepare(state: State, call: ToolCall) -> Prepared:
         sandbox=sandbox_of(state),
         takes_images=not state["view"].get("text_only"),
         search=partial(search, state),
+        addresses=ticket.get("addresses", {}) if ticket else {},
     )
     prepared = Prepared(tool, arguments, tool.access(arguments), context)
-    ticket = ticket_of(state, call)
     return prepared.admitting(ticket.get("outside") if ticket else None)
 
 

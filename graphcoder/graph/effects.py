@@ -1,22 +1,26 @@
 """Runs a call that has effects: at most once, and between two snapshots."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import asdict
 from pathlib import Path
+from typing import TypeVar
 
 from langchain_core.messages import ToolCall
 
-from graphcoder.graph import history
+from graphcoder.graph import call_hooks, history
 from graphcoder.graph.calls import Prepared, call_key
 from graphcoder.graph.changes import snapshots_of
 from graphcoder.graph.control import Cancelled, control, thread_id
-from graphcoder.graph.state import Effect, Source, State, combined
+from graphcoder.graph.state import Effect, Source, State, applied, combined
 from graphcoder.storage.journal import Entry
 from graphcoder.text import storable
 from graphcoder.tools.base import ToolResult
 from graphcoder.workspace import background
 from graphcoder.workspace.aftermath import changed_after, remove_temporaries
 from graphcoder.workspace.snapshots import Change
+
+T = TypeVar("T")
 
 NOT_RUN = "Cancelled by the user. It did not run."
 _UNKNOWN = (
@@ -39,11 +43,23 @@ async def perform(state: State, call: ToolCall, prepared: Prepared) -> tuple[Too
     async with journal.running(key, entry):
         # A write cannot be stopped half way, and is soon over.
         result = await (prepared.run() if is_write else run_cancellably(prepared))
-        entry["result"] = asdict(result) | {"content": history.clean(result.content), "diff": ""}
+        entry["result"] = _journalled(result)
         await journal.write(key, entry)
-        entry["update"] = combined(meanwhile, await _what_changed(state, entry))
+        # Before the second snapshot, so that what a formatter does is part of the call's change.
+        result, stop = await call_hooks.after(state, call, prepared, result)
+        entry["result"] = _journalled(result)
+        entry["update"] = combined(meanwhile, await _what_changed(state, entry), stop)
         await journal.write(key, entry)
     return result, entry["update"]
+
+
+async def watching(state: State, work: Awaitable[T]) -> tuple[T, State]:
+    """Also gives the update that records which files changed meanwhile, as the turn's work."""
+    earlier = await catch_up(state)
+    state = applied(state, earlier)
+    token = state["turn"].get("watch") or await asyncio.to_thread(snapshots_of(state).take)
+    outcome = await work
+    return outcome, combined(earlier, await _what_changed(state, {"before": token, "only": []}))
 
 
 async def recover(state: State, call: ToolCall) -> tuple[ToolResult, State] | None:
@@ -111,10 +127,18 @@ async def catch_up(state: State) -> State:
     return combined(update, _recorded(state, "background", change))
 
 
+def _journalled(result: ToolResult) -> Entry:
+    return asdict(result) | {"content": history.clean(result.content), "diff": ""}
+
+
 def _before(state: State, prepared: Prepared) -> Entry:
     snapshots, access = snapshots_of(state), prepared.access
     paths = [prepared.context.workspace.locate(access.target)] if access.kind == "write" else []
     if not (watch := state["turn"].get("watch")):
+        if paths and call_hooks.follows(state, prepared):
+            # A hook may change any file. The first snapshot takes in this one, even if ignored.
+            snapshots.take(only=paths)
+            paths = []
         return {
             "before": snapshots.take(only=paths),
             "only": list(map(str, paths)),

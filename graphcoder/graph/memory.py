@@ -16,11 +16,18 @@ _FROM_FLAGS = (
     "search",
     "rag_embedder",
     "rag_index_pattern",
+    "mcp",
+    "mini_agent",
 )
 
 
+def has_run(setup: Setup | None) -> bool:
+    """An imported thread has a folder, but no settings yet."""
+    return bool(setup and setup["settings"])
+
+
 def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
-    if earlier is None:
+    if earlier is None or not has_run(earlier):
         return {}
     before = earlier["settings"]
     kept = {key: before[key] for key in _FROM_ANY_SOURCE if before.get(key)}

@@ -14,7 +14,9 @@ from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
 from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
+from graphcoder.tools.mcp.servers import Offer
 from graphcoder.workspace.failures import Baseline
+from graphcoder.workspace.skills import Skill
 from graphcoder.workspace.snapshots import Change
 
 
@@ -31,6 +33,9 @@ class Setup(TypedDict):
     """`plan` holds across runs, and so does `default` once it has ended. Otherwise empty."""
     agents: NotRequired[dict[str, AgentType]]
     """The subagents that files describe."""
+    skills: NotRequired[dict[str, Skill]]
+    mcp: NotRequired[dict[str, Offer]]
+    """What each MCP server offers. It is written only when it changes."""
     attended: NotRequired[bool]
     """Someone is there to answer a question."""
     grants: NotRequired[list[str]]
@@ -134,6 +139,8 @@ class Turn(TypedDict, total=False):
     verified_files: str
     """The snapshot that `verified` is true of."""
     review: Review
+    stop_blocks: int
+    """How often in a row a Stop hook has sent the agent back."""
     rounds: int
     """How often failures or findings have gone back to the executor."""
 
@@ -205,8 +212,20 @@ class Ticket(TypedDict):
     """For a Task: the answer to that."""
     outside: NotRequired[str]
     """The resolved path outside the workspace that the call may use."""
+    addresses: NotRequired[dict[str, list[str]]]
+    """By host, where the call may connect."""
     arguments: NotRequired[dict[str, Any]]
-    """What the user made of the model's arguments."""
+    """What the user or a hook made of the model's arguments."""
+
+
+class Ruling(TypedDict):
+    """What the PreToolUse hooks said of a call. It is kept, so that they run only once."""
+
+    verdict: Verdict | None
+    reason: str
+    context: str
+    arguments: NotRequired[dict[str, Any]]
+    stops: NotRequired[bool]
 
 
 class Redirect(FollowUp):
@@ -235,6 +254,8 @@ class Loop(TypedDict, total=False):
     overflows: int
     """Requests in a row that the provider found too long."""
     stop: Stop | None
+    rulings: dict[str, Ruling]
+    """By call key, for the open calls."""
     follow_ups: dict[str, Redirect]
     """By call ID: what runs in place of an open call."""
     stints: dict[str, str]

@@ -21,11 +21,31 @@ def begin(before: State, state: State) -> State:
     effects = len(state.get("effects", []))
     planning = settings_of(state).planning
     task = history.text_of(messages[start])
-    turn: Turn = {
-        "number": earlier.get("number", 0) + 1,
+    turn = new_turn(earlier.get("number", 0) + 1, start, effects)
+    turn["needs_plan"] = planning == "on" or (planning == "auto" and needs_plan(task))
+    if unchecked := _unchecked(earlier):
+        turn |= Turn(carried=unchecked) if is_question(task) else unchecked
+    # The system prompt is large, and can be built again.
+    view: Any = {k: v for k, v in before.get("view", {}).items() if k not in _PROMPT_KEYS}
+    mark = Mark(
+        workspace=state["setup"]["workspace"],
+        messages=min(start, len(before.get("messages", []))),
+        effects=effects,
+        view=view,
+        previous=earlier,
+        undos=[],
+    )
+    marks = _without_redo(before) | {str(turn["number"]): mark}
+    return {"turn": replacing(earlier, turn), "marks": marks}
+
+
+def new_turn(number: int, start: int, effects: int) -> Turn:
+    """`start` is the index of its task, and `effects` counts those before it."""
+    return {
+        "number": number,
         "start": start,
         "status": "running",
-        "needs_plan": planning == "on" or (planning == "auto" and needs_plan(task)),
+        "needs_plan": False,
         "plan": [],
         "subtask": 0,
         "subtask_start": start + 1,
@@ -43,20 +63,6 @@ def begin(before: State, state: State) -> State:
         "review": "skipped",
         "rounds": 0,
     }
-    if unchecked := _unchecked(earlier):
-        turn |= Turn(carried=unchecked) if is_question(task) else unchecked
-    # The system prompt is large, and can be built again.
-    view: Any = {k: v for k, v in before.get("view", {}).items() if k not in _PROMPT_KEYS}
-    mark = Mark(
-        workspace=state["setup"]["workspace"],
-        messages=min(start, len(before.get("messages", []))),
-        effects=effects,
-        view=view,
-        previous=earlier,
-        undos=[],
-    )
-    marks = _without_redo(before) | {str(turn["number"]): mark}
-    return {"turn": replacing(earlier, turn), "marks": marks}
 
 
 def resume(state: State) -> State:

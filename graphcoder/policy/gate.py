@@ -1,11 +1,11 @@
 """Decides whether a call may run, must ask first, or is refused."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from graphcoder.policy import commands
+from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
 from graphcoder.policy.findings import Findings
 from graphcoder.policy.policy import Policy
@@ -24,13 +24,24 @@ class Decision:
     reason: str = ""
     outside: Path | None = None
     """The path outside the workspace that the tool needs, if the call runs."""
+    addresses: web.Addresses = field(default_factory=dict)
+    """Where a fetch may connect, if the call runs."""
 
 
 def decide(
-    policy: Policy, tool: str, access: Access, arguments: Mapping[str, Any], *, yes: bool
+    policy: Policy,
+    tool: str,
+    access: Access,
+    arguments: Mapping[str, Any],
+    *,
+    yes: bool,
+    hook: Decision | None = None,
 ) -> Decision:
-    """Blocks. Raises ActionError for a path that is unusable."""
-    found, outside = Findings(policy), None
+    """Blocks. Raises ActionError for a path that is unusable.
+
+    A hook's ask counts as an ask rule. Its allow settles only what no rule restricts.
+    """
+    found, outside, addresses = Findings(policy), None, web.Addresses()
     found.match(policy.deny.for_call(tool, arguments), policy.ask.for_call(tool, arguments))
     if access.kind == "run":
         sandboxed = policy.settings.sandbox and not access.leaves_sandbox
@@ -40,6 +51,10 @@ def decide(
         note = found.read if access.kind == "read" else found.write
         note(policy.workspace.spelled(access.target), resolved)
         outside = None if policy.workspace.contains(resolved) else resolved
+    elif access.kind == "fetch":
+        addresses = web.examine(tool, access.target, found, yes=yes)
+    elif access.kind == "external":
+        found.external(access.target, arguments)
     elif access.kind == "delegate":
         name = access.target
         found.match(policy.deny.for_agent(name), policy.ask.for_agent(name))
@@ -53,13 +68,14 @@ def decide(
         return Decision("deny", found.too_wide[0])
     if policy.mode == "plan" and found.changes:
         return Decision("deny", _PLAN)
-    reason = _why_ask(found, tool, access, yes)
+    found.asked += [f"A hook asks: {hook.reason}"] if hook and hook.verdict == "ask" else []
+    reason = _why_ask(found, tool, access, yes, vouched=bool(hook and hook.verdict == "allow"))
     if reason and policy.mode == "dontAsk":
         return Decision("deny", f"{reason} That needs approval, which dontAsk mode refuses.")
-    return Decision("ask" if reason else "allow", reason, outside)
+    return Decision("ask" if reason else "allow", reason, outside, addresses)
 
 
-def _why_ask(found: Findings, tool: str, access: Access, yes: bool) -> str:
+def _why_ask(found: Findings, tool: str, access: Access, yes: bool, vouched: bool) -> str:
     policy = found.policy
     if found.powerful:
         return found.powerful[0]
@@ -73,7 +89,7 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool) -> str:
         return ""
     if access.leaves_sandbox:
         return "It runs a command outside the sandbox."
-    if access.kind == "run" and policy.settings.sandbox:
+    if vouched or (access.kind == "run" and policy.settings.sandbox):
         return ""
     return found.doubts[0] if found.doubts else _by_default(found, tool, access)
 

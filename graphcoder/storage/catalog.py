@@ -84,6 +84,11 @@ def find(prefix: str | None, workspace: Path) -> str:
     return matches[0]
 
 
+def names_transcript(name: str) -> bool:
+    """Whether what was given for an ID is the path of a transcript instead."""
+    return name.lower().endswith(".jsonl") and all(card.id != name for card in cards())
+
+
 def unknown(thread: str) -> UsageError:
     return UsageError(f"There is no thread {thread!r}.", _HOW_TO_LIST)
 

@@ -98,7 +98,7 @@ def save_card(thread: str, state: State, status: str) -> None:
         id=thread,
         title=one_line(first.partition(ATTACHMENT)[0][:1000], 100),
         workspace=state["setup"]["workspace"],
-        model=state["setup"]["settings"]["model"],
+        model=state["setup"]["settings"].get("model", ""),
         status=status,
         turns=state.get("turn", {}).get("number", 0),
         messages=len(state["messages"]),

@@ -19,6 +19,7 @@ from graphcoder.graph.setup import learn_keys
 from graphcoder.graph.state import Demand, State, Stop, applied
 from graphcoder.storage import catalog
 from graphcoder.threads.opening import Thread, hold, save_card
+from graphcoder.tools.mcp import pool
 from graphcoder.workspace import background
 
 Ask = Callable[[ApprovalNeeded], Awaitable[Answer]]
@@ -55,7 +56,7 @@ async def drive(
         async with hold(job.thread, control) as thread:
             try:
                 result = await run.to_end(thread)
-            except UsageError:
+            except (UsageError, Cancelled):
                 if (job.task or job.demand) and catalog.card_of(job.thread):
                     # The task was refused, so a later resume must not find it.
                     await thread.write(_CARRY_ON)
@@ -63,6 +64,10 @@ async def drive(
             finally:
                 if not job.keeps_commands:
                     await background.stop_all(job.thread)
+                if not (job.keeps_commands or run.is_paused):
+                    await pool.release(job.thread)
+    except Cancelled:
+        result = Result(thread_id=job.thread, status="cancelled", cause="The prompt was not sent.")
     except GraphcoderError as error:
         if not run.has_started:
             raise
@@ -85,6 +90,7 @@ class _Run:
         self._state: State = {}
         self._unsaved_start: Started | None = None
         self.has_started = False
+        self.is_paused = False
         self.usage = Usage()
 
     async def to_end(self, thread: Thread) -> Result:
@@ -99,6 +105,7 @@ class _Run:
                     answer = replace(answer, message=clean(answer.message))
                     given = Command(resume={pause.id: asdict(answer)})
                     continue
+                self.is_paused = True
                 await self._leave_paused(thread)
                 result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
                 result = replace(result, waiting=question)

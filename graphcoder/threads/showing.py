@@ -17,7 +17,7 @@ def describe(thread: str, state: State) -> dict[str, Any]:
     return {
         "id": thread,
         "workspace": state["setup"]["workspace"],
-        "model": settings["model"],
+        "model": settings.get("model", ""),
         "status": status_of(state),
         "turns": turn.get("number", 0),
         "messages": _entries(state),

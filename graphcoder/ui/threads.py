@@ -32,7 +32,7 @@ def print_list(cards: Sequence[Card], file: IO[str]) -> None:
 def print_thread(thread: dict[str, Any], file: IO[str], *, verbose: bool) -> None:
     screen = LiveScreen(plain_console(file))
     facts = (thread["status"], count(thread["turns"], "turn"), thread["model"], thread["workspace"])
-    screen.print(Text(visible(f"Thread {thread['id']} · {' · '.join(facts)}"), "dim"))
+    screen.print(Text(visible(f"Thread {thread['id']} · {' · '.join(filter(None, facts))}"), "dim"))
     results = {entry["call_id"]: entry for entry in thread["messages"] if entry["role"] == "tool"}
     lines = None if verbose else 3
     for entry in thread["messages"]:

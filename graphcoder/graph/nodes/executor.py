@@ -3,27 +3,34 @@
 from langchain_core.messages import AIMessage
 
 from graphcoder.events import Notice
-from graphcoder.graph import history, reminders
+from graphcoder.graph import history, reminders, turn_hooks
 from graphcoder.graph.asking import Progress, ask
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.request import build_request
 from graphcoder.graph.size import calibrated, request_chars
 from graphcoder.graph.state import Loop, State, applied, combined, stopped
-from graphcoder.graph.toolbox import schemas_for
+from graphcoder.graph.text_calls import written_call
+from graphcoder.graph.toolbox import schemas_for, tools_for
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
 
 MAX_OVERFLOWS = 5
 _CUT_OFF = "Your reply was cut off by the length limit. Go on from where it stopped."
+_AS_TEXT = "That call was only text, so nothing happened. Make it again as a real tool call."
 _EMPTY = "Your reply was empty. Call a tool, or give your answer."
 
 
 async def executor(state: State) -> State:
     inbox = control().inbox if state["loop"]["role"] == "executor" else []
-    typed: State = {"messages": [history.task_message(text) for text in inbox]} if inbox else {}
+    prompts = inbox.copy()
     inbox.clear()
+    typed = await turn_hooks.admit_typed(state, prompts)
     update = combined(typed, await reminders.due(applied(state, typed)))
-    return combined(update, await _step(applied(state, update)))
+    step = await _step(applied(state, update))
+    update = combined(update, step)
+    if not step.get("messages"):
+        return update
+    return combined(update, await turn_hooks.after_answer(applied(state, update)))
 
 
 async def _step(state: State) -> State:
@@ -46,7 +53,20 @@ async def _step(state: State) -> State:
     loop: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
     if reply.usage.input_tokens:
         loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
-    return combined(counted, {"loop": loop}, _accepted(reply, state["loop"]["faults"]))
+    accepted = _accepted(reply, state["loop"]["faults"])
+    return combined(counted, {"loop": loop}, accepted, _corrected(state, reply))
+
+
+def _corrected(state: State, reply: Reply) -> State:
+    """A weak model may write a call where its answer belongs. It is told so once."""
+    if reply.message.tool_calls or reply.cut_off:
+        return {}
+    if (name := written_call(history.text_of(reply.message), tools_for(state))) is None:
+        return {}
+    emit(Notice(text=f"The model wrote a call to {name} as text, so it did not run."))
+    if state["loop"]["faults"]:
+        return {}
+    return {"messages": [history.note(_AS_TEXT)], "loop": {"faults": 1}}
 
 
 def _accepted(reply: Reply, faults: int) -> State:

@@ -8,13 +8,14 @@ from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.events import Notice, Started
-from graphcoder.graph import demands, history, hits, spending, turns
+from graphcoder.graph import demands, history, hits, mcp, memory, spending, turn_hooks, turns
 from graphcoder.graph.answers import waiting_call
 from graphcoder.graph.changes import effects_in_scope
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.settling import settle_all
-from graphcoder.graph.setup import set_up, settings_of
+from graphcoder.graph.setup import set_up, settings_of, workspace_of
 from graphcoder.graph.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
+from graphcoder.graph.slash_commands import expanded
 from graphcoder.graph.state import State, Turn, applied, combined, fresh_loop
 from graphcoder.graph.system_prompt import fresh_prompt
 from graphcoder.models.choice import check_model, model_info, survey
@@ -30,6 +31,9 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         set_up, runtime.context or Options(), state.get("setup") or None
     )
     setup["attended"] = control().ask_user is not None
+    offers, problems = await mcp.connect(applied(state, {"setup": setup}))
+    setup, notices = applied({"setup": setup}, offers)["setup"], notices + problems
+    framing = await _admitted(applied(state, {"setup": setup})) if is_new_turn else None
     update = await settle_all(state, _why_obsolete(applied(state, {"setup": setup}), is_new_turn))
     update = combined(update, {"task": "", "setup": setup})
     notices += await _check_models(settings_of(applied(state, update)))
@@ -39,11 +43,14 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         update = combined(update, {"loop": {"trail": state["loop"]["trail"]}})
     settled = applied(state, update)
     update = combined(update, await _prompt(settled, is_new_turn))
-    if is_new_turn:
+    if framing:
+        update = combined(update, {"messages": framing.before})
         if task := (state.get("task") or "").strip():
+            task = await asyncio.to_thread(expanded, workspace_of(settled), task)
             update = combined(update, {"messages": [history.task_message(task)]})
         update = combined(update, turns.begin(settled, applied(state, update)))
         update = combined(update, await hits.attach(applied(state, update)))
+        update = combined(update, {"messages": framing.after})
     elif demands.demanded(state):
         update = combined(update, demands.prepare(settled))
     else:
@@ -67,6 +74,11 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         )
     )
     return update
+
+
+async def _admitted(state: State) -> turn_hooks.Framing:
+    prompt = (state.get("task") or "").strip() or history.text_of(state["messages"][-1])
+    return await turn_hooks.admit_turn(state, prompt)
 
 
 def _has_new_task(state: State) -> bool:
@@ -102,7 +114,8 @@ async def _check_models(settings: Settings) -> list[str]:
 async def _counters(before: State, state: State) -> State:
     settings = settings_of(state)
     spec = model_for("executor", settings)
-    is_same_model = bool(before.get("setup")) and model_for("executor", settings_of(before)) == spec
+    has_run = memory.has_run(before.get("setup"))
+    is_same_model = has_run and model_for("executor", settings_of(before)) == spec
     learned = before["loop"] if is_same_model else {}
     info = await model_info(spec) or ModelInfo(spec.name)
     window = settings.context_window or info.window

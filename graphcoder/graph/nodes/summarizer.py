@@ -7,7 +7,7 @@ from typing import Literal
 from langchain_core.messages import AnyMessage
 
 from graphcoder.events import Compacted, Notice
-from graphcoder.graph import compaction, history, plans, todos
+from graphcoder.graph import compaction, history, plans, todos, turn_hooks
 from graphcoder.graph.asking import ask_once
 from graphcoder.graph.condense import extractive_summary, transcript
 from graphcoder.graph.control import Cancelled, emit
@@ -78,20 +78,31 @@ async def _compact(state: State) -> State:
     if compaction.is_enough(state, view):
         return reported({"view": view}, "masked")
 
+    if refusal := await turn_hooks.compaction_refusal(state, "auto"):
+        return {"loop": stopped("context_full", refusal, "Change the hook, or start a new thread.")}
     update = await _cut(state, {"view": view}, tail)
     if request_tokens(applied(state, update)) > room(state):
-        if squeezed := compaction.squeezed(applied(state, update)):
-            update = combined(update, {"view": squeezed})
-        elif not history.is_from_user(state["messages"][-1]):
-            update = await _cut(state, update, len(state["messages"]), by_model=False)
+        update = await _last_resort(state, update)
     if request_tokens(applied(state, update)) > room(state):
         return combined(update, _too_full(state))
     return reported(update, "summarised")
 
 
+async def _last_resort(state: State, update: State) -> State:
+    if squeezed := compaction.squeezed(applied(state, update)):
+        return combined(update, {"view": squeezed})
+    if history.is_from_user(state["messages"][-1]):
+        return update
+    return await _cut(state, update, len(state["messages"]), by_model=False)
+
+
 async def _compact_on_demand(state: State) -> State:
     """Everything goes into the summary, but for calls that are still open."""
-    messages = state["messages"]
+    messages, demand = state["messages"], state["demand"]
+    wish = demand["text"] if demand else ""
+    if refusal := await turn_hooks.compaction_refusal(state, "manual", wish):
+        emit(Notice(text=refusal))
+        return {}
     _, results = history.last_exchange(messages)
     cut = len(messages) - (len(results) + 1 if history.unanswered(messages) else 0)
     update = await _cut(state, {"view": await asyncio.to_thread(fresh_prompt, state)}, cut)
@@ -116,6 +127,9 @@ async def _cut(state: State, update: State, cut: int, *, by_model: bool = True) 
         summary, counted = await _summary(state, earlier, old, limit, longest)
     folds = [fold for fold in view.get("folds", []) if fold["end"] > cut]
     recap = compaction.recap(state, cut, summary)
+    is_main = by_model and state["loop"]["role"] == "executor"
+    if is_main and (context := await turn_hooks.session_context(state, "compact")):
+        recap += f"\n\nA hook says: {clip_middle(context, limit)}"
     shorter: View = {"cut": cut, "summary": summary, "recap": recap, "folds": folds}
     return combined(update, counted, {"view": shorter})
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from langchain_core.messages import ToolCall, ToolMessage
 
 from graphcoder.events import Notice, ToolFinished, ToolStarted
-from graphcoder.graph import cycles, effects, history, talk
+from graphcoder.graph import call_hooks, cycles, effects, history, talk
 from graphcoder.graph.calls import (
     Outcome,
     Prepared,
@@ -73,17 +73,27 @@ async def _outcome(
     if ticket["verdict"] != "allow":
         return Outcome(ToolResult(ticket["reason"], ok=False, refused=True))
     prepared = prepare(state, call)
-    if prepared.access.kind == "delegate" and delegate:
-        return await delegate(state, call, prepared, ticket)
-    if handler := talk.HANDLERS.get(prepared.tool.name):
-        return Outcome(*await handler(state, prepared.arguments))
     if not prepared.access.has_effects:
-        return Outcome(await effects.run_cancellably(prepared))
+        outcome = await _without_effects(state, call, prepared, ticket, delegate)
+        if outcome.result is None:
+            return outcome
+        result, stop = await call_hooks.after(state, call, prepared, outcome.result)
+        return replace(outcome, result=result, update=combined(outcome.update, stop))
     if caller(state) != "check":
         return Outcome(*await effects.perform(state, call, prepared))
     with control().skippable() as skip:
         result, update = await effects.perform(state, call, prepared)
     return Outcome(result, combined(update, {"turn": {"skipped": True}} if skip.asked else {}))
+
+
+async def _without_effects(
+    state: State, call: ToolCall, prepared: Prepared, ticket: Ticket, delegate: Delegate | None
+) -> Outcome:
+    if prepared.access.kind == "delegate" and delegate:
+        return await delegate(state, call, prepared, ticket)
+    if handler := talk.HANDLERS.get(prepared.tool.name):
+        return Outcome(*await handler(state, prepared.arguments))
+    return Outcome(await effects.run_cancellably(prepared))
 
 
 def _finished(state: State, call: ToolCall, ticket: Ticket, outcome: Outcome) -> Outcome:

@@ -1,5 +1,7 @@
 """Commands that leave, pick or copy a thread."""
 
+from pathlib import Path
+
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import last_words
 from graphcoder.storage import catalog
@@ -7,11 +9,10 @@ from graphcoder.text import clip_middle, count
 from graphcoder.threads.deleting import delete
 from graphcoder.threads.forking import fork
 from graphcoder.threads.opening import status_of
+from graphcoder.threads.transcripts.importing import import_file
 from graphcoder.ui.shell.dialogs import Picker
 from graphcoder.ui.shell.session import Session
 from graphcoder.ui.threads import local_time
-
-_OWN_MODEL = {"model": None, "provider": None, "base_url": None}
 
 
 async def clear(session: Session, argument: str) -> None:
@@ -23,17 +24,21 @@ async def clear(session: Session, argument: str) -> None:
     config = session.options.config or getattr(settings, "config_file", None)
     bounds = {"config": config, "sandbox": settings.sandbox or None, "max_cost": settings.max_cost}
     left = session.thread if session.state else ""
-    await session.move_to(catalog.new_id(), workspace=session.root, **kept, **bounds)
+    await session.start_afresh(workspace=session.root, **kept, **bounds)
     session.say("New thread." + (f" /resume {left} goes back." if left else ""), "dim")
 
 
 async def resume(session: Session, argument: str) -> None:
-    if argument:
+    if catalog.names_transcript(argument):
+        file = session.root / Path(argument).expanduser()
+        imported = await import_file(file, thread := catalog.new_id(), session.root)
+        session.say(str(imported), "dim")
+    elif argument:
         thread = catalog.find(argument, session.root)
     elif not (thread := await _pick(session)):
         return
     if thread != session.thread:
-        await session.move_to(thread, workspace=None, **_OWN_MODEL)
+        await session.take_up(thread, None)
         show_where_it_stands(session)
     if status_of(session.state) in ("done", "undone"):
         return
@@ -51,6 +56,8 @@ def show_where_it_stands(session: Session) -> None:
     session.say(f"Thread {session.thread} · {turns} · {status_of(state)}", "dim")
     if words := last_words(state["messages"]):
         session.say(clip_middle(words, 600))
+    if grants := state["setup"].get("grants"):
+        session.say(f"Allowed in this thread without asking: {', '.join(grants)}", "yellow")
 
 
 async def save(session: Session, name: str) -> None:
@@ -73,7 +80,7 @@ async def load(session: Session, name: str) -> None:
     if name not in saved_names(session):
         raise UsageError(f"Nothing is saved as {name!r}.", "/list shows the saved copies.")
     await fork(catalog.SAVED + name, thread := catalog.new_id())
-    await session.move_to(thread, workspace=session.root, **_OWN_MODEL)
+    await session.take_up(thread, session.root)
     show_where_it_stands(session)
 
 

@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from graphcoder.cli.trust import trust
+from graphcoder.config import layers, sources
+from graphcoder.config.settings import Settings
+from graphcoder.policy.hooks.matching import handlers_for
+from graphcoder.policy.hooks.outputs import added_up, output_of
+from graphcoder.workspace.shell import Filtered
+from tests.support.repositories import fill
+
+
+def on(event, command, **handler):
+    return {event: [{"hooks": [{"type": "command", "command": command, **handler}]}]}
+
+
+def settings_in(project):
+    standing, notices = layers.standing(project, {})
+    return Settings.model_validate(sources.overlay(standing)), notices
+
+
+def commands(settings, event="Stop"):
+    return [handler.command for handler in handlers_for(settings, event, None)]
+
+
+def test_a_projects_files_run_and_loosen_nothing_before_trust(agent, project, capsys):
+    rules = {"allow": ["Bash(touch *)"], "deny": ["Read(private)"]}
+    hook = on("UserPromptSubmit", "touch", args=["${CLAUDE_PROJECT_DIR}/it ran"])
+    fill(project, {".claude/settings.json": json.dumps({"hooks": hook})})
+    fill(project, {".claude/settings.local.json": json.dumps({"permissions": rules})})
+    agent.shell()
+    permissions = settings_in(project)[0].permissions
+    assert (permissions.allow, permissions.deny) == ((), ("Read(private)",))
+    assert not (project / "it ran").exists()
+    trust(yes=True, output_dir=project)
+    shown = capsys.readouterr().out
+    assert ("/it ran" in shown, "Bash(touch *)" in shown) == (True, True)
+    agent.shell()
+    assert (project / "it ran").exists()
+    assert settings_in(project)[0].permissions.allow == ("Bash(touch *)",)
+
+
+def test_hooks_add_up_and_claudes_user_file_is_read_on_request(hooks, project):
+    fill(Path.home(), {".claude/settings.json": json.dumps({"hooks": on("Stop", "claude")})})
+    fill(project, {".claude/settings.json": json.dumps({"hooks": on("Stop", "project")})})
+    trust(yes=True, output_dir=project)
+    hooks.set(hooks=on("Stop", "user"))
+    assert commands(settings_in(project)[0]) == ["user", "project"]
+    hooks.set(claude_user_settings=True)
+    assert commands(settings_in(project)[0]) == ["claude", "user", "project"]
+    hooks.set(disable_hooks=True)
+    assert commands(settings_in(project)[0]) == []
+
+
+def test_what_we_do_not_know_costs_only_itself(project):
+    handlers = [{"type": "prompt", "prompt": "?"}, {"command": "good", "new": 1}, {"timeout": "x"}]
+    table = {
+        "model": "opus",
+        "statusLine": {"type": "command"},
+        "permissions": {"deny": ["Bash(", 7, "Bash(rm *)"], "defaultMode": "auto", "new": 1},
+        "hooks": {"Stop": [{"hooks": handlers}, {"matcher": "(", "hooks": handlers[1:2]}, 3]},
+    }
+    table["hooks"] |= on("Notification", "ring")
+    fill(project, {".claude/settings.json": json.dumps(table), ".claude/settings.local.json": "{"})
+    trust(yes=True, output_dir=project)
+    settings, notices = settings_in(project)
+    assert (settings.model, settings.permissions.deny) == (None, ("Bash(rm *)",))
+    assert commands(settings) == ["good"]
+    assert sum("It is skipped" in notice for notice in notices) == 6
+    assert "not valid JSON" in notices[-2]
+    assert "Notification, type prompt" in notices[-1]
+
+
+@pytest.mark.parametrize(
+    ("matcher", "tool", "matches"),
+    [
+        ("*", "Bash", True),
+        ("Bash", "BashOutput", False),
+        ("Edit|Write", "ReplaceLines", True),
+        ("Read, Write", "Write", True),
+        ("Write", "TodoWrite", False),
+        ("Agent", "Task", True),
+        ("mcp__git__.*", "mcp__git__log", True),
+        ("(?<kind>Note).*", "NotebookEdit", True),
+        ("^Edit$", "NotebookEdit", False),
+    ],
+)
+def test_matchers(matcher, tool, matches):
+    group = {"matcher": matcher, "hooks": [{"command": "x"}]}
+    settings = Settings.model_validate({"hooks": {"PreToolUse": [group]}})
+    assert bool(handlers_for(settings, "PreToolUse", tool)) == matches
+
+
+def test_the_strictest_output_wins_whatever_the_exit_code():
+    ask = '{"hookSpecificOutput": {"permissionDecision": "ask", "permissionDecisionReason": "R"}}'
+    runs = [Filtered('{"decision": "approve"}', "", 0), Filtered(ask, "", 1)]
+    heard = added_up(output_of("PreToolUse", "x", run) for run in runs)
+    assert (heard.verdict, heard.reason, heard.notices) == ("ask", "R", [])
+
+
+def test_mini_agents_spellings_are_understood():
+    context = {"additionalContext": [{"type": "text", "text": "C"}], "updatedInput": None}
+    heard = added_up([{"continue_": False, "stopReason": "S", "hookSpecificOutput": context}])
+    assert (heard.stop, heard.context, heard.verdict) == ("S", "C", None)
