@@ -22,6 +22,7 @@ from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
 from graphcoder.workspace import sandbox
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.skills import find_skills
 
 STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
 """The variable that names the default folder of a server, which itself runs elsewhere."""
@@ -43,8 +44,8 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     routes.models_of(known)
     _refuse_keys(settings)
     permissions = settings.get("permissions", {})
-    _resolve_folders(permissions, "additionalDirectories", root)
-    _resolve_folders(settings, "sandbox_writable", root)
+    resolve_folders(permissions, "additionalDirectories", root)
+    resolve_folders(settings, "sandbox_writable", root)
     if settings.get("sandbox"):
         writable = [
             *permissions.get("additionalDirectories", []),
@@ -62,7 +63,8 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     setup["agents"], skipped = agent_types(
         root, partial(_is_own_file, workspace_of({"setup": setup}))
     )
-    return setup, notices + skipped
+    setup["skills"], unread = find_skills(workspace_of({"setup": setup}))
+    return setup, notices + skipped + unread
 
 
 def learn_keys(options: Options) -> None:
@@ -157,7 +159,7 @@ def _refuse_keys(settings: sources.Layer) -> None:
             )
 
 
-def _resolve_folders(table: sources.Layer, key: str, root: Path) -> None:
+def resolve_folders(table: sources.Layer, key: str, root: Path) -> None:
     if key in table:
         try:
             table[key] = [storable(str(Workspace(root).locate(name))) for name in table[key]]

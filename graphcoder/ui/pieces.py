@@ -14,18 +14,21 @@ from graphcoder.ui.safe import readable, visible
 _SUBJECTS = (
     "command",
     "file_path",
+    "notebook_path",
+    "skill",
     "pattern",
     "query",
     "path",
     "bash_id",
     "shell_id",
     "url",
-    "query",
     "description",
+    "prompt",
 )
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _TODO_MARKS = {"completed": ("✓", "dim"), "in_progress": ("→", "bold"), "pending": ("○", "")}
 _MOST_FILES = 8
+_TALL = 15
 _REVIEWS = {
     "approved": "review approved",
     "changes_requested": "review asks for changes",
@@ -37,9 +40,9 @@ _REVIEWS = {
 def subject(arguments: dict[str, Any]) -> str:
     """What a call is about, in one line."""
     main = next((arguments[name] for name in _SUBJECTS if arguments.get(name)), None)
-    if main is None:
+    if main is None and "questions" not in arguments:
         main = json.dumps(arguments, ensure_ascii=False) if arguments else ""
-    return visible(one_line(str(main)[:1000], 160))
+    return visible(one_line(str(main or "")[:1000], 160))
 
 
 def call_line(label: str, about: str, *, ok: bool) -> Text:
@@ -77,7 +80,12 @@ def preview(question: ApprovalNeeded) -> Text:
     """All of what would happen: nothing is cut from what a person approves."""
     if question.tool != "Bash" and question.preview.startswith("--- "):
         return diff_text(question.preview)
-    return Text(visible(question.preview))
+    text = Text(visible(question.preview))
+    if (lines := question.preview.count("\n") + 1) > _TALL:
+        # Its start may have scrolled out of sight.
+        start = visible(one_line(question.preview[:1000], 60))
+        text.append(f"\n↑ {lines:,} lines in all, starting: {start}", "yellow")
+    return text
 
 
 def checklist(subtasks: Sequence[str], statuses: Sequence[str]) -> Text:
