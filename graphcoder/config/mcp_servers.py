@@ -70,12 +70,13 @@ class Entry(BaseModel):
 
 def checked(given: Any) -> Entry:
     """Raises ActionError. Entries are checked this late so that a wrong one costs only itself."""
+    if not isinstance(given, dict):
+        raise ActionError("Its entry is not a table.")
     try:
         entry = Entry.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
-        place = f"`{first['loc'][0]}`" if first["loc"] else "entry"
-        raise ActionError(f"Its {place} is wrong: {first['msg']}.") from None
+        raise ActionError(f"Its `{first['loc'][0]}` is wrong: {first['msg']}.") from None
     if entry.url and "type" not in entry.model_fields_set:
         raise ActionError('It has a `url` but no `type`. Add "type": "http".')
     needed = "command" if entry.type == "stdio" else "url"

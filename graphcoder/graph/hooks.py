@@ -12,7 +12,7 @@ from typing import Any
 from graphcoder.config.hooks import Handler, HookEvent
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
-from graphcoder.graph import transcript
+from graphcoder.graph import mcp, transcript
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.history import clean_data
 from graphcoder.graph.setup import policy_of
@@ -40,7 +40,8 @@ class Occasion:
 
 def listens(state: State, event: HookEvent, subject: str | None = None) -> bool:
     """Whether any source has a hook for this. If none has, nothing is prepared or written."""
-    return bool(handlers_for(policy_of(state).settings, event, subject))
+    has_handlers = bool(handlers_for(policy_of(state).settings, event, subject))
+    return has_handlers or mcp.has_hooks(state, event)
 
 
 async def hear(state: State, occasion: Occasion) -> Heard:
@@ -60,7 +61,8 @@ async def gather(state: State, occasion: Occasion, given: dict[str, Any]) -> lis
     handlers = await asyncio.to_thread(_handlers, state, occasion)
     async with asyncio.TaskGroup() as group:
         runs = [group.create_task(_run(state, occasion.event, one, given)) for one in handlers]
-    return [run.result() for run in runs]
+        served = group.create_task(mcp.hook_outputs(state, occasion.event, given))
+    return [run.result() for run in runs] + served.result()
 
 
 def _handlers(state: State, occasion: Occasion) -> list[Handler]:

@@ -79,6 +79,8 @@ async def _edited(question: ApprovalNeeded, person: Person) -> dict[str, Any]:
 
 
 def _rule_for(question: ApprovalNeeded, root: Path) -> str:
+    if question.tool.startswith("mcp__"):
+        return question.tool
     tool = next((tool for tool in ALL_TOOLS if tool.name == question.tool), None)
     if tool is None or question.arguments.get("outside_sandbox"):
         return ""

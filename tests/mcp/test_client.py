@@ -2,6 +2,8 @@ import json
 import os
 import re
 import shlex
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -78,6 +80,27 @@ def test_servers_that_cannot_start_are_named_and_left_out(agent, provider, small
     for words in ("no-such-program", "within 0.2 s", "no `type`", "`args` is wrong", "UNSET_A"):
         assert words in notices(agent)
     assert "server off" not in notices(agent)
+
+
+def test_headers_are_sent_and_a_refusal_is_explained(agent, provider, small):
+    sent = set()
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_POST(self):
+            sent.add(self.headers["Authorization"])
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(401)
+
+    os.environ["DOCS_TOKEN"] = "expired"
+    provider.script(DONE)
+    with HTTPServer(("127.0.0.1", 0), Refusing) as site:
+        threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{site.server_port}/mcp"
+        small.install({"type": "http", "url": url, "headers": {"Authorization": "${DOCS_TOKEN}"}})
+        agent.run("go")
+        site.shutdown()
+    assert sent == {"expired"}
+    assert "401" in notices(agent)
 
 
 def test_rules_and_plan_mode_hold(agent, provider, small):

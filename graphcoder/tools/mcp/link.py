@@ -47,6 +47,7 @@ class Link:
         self._entry, self._root = entry, root
         self._client: Client | None = None
         self._minder: Minder | None = None
+        self._status = 0
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
         self._task = asyncio.create_task(self._live())
 
@@ -166,6 +167,7 @@ class Link:
         elif entry.type != "stdio":
             # Each request has a limit of our own.
             http = await asyncio.to_thread(httpx2.AsyncClient, headers=entry.headers, timeout=None)
+            http.event_hooks["response"].append(self._note_status)
             async with http:
                 yield streamable_http_client(entry.url, http_client=http)
         else:
@@ -182,6 +184,11 @@ class Link:
                 minder.end()
                 await wait(minder.gone)
 
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK's errors leave it out."""
+        if response.request.method == "POST":
+            self._status = response.status_code
+
     def _explained(self, error: BaseException) -> str:
         error = _innermost(error)
         if isinstance(error, TimeoutError):
@@ -195,7 +202,7 @@ class Link:
         if self._minder and (isinstance(error, TimeoutError) or _is_hang_up(error)):
             last = " ".join(_hidden(self._minder.printed.take(), values).splitlines()[-3:])
             text += f" It last printed: {one_line(last, 400)}" if last.strip() else ""
-        return text
+        return f"{text} The HTTP status was {self._status}." if self._status >= 400 else text
 
 
 def _is_hang_up(error: BaseException) -> bool:

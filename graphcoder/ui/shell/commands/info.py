@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.config.trust import flat
 from graphcoder.events import Usage
+from graphcoder.graph import mcp
 from graphcoder.graph.request import shown
 from graphcoder.graph.setup import model_for, policy_of
 from graphcoder.graph.size import message_chars, room
@@ -50,11 +51,16 @@ async def context(session: Session, argument: str) -> None:
 
 
 async def tools(session: Session, argument: str) -> None:
-    state = State(setup=session.require_setup(), loop=fresh_loop("executor", 0, 0, 0))
+    state = State(
+        setup=session.require_setup() | {"attended": True}, loop=fresh_loop("executor", 0, 0, 0)
+    )
+    with session.interruptible("Asking the MCP servers"):
+        state["setup"] = state["setup"] | {"mcp": await mcp.survey(state, session.thread)}
     policy = policy_of(state)
     rows = []
     for name, tool in tools_for(state).items():
         usual = "ask" if tool in WRITING_TOOLS or name == "Bash" else "auto"
+        usual = "ask" if name.startswith("mcp__") else usual
         approval = "auto" if policy.allow.for_tool(name) else policy.approval(name) or usual
         rows.append((name, approval, tool.description))
     session.show_table(rows)
@@ -76,6 +82,10 @@ async def token_use(session: Session, argument: str) -> None:
 
 
 async def cost(session: Session, argument: str) -> None:
+    if argument:
+        await session.switch(max_cost=argument.removeprefix("$"))
+        session.say(f"The cap is now {money(session.settings.max_cost)}.")
+        return
     if not (spent := session.spent()):
         session.say("This thread has made no request yet.")
         return
