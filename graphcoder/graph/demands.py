@@ -1,6 +1,7 @@
 """Runs that do one thing for the user instead of a turn: a compaction, or a review."""
 
 from graphcoder.errors import UsageError
+from graphcoder.graph.spending import over_budget
 from graphcoder.graph.state import State, Turn, stopped
 
 
@@ -11,6 +12,8 @@ def demanded(state: State) -> str:
 
 def prepare(state: State) -> State:
     """What `start` sets for the demand, in place of resuming the turn."""
+    if stop := over_budget(state):
+        raise UsageError(stop["cause"], stop["remedy"])
     if demanded(state) == "compact":
         status = state["turn"]["status"]
         return {"loop": stopped("cancelled" if status == "running" else status, "")}

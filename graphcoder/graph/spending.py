@@ -1,5 +1,6 @@
 """What a thread has cost, and the cap on that."""
 
+import math
 from dataclasses import asdict, replace
 
 from graphcoder.events import Usage
@@ -41,8 +42,17 @@ def over_budget(state: State, elsewhere: float = 0.0) -> Stop | None:
     return Stop(
         status="budget",
         cause=f"This thread has cost {dollars(cost)}, and its cap is {dollars(cap)}.",
-        remedy="Resume with a higher --max-cost.",
+        remedy="Resume with a higher --max-cost, or raise it in the shell with /cost USD.",
     )
+
+
+def affordable_requests(state: State) -> float:
+    """How many more requests the cap allows, at the average cost so far."""
+    cap, spent = state["setup"]["settings"].get("max_cost"), state.get("spent", {})
+    if cap is None or not (cost := known_cost(spent)):
+        return math.inf
+    requests: int = sum(account["requests"] for account in spent.values())
+    return float(cap - cost) / (cost / requests)
 
 
 def unenforceable(cap: float, models: list[str]) -> str:

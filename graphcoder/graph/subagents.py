@@ -186,7 +186,8 @@ def _taken_over(child: State, key: str) -> Outcome:
 
 def _concluded(child: State, taken: Outcome, max_chars: int) -> Outcome:
     if question := waiting_call(child):
-        return replace(taken, question=question)
+        reason = f"Subagent {child['loop']['agent']}: {question.reason}"
+        return replace(taken, question=replace(question, reason=reason))
     words = clip_middle(without_thinking(history.last_words(child["messages"])), max_chars)
     if (stop := child["loop"]["stop"]) is None:
         return replace(taken, result=ToolResult(words))

@@ -34,7 +34,7 @@ async def fork(thread: str, new_thread: str, turn: int | None = None) -> None:
 
 def _up_to(state: State, number: int) -> State:
     marks = {key: mark for key, mark in state["marks"].items() if int(key) <= number}
-    whole = state | State(marks=marks, spent={})
+    whole = state | State(marks=marks, spent={}, setup=state["setup"] | {"grants": []})
     if number == state["turn"]["number"]:
         return whole
     after, now = state["marks"][str(number + 1)], state["view"]

@@ -18,7 +18,7 @@ async def put(question: Question, person: Person, say: Callable[[str], None]) ->
     numbers = "Numbers" if question.multi_select else "A number"
     typed = await person.line(f"{numbers}, or your own answer" if options else "Your answer")
     picked = re.split(r"[,\s]+", typed)
-    is_choice = all(number in options for number in picked)
+    is_choice = set(picked) <= set(options) and (question.multi_select or len(picked) == 1)
     answer = ", ".join(options[number].label for number in picked) if is_choice else typed
     say(f"  → {answer or 'no answer'}")
     return answer or "(gave no answer)"

@@ -102,7 +102,8 @@ class Progress:
         self._screen.show("")
         reason = (f"  {visible(event.reason)}", "dim")
         self._line(Text.assemble(("? ", "yellow"), (visible(event.tool), "bold"), reason))
-        self._screen.print(pieces.preview(event), indent=2)
+        is_plan = event.tool == "ExitPlanMode"
+        self._screen.print(markdown(event.preview) if is_plan else pieces.preview(event), indent=2)
         self._approved.add(event.call_id)
 
     def _on_tool_started(self, event: events.ToolStarted) -> None:

@@ -198,3 +198,14 @@ def test_no_character_crashes_a_run(agent, provider):
     result = agent.run("task with \udcff and \x00")
     assert (result.status, result.changed_files) == ("done", ("\ufffd",))
     assert len(agent.state()["messages"]) == 6
+
+
+def test_a_call_written_as_text_never_runs_and_gets_one_correction(agent, provider, project):
+    written = '{"name": "Write", "arguments": {"file_path": "a", "content": ""}}'
+    provider.script(say(f"<tools>\n{written}\n</tools>"), say(f"```json\n{written}\n```"))
+    result = agent.run("go")
+    assert (result.usage.requests, list(project.iterdir())) == (2, [])
+    assert "only text" in provider.requests[1].last
+    assert len(agent.seen("notice")) == 2
+    provider.script(say(f"A call looks like {written}, for example."))
+    assert agent.run("show me one").usage.requests == 1

@@ -102,11 +102,12 @@ def test_a_stop_inside_a_subagent_ends_the_turn_and_resumes_there(agent, provide
     assert len(agent.state()["effects"]) == 4
 
 
-def test_subagents_share_the_budget(agent, provider):
+@pytest.mark.parametrize("at_once", [1, 16])
+def test_subagents_share_the_budget(agent, provider, at_once):
     os.environ.update(provider.environment("anthropic"))
     agent.defaults.update(model="anthropic/claude-sonnet-4-6", base_url="")
     provider.when(SUBAGENT, *[call("Grep", pattern=f"w{n}") for n in range(50)])
-    provider.script(task("search"))
+    provider.script(calls(*[task(f"search {n}", "explore") for n in range(at_once)]))
     result = agent.run("go", max_cost=0.02)
     assert result.status == "budget"
     assert 0.02 <= result.usage.cost_usd < 0.03

@@ -128,6 +128,27 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
     terminal.do("over the cap", "--max-cost")
     assert len(provider.requests) == 2
     assert re.search(r"executor +big .*\nexecutor +small", terminal.do("/cost", "The cap is $0.02"))
+    terminal.do("/compact", "its cap is $0.02")
+    terminal.do("/cost 5", "The cap is now $5.00")
+    terminal.do("under the cap", "Reply 2.")
+
+
+def test_each_thread_keeps_its_own_bounds_and_a_copy_gets_no_grants(shell, agent, provider):
+    provider.script(call("Bash", command="touch a"), say("Done."), say("Planned."))
+    agent.run("plan it", permission_mode="plan", max_cost=1)
+    terminal = shell("--permission-mode", "acceptEdits", "--no-review", GRAPHCODER_MAX_COST="50")
+    provider.script(call("Bash", command="touch b"), say("Done."))
+    terminal.do("hello", "Planned.")
+    terminal.type("touch it")
+    terminal.answer("a", "touch b")
+    terminal.see("Changed 1 file")
+    terminal.idle()
+    terminal.do("/save s", "Saved")
+    terminal.do("/clear", "New thread")
+    terminal.do("/load s", "2 turns")
+    terminal.do("/permissions", "until /clear  none")
+    terminal.do("/resume story", "1 turn")
+    assert terminal.do("/cost", "The cap is $1.00").split("\n")[-2].endswith(" plan")
 
 
 def test_plan_mode_with_a_question_a_checklist_and_the_plans_acceptance(shell, provider, project):
@@ -144,7 +165,7 @@ def test_plan_mode_with_a_question_a_checklist_and_the_plans_acceptance(shell, p
     terminal.type("/plan make a file")
     terminal.see("1. Tabs: wide\n  2. Spaces\nA number")
     terminal.type("2")
-    terminal.see("Accept this plan?", after="- Write a.txt")
+    terminal.see("Accept this plan?", after="• Write a.txt")
     terminal.press("y")
     assert "→ Write it\n○ Test it" in terminal.see("[Y/n/e/m/a]")
     terminal.press("y")

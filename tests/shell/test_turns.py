@@ -1,13 +1,12 @@
 """Turns at a real pseudo-terminal."""
 
 import threading
-import time
 
 from tests.support.agent import REVIEWER
-from tests.support.processes import is_running, written_pid
+from tests.support.processes import eventually, is_running, written_pid
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
-from tests.support.terminal import CTRL_C, CTRL_D, CTRL_S, ENTER, QUESTION, SHIFT_TAB
+from tests.support.terminal import CTRL_C, CTRL_D, CTRL_S, ENTER, ESCAPE, QUESTION, SHIFT_TAB
 
 ODD = "[/x] list[int] [red]"
 
@@ -31,7 +30,6 @@ def test_every_approval_key(shell, provider, project, home):
     terminal.type("go")
     terminal.answer("y", "echo one")
     terminal.see(QUESTION, after="echo two")
-    time.sleep(0.15)  # An Enter that comes right after "y" is part of that answer.
     terminal.press(ENTER)
     terminal.answer("m", "echo three")
     terminal.see("Message:")
@@ -52,6 +50,31 @@ def test_every_approval_key(shell, provider, project, home):
     terminal.answer("n", "echo eight")
     terminal.see("Stopped at your denial.")
     assert (project / "log").read_text().split()[-2:] == ["seven", "saved"]
+
+
+def test_typing_a_message_or_a_late_enter_approves_nothing(shell, provider, project):
+    terminal = shell("--no-review")
+    pause = threading.Event()
+    provider.script(
+        lambda request: pause.wait() and calls(append("one"), append("two")), say("Ok.")
+    )
+    terminal.type("go")
+    terminal.see("Thinking")
+    terminal.press("do not run ")
+    terminal.see("▸ do not run")
+    pause.set()
+    terminal.see("A question waits")
+    terminal.type("anything")
+    terminal.answer("add a test", "echo one")
+    terminal.see("▸ add a test")
+    terminal.press(ENTER)
+    terminal.answer(ESCAPE + "h", "echo one")
+    terminal.answer("y", "Turn 1")
+    eventually((project / "log").exists)
+    terminal.press(ENTER)
+    terminal.answer("n", "? Bash  It changes a file.\n  echo two")
+    terminal.see("Stopped at your denial.")
+    assert (project / "log").read_text() == "one\n"
 
 
 def test_a_one_shot_run_asks_at_the_terminal_too(shell, provider, project):

@@ -27,16 +27,43 @@ class Dialog(ABC, Generic[T]):
 
 
 class KeyQuestion(Dialog[str]):
+    """Gives the key, or "" if the user turns out to be typing a message, which `typed` begins."""
+
+    _SETTLE_SECONDS = 0.3
+
     def __init__(self, question: str, help: str, keys: str) -> None:
         super().__init__()
         self._question, self._help, self._keys = question, help, list(keys)
+        self._timer: asyncio.TimerHandle | None = None
+        self.typed = ""
 
     def text(self) -> StyleAndTextTuples:
-        return [("class:dim", f"{visible(self._help)}\n"), ("class:question", f"{self._question} ")]
+        question = f"{self._question} {self.typed}"
+        return [("class:dim", f"{visible(self._help)}\n"), ("class:question", question)]
 
     def press(self, key: str) -> None:
-        key = {ENTER: self._keys[0], **dict.fromkeys(_LEAVE, "n"), "q": "q"}.get(key, key.lower())
-        if key in self._keys:
+        if key == ENTER:
+            self._answer(self.typed[:1].lower() or self._keys[0])
+        elif key in ("escape", "c-c", "c-d"):
+            self._answer("n")
+        elif len(key) == 1:
+            self.type(key)
+
+    def type(self, text: str) -> None:
+        """A letter is an answer only if no other follows it: "add a test" starts with `a` too."""
+        self.typed += text
+        if self._timer:
+            self._timer.cancel()
+        word = self.typed.lower()
+        if word in (*self._keys, "ye", "yes", "no"):
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(self._SETTLE_SECONDS, self._answer, word[0])
+        else:
+            self.result.set_result("")
+
+    def _answer(self, key: str) -> None:
+        if not self.result.done():
+            self.typed = ""
             self.result.set_result(key)
 
 

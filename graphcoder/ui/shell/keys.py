@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -29,24 +30,28 @@ class Actions:
 
     typed: list[str] = field(default_factory=list)
     on_line: Callable[[str], None] | None = None
-    on_key: Callable[[str], bool] = lambda name: False
-    """Gets `cancel`, `skip`, `mode` or `pager`. True if it acted."""
+    mode_presses: int = 0
+    act: Callable[[str], bool] | None = None
+
+    def on_key(self, name: str) -> bool:
+        """Gets `cancel`, `skip`, `mode` or `pager`. True if it acted."""
+        if self.act:
+            return self.act(name)
+        self.mode_presses += name == "mode"
+        if name == "cancel":
+            self.typed.clear()
+        return False
 
     def submit(self, text: str) -> None:
         (self.on_line or self.typed.append)(text)
 
 
 def key_bindings(
-    picture: Picture, actions: Actions, enter: Callable[[], None], press: Callable[[str], None]
+    picture: Picture, actions: Actions, enter: Callable[[], None], press: Callable[[str, str], None]
 ) -> KeyBindings:
     bindings = KeyBindings()
     has_dialog = Condition(lambda: picture.dialog is not None)
     typing = ~has_dialog & ~is_searching
-
-    def to_dialog(event: KeyPressEvent) -> None:
-        key = event.key_sequence[0].key
-        name = key.value if isinstance(key, Keys) else key
-        press(ENTER if name in ("c-m", "c-j") else name)
 
     def cancel(event: KeyPressEvent) -> None:
         if not picture.is_away and not actions.on_key("cancel"):
@@ -64,7 +69,9 @@ def key_bindings(
         else:
             actions.on_key("mode")
 
-    bindings.add(Keys.Any, filter=has_dialog, eager=True)(to_dialog)
+    bindings.add(Keys.Any, filter=has_dialog, eager=True)(
+        partial(_to_dialog, picture, actions, press)
+    )
     bindings.add("enter", filter=typing)(lambda event: enter())
     bindings.add("escape", "enter", filter=typing)(
         lambda event: event.current_buffer.newline(False)
@@ -78,6 +85,25 @@ def key_bindings(
     bindings.add("escape", "h", filter=typing)(_calling(actions, "pager"))
     bindings.add("c-z")(lambda event: event.app.suspend_to_background())
     return bindings
+
+
+def _to_dialog(
+    picture: Picture, actions: Actions, press: Callable[[str, str], None], event: KeyPressEvent
+) -> None:
+    key = event.key_sequence[0].key
+    name = key.value if isinstance(key, Keys) else key
+    following = event.key_processor.input_queue
+    if key == Keys.Escape and following:
+        # Not the Escape key, but the start of Alt and another.
+        if following.popleft().key == "h":
+            actions.on_key("pager")
+    elif not picture.is_away:
+        pasted = (
+            event.data.replace("\r\n", "\n").replace("\r", "\n")
+            if key == Keys.BracketedPaste
+            else ""
+        )
+        press(ENTER if name in ("c-m", "c-j") else name, pasted)
 
 
 def _calling(actions: Actions, name: str) -> Callable[[KeyPressEvent], None]:

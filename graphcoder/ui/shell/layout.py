@@ -1,5 +1,6 @@
 """What the redrawn part of the screen holds, and how it is arranged."""
 
+import textwrap
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ STYLE = Style.from_dict(
         "scrollbar.button": "bg:default",
     }
 )
+_WIDEST = 80
 _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
@@ -69,7 +71,7 @@ def layout(picture: Picture, buffer: Buffer) -> Layout:
     is_busy = Condition(lambda: bool(picture.doing) and not picture.label) & ~has_dialog
 
     def prefix(line: int, wraps: int) -> StyleAndTextTuples:
-        return [("class:model", "  " if line or wraps else "▸ ")]
+        return [("class:model", "  " if line or wraps else "? " if picture.label else "▸ ")]
 
     control = BufferControl(buffer, search_buffer_control=search.control, preview_search=True)
     entry = Window(control, wrap_lines=True, get_line_prefix=prefix, dont_extend_height=True)
@@ -99,32 +101,36 @@ def _is_question(picture: Picture) -> Condition:
 
 def _draft(picture: Picture) -> str:
     """Never so tall that it scrolls: lines that have left the screen cannot be erased."""
-    size = get_app().output.get_size()
-    lines = picture.draft.expandtabs(4).split("\n")
-    rows = [
-        line[start : start + size.columns - 1]
-        for line in lines
-        for start in range(0, max(len(line), 1), max(size.columns - 1, 1))
-    ]
-    return "\n" + "\n".join(rows[-max(size.rows // 3, 1) :])
+    height = max(get_app().output.get_size().rows // 3, 1)
+    lines = picture.draft.split("\n")[-height:]
+    rows = [row for line in lines for row in textwrap.wrap(line, _width() - 1, tabsize=4) or [""]]
+    return "\n" + "\n".join(rows[-height:])
+
+
+def _width() -> int:
+    """A terminal that is made narrower folds long rows, and the extra ones are never erased."""
+    return max(min(get_app().output.get_size().columns, _WIDEST), 2)
 
 
 def _doing(picture: Picture) -> StyleAndTextTuples:
     frame = _FRAMES[int(time.monotonic() * 10) % len(_FRAMES)]
-    room = get_app().output.get_size().columns - len(picture.hint) - 6
+    room = _width() - len(picture.hint) - 6
     doing = one_line(picture.doing, max(room, 10))
     return [("class:model", f"{frame} "), ("", doing), ("class:dim", f" · {picture.hint}")]
 
 
 def _waiting(picture: Picture) -> StyleAndTextTuples:
-    lines = [f"waiting: {visible(one_line(text[:500], 200))}" for text in picture.waiting()[-3:]]
+    lines = [
+        f"waiting: {visible(one_line(text[:500], _width() - 10))}"
+        for text in picture.waiting()[-3:]
+    ]
     return [("class:dim", "\n".join(lines))]
 
 
 def _heading(picture: Picture) -> StyleAndTextTuples:
     if picture.label:
         return [("class:question", f"{picture.label}:")]
-    return [("", "\n"), *picture.status.line(get_app().output.get_size().columns)]
+    return [("", "\n"), *picture.status.line(_width())]
 
 
 def _dialog(picture: Picture) -> StyleAndTextTuples:

@@ -10,11 +10,13 @@ from typing import Any
 
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
+from graphcoder.graph.slash_commands import COMMAND
 from graphcoder.models.client import close_connections
 from graphcoder.storage import catalog
 from graphcoder.text import attach, clip
 from graphcoder.ui.shell import mentions
 from graphcoder.ui.shell.commands import COMMANDS, find_command, info, show_help, switches, threads
+from graphcoder.ui.shell.commands.written import is_written
 from graphcoder.ui.shell.completion import ShellCompleter
 from graphcoder.ui.shell.launch import Opening
 from graphcoder.ui.shell.own_command import run_own_command
@@ -47,16 +49,22 @@ class _Loop:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._terminal = terminal = session.terminal
-        self._lines = deque(terminal.actions.typed)
+        self._lines: deque[str] = deque()
         self._has_line = asyncio.Event()
         self._acting: asyncio.Task[None] | None = None
         self._asides: set[asyncio.Task[None]] = set()
-        terminal.actions.on_line, terminal.actions.on_key = self.take, self._on_key
-        terminal.picture.waiting = lambda: [*session.inbox, *self._lines]
+        self._as_typed: dict[str, str] = {}
+        terminal.picture.waiting = lambda: [*terminal.actions.typed, *session.inbox, *self._lines]
         terminal.completer = ShellCompleter(session, COMMANDS)
 
     async def run(self) -> None:
         await self._guarded(self._greet())
+        actions = self._terminal.actions
+        for _ in range(actions.mode_presses):
+            self._session.next_mode()
+        self._lines.extendleft(reversed(actions.typed))
+        actions.typed.clear()
+        actions.on_line, actions.act = self.take, self._on_key
         while True:
             while not self._lines:
                 self._has_line.clear()
@@ -102,7 +110,7 @@ class _Loop:
             await run_own_command(session, line[1:].strip())
         elif line.lower() == "help":
             await show_help(session, "")
-        elif _is_command(line):
+        elif _is_command(line) and not await self._is_written(line):
             name, _, argument = line.partition(" ")
             await find_command(name).run(session, argument.strip())
         else:
@@ -111,6 +119,11 @@ class _Loop:
             if task := line.removesuffix("\\").strip():
                 await self._turn(await self._with_attachments(task))
 
+    async def _is_written(self, line: str) -> bool:
+        """A Markdown command is a task, which the graph expands."""
+        is_built_in = any(command.name == line.split()[0].lower() for command in COMMANDS)
+        return not is_built_in and await asyncio.to_thread(is_written, self._session, line)
+
     async def _turn(self, task: str) -> None:
         await self._session.run(task)
 
@@ -118,6 +131,7 @@ class _Loop:
         message = await self._with_attachments(line)
         # The turn may have ended while the files were read.
         if self._acting:
+            self._as_typed[message] = line
             self._session.inbox.append(message)
         else:
             self.take(line)
@@ -142,10 +156,12 @@ class _Loop:
 
     def _cancel(self, *, keep_lines: bool = False) -> bool:
         """What was waiting goes back to the input line, so that nothing starts by itself."""
-        if self._acting is None:
-            return False
         session, buffer = self._session, self._terminal.buffer
-        if unsent := [*session.inbox, *([] if keep_lines else self._lines)]:
+        is_running = session.control or session.can_interrupt or self._lines or session.inbox
+        if self._acting is None or not is_running:
+            return False
+        typed = [self._as_typed.pop(message, message) for message in session.inbox]
+        if unsent := [*typed, *([] if keep_lines else self._lines)]:
             buffer.text = "\n".join(filter(None, [*unsent, buffer.text]))
             buffer.cursor_position = len(buffer.text)
         session.inbox.clear()
@@ -182,7 +198,7 @@ class _Loop:
 
 def _is_command(line: str) -> bool:
     """`/etc/hosts is wrong` is a task."""
-    return line.startswith("/") and line.split()[0][1:].isalpha()
+    return COMMAND.match(line) is not None
 
 
 def _is_message(line: str) -> bool:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphcoder import events
-from graphcoder.config.options import Mode, Switch
+from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.answers import Answer
@@ -39,7 +39,7 @@ class Session:
         self.terminal = terminal
         self.status = terminal.picture.status
         self.thread = opening.thread
-        self.options = opening.options
+        self.options = self._launched_with = opening.options
         self.verbose: Switch | None = "on" if opening.verbose else None
         self.state: State = {}
         """The thread as it was last read; empty until its first turn."""
@@ -127,10 +127,23 @@ class Session:
             self._warming.cancel()
         self._warming = asyncio.create_task(self._look_up_window(settings))
 
-    async def move_to(self, thread: str, **changes: Any) -> None:
+    async def start_afresh(self, **changes: Any) -> None:
+        await self._move_to(catalog.new_id(), replace(self.options, **changes))
+
+    async def take_up(self, thread: str, workspace: Path | None) -> None:
+        """What the thread remembers holds, unless a flag of this launch says otherwise."""
+        own = replace(
+            self._launched_with, workspace=workspace, model=None, provider=None, base_url=None
+        )
+        was_planning = self.status.mode == "plan"
+        await self._move_to(thread, own)
+        if was_planning or self.state["setup"].get("mode") == "plan":
+            await self.switch(permission_mode="plan")
+
+    async def _move_to(self, thread: str, options: Options) -> None:
         await background.stop_all(self.thread)
         before = self.thread, self.options
-        self.thread, self.options = thread, replace(self.options, **changes)
+        self.thread, self.options = thread, options
         self.attachments.clear()
         try:
             await self.refresh()
@@ -190,7 +203,7 @@ class Session:
             status.window = event.context_window
         elif isinstance(event, events.ModeChanged):
             status.mode = event.mode
-            self.options = replace(self.options, permission_mode="default")
+            self.options = replace(self.options, permission_mode=None)
         elif isinstance(event, events.Replied):
             cost = event.usage.cost_usd
             status.cost = None if cost is None or status.cost is None else status.cost + cost
@@ -220,6 +233,7 @@ class Session:
         self.terminal.app.invalidate()
 
     def _tell_once(self, notice: str) -> None:
-        if notice not in self._told:
+        # /model says where requests go, and flags are no help here.
+        if notice not in self._told and not notice.startswith("This thread uses"):
             self._told.add(notice)
             self.say(notice, "yellow")

@@ -19,7 +19,7 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import History
 
 from graphcoder.environment import set_for_ourselves
-from graphcoder.ui.shell.dialogs import ENTER, Dialog, KeyQuestion
+from graphcoder.ui.shell.dialogs import Dialog, KeyQuestion
 from graphcoder.ui.shell.keys import Actions, key_bindings
 from graphcoder.ui.shell.layout import STYLE, Picture, layout
 from graphcoder.ui.shell.status import Status
@@ -33,9 +33,7 @@ T = TypeVar("T")
 # Terminals that know these show an update all at once. Others ignore them.
 _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
 _SPINNER_SECONDS = 0.1
-_PAUSE_SECONDS = 0.8
-"""A question waits for this pause in typing, so that half a word is not taken for its answer."""
-_SAME_BURST_SECONDS = 0.1
+_QUIET_SECONDS = 0.6
 
 
 class Terminal:
@@ -108,7 +106,6 @@ class Terminal:
             self.app.output.bell()
 
     async def ask(self, dialog: Dialog[T]) -> T:
-        await self._pause_in_typing()
         self.picture.dialog = dialog
         self.app.invalidate()
         try:
@@ -118,20 +115,27 @@ class Terminal:
             self.app.invalidate()
 
     async def key(self, question: str, help: str, keys: str) -> str:
-        return await self.ask(KeyQuestion(question, help, keys))
+        self.ring_if_long()
+        while True:
+            await self._free_line()
+            if key := await self.ask(KeyQuestion(question, help, keys)):
+                self._answered_at = time.monotonic()
+                return key
 
     async def line(self, label: str, text: str = "") -> str:
-        """What the user was typing is put aside until they have answered."""
-        await self._pause_in_typing()
-        typed, self.picture.label = self.buffer.document, label
-        self.buffer.reset(Document(text))
+        self.ring_if_long()
+        # A question that follows from the user's own answer, as after `m`, is no surprise.
+        if time.monotonic() - self._answered_at > _QUIET_SECONDS / 2:
+            await self._free_line()
+        self.picture.label = label
+        self.buffer.reset(Document(self.buffer.text or text))
         self._reply = asyncio.get_running_loop().create_future()
         self.app.invalidate()
         try:
             return await self._reply
         finally:
             self._reply, self.picture.label = None, ""
-            self.buffer.reset(typed)
+            self.buffer.reset()
             self.app.invalidate()
 
     async def edit(self, text: str, suffix: str) -> str:
@@ -155,18 +159,32 @@ class Terminal:
             self.picture.is_away = False
             self._flush()
 
-    async def _pause_in_typing(self) -> None:
-        self.ring_if_long()
-        while self.buffer.text and time.monotonic() - self._last_key < _PAUSE_SECONDS:
+    async def _free_line(self) -> None:
+        """A question never takes over a line that is being typed, or a key meant for the last."""
+        while self.buffer.text or time.monotonic() - self._last_key < _QUIET_SECONDS:
+            doing = "A question waits until you send or clear your line" if self.buffer.text else ""
+            if doing != self.picture.doing:
+                self.show(doing)
             await asyncio.sleep(0.05)
+        self.show("")
 
-    def _press(self, key: str) -> None:
+    def _press(self, key: str, pasted: str) -> None:
         dialog = self.picture.dialog
-        is_echo = key == ENTER and self._has_just_answered()
-        if dialog and not dialog.result.done() and not is_echo:
+        if dialog is None or dialog.result.done():
+            return
+        if not isinstance(dialog, KeyQuestion):
             dialog.press(key)
-            if isinstance(dialog, KeyQuestion) and dialog.result.done() and key != ENTER:
-                self._answered_at = time.monotonic()
+        elif key == "s-tab":
+            self.actions.on_key("mode")
+        elif pasted:
+            dialog.typed += pasted
+            dialog.result.set_result("")
+        else:
+            dialog.press(key)
+        if dialog.result.done():
+            # At once, so that the keys that came along with this one reach the input line.
+            self.picture.dialog = None
+            self.buffer.insert_text(dialog.typed if isinstance(dialog, KeyQuestion) else "")
 
     def _enter(self) -> None:
         text = self.buffer.text.strip()
@@ -174,12 +192,8 @@ class Terminal:
             self.buffer.reset(append_to_history=bool(text))
             if text:
                 self.actions.submit(text)
-        elif not self._reply.done() and (text or not self._has_just_answered()):
+        elif not self._reply.done():
             self._reply.set_result(text)
-
-    def _has_just_answered(self) -> bool:
-        """Someone who types "y" and Enter has given one answer, not two."""
-        return time.monotonic() - self._answered_at < _SAME_BURST_SECONDS
 
     def _flush(self) -> None:
         if self.picture.is_away or not self._pending:

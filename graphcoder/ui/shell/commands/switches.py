@@ -1,6 +1,7 @@
 """Commands that change how the next turn runs."""
 
 import asyncio
+import difflib
 import typing
 from typing import cast
 
@@ -36,6 +37,10 @@ async def model(session: Session, argument: str) -> None:
         name, _, provider = argument.partition(" ")
         where = {"provider": provider.strip(), "base_url": ""} if provider else {}
         await _switch_model(session, model=name, **where)
+        if (known := await asyncio.to_thread(model_names, session)) and name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            guess = f" Did you mean {close[0]}?" if close else ""
+            session.say(f"The provider does not list {name}.{guess}", "yellow")
     _say_model(session)
 
 
