@@ -1,19 +1,21 @@
 """`search` and `index`. Neither needs a model."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from graphcoder.cli.flags import Config, OutputDir, RagEmbedder, RagIndexPattern, folder
-from graphcoder.cli.output import say, warn
+from graphcoder.cli.output import is_at_terminal, say, warn
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
 from graphcoder.text import count
 
 if TYPE_CHECKING:
     from graphcoder.search.index import Index
+    from graphcoder.search.results import Found
 
 Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks.")]
 
@@ -32,14 +34,51 @@ def search(
     if not (text := " ".join(query).strip()):
         raise UsageError("The query is empty.", "Say what to look for.")
     opened = _open(output_dir, config, rag_embedder, rag_index_pattern, warn)
-    found = opened.search(text, limit, per_file=1) if files else opened.search(text, limit)
-    for hit in found.hits:
-        say(hit.path if files else f"{hit}\n")
-    for note in found.notes if found.hits else ["No matches.", *found.notes]:
+    look = partial(opened.search, text, limit)
+    if files:
+        look = partial(look, per_file=1)
+
+    def show(found: "Found") -> None:
+        for hit in found.hits:
+            say(hit.path if files else f"{hit}\n")
+        if not found.hits:
+            warn("No matches.")
+
+    if is_at_terminal():
+        notes = _search_watched(look, show, opened.embedder)
+    else:
+        show(found := look())
+        notes = found.notes
+    for note in notes:
         warn(note)
 
 
+def _search_watched(
+    look: Callable[..., "Found"], show: Callable[["Found"], None], embedder_name: str | None
+) -> list[str]:
+    """With bars for reading and, after the answer, for the first download. Returns the notes."""
+    from graphcoder.search.embedders import DOWNLOADING, EmbeddingError, embedder_named
+    from graphcoder.ui.stages import stages
+
+    with stages() as bars:
+        found = look(quick=True, report=bars.report)
+    embedder = embedder_named(embedder_name)
+    if not embedder.needs_download():
+        show(found := look())
+        return found.notes
+    show(found)
+    warn(DOWNLOADING)
+    try:
+        embedder.prepare()
+    except EmbeddingError as error:
+        return [f"Matched by words only. {error.cause} {error.remedy}"]
+    return look().notes
+
+
 def index(
+    remove: Annotated[
+        bool, Option("--remove", help="Delete this folder's indexes, and end their builds.")
+    ] = False,
     output_dir: OutputDir = None,
     config: Config = None,
     rag_embedder: RagEmbedder = None,
@@ -47,6 +86,13 @@ def index(
     verbose: Verbose = False,
 ) -> None:
     """Build the search index now, or carry on a build that was stopped."""
+    if remove:
+        from graphcoder.search.upkeep import remove_indexes, sweep
+
+        removed = remove_indexes(folder(output_dir))
+        sweep()
+        say("Removed this folder's index." if removed else "This folder has no index.")
+        return
     from graphcoder.ui.stages import stages
 
     with stages() as bars:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -14,11 +15,13 @@ from filelock import FileLock, Timeout
 from graphcoder.errors import GraphcoderError
 from graphcoder.search.building import embed_missing, mending
 from graphcoder.search.embedders import EmbeddingError, embedder_named
-from graphcoder.search.folder import Folder
+from graphcoder.search.folder import Folder, RemovedError
 from graphcoder.search.vectors import Vectors
 from graphcoder.storage.private import replace_privately
 
 RETRY_SECONDS = 60
+LONGEST_SECONDS = 3600
+"""Then a build ends, whatever it waits for. The next query starts another."""
 
 
 class Builder:
@@ -95,10 +98,13 @@ def _build(folder: Folder, name: str, visible: set[str]) -> None:
             advance=lambda _: builder.clear_failure(),
         )
 
+    folder.check_wanted()
     # A search holds this lock for an instant, to see whether anyone else does.
     with builder.lock().acquire(timeout=1):
         try:
             mending(embed)
+        except RemovedError:
+            return
         except GraphcoderError as error:
             builder.record_failure(error)
         except Exception as error:
@@ -107,5 +113,6 @@ def _build(folder: Folder, name: str, visible: set[str]) -> None:
 
 if __name__ == "__main__":
     os.nice(10)
+    signal.alarm(LONGEST_SECONDS)
     path, embedder_name, paths = json.load(sys.stdin)
     _build(Folder(Path(path)), embedder_name, set(paths))

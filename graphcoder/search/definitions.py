@@ -12,6 +12,7 @@ from graphcoder.text import clip, one_line
 _LONGEST_DOC = 300
 _LONGEST_NAME = 100
 _DEEPEST_MACRO = 3
+_WIDEST_ERROR = 20_000
 _WRAPPERS = frozenset(
     {
         *("decorated_definition", "export_statement", "expression_statement", "type_declaration"),
@@ -46,6 +47,8 @@ def definitions(grammar: Grammar, text: str) -> list[Definition]:
 def _parse(grammar: Grammar, source: bytes, first_line: int, depth: int) -> Iterator[Definition]:
     language, query = load(grammar)
     tree = Parser(language).parse(source)
+    if _is_rubble(tree.root_node):
+        return
     captures = QueryCursor(query).captures(tree.root_node)
     for kind in ("container", "function"):
         for node in sorted(captures.get(kind, []), key=lambda node: node.start_byte):
@@ -64,6 +67,17 @@ def _parse(grammar: Grammar, source: bytes, first_line: int, depth: int) -> Iter
         body = source[node.start_byte + 1 : node.end_byte - 1]
         if _ITEM.search(body):
             yield from _parse(grammar, body, first_line + node.start_point[0], depth + 1)
+
+
+def _is_rubble(root: Node) -> bool:
+    """A query takes quadratic time over a long run of tokens that fit no rule."""
+    broken = [root] if root.has_error else []
+    while broken:
+        node = broken.pop()
+        if node.is_error and node.child_count > _WIDEST_ERROR:
+            return True
+        broken += [child for child in node.children if child.has_error]
+    return False
 
 
 def _name(node: Node) -> str:

@@ -35,6 +35,7 @@ class EmbeddingError(GraphcoderError):
 
 class Embedder(Protocol):
     name: str
+    is_hosted: bool
 
     def needs_download(self) -> bool: ...
 
@@ -52,6 +53,7 @@ def embedder_named(name: str | None) -> Embedder:
 
 class LocalEmbedder:
     name = LOCAL
+    is_hosted = False
 
     def needs_download(self) -> bool:
         return "_model" not in vars(self) and not all(map(_cached, _FILES))
@@ -86,6 +88,8 @@ class LocalEmbedder:
 
 
 class HostedEmbedder:
+    is_hosted = True
+
     def __init__(self, name: str) -> None:
         self.name = name
 

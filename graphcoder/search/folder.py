@@ -1,6 +1,7 @@
 """Where an index lives, and the lock that lets processes share it."""
 
 import json
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from filelock import FileLock, Timeout
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import data_dir, private_dir
 from graphcoder.search.store import Store
+from graphcoder.storage.private import replace_privately
 from graphcoder.workspace.files import digest
 
 FORMAT = 1
@@ -28,14 +30,31 @@ class DamagedError(GraphcoderError):
     """The index was damaged, and has been emptied."""
 
 
+class RemovedError(GraphcoderError):
+    """The index, or its workspace, is gone."""
+
+
 @dataclass(frozen=True)
 class Folder:
     path: Path
+    root: Path | None = None
+    """The workspace. Without it, an index that has been removed is not made again."""
 
     @classmethod
     def of(cls, root: Path, patterns: Sequence[str]) -> "Folder":
         name = digest(json.dumps([FORMAT, str(root), sorted(patterns)]).encode())[:16]
-        return cls(indexes_dir() / name)
+        return cls(indexes_dir() / name, root)
+
+    def recorded_root(self) -> Path | None:
+        try:
+            recorded = (self.path / "root").read_bytes()
+        except OSError:
+            return None
+        return Path(os.fsdecode(recorded))
+
+    def is_abandoned(self) -> bool:
+        root = self.recorded_root()
+        return root is not None and not os.access(root, os.F_OK)
 
     def for_embedder(self, embedder: str) -> Path:
         return self.path / "vectors" / digest(embedder.encode())[:16]
@@ -46,16 +65,25 @@ class Folder:
     @contextmanager
     def opened(self, seconds: float = LOCK_SECONDS) -> Iterator[Store]:
         """Every read and write, of SQLite and of Chroma, happens in here."""
+        self.check_wanted()
         try:
             with self.lock("index").acquire(min(seconds, LOCK_SECONDS), poll_interval=0.01):
+                self.check_wanted()
+                if self.root and self.recorded_root() != self.root:
+                    replace_privately(self.path / "root", os.fsencode(self.root))
                 yield from self._connected()
         except Timeout as error:
             raise BusyError("Another process is updating the index.", "Try again.") from error
         except OSError as error:
             raise self._unusable(error) from error
 
+    def check_wanted(self) -> None:
+        if self.root is None and (self.recorded_root() is None or self.is_abandoned()):
+            raise RemovedError("The index was removed.", "`graphcoder index` builds it again.")
+
     def _connected(self) -> Iterator[Store]:
         database = self.path / "words.sqlite"
+        # Its time also tells when the index was last used.
         database.touch(mode=0o600)
         try:
             with closing(sqlite3.connect(database)) as connection:

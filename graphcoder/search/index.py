@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
-from graphcoder.search import ranking, signals, words
+from graphcoder.search import ranking, signals, upkeep, words
 from graphcoder.search.building import mending
 from graphcoder.search.embedders import embedder_named
 from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder
@@ -41,7 +41,7 @@ class Index:
     patterns: Sequence[str] = ()
     embedder: str | None = None
     announce: Callable[[str], None] = lambda text: None
-    """Tells the user of a download, before it begins."""
+    """Tells the user of a download, or of a build that may cost money, as it begins."""
 
     def search(
         self,
@@ -51,12 +51,13 @@ class Index:
         per_file: int = ranking.HITS_PER_FILE,
         deadline: Deadline | None = None,
         quick: bool = False,
+        report: Report | None = None,
     ) -> Found:
         """`deadline` bounds the reading of files. `quick` uses vectors only if they are open."""
-        query = words.parse(storable(text))
+        query, until = words.parse(storable(text)), deadline or Deadline()
 
         def attempt() -> Found:
-            with self.evidence(query, deadline or Deadline(), quick) as (store, found, notes):
+            with self.evidence(query, until, quick, report) as (store, found, notes):
                 return Found(ranking.best_hits(store, found, query, limit, per_file), notes)
 
         return mending(attempt)
@@ -75,12 +76,16 @@ class Index:
 
     @contextmanager
     def evidence(
-        self, query: words.Query, deadline: Deadline, quick: bool = False
+        self,
+        query: words.Query,
+        deadline: Deadline,
+        quick: bool = False,
+        report: Report | None = None,
     ) -> Iterator[tuple[Store, signals.Evidence, list[str]]]:
         """Inside the block, the store holds no file that this run may not see."""
         with self._held(deadline) as (kept, meaning):
             with kept.folder.opened(deadline.remaining()) as store:
-                visible = kept.mirror.refresh(store, self.workspace, deadline)
+                visible = kept.mirror.refresh(store, self.workspace, deadline, report)
                 if not query.text or (quick and not meaning.vectors.is_open):
                     yield store, signals.gather(store, query, {}), _notes(kept.mirror)
                     return
@@ -90,7 +95,11 @@ class Index:
                 # The lock was free for a while, so another run may have had its way.
                 if not kept.mirror.is_as_left(store):
                     kept.mirror.refresh(store, self.workspace, deadline)
-                near = meaning.vectors.nearest(store, vector, signals.CANDIDATES) if vector else {}
+                near: dict[str, float] = {}
+                if vector:
+                    # While files are still unread, their vectors only seem to be of no use.
+                    prune = kept.mirror.is_complete
+                    near = meaning.nearest(store, vector, signals.CANDIDATES, prune=prune)
                 yield store, signals.gather(store, query, near), notes + _notes(kept.mirror)
 
     @contextmanager
@@ -116,4 +125,6 @@ def _notes(mirror: Mirror) -> list[str]:
 # Never evicted: Chroma would go on holding a database that is dropped without being closed.
 @cache
 def _kept(folder: Folder, patterns: tuple[str, ...]) -> _Kept:
+    if folder.recorded_root() is None:
+        upkeep.sweep()
     return _Kept(folder, Mirror(patterns))

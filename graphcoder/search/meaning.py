@@ -12,9 +12,12 @@ from graphcoder.search.folder import Folder
 from graphcoder.search.results import Report
 from graphcoder.search.store import Store
 from graphcoder.search.vectors import Vectors, load_chroma
+from graphcoder.text import count as counted
 
 MOST_INLINE = 48
 """A query embeds up to this many changed cards itself. More are left to the background."""
+MOST_UNASKED, MOST_UNASKED_HOSTED = 200_000, 20_000
+"""A query starts no first build of more cards than this: it would cost much time, or money."""
 _USABLE = 0.9
 """With a smaller share embedded, the ranking would favour whatever happens to have a vector."""
 
@@ -26,12 +29,22 @@ class Meaning:
         self._embedder = embedder
         self._builder = Builder(folder, embedder.name)
         self._counted = ("", (0, 0))
+        self._has_orphans = False
 
     def count(self, store: Store) -> tuple[int, int]:
         """How many cards have no vector, and how many there are."""
         if (revision := store.revision("files") + store.revision("vectors")) != self._counted[0]:
-            self._counted = (revision, store.count_cards(self._embedder.name))
+            missing, total = store.count_cards(self._embedder.name)
+            self._counted = (revision, (missing, total))
+            self._has_orphans = store.count_embedded(self._embedder.name) > total - missing
         return self._counted[1]
+
+    def nearest(self, store: Store, vector: Vector, limit: int, *, prune: bool) -> dict[str, float]:
+        """Unless they are pruned, the vectors of deleted code take the places of the others."""
+        self.count(store)
+        if prune and self._has_orphans:
+            self.vectors.prune(store)
+        return self.vectors.nearest(store, vector, limit)
 
     def embed_query(
         self,
@@ -46,7 +59,7 @@ class Meaning:
             if 0 < missing <= MOST_INLINE and missing < total and self._catch_up(visible, announce):
                 missing = 0
             notes = [self._build_later(visible, missing, total, announce)] if missing else []
-            if not total or missing > total * (1 - _USABLE):
+            if not total or not _is_usable(missing, total):
                 return None, [f"Matched by words only. {note}" for note in notes]
             self._prepare(announce)
             return self._embedder.embed([query])[0], notes
@@ -57,9 +70,18 @@ class Meaning:
         self, visible: Collection[str], missing: int, total: int, announce: Callable[[str], None]
     ) -> str:
         """Returns what to say about that."""
+        most = MOST_UNASKED_HOSTED if self._embedder.is_hosted else MOST_UNASKED
+        if total > most and not _is_usable(missing, total) and not self._builder.is_running():
+            return f"{missing:,} vectors are too many to build unasked. Run `graphcoder index`."
         failure = self._builder.failure()
-        if self._builder.start(visible) and self._embedder.needs_download():
-            announce(DOWNLOADING)
+        if self._builder.start(visible):
+            if self._embedder.is_hosted:
+                announce(
+                    f"Sending {counted(missing, 'excerpt')} of your files to {self._embedder.name},"
+                    " which may charge for them. This goes on after graphcoder exits."
+                )
+            elif self._embedder.needs_download():
+                announce(DOWNLOADING)
         return (
             failure or f"Vectors are building in the background: {total - missing:,} of {total:,}."
         )
@@ -100,6 +122,7 @@ class Meaning:
             return False
         self._prepare(announce)
         embed_missing(self._folder, self._embedder, self.vectors, visible, patient=False)
+        self._builder.clear_failure()
         return True
 
     def _prepare(self, announce: Callable[[str], None]) -> None:
@@ -107,3 +130,7 @@ class Meaning:
             announce(DOWNLOADING)
         self._embedder.prepare()
         load_chroma()
+
+
+def _is_usable(missing: int, total: int) -> bool:
+    return missing <= total * (1 - _USABLE)

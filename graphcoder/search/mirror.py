@@ -32,7 +32,7 @@ class Mirror:
         """Returns the visible paths. At the deadline, files may be missing but none is stale."""
         stored = self._stamps if self.is_as_left(store) else store.stamps()
         self._revision = ""
-        current = self._scanner.scan(workspace, deadline)
+        current = self._scanner.scan(workspace, deadline, report)
         for path in stored.keys() - current.keys():
             store.remove(path)
         changed = [

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from graphcoder.environment import redact
 from graphcoder.errors import ActionError, GraphcoderError
+from graphcoder.search.results import Report
 from graphcoder.text import storable
 from graphcoder.workspace import listing
 from graphcoder.workspace.files import read_start
@@ -21,6 +22,7 @@ UNSETTLED = "unsettled"
 
 _MISSING = "missing"
 _MINIFIED_LINE = 300
+_FILES_PER_REPORT = 5000
 _SECOND = 10**9
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _CACHES = ("node_modules", "__pycache__")
@@ -64,17 +66,19 @@ class Scanner:
         self._watched: dict[str, str] = {}
         self._names: list[str] = []
 
-    def scan(self, workspace: Workspace, deadline: Deadline) -> dict[str, str]:
+    def scan(
+        self, workspace: Workspace, deadline: Deadline, report: Report | None
+    ) -> dict[str, str]:
         """Each file's stamp, by its relative path."""
         if workspace != self._workspace or self._has_moved():
-            self._walk(workspace, deadline)
+            self._walk(workspace, deadline, report)
         prefix = _prefix(workspace)
         return {name: stamp(prefix + name) for name in self._names}
 
     def _has_moved(self) -> bool:
         return any(old == UNSETTLED or stamp(path) != old for path, old in self._watched.items())
 
-    def _walk(self, workspace: Workspace, deadline: Deadline) -> None:
+    def _walk(self, workspace: Workspace, deadline: Deadline, report: Report | None) -> None:
         self._workspace, self._watched, self._names = None, {}, []
         prefix = _prefix(workspace)
 
@@ -95,6 +99,8 @@ class Scanner:
                 self._names.append(name)
                 if path.is_symlink():
                     self._watch(str(path))
+                if report and len(self._names) % _FILES_PER_REPORT == 0:
+                    report("Listing", len(self._names), len(self._names))
         if deadline.reached:
             # Going on would drop from the index all that the walk has not reached.
             raise GraphcoderError(

@@ -98,4 +98,5 @@ def test_attaching_in_auto_loads_and_starts_nothing_for_vectors(cli, provider, p
     assert [
         name for name in ("chromadb", "onnxruntime", "huggingface") if name in done.stderr
     ] == []
-    assert sorted(path.name for path in indexes_dir().glob("*/*")) == ["index.lock", "words.sqlite"]
+    stored = sorted(path.name for path in indexes_dir().glob("*/*"))
+    assert stored == ["index.lock", "root", "words.sqlite"]

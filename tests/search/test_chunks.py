@@ -45,6 +45,11 @@ def test_what_is_broken_falls_back_to_a_window():
     ]
 
 
+def test_a_file_that_is_mostly_rubble_is_only_cut_into_windows():
+    chunks = split("a.js", "function run() {}\n" + "(((\n" * 10_000)
+    assert [(chunk.symbol, chunk.start) for chunk in chunks] == [("", 1)]
+
+
 @settings(max_examples=60, deadline=None)
 @given(st.sampled_from(list(SOURCES)), st.integers(0, 60), st.text('x{}(:\n"é\f', max_size=8))
 def test_no_line_is_lost_or_repeated_however_a_file_is_broken(path, place, noise):

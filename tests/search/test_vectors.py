@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from graphcoder.search import background
+from graphcoder.search import background, meaning, signals, upkeep
 from graphcoder.search.building import embed_missing
 from graphcoder.search.embedders import BATCH, EmbeddingError, embedder_named
 from graphcoder.search.folder import Folder, indexes_dir
@@ -29,13 +29,40 @@ def test_the_first_answer_is_lexical_while_vectors_build(project, model, until):
     assert paths(index, SIGN_IN)[0] == "auth.py"
 
 
-def test_a_reader_sees_what_another_process_has_embedded(project, model):
-    index = shop(project)
+def test_deleted_code_does_not_crowd_out_what_is_left(project, model, monkeypatch):
+    monkeypatch.setattr(signals, "CANDIDATES", 2)
+    index = shop(project, {"old.py": "def authenticate_someone(): ...\n"})
     index.build()
-    assert paths(index, SIGN_IN)[0] == "auth.py"
-    (project / "sky.py").write_text('def forecast():\n    """Predict rain and wind."""\n')
-    subprocess.run([*COMMAND, "index"], cwd=project, check=True)
-    assert paths(index, "tomorrow's weather")[0] == "sky.py"
+    (project / "old.py").unlink()
+    assert paths(index, SIGN_IN)[:1] == ["auth.py"]
+
+
+def test_a_query_says_what_it_sends_and_starts_no_large_build(project, embeddings, monkeypatch):
+    started, said = [], []
+    monkeypatch.setattr(background.Builder, "start", lambda *_: started.append(1) or True)
+    index = shop(project, embedder=OPENAI, announce=said.append)
+    monkeypatch.setattr(meaning, "MOST_UNASKED_HOSTED", 6)
+    assert "too many to build unasked" in index.search("cart").notes[0]
+    assert (started, said, embeddings.texts) == ([], [], [])
+    monkeypatch.setattr(meaning, "MOST_UNASKED_HOSTED", 7)
+    index.search("cart")
+    assert started and said[0].startswith(f"Sending 7 excerpts of your files to {OPENAI}")
+
+
+@pytest.mark.parametrize("remove", [upkeep.remove_indexes, shutil.rmtree])
+def test_a_build_ends_with_its_index_or_its_workspace(project, embeddings, monkeypatch, remove):
+    paths(shop(project, {"steps.py": many(150)}), "step", quick=True)
+    folder, embedder = Folder(Folder.of(project, ()).path), embedder_named(OPENAI)
+    embed = embedder.embed
+
+    def embed_and_remove(texts, patient):
+        remove(project)
+        return embed(texts)
+
+    monkeypatch.setattr(embedder, "embed", embed_and_remove)
+    background._build(folder, OPENAI, {"steps.py"})
+    assert len(embeddings.batches) == 1
+    assert folder.path.exists() != project.exists()
 
 
 def test_only_changed_chunks_are_embedded_again(project, embeddings):

@@ -1,13 +1,14 @@
 """What holds before there are any vectors."""
 
 import os
+import shutil
 import stat
 import time
 
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.search import scanning
+from graphcoder.search import scanning, upkeep
 from graphcoder.search.folder import BusyError, Folder, indexes_dir
 from graphcoder.workspace.listing import Deadline
 from tests.search.shop import many, paths, shop, view
@@ -151,6 +152,19 @@ def test_a_damaged_database_rebuilds_itself(project, kept):
     data = database.read_bytes()
     database.write_bytes(data[:kept] + b"\xa5" * (len(data) - kept))
     assert find(index, "password") == ["auth.py"]
+
+
+def test_a_new_index_clears_away_the_abandoned_and_the_long_unused(project):
+    for name in ("gone", "idle", "used"):
+        find(shop(project / name), "cart")
+    shutil.rmtree(project / "gone")
+    then = time.time() - (upkeep.UNUSED_DAYS + 1) * 24 * 3600
+    for database in indexes_dir().glob("*/words.sqlite"):
+        os.utime(database, (then, then))
+    find(view(project / "used"), "cart")
+    find(shop(project / "new"), "cart")
+    kept = {Folder(path).recorded_root().name for path in indexes_dir().iterdir()}
+    assert kept == {"used", "new"}
 
 
 def test_the_index_is_private_and_outside_the_project(project):
