@@ -1,6 +1,6 @@
 """Times a snapshot after a one-file change against `git status`, on a copy of a folder.
 
-Run it as `uv run python benchmarks/snapshot.py FOLDER`. All but the first figure are medians.
+Run it as `uv run python -m benchmarks.snapshot FOLDER`. All but the first figure are medians.
 """
 
 import argparse

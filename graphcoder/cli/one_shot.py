@@ -60,14 +60,6 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
     control = Control()
     started: list[Started] = []
 
-    def on_signal() -> None:
-        if control.cancelled:
-            # Asked twice. The thread survives this as it would a kill.
-            if sys.stderr.isatty():
-                print("\x1b[?25h", file=sys.stderr, flush=True)
-            os._exit(EXIT_CODES["cancelled"])
-        control.cancel()
-
     async def ask(question: ApprovalNeeded) -> Answer:
         return await approval.ask(question, PlainPerson(), Path(started[0].workspace), warn)
 
@@ -82,14 +74,26 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
         except OSError:  # Whoever was reading has gone.
             control.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # nohup has told us to outlast the terminal.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    _cancel_on_signals(control)
     try:
         return await drive(job, report_or_stop, control, ask if can_ask else None)
     finally:
         await close_connections()
+
+
+def _cancel_on_signals(control: Control) -> None:
+    def on_signal() -> None:
+        if control.cancelled:
+            # Asked twice. The thread survives this as it would a kill.
+            if sys.stderr.isatty():
+                print("\x1b[?25h", file=sys.stderr, flush=True)
+            os._exit(EXIT_CODES["cancelled"])
+        control.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # nohup has told us to outlast the terminal.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
 
 def _print_result(result: Result, output_format: OutputFormat) -> None:

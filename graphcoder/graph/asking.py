@@ -1,7 +1,7 @@
 """The one way in which nodes call a model: it reports, counts and can be cancelled."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
@@ -20,6 +20,9 @@ from graphcoder.models.reply import Reply
 from graphcoder.models.routes import model_for
 from graphcoder.storage.images import inert
 from graphcoder.text import storable
+
+_BRIEF_ROLES = ("planner", "summarizer", "reviewer")
+_SMALL_WINDOW = 16_384
 
 
 class Progress(Listener):
@@ -62,6 +65,10 @@ async def ask(
 ) -> tuple[Reply, State]:
     """The reply, and the update that counts it. Raises ModelError or Cancelled."""
     spec = model_for(role, settings_of(state))
+    window = state["loop"]["window"]
+    if role in _BRIEF_ROLES and spec.max_tokens is None and window <= _SMALL_WINDOW:
+        # A small model can ramble until its window is full, which takes it many minutes.
+        spec = replace(spec, max_tokens=window // 8)
     with control().cancellable():
         emit(events.Requesting(role=role))
         info = await model_info(spec)

@@ -18,7 +18,7 @@ def approving_reviewer(provider):
 
 def test_off_a_terminal_the_answer_goes_to_stdout_and_progress_to_stderr(cli, provider):
     provider.script(calls(WRITE, text="Writing it."), say("Made [red]a.py[/x].\x1b[2J"))
-    done = cli.run("--yes", "--check", "test -f a.py", "make", "a.py")
+    done = cli.run("--yes", "--check", "test -f a.py", "make", "a.py", cold=True)
     assert (done.returncode, done.stdout) == (0, "Made [red]a.py[/x].\\x1b[2J\n")
     for part in ("Writing it.", "Write a.py", "+x = 1", "Check passed", "Verified"):
         assert part in done.stderr
@@ -106,7 +106,7 @@ def test_a_litellm_model_prints_nothing_of_its_own(cli, provider):
 
 def test_piped_input_is_attached_to_the_task(cli, provider):
     provider.script(say("A typo."))
-    cli.run("why?", input="NameError: pritn\r\n")
+    cli.run("why?", input="NameError: pritn\r\n", cold=True)
     assert provider.requests[0].last == "why?\n\n<attached>\nNameError: pritn\n</attached>"
 
 

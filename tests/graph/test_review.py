@@ -120,3 +120,11 @@ def test_each_role_can_have_its_own_model(agent, provider, home):
 )
 def test_only_a_plain_verdict_counts(reply, review):
     assert parse_verdict(reply)[0] == review
+
+
+def test_a_small_model_that_rambles_on_as_reviewer_is_cut_short(agent, provider):
+    provider.when(REVIEWER, say("And another thing. ", finish="length"))
+    provider.script(WRITE, say("Done."))
+    assert agent.run("set x", context_window=8192).review == "not_done"
+    assert [request.body["max_tokens"] for request in agent.requests(REVIEWER)] == [1024, 1024]
+    assert "max_tokens" not in agent.requests()[0].body

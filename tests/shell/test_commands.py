@@ -25,6 +25,7 @@ def test_commands_on_a_threads_changes_and_context(shell, provider, project):
     assert [command.name for command in COMMANDS if command.usage not in listing] == []
     terminal.do("/udno", "Did you mean /undo?")
     terminal.do("/compact", "no turn yet")
+    terminal.do("/mcp", "MCP")
     terminal.do("/check true", "Check for this project: true")
 
     provider.script(WRITE, say("Wrote it."))

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 from langgraph_sdk import get_sync_client
 
+from tests.support.agent import SUBAGENT
 from tests.support.processes import eventually
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
@@ -58,12 +59,18 @@ def test_a_copied_thread_runs_an_edit_pauses_and_resumes(cli, agent, provider, p
     assert (project / "a.py").read_text() == "x = 2\n"
     assert agent.state()["turn"]["number"] == 1, "the original is untouched"
 
-    provider.script(call("Bash", command="echo 1 > b.py"), say("Done."))
+    # The server raises on any blocking call, so this turn uses many features.
+    hook = '{type = "command", command = "echo $DATABASE_URI >> ../hooked"}'
+    fill(home, {"config.toml": f"[[hooks.PostToolUse]]\nhooks = [{hook}]"})
+    provider.when(SUBAGENT, call("Bash", command="echo 1 > b.py"), say("Made it."))
+    todos = call("TodoWrite", todos=[{"content": "Add b.py", "status": "completed"}])
+    provider.script(calls(todos, call("Grep", pattern="x"), call("Task", prompt="b")), say("Done."))
     fresh = client.threads.create()["thread_id"]
     context = {"model": "scripted", "base_url": provider.url, "yes": True}
     message = {"messages": [{"role": "user", "content": "add b.py"}]}
     state = client.runs.wait(fresh, "graphcoder", input=message, context=context)
     assert state["turn"]["status"] == "done"
+    assert (project.parent / "hooked").read_text() == "\n" * 4, "none of the server's variables"
 
     def status(**headers):
         return httpx.post(f"{url}/threads", content="{}", headers=headers).status_code

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+from tests.support import warm
+
 COMMAND = [sys.executable, "-m", "graphcoder"]
 
 
@@ -21,8 +23,10 @@ class Cli:
             process.kill()
             process.communicate()
 
-    def __call__(self, *arguments, **options):
+    def __call__(self, *arguments, cold=False, **options):
         options = {"cwd": self.project, "input": ""} | options
+        if not cold and options.keys() == {"cwd", "input"}:
+            return warm.run(arguments, **options)
         return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, **options)
 
     def run(self, *arguments, **options):

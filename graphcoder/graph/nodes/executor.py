@@ -53,7 +53,7 @@ async def _step(state: State) -> State:
     loop: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
     if reply.usage.input_tokens:
         loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
-    accepted = _accepted(reply, state["loop"]["faults"])
+    accepted = _accepted(reply, state["loop"])
     return combined(counted, {"loop": loop}, accepted, _corrected(state, reply))
 
 
@@ -69,15 +69,16 @@ def _corrected(state: State, reply: Reply) -> State:
     return {"messages": [history.note(_AS_TEXT)], "loop": {"faults": 1}}
 
 
-def _accepted(reply: Reply, faults: int) -> State:
-    message = reply.message
+def _accepted(reply: Reply, loop: Loop) -> State:
+    message, faults = reply.message, loop["faults"]
     message.id = history.new_id()
     if message.tool_calls:
         is_useless = len(call_problems(message)) == len(message.tool_calls)
         return {"messages": [message], "loop": {"faults": faults + 1 if is_useless else 0}}
     if not history.text_of(message).strip():
         return {"messages": [history.note(_EMPTY)], "loop": {"faults": faults + 1}}
-    if reply.cut_off:
+    # A reviewer is asked for its verdict instead of more of the same.
+    if reply.cut_off and loop["role"] != "reviewer":
         history.mark(message, "cut_off")
         return {"messages": [message, history.note(_CUT_OFF)], "loop": {"faults": faults + 1}}
     return {"messages": [message], "loop": {"faults": 0, "trail": []}}
