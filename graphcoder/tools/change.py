@@ -9,6 +9,7 @@ from graphcoder.environment import added_marker
 from graphcoder.errors import ActionError
 from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import Sighting, ToolContext, ToolResult
+from graphcoder.tools.notebook_file import is_notebook
 from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace import diffs, files
 from graphcoder.workspace.textfile import TextFile, count_lines, each_line, split_lines
@@ -38,6 +39,15 @@ class Proposal:
     after: TextFile
     kept_lines: int | None = None
     """How many leading lines keep their numbers. If None, the diff decides."""
+
+    def __post_init__(self) -> None:
+        # The model has seen a notebook as cells, so it cannot know how their text is stored.
+        target = self.target
+        was_sound = target.file and is_notebook(target.path, target.file.text)
+        if was_sound and not is_notebook(target.path, self.after.text):
+            raise ActionError(
+                f"That would damage {target.name}, a notebook stored as JSON. Use NotebookEdit."
+            )
 
     def diff(self) -> str:
         before = self.target.file

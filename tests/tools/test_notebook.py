@@ -5,7 +5,7 @@ import pytest
 from nbformat import v4
 
 from graphcoder.errors import ActionError
-from graphcoder.tools.edit import REPLACE_LINES
+from graphcoder.tools.edit import EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.notebook import NOTEBOOK_EDIT
 from graphcoder.tools.read import READ
 from tests.support.file_tools import Caller, make_files
@@ -129,3 +129,12 @@ def test_calls_that_cannot_work_change_nothing(use, path, project):
     assert use.lines(READ, file_path="n.ipynb")[0] == "1\t<<<<<<< HEAD"
     with pytest.raises(ActionError, match="not a Jupyter notebook"):
         edit(use, cell_id="two", new_source="x")
+
+
+def test_the_other_editing_tools_cannot_damage_a_notebook(use, path):
+    before = path.read_bytes()
+    pasted = {"old_string": '"nbformat": 4', "new_string": 'print("a")'}
+    for tool, arguments in ((EDIT, pasted), (WRITE, {"content": "[code cell, id a]\nx = 1\n"})):
+        with pytest.raises(ActionError, match="Use NotebookEdit"):
+            use(tool, file_path=path.name, **arguments)
+    assert path.read_bytes() == before
