@@ -192,3 +192,28 @@ def test_the_shell_resumes_a_file(shell, provider, project):
     terminal.do("where were we?", "Hello again.")
     assert "Two files." in provider.requests[0].text
     assert len(catalog.cards()) == 2
+
+
+def test_a_slash_command_that_became_a_prompt_is_a_task(load):
+    command = "<command-message>fix</command-message>\n<command-name>/fix</command-name>\n"
+    load(
+        [
+            record("u1", None, "user", "<command-name>/clear</command-name>"),
+            record("u2", "u1", "user", "Caveat: these are local commands.", isMeta=True),
+            record("u3", "u2", "user", "<bash-input>ls</bash-input>"),
+            record("u4", "u3", "user", f"{command}<command-args>12</command-args>"),
+            record("u5", "u4", "user", "Fix bug 12.", isMeta=True),
+            record("a1", "u5", "assistant", "Fixed."),
+        ]
+    )
+    assert [role for role, _ in story_of()] == ["note", "user", "note", "assistant"]
+    assert story_of()[1] == ("user", "/fix 12")
+
+
+def test_the_resume_command_takes_a_file(cli, provider, project):
+    (project / "old.jsonl").write_text("\n".join(map(json.dumps, CLAUDE)))
+    provider.script(say("Hello again."))
+    code, outcome = cli.result("resume", "old.jsonl", "where were we?", *cli.model)
+    assert (code, outcome["text"]) == (0, "Hello again.")
+    assert "Two files." in provider.requests[0].text
+    assert list(tree(project)) == ["old.jsonl"]

@@ -1,8 +1,9 @@
 """Turns a transcript's records into a history in which every call has its result."""
 
 import base64
+import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
@@ -15,8 +16,13 @@ from graphcoder.threads.transcripts.reading import blocks_of
 from graphcoder.tools.base import ToolResult
 
 _OPEN_CALL = ToolResult("The transcript has no result. The call may or may not have run.", False)
-_NOT_TYPED = ("<system-reminder>", "<local-command-", "<command-", "[Request interrupted by user")
+_NOT_TYPED = (
+    *("<system-reminder>", "<local-command-", "<command-", "[Request interrupted by user"),
+    *("<bash-input>", "<bash-stdout>", "<bash-stderr>", "<task-notification>", "<ide_"),
+)
 """How the text starts that the other program put into the user's mouth."""
+_CAVEATS = ("Caveat:", "<local-command-")
+_COMMAND_WORDS = re.compile(r"<command-(name|args)>(.*?)(?:</command-\1>|\Z)", re.DOTALL)
 
 
 def history_of(records: Sequence[Record], thread: str) -> list[AnyMessage]:
@@ -73,11 +79,20 @@ def _foreign(records: list[Record], thread: str) -> Iterator[AnyMessage]:
 def _from_user(blocks: list[Record], thread: str) -> Iterator[AnyMessage]:
     yield from (_result(block, thread) for block in _of_type(blocks, "tool_result"))
     rest = [block for block in blocks if block.get("type") != "tool_result"]
-    for is_note, group in groupby(rest, _is_note):
+    for is_note, group in groupby(_with_commands(rest), _is_note):
         run = list(group)
         parts = [images.inert(_text(run)), *_markers(run, thread), *_left_out(run)]
         if text := "\n".join(filter(None, parts)).strip():
             yield history.note(text) if is_note else history.task_message(text)
+
+
+def _with_commands(blocks: list[Record]) -> Iterator[Record]:
+    """A slash command that was expanded into a prompt is a task, as the user typed it."""
+    for block, following in pairwise([*blocks, {}]):
+        text = _text([block]).lstrip()
+        is_expanded = following.get("isMeta") and not _text([following]).startswith(_CAVEATS)
+        words = _COMMAND_WORDS.findall(text) if is_expanded and text.startswith("<command-") else []
+        yield block | {"text": " ".join(word for _, word in words)} if words else block
 
 
 def _is_note(block: Record) -> bool:
