@@ -1,23 +1,23 @@
 """Takes hooks and permission rules from Claude Code's settings files.
 
-Those files are another program's, so nothing in them may stop graphcoder. What cannot be used
-is left out, piece by piece, and reported.
+Those files are another program's, so what cannot be used is left out, piece by piece, and
+reported. Only a damaged file that holds restrictions stops graphcoder.
 """
 
-import json
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from graphcoder.config import sources
+from graphcoder.config import loose_json, sources
 from graphcoder.config.sources import Layer
 from graphcoder.errors import UsageError
 from graphcoder.text import decode_saved, one_line
 
 PROJECT_FILES = (Path(".claude", "settings.json"), Path(".claude", "settings.local.json"))
 _INDEX = re.compile(r"\.0(?=\.(hooks|matcher|\w+`)|`)")
+_RESTRICTION = re.compile(r"""\b(deny|ask)["']?\s*:""")
 _LISTS = ("allow", "ask", "deny", "additionalDirectories")
 
 
@@ -35,6 +35,15 @@ def from_user_file() -> Layer:
     return sources.anchored(from_bytes(sources.read_bytes(path), path), path.parent.resolve())
 
 
+def disabled_servers(data: bytes) -> list[Any]:
+    """The servers of `.mcp.json` that were turned down in Claude Code."""
+    try:
+        table = loose_json.parse(data)
+    except ValueError:
+        return []
+    return _items(table.get("disabledMcpjsonServers")) if isinstance(table, dict) else []
+
+
 def problems(paths: Iterable[Path]) -> list[str]:
     present = (path for path in paths if path.is_file())
     return [problem for path in present for problem in _read(sources.read_bytes(path), path)[1]]
@@ -42,8 +51,11 @@ def problems(paths: Iterable[Path]) -> list[str]:
 
 def _read(data: bytes, path: Path) -> tuple[Layer, list[str]]:
     try:
-        table = json.loads(decode_saved(data).strip() or "{}")
-    except (ValueError, RecursionError) as error:
+        table = loose_json.parse(data)
+    except ValueError as error:
+        if _RESTRICTION.search(decode_saved(data)):
+            remedy = "Mend that line: its deny and ask rules cannot be applied."
+            raise UsageError(f"{path} is not valid JSON: {error}.", remedy) from error
         return {}, [f"Ignoring the rules and hooks in {path}: it is not valid JSON: {error}."]
     if not isinstance(table, dict):
         return {}, [f"Ignoring {path}: it does not hold a table of settings."]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphcoder.config import claude, hooks, sources, trust
+from graphcoder.config import claude, hooks, mcp_servers, sources, trust
 from graphcoder.config.sources import Layer
 
 
@@ -20,5 +20,5 @@ def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
     if sources.overlay(layers).get("claude_user_settings"):
         layers.insert(0, claude.from_user_file())
         claude_files.append(claude.user_file())
-    notices += claude.problems(claude_files)
+    notices += claude.problems(claude_files) + mcp_servers.problems(root / mcp_servers.PROJECT_FILE)
     return layers, notices + hooks.unsupported(sources.overlay(layers).get("hooks", {}))

@@ -1,6 +1,5 @@
 """Where MCP servers are described: `.mcp.json`, the settings and `--mcp`."""
 
-import json
 import os
 import re
 import shlex
@@ -11,9 +10,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from graphcoder.config import loose_json, sources
 from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError, UsageError
-from graphcoder.text import decode_saved
 
 PROJECT_FILE = Path(".mcp.json")
 
@@ -73,7 +72,7 @@ def checked(given: Any) -> Entry:
     if not isinstance(given, dict):
         raise ActionError("Its entry is not a table.")
     try:
-        entry = Entry.model_validate(given)
+        entry = Entry.model_validate({k: v for k, v in given.items() if v is not None})
     except ValidationError as error:
         first = error.errors()[0]
         raise ActionError(f"Its `{first['loc'][0]}` is wrong: {first['msg']}.") from None
@@ -86,15 +85,32 @@ def checked(given: Any) -> Entry:
 
 
 def from_bytes(data: bytes, path: Path) -> dict[str, Any]:
-    """The settings that a `.mcp.json` stands for."""
+    """The settings that a `.mcp.json` stands for. A damaged one costs only its servers."""
     try:
-        table = json.loads(decode_saved(data).strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.", "Mend that line.") from error
-    servers = table.get("mcpServers", {}) if isinstance(table, dict) else None
-    if not isinstance(servers, dict):
-        raise UsageError(f"{path} holds no table of servers.", 'Try: {"mcpServers": {}}')
+        servers = _servers_in(data)
+    except ValueError:
+        return {}
     return {"mcp_servers": servers} if servers else {}
+
+
+def problems(path: Path) -> list[str]:
+    try:
+        if path.is_file():
+            _servers_in(sources.read_bytes(path))
+    except ValueError as error:
+        return [f"Ignoring the servers in {path}: {error}."]
+    return []
+
+
+def _servers_in(data: bytes) -> dict[str, Any]:
+    try:
+        table = loose_json.parse(data)
+    except ValueError as error:
+        raise ValueError(f"it is not valid JSON: {error}") from error
+    servers = table.get("mcpServers") if isinstance(table, dict) else None
+    if table and not isinstance(servers, dict):
+        raise ValueError('it is not of the form {"mcpServers": {"NAME": …}}')
+    return servers or {}
 
 
 def configured(settings: Settings) -> dict[str, Any]:

@@ -29,12 +29,16 @@ class Project:
 
     @classmethod
     def read(cls, root: Path) -> "Project":
-        layers, digest = {}, hashlib.sha256()
+        layers, disabled, digest = {}, [], hashlib.sha256()
         for name, parse in PROJECT_FILES.items():
             if (root / name).is_file():
                 data = sources.read_bytes(root / name)
                 layers[name] = parse(data, root / name)
                 digest.update(f"{name}\0{len(data)}\0".encode() + data)
+                disabled += claude.disabled_servers(data) if name in claude.PROJECT_FILES else []
+        servers = layers.get(mcp_servers.PROJECT_FILE, {}).get("mcp_servers", {})
+        for server in disabled:
+            servers.pop(str(server), None)
         return cls(root, layers, digest.hexdigest())
 
     def powers(self) -> dict[Path, Layer]:

@@ -12,7 +12,7 @@ from graphcoder.config.hooks import HookEvent
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
 from graphcoder.graph import hooks
-from graphcoder.graph.calls import Prepared, arguments_of, call_key, caller
+from graphcoder.graph.calls import Prepared, arguments_of, call_key, caller, place_of
 from graphcoder.graph.control import Cancelled, emit
 from graphcoder.graph.state import Ruling, State, stopped
 from graphcoder.policy.hooks.matching import meets
@@ -27,7 +27,7 @@ async def before(state: State, call: ToolCall, prepared: Prepared) -> Ruling | N
     """None if no hook is about this call. Raises Cancelled."""
     if known := ruling_of(state, call):
         return known
-    if not hooks.listens(state, "PreToolUse", prepared.tool.name):
+    if not hooks.listens(state, "PreToolUse", prepared.tool.name, prepared.alias):
         return None
     heard = await _hear(state, "PreToolUse", call, prepared, {})
     if heard.stop:
@@ -50,9 +50,16 @@ def ruling_of(state: State, call: ToolCall) -> Ruling | None:
     return rulings.get(call_key(state, call)) if rulings else None
 
 
+def rulings_on(state: State, call: ToolCall, rulings: dict[str, Ruling]) -> dict[str, Ruling]:
+    """Those of all its hops, if it has been sent on."""
+    place = f"{place_of(state, call)}:"
+    return {key: ruling for key, ruling in rulings.items() if f"{key}:".startswith(place)}
+
+
 def follows(state: State, prepared: Prepared) -> bool:
     """Whether a hook may run after this call."""
-    is_heard = any(hooks.listens(state, event, prepared.tool.name) for event in _AFTER.values())
+    names = (prepared.tool.name, prepared.alias)
+    is_heard = any(hooks.listens(state, event, *names) for event in _AFTER.values())
     return is_heard and caller(state) != "check"
 
 
@@ -63,14 +70,14 @@ async def after(
     if result.follow_up or caller(state) == "check":
         return result, {}
     heard, event = Heard(), _AFTER[result.ok]
-    if hooks.listens(state, event, prepared.tool.name):
+    if hooks.listens(state, event, prepared.tool.name, prepared.alias):
         try:
             heard = await _hear(state, event, call, prepared, _outcome(prepared, result))
         except (Cancelled, ActionError):
             return result, {}
-    ruling = ruling_of(state, call)
+    rulings = rulings_on(state, call, state["loop"].get("rulings", {})).values()
     objection = heard.reason if heard.blocks else ""
-    said = [ruling["context"] if ruling else "", objection, heard.context]
+    said = [*dict.fromkeys(ruling["context"] for ruling in rulings), objection, heard.context]
     content = result.content if heard.updated_output is None else heard.updated_output
     content = "\n\n".join([content, *(f"A hook says: {text}" for text in said if text)])
     return replace(result, content=content), stopping(heard.stop) if heard.stop else {}
@@ -90,13 +97,13 @@ async def _hear(
         fields["tool_response"] = more["tool_response"] | {"filePath": given["file_path"]}
     root = Path(state["setup"]["workspace"])
     holds = partial(meets, root=root, tool=name, access=prepared.access, arguments=given)
-    return await hooks.hear(state, hooks.Occasion(event, name, fields, holds))
+    return await hooks.hear(state, hooks.Occasion(event, name, fields, holds, prepared.alias))
 
 
 def _tool_input(prepared: Prepared, raw: dict[str, Any]) -> dict[str, Any]:
     """As the tool has understood it, with the path that it will really use."""
     if prepared.tool.parameters is not None:
-        return raw
+        return prepared.tool.restore(raw) if prepared.tool.restore else raw
     given: dict[str, Any] = raw | prepared.arguments.model_dump(
         mode="json", by_alias=True, exclude_unset=True
     )

@@ -42,6 +42,11 @@ class Prepared:
     access: Access
     context: ToolContext
 
+    @property
+    def alias(self) -> str:
+        """The tool's name in its server's spelling, if it has a server."""
+        return self.access.target if self.access.kind == "external" else ""
+
     async def judge(self, policy: Policy, *, yes: bool, hook: Decision | None = None) -> Decision:
         """Raises ActionError for a path that is unusable."""
         given = self.arguments.model_dump(by_alias=True)
@@ -146,7 +151,8 @@ def arguments_of(state: State, call: ToolCall) -> dict[str, Any]:
 
 
 def follow_up_of(state: State, call: ToolCall) -> Redirect | None:
-    return state["loop"].get("follow_ups", {}).get(call["id"] or "")
+    follow_ups = state["loop"].get("follow_ups")
+    return follow_ups.get(place_of(state, call)) if follow_ups else None
 
 
 def name_of(state: State, call: ToolCall) -> str:
@@ -154,13 +160,17 @@ def name_of(state: State, call: ToolCall) -> str:
     return follow_up["tool"] if follow_up else call["name"]
 
 
-def call_key(state: State, call: ToolCall) -> str:
+def place_of(state: State, call: ToolCall) -> str:
     """Providers reuse call IDs, so this is our own ID of the reply, and the call's position."""
     reply, _ = last_exchange(state["messages"])
     ids = [made["id"] for made in reply.tool_calls] if reply else []
+    return f"{reply.id}:{ids.index(call['id'])}" if reply and call["id"] in ids else ""
+
+
+def call_key(state: State, call: ToolCall) -> str:
+    """Each hop of a call that is sent on has its own."""
     follow_up = follow_up_of(state, call)
-    hops = f":{follow_up['hops']}" if follow_up else ""
-    return f"{reply.id}:{ids.index(call['id'])}{hops}" if reply else ""
+    return place_of(state, call) + (f":{follow_up['hops']}" if follow_up else "")
 
 
 def agent_of(state: State, call: ToolCall, prepared: Prepared) -> AgentType:

@@ -36,17 +36,19 @@ class Occasion:
     """The event's own part of the input."""
     meets: Callable[[str], bool] = lambda condition: False
     """Whether a handler's `if` holds. It may block."""
+    alias: str = ""
+    """Another spelling of the subject."""
 
 
-def listens(state: State, event: HookEvent, subject: str | None = None) -> bool:
+def listens(state: State, event: HookEvent, subject: str | None = None, alias: str = "") -> bool:
     """Whether any source has a hook for this. If none has, nothing is prepared or written."""
-    has_handlers = bool(handlers_for(policy_of(state).settings, event, subject))
+    has_handlers = bool(handlers_for(policy_of(state).settings, event, subject, alias))
     return has_handlers or mcp.has_hooks(state, event)
 
 
 async def hear(state: State, occasion: Occasion) -> Heard:
     """Raises Cancelled, once the hooks have been ended."""
-    if not listens(state, occasion.event, occasion.subject):
+    if not listens(state, occasion.event, occasion.subject, occasion.alias):
         return Heard()
     with control().cancellable():
         given = await asyncio.to_thread(_input, state, occasion)
@@ -67,7 +69,8 @@ async def gather(state: State, occasion: Occasion, given: dict[str, Any]) -> lis
 
 def _handlers(state: State, occasion: Occasion) -> list[Handler]:
     """A command that several sources or matchers name runs once."""
-    matching = handlers_for(policy_of(state).settings, occasion.event, occasion.subject)
+    settings = policy_of(state).settings
+    matching = handlers_for(settings, occasion.event, occasion.subject, occasion.alias)
     wanted = (one for one in matching if not one.condition or occasion.meets(one.condition))
     return list({(one.command, one.args): one for one in wanted}.values())
 

@@ -72,6 +72,8 @@ def system_text(state: State) -> str:
 
 
 def has_hooks(state: State, event: str) -> bool:
+    if policy_of(state).settings.disable_hooks:
+        return False
     return any(server.serves(f"hook://{event}/") for server in _servers(state))
 
 

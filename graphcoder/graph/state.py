@@ -257,7 +257,7 @@ class Loop(TypedDict, total=False):
     rulings: dict[str, Ruling]
     """By call key, for the open calls."""
     follow_ups: dict[str, Redirect]
-    """By call ID: what runs in place of an open call."""
+    """By the call's place in its reply: what runs instead of it."""
     stints: dict[str, str]
     """For each open Task, the last stint whose effects and spending have been taken over."""
 

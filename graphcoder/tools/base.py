@@ -98,3 +98,5 @@ class Tool(Generic[ArgumentsT]):
     """The diff that `run` would make, without making it."""
     parameters: dict[str, Any] | None = field(default=None, compare=False)
     """The arguments' JSON schema, where it does not come from `arguments`."""
+    restore: Callable[[dict[str, Any]], dict[str, Any]] | None = field(default=None, compare=False)
+    """Gives the arguments as a server will get them, which is how hooks know them."""

@@ -1,12 +1,15 @@
 import asyncio
 import json
 import os
+import uuid
+from types import SimpleNamespace
 
 import pytest
 
 from graphcoder.graph.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.threads.runner import Job, drive
+from tests.support.hooks import Hooks, specific
 from tests.support.provider import call, say
 from tests.support.repositories import fill
 from tests.support.site import Resolver, Site
@@ -79,3 +82,26 @@ def test_search_is_offered_once_configured_and_the_request_stays_small(agent, pr
     assert {"WebSearch", "WebFetch", "NotebookEdit", "Skill"} <= set(first.tools)
     assert len(json.dumps(first.body)) < 10_000
     assert agent.outputs() == ["Forty-two."]
+
+
+def test_a_redirect_that_was_undone_does_not_take_over_a_later_call(
+    agent, provider, site, monkeypatch
+):
+    # Some servers give every call the same ID.
+    same = SimpleNamespace(uuid4=lambda: uuid.UUID(int=1))
+    monkeypatch.setattr("tests.support.provider.uuid", same)
+    site.serve("/a", status=302, Location=site.url("/inner", "wiki.test"))
+    provider.script(call("WebFetch", url=site.url("/a", "docs.test")))
+    assert agent.run("look", yes=False).status == "awaiting_approval"
+    agent.undo()
+    agent.shell("echo instead", task="never mind")
+    assert [output.strip() for output in agent.outputs()] == ["instead"]
+    assert [request.path for request in site.requests] == ["/a"]
+
+
+def test_what_a_hook_adds_to_a_call_outlasts_a_redirect(agent, site, home):
+    condition = {"if": "WebFetch(domain:docs.test)"}
+    Hooks(home).add("PreToolUse", specific(additionalContext="Old docs."), **condition)
+    site.serve("/a", status=302, Location=site.url("/inner", "wiki.test"))
+    agent.shell(call("WebFetch", url=site.url("/a", "docs.test")))
+    assert agent.outputs()[0].endswith("# Inside\n\nA hook says: Old docs.")

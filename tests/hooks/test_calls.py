@@ -171,3 +171,12 @@ def test_cancelling_ends_a_hook(agent, hooks, provider, project, tmp_path, event
     assert not tree(project)
     with pytest.raises(ProcessLookupError):
         os.kill(int(marker.read_text()), 0)
+
+
+def test_an_async_hook_is_not_waited_for_and_cannot_block(agent, hooks, tmp_path):
+    go, over = tmp_path / "go", tmp_path / "over"
+    waiting = f"until [ -e {go} ]; do sleep 0.01; done; touch {over}; exit 2"
+    hooks.add("PreToolUse", waiting, timeout=20, **{"async": True})
+    agent.shell(f"touch {go}; until [ -e {over} ]; do sleep 0.01; done; echo ran")
+    assert [output.strip() for output in agent.outputs()] == ["ran"]
+    assert hooks.inputs("tool_name") == ["Bash"]

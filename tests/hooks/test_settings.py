@@ -6,7 +6,9 @@ import pytest
 from graphcoder.cli.trust import trust
 from graphcoder.config import layers, sources
 from graphcoder.config.settings import Settings
-from graphcoder.policy.hooks.matching import handlers_for
+from graphcoder.errors import UsageError
+from graphcoder.policy.access import Access
+from graphcoder.policy.hooks.matching import handlers_for, meets
 from graphcoder.policy.hooks.outputs import added_up, output_of
 from graphcoder.workspace.shell import Filtered
 from tests.support.repositories import fill
@@ -104,3 +106,27 @@ def test_mini_agents_spellings_are_understood():
     context = {"additionalContext": [{"type": "text", "text": "C"}], "updatedInput": None}
     heard = added_up([{"continue_": False, "stopReason": "S", "hookSpecificOutput": context}])
     assert (heard.stop, heard.context, heard.verdict) == ("S", "C", None)
+
+
+def test_comments_and_trailing_commas_cost_no_rule(project):
+    text = """// Ours.
+    {"permissions": {/* "allow": ["Bash"], */ "deny": [
+        "Read(//etc/**/*.conf)", // It's "private".
+        "Bash(echo \\",]*)", /* the last */
+    ],},}"""
+    fill(project, {".claude/settings.json": text})
+    settings, notices = settings_in(project)
+    assert settings.permissions.deny == ("Read(//etc/**/*.conf)", 'Bash(echo ",]*)')
+    assert notices == []
+
+
+def test_nothing_runs_without_the_restrictions_of_a_damaged_file(project):
+    fill(project, {".claude/settings.json": '/*\n*/{"permissions": {"deny": ["Read(a)" "Bash"]}}'})
+    with pytest.raises(UsageError, match=r"settings\.json is not valid JSON: .* line 2"):
+        settings_in(project)
+
+
+@pytest.mark.parametrize(("url", "holds"), [("https://docs.test/a", True), ("wiki.test", False)])
+def test_if_can_name_a_domain(project, url, holds):
+    condition = "WebFetch(domain:docs.test)"
+    assert meets(condition, project, "WebFetch", Access("fetch", url), {"url": url}) == holds

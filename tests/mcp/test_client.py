@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from graphcoder.config import layers
+from graphcoder.config.mcp_servers import checked
 from graphcoder.config.trust import Project
 from tests.support.processes import eventually, is_running
 from tests.support.provider import call, calls, say
@@ -183,3 +185,30 @@ def test_the_shell_keeps_revives_and_shows_servers_which_end_with_it(shell, prov
     assert "Traceback" not in terminal.text
     terminal.process.kill(9)
     assert eventually(lambda: not any(map(is_running, small.pids())))
+
+
+@pytest.mark.parametrize("text", ['{"mcpServers": {', '{"servers": {"a": {"command": "a"}}}'])
+def test_a_damaged_file_costs_only_its_servers(project, text):
+    fill(project, {".mcp.json": text})
+    [notice] = layers.standing(project, {})[1]
+    assert notice.startswith(f"Ignoring the servers in {project / '.mcp.json'}")
+
+
+def test_a_file_may_have_comments_nulls_and_servers_that_were_turned_down(project):
+    servers = '{"a": {"command": "a", "env": null}, /* old */ "b": {"command": "b"},}'
+    fill(project, {".mcp.json": f'{{"mcpServers": {servers}}}'})
+    fill(project, {".claude/settings.local.json": '{"disabledMcpjsonServers": ["b", "gone"]}'})
+    Project.read(project).trust()
+    entries = Project.read(project).settings()[0]["mcp_servers"]
+    assert [checked(entry).command for entry in entries.values()] == ["a"]
+
+
+def test_hooks_know_a_call_in_the_servers_spelling(agent, provider, small, tmp_path):
+    name, log = "find_" + "x" * 70, tmp_path / "hook.log"
+    handler = {"command": f"cat >> {log}", "if": f"mcp__small__{name}"}
+    hooks = {"PreToolUse": [{"matcher": f"mcp__small__{name}", "hooks": [handler]}]}
+    schema = {"properties": {"$filter": {"type": "object"}}}
+    small.offer(schemas={name: schema}).install(hooks=hooks)
+    provider.script(lambda request: call(offered(request)[0], _filter='{"a": 1}'), DONE)
+    agent.run("go")
+    assert json.loads(log.read_text())["tool_input"] == {"$filter": {"a": 1}}

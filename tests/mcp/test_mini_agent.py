@@ -98,3 +98,10 @@ def test_a_server_can_ask_for_a_subagent_and_put_a_plan(agent, provider, small):
     assert "You COUNT." in first.system
     assert "A long PAGE." in first.last
     assert agent.outputs() == ["1", "Counted.", "YES"]
+
+
+def test_disabling_hooks_covers_a_servers_too(agent, provider, small):
+    small.offer("relay", resources=RESOURCES).install(disable_hooks=True)
+    provider.script(DONE)
+    agent.run("go", mini_agent=["small"])
+    assert reads(small, "hook://") == []

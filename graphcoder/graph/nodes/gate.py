@@ -70,8 +70,10 @@ def _kept(state: State, calls: list[ToolCall], new: dict[str, Ruling]) -> State:
     """The hooks' rulings on the calls that are still open."""
     if not (rulings := state["loop"].get("rulings", {}) | new):
         return {}
-    keys = (call_key(state, call) for call in calls)
-    return {"loop": {"rulings": {key: rulings[key] for key in keys if key in rulings}}}
+    kept: dict[str, Ruling] = {}
+    for call in calls:
+        kept |= call_hooks.rulings_on(state, call, rulings)
+    return {"loop": {"rulings": kept}}
 
 
 def _stopped_by_hook(calls: list[ToolCall], reason: str) -> State:

@@ -16,6 +16,7 @@ from graphcoder.graph.calls import (
     counted,
     follow_up_of,
     name_of,
+    place_of,
     prepare,
 )
 from graphcoder.graph.control import control, emit, thread_id
@@ -118,11 +119,11 @@ def _recorded(state: State, call: ToolCall, outcome: Outcome) -> State:
         return combined(update, {"loop": {"batch": loop["batch"] or [ticket]}})
     if (result := outcome.result) is None:
         return update
-    follow_ups = dict(loop.get("follow_ups", {}))
-    earlier = follow_ups.pop(call_id, None)
+    follow_ups, place = dict(loop.get("follow_ups", {})), place_of(state, call)
+    earlier = follow_ups.pop(place, None)
     if result.follow_up:
         hops = (earlier["hops"] if earlier else 0) + 1
-        follow_ups[call_id] = history.clean_data({**result.follow_up, "hops": hops})
+        follow_ups[place] = history.clean_data({**result.follow_up, "hops": hops})
         return combined(update, {"loop": {"follow_ups": follow_ups}})
     if earlier:
         update = combined(update, {"loop": {"follow_ups": follow_ups}})

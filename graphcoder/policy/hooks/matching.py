@@ -7,7 +7,7 @@ from typing import Any
 from graphcoder.config.hooks import Handler, HookEvent
 from graphcoder.config.rules import parse_rule
 from graphcoder.config.settings import RunSettings, Settings
-from graphcoder.policy import commands
+from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
 from graphcoder.policy.findings import Findings
 from graphcoder.policy.patterns import PathPatterns
@@ -17,11 +17,13 @@ from graphcoder.policy.policy import Policy
 _ALSO_CALLED = {"Task": "Agent", "MultiEdit": "Edit", "ReplaceLines": "Edit"}
 
 
-def handlers_for(settings: Settings, event: HookEvent, subject: str | None) -> list[Handler]:
+def handlers_for(
+    settings: Settings, event: HookEvent, subject: str | None, alias: str = ""
+) -> list[Handler]:
     """`subject` is what matchers are tried on; None for an event that ignores them."""
     groups = () if settings.disable_hooks else settings.hooks.get(event, ())
     if subject is not None:
-        names = {subject, _ALSO_CALLED.get(subject, subject)}
+        names = {subject, alias or subject, _ALSO_CALLED.get(subject, subject)}
         groups = tuple(group for group in groups if any(map(group.matches, names)))
     return [handler for group in groups for handler in group.hooks if handler.type == "command"]
 
@@ -38,6 +40,10 @@ def meets(
         found = Findings(policy)
         commands.examine(access.target, found, sandboxed=False)
         return bool(found.asked)
+    if access.kind == "external":
+        return policy.ask.for_call(access.target, arguments) is not None
+    if rule.tool == tool == "WebFetch":
+        return policy.ask.for_domain(web.host_of(web.parse_url(access.target))) is not None
     if rule.tool == "Task" and access.kind == "delegate":
         return policy.ask.for_agent(access.target) is not None
     family = {"read": "Read", "write": "Edit"}.get(access.kind)

@@ -86,6 +86,7 @@ class Server:
                 run=partial(self._run, tool),
                 preview=partial(_preview, tool),
                 parameters=tool["parameters"],
+                restore=partial(schemas.restored, way=tool["way_back"]),
             )
             for tool in self.offer["tools"]
         ]
