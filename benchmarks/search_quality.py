@@ -19,7 +19,7 @@ from graphcoder.search import words
 from graphcoder.search.index import Index
 from graphcoder.search.ranking import Weights, rank_files
 from graphcoder.search.signals import Evidence, gather
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
 
 TUNED_PACKAGES = ("flask", "gin")

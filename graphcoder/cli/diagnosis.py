@@ -24,9 +24,9 @@ from graphcoder.models.registry import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
 from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
-from graphcoder.workspace import sandbox
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.programs import find_program
+from graphcoder.workspace.sandboxing import sandbox
 
 _LITTLE_ROOM = 500_000_000
 

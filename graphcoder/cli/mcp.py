@@ -36,8 +36,8 @@ def _settings(root: Path, config: Path | None) -> "RunSettings":
     from graphcoder.config.rules import unconsulted
     from graphcoder.config.settings import RunSettings
     from graphcoder.environment import load_keys
-    from graphcoder.graph.memory import config_layer
-    from graphcoder.graph.setup import resolve_folders
+    from graphcoder.graph.starting.memory import config_layer
+    from graphcoder.graph.starting.setup import resolve_folders
     from graphcoder.models.registry import hide_keys
 
     load_keys()

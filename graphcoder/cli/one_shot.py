@@ -12,7 +12,7 @@ from typing import Literal
 from graphcoder.cli.flags import OutputFormat, RunFlags
 from graphcoder.cli.output import EXIT_CODES, is_at_terminal, print_event, say, warn
 from graphcoder.events import ApprovalNeeded, Event, Result, Started
-from graphcoder.graph.answers import Answer
+from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.threads.runner import Job, drive

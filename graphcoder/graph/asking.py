@@ -9,10 +9,10 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graphcoder import events
 from graphcoder.config.settings import Role
 from graphcoder.graph import spending
+from graphcoder.graph.context.pictures import with_images
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.history import text_of
-from graphcoder.graph.pictures import with_images
-from graphcoder.graph.setup import settings_of
+from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
 from graphcoder.models.choice import model_info
 from graphcoder.models.client import Listener, complete

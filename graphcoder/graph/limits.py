@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from graphcoder.graph.compaction import is_due
+from graphcoder.graph.acting.cycles import STOP_AT, repeats
+from graphcoder.graph.context.compaction import is_due
 from graphcoder.graph.control import control
-from graphcoder.graph.cycles import STOP_AT, repeats
 from graphcoder.graph.spending import over_budget
 from graphcoder.graph.state import State, Stop
 from graphcoder.text import count

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from graphcoder.events import Check, Result
-from graphcoder.graph.changes import changed_files, effects_in_scope
+from graphcoder.graph.checking.changes import changed_files, effects_in_scope
 from graphcoder.graph.history import last_words
 from graphcoder.graph.state import State, Stop
 from graphcoder.text import storable

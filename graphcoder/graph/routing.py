@@ -3,10 +3,10 @@
 from typing import Literal
 
 from graphcoder.graph import history
-from graphcoder.graph.changes import effects_in_scope
-from graphcoder.graph.demands import demanded
+from graphcoder.graph.checking.changes import effects_in_scope
 from graphcoder.graph.limits import halted, limits, reached
-from graphcoder.graph.plans import has_more
+from graphcoder.graph.planning.plans import has_more
+from graphcoder.graph.starting.demands import demanded
 from graphcoder.graph.state import State
 
 

@@ -22,16 +22,16 @@ from langgraph.types import Command
 
 from graphcoder.config.options import Options
 from graphcoder.graph import history, spending
-from graphcoder.graph.answers import waiting_call
+from graphcoder.graph.acting.answers import waiting_call
+from graphcoder.graph.acting.calls import Outcome, Prepared, agent_of, call_key
+from graphcoder.graph.acting.effects import settle
 from graphcoder.graph.asking import without_thinking
-from graphcoder.graph.calls import Outcome, Prepared, agent_of, call_key
+from graphcoder.graph.context.system_prompt import subagent_prompt
 from graphcoder.graph.control import CONFIG_KEY, THREAD_KEY, control, emit, thread_id
-from graphcoder.graph.effects import settle
 from graphcoder.graph.limits import limits, reached
 from graphcoder.graph.loop import LIMITS, NO_RECURSION_LIMIT, Builder, add_agent_loop, branch
-from graphcoder.graph.setup import settings_of
+from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import Loop, State, Ticket, Turn, applied, combined, fresh_loop, rewind
-from graphcoder.graph.system_prompt import subagent_prompt
 from graphcoder.models.choice import context_window
 from graphcoder.models.routes import model_for
 from graphcoder.text import clip_middle

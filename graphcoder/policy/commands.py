@@ -13,7 +13,7 @@ from graphcoder.policy.shell.usage import Usage
 from graphcoder.policy.shell.words import Word, expand, expand_all
 from graphcoder.policy.shell.wrappers import program_of
 from graphcoder.text import storable
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.listing import Deadline
 
 LOOK_SECONDS = 2
 """For expanding globs and looking through folders. A command that needs more is not read-only."""

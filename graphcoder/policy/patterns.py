@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from graphcoder.config.rules import escaped
-from graphcoder.workspace.globs import translate
+from graphcoder.workspace.finding.globs import translate
 
 _FIXED = re.compile(r"(?:\\.|[^*?[\\])*", re.DOTALL)
 _ONE_FOLDER = re.compile(r"[^/]+/\*\*")

@@ -11,8 +11,8 @@ from graphcoder.policy.shell.script import Script
 from graphcoder.policy.shell.sweeps import swept
 from graphcoder.policy.shell.usage import Sweep, Usage
 from graphcoder.policy.shell.words import expand_all
-from graphcoder.workspace.guarded import is_searched
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace.sandboxing.guarded import is_searched
 
 Forms = tuple[Path, Path]
 """A path as it is spelled and as it resolves."""

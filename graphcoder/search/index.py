@@ -15,7 +15,7 @@ from graphcoder.search.mirror import Mirror
 from graphcoder.search.results import Found, Report
 from graphcoder.search.store import Store
 from graphcoder.text import storable
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
 
 _INCOMPLETE = "The index is not complete yet. The next search, or `graphcoder index`, carries on."

@@ -9,12 +9,12 @@ from graphcoder.environment import redact
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.search.results import Report
 from graphcoder.text import storable
-from graphcoder.workspace import listing
+from graphcoder.workspace.contents.textfile import TextFile
 from graphcoder.workspace.files import read_start
-from graphcoder.workspace.globs import FilePattern
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding import listing
+from graphcoder.workspace.finding.globs import FilePattern
+from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.textfile import TextFile
 
 MAX_FILE_BYTES = 1_000_000
 UNSETTLED = "unsettled"

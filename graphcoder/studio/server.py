@@ -16,7 +16,7 @@ import httpx
 
 from graphcoder.environment import OUTER_ENVIRONMENT, command_environment
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.graph.setup import STUDIO_WORKSPACE
+from graphcoder.graph.starting.setup import STUDIO_WORKSPACE
 from graphcoder.locations import data_dir, settings_dir
 from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
 from graphcoder.workspace import snapshots

@@ -11,10 +11,10 @@ from typing import cast
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langsmith import tracing_context
 
-from graphcoder.graph.answers import waiting_call
+from graphcoder.graph.acting.answers import waiting_call
 from graphcoder.graph.control import CONFIG_KEY, Control
 from graphcoder.graph.history import is_from_user, text_of, unanswered
-from graphcoder.graph.settling import settle_all
+from graphcoder.graph.starting.settling import settle_all
 from graphcoder.graph.state import State, applied
 from graphcoder.graph.wiring import Graph, build_graph
 from graphcoder.storage import catalog

@@ -13,9 +13,9 @@ from typing import Literal
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph.state import State
 from graphcoder.threads.opening import Thread
-from graphcoder.workspace.restoring import restore
-from graphcoder.workspace.reverting import Plan, plan_revert
 from graphcoder.workspace.snapshots import Change, FileChange, Snapshots
+from graphcoder.workspace.undoing.restoring import restore
+from graphcoder.workspace.undoing.reverting import Plan, plan_revert
 
 _MOST_NAMED = 20
 

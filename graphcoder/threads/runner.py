@@ -10,17 +10,17 @@ from langgraph.types import Command
 from graphcoder.config.options import Options
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import ApprovalNeeded, Event, Replied, Result, Started, Usage
-from graphcoder.graph.answers import Answer, waiting_call
+from graphcoder.graph.acting.answers import Answer, waiting_call
+from graphcoder.graph.acting.effects import wind_down
 from graphcoder.graph.control import Cancelled, Control
-from graphcoder.graph.effects import wind_down
 from graphcoder.graph.history import clean
 from graphcoder.graph.outcome import result_of
-from graphcoder.graph.setup import learn_keys
+from graphcoder.graph.starting.setup import learn_keys
 from graphcoder.graph.state import Demand, State, Stop, applied
 from graphcoder.storage import catalog
 from graphcoder.threads.opening import Thread, hold, save_card
 from graphcoder.tools.mcp import pool
-from graphcoder.workspace import background
+from graphcoder.workspace.commands import background
 
 Ask = Callable[[ApprovalNeeded], Awaitable[Answer]]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from langchain_core.messages import AIMessage
 
 from graphcoder.errors import UsageError
-from graphcoder.graph.changes import changed_files, is_doubtful
+from graphcoder.graph.checking.changes import changed_files, is_doubtful
 from graphcoder.graph.state import Effect, State, Turn
 from graphcoder.workspace.snapshots import FileChange, Snapshots
 from graphcoder.workspace.snapshots.losses import brought_in, losses_of

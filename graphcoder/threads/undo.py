@@ -14,9 +14,9 @@ from graphcoder.text import ATTACHMENT, one_line, storable
 from graphcoder.threads.opening import hold
 from graphcoder.threads.reversal import Reversal, as_change, reverse
 from graphcoder.threads.turn_files import TurnFiles, other_gaps, snapshots_for, turn_files
-from graphcoder.workspace import background
-from graphcoder.workspace.reverting import Plan
+from graphcoder.workspace.commands import background
 from graphcoder.workspace.snapshots import FileChange
+from graphcoder.workspace.undoing.reverting import Plan
 
 _TURN = "undone_turn"
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from graphcoder.policy.access import Access
 from graphcoder.search.results import Found
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox import Sandbox
+from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
 ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
 

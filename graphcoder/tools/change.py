@@ -11,8 +11,9 @@ from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import Sighting, ToolContext, ToolResult
 from graphcoder.tools.notebook_file import is_notebook
 from graphcoder.tools.syntax import introduced_error
-from graphcoder.workspace import diffs, files
-from graphcoder.workspace.textfile import TextFile, count_lines, each_line, split_lines
+from graphcoder.workspace import files
+from graphcoder.workspace.contents import diffs
+from graphcoder.workspace.contents.textfile import TextFile, count_lines, each_line, split_lines
 
 MAX_REPORT_CHARS = 4000
 _DIFF_LINE_CHARS = 300

@@ -14,9 +14,9 @@ from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.change import Proposal, Target, apply, open_target
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.matching import find_spans
-from graphcoder.workspace.charsets import Charset
-from graphcoder.workspace.listing import not_found
-from graphcoder.workspace.textfile import Span, TextFile, plain, split_lines
+from graphcoder.workspace.contents.charsets import Charset
+from graphcoder.workspace.contents.textfile import Span, TextFile, plain, split_lines
+from graphcoder.workspace.finding.listing import not_found
 
 
 class FileArguments(LenientArguments):

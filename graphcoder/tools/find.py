@@ -14,11 +14,11 @@ from graphcoder.policy.access import Access
 from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import ArgumentsT, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
-from graphcoder.workspace import listing
 from graphcoder.workspace.files import MAX_FILE_BYTES
-from graphcoder.workspace.globs import FilePattern
-from graphcoder.workspace.grep import Search
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding import listing
+from graphcoder.workspace.finding.globs import FilePattern
+from graphcoder.workspace.finding.grep import Search
+from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
 
 MAX_RESULTS = 200

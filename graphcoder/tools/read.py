@@ -13,8 +13,9 @@ from graphcoder.text import count
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.notebook_file import cells_or_none
-from graphcoder.workspace import files, listing
-from graphcoder.workspace.textfile import count_lines, each_line
+from graphcoder.workspace import files
+from graphcoder.workspace.contents.textfile import count_lines, each_line
+from graphcoder.workspace.finding import listing
 
 DEFAULT_LINES = 500
 MAX_LINE_CHARS = 2000

@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
-from graphcoder.workspace import background
-from graphcoder.workspace.confine import confined
-from graphcoder.workspace.output import STREAM_CHARS
-from graphcoder.workspace.process import Process, wait
-from graphcoder.workspace.sandbox import Sandbox
-from graphcoder.workspace.shell import run_command, start_command
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.output import STREAM_CHARS
+from graphcoder.workspace.commands.process import Process, wait
+from graphcoder.workspace.commands.shell import run_command, start_command
+from graphcoder.workspace.sandboxing.confine import confined
+from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from graphcoder.config.saving import save_allow_rule
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import ApprovalNeeded
-from graphcoder.graph.answers import Answer
+from graphcoder.graph.acting.answers import Answer
 from graphcoder.policy.suggest import narrow_rule
 from graphcoder.tools.registry import ALL_TOOLS
 from graphcoder.tools.schema import parse_arguments

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.charsets import whole_characters
-from graphcoder.workspace.textfile import TextFile
+from graphcoder.workspace.contents.charsets import whole_characters
+from graphcoder.workspace.contents.textfile import TextFile
 
 MAX_FILE_BYTES = 20_000_000
 TEMPORARY_PREFIX, TEMPORARY_SUFFIX = ".graphcoder-", ".tmp"

@@ -6,7 +6,7 @@ from graphcoder import Options, UsageError
 from graphcoder.config import trust
 from graphcoder.config.saving import save_allow_rule
 from graphcoder.config.sources import from_file
-from graphcoder.graph.setup import policy_of, set_up
+from graphcoder.graph.starting.setup import policy_of, set_up
 from tests.support.programs import needs
 from tests.support.repositories import fill
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from graphcoder.graph import changed_files
+from graphcoder.graph.context import changed_files
 from graphcoder.storage import catalog, seen
 from tests.support.file_tools import make_files
 from tests.support.provider import call, calls, say

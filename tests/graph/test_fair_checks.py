@@ -8,7 +8,8 @@ import pytest
 
 from graphcoder.errors import UsageError
 from graphcoder.events import Check
-from graphcoder.workspace import copies, scratch, trials
+from graphcoder.workspace import scratch
+from graphcoder.workspace.copying import copies, trials
 from tests.support.agent import REVIEWER
 from tests.support.processes import eventually
 from tests.support.programs import needs

@@ -8,8 +8,8 @@ import pytest
 from langchain_core.messages import AIMessage, ToolCall
 
 from graphcoder.graph import history
-from graphcoder.graph.request import build_request
-from graphcoder.graph.size import message_chars
+from graphcoder.graph.context.request import build_request
+from graphcoder.graph.context.size import message_chars
 from graphcoder.storage import catalog, images
 from graphcoder.threads.forking import fork
 from graphcoder.tools.base import ToolResult

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from graphcoder.graph.compaction import tail_start
+from graphcoder.graph.context.compaction import tail_start
+from graphcoder.graph.context.request import build_request
 from graphcoder.graph.history import check_message, note
-from graphcoder.graph.request import build_request
 from graphcoder.graph.state import fresh_loop
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

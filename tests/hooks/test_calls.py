@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from graphcoder.graph.answers import Answer
+from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.storage import catalog
 from graphcoder.threads.runner import Job, drive

@@ -10,7 +10,7 @@ from graphcoder.errors import UsageError
 from graphcoder.policy.access import Access
 from graphcoder.policy.hooks.matching import handlers_for, meets
 from graphcoder.policy.hooks.outputs import added_up, output_of
-from graphcoder.workspace.shell import Filtered
+from graphcoder.workspace.commands.shell import Filtered
 from tests.support.repositories import fill
 
 

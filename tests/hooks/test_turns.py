@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from graphcoder.errors import UsageError
-from graphcoder.graph import turn_hooks
 from graphcoder.graph.control import Control
+from graphcoder.graph.hooking import turn_hooks
 from graphcoder.storage import catalog
 from graphcoder.threads.runner import Job, drive
 from tests.support.agent import SUMMARIZER

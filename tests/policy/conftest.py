@@ -3,7 +3,7 @@ import json
 import pytest
 
 from graphcoder import Options
-from graphcoder.graph.setup import policy_of, set_up
+from graphcoder.graph.starting.setup import policy_of, set_up
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import decide
 from tests.support.repositories import fill

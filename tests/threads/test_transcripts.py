@@ -9,8 +9,8 @@ import pytest
 
 from graphcoder.cli.threads import export
 from graphcoder.errors import UsageError
+from graphcoder.graph.context.request import build_request
 from graphcoder.graph.control import Control
-from graphcoder.graph.request import build_request
 from graphcoder.storage import catalog, images
 from graphcoder.threads.forking import fork
 from graphcoder.threads.opening import read_state

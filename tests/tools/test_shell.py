@@ -8,9 +8,9 @@ from graphcoder.policy.access import Access
 from graphcoder.tools import shell
 from graphcoder.tools.base import ToolContext
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
-from graphcoder.workspace import background
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.shell import CommandCancelled
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.shell import CommandCancelled
 from tests.support.processes import eventually, is_running, written_pid
 
 AWAIT_GO = "until [ -e go ]; do sleep 0.01; done"

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace import background
-from graphcoder.workspace.process import wait
-from graphcoder.workspace.shell import run_command, start_command
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.process import wait
+from graphcoder.workspace.commands.shell import run_command, start_command
 from tests.support.processes import eventually, is_running, written_pid
 
 

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace import grep
-from graphcoder.workspace.grep import Search
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding import grep
+from graphcoder.workspace.finding.grep import Search
+from graphcoder.workspace.finding.listing import Deadline
 from tests.support.file_tools import make_files
 from tests.support.programs import needs
 

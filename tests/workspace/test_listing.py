@@ -2,7 +2,7 @@ import os
 import random
 import subprocess
 
-from graphcoder.workspace.listing import Deadline, outline, walk
+from graphcoder.workspace.finding.listing import Deadline, outline, walk
 from graphcoder.workspace.paths import Workspace
 from tests.support.file_tools import make_files
 from tests.support.programs import needs

@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from graphcoder.workspace.output import Capture, clean
+from graphcoder.workspace.commands.output import Capture, clean
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from tests.support.processes import eventually, is_running, written_pid
 
 AGENT = """
 import asyncio, pathlib, sys
-from graphcoder.workspace import process
-from graphcoder.workspace.shell import run_command, start_command
+from graphcoder.workspace.commands import process
+from graphcoder.workspace.commands.shell import run_command, start_command
 
 async def main():
     here = pathlib.Path(sys.argv[1])

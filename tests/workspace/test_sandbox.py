@@ -14,11 +14,12 @@ from blockbuster import blockbuster_ctx
 
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.locations import SOURCE_DIR
-from graphcoder.workspace import background, confine, guarded
-from graphcoder.workspace.confine import confined
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.shell import CommandCancelled, run_command, start_command
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox import Sandbox, bubblewrap
-from graphcoder.workspace.shell import CommandCancelled, run_command, start_command
+from graphcoder.workspace.sandboxing import confine, guarded
+from graphcoder.workspace.sandboxing.confine import confined
+from graphcoder.workspace.sandboxing.sandbox import Sandbox, bubblewrap
 from tests.support.agent import PYTHON
 from tests.support.processes import eventually
 from tests.support.programs import needs
@@ -231,7 +232,10 @@ def test_nothing_is_left_after_graphcoder_is_killed(project, tmp_path):
     (tmp_path / "temp").mkdir()
     script = f"""
 import asyncio, pathlib
-from graphcoder.workspace import confine, paths, sandbox, shell
+from graphcoder.workspace.sandboxing import confine
+from graphcoder.workspace import paths
+from graphcoder.workspace.sandboxing import sandbox
+from graphcoder.workspace.commands import shell
 root = pathlib.Path({str(project)!r})
 box = sandbox.Sandbox(paths.Workspace(root), False, (), lambda path: path.name == ".claude")
 asyncio.run(shell.run_command({HEARTBEAT!r}, root, 60, wrapper=confine.confined(box, "t", root)))

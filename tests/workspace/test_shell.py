@@ -9,8 +9,8 @@ from blockbuster import blockbuster_ctx
 
 from graphcoder.errors import ActionError
 from graphcoder.locations import SOURCE_DIR
-from graphcoder.workspace import background
-from graphcoder.workspace.shell import CommandCancelled, run_command, start_command
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.shell import CommandCancelled, run_command, start_command
 from tests.support.processes import eventually, is_running, written_pid
 from tests.support.programs import needs
 from tests.support.repositories import commit, fill, git

@@ -9,11 +9,11 @@ from langgraph.types import interrupt
 from graphcoder.config.rules import parse_rule
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
-from graphcoder.graph.answers import Answer, waiting_call
-from graphcoder.graph.calls import arguments_of, caller, prepare, ticket_of
+from graphcoder.graph.acting.answers import Answer, waiting_call
+from graphcoder.graph.acting.calls import arguments_of, caller, prepare, ticket_of
 from graphcoder.graph.control import emit
 from graphcoder.graph.history import clean, unanswered
-from graphcoder.graph.setup import policy_of
+from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import Loop, State, Ticket, applied, stopped
 from graphcoder.text import clip_middle, storable, storable_data
 

@@ -7,15 +7,16 @@ import time
 from langchain_core.messages import ToolMessage
 
 from graphcoder.events import Checked, Notice
-from graphcoder.graph import baseline, history
-from graphcoder.graph.changes import changed_files, effects_in_scope, snapshots_of, touched
+from graphcoder.graph import history
+from graphcoder.graph.acting.effects import catch_up
+from graphcoder.graph.checking import baseline
+from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of, touched
+from graphcoder.graph.checking.rounds import send_back
+from graphcoder.graph.checking.usual_check import usual_check
+from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import Cancelled, control, emit
-from graphcoder.graph.effects import catch_up
-from graphcoder.graph.rounds import send_back
-from graphcoder.graph.setup import settings_of
-from graphcoder.graph.size import chars_for
+from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import CheckRun, State, Turn, applied, combined, stopped
-from graphcoder.graph.usual_check import usual_check
 from graphcoder.text import clip_middle
 from graphcoder.workspace.project import comparable
 

@@ -3,14 +3,16 @@
 from langchain_core.messages import AIMessage
 
 from graphcoder.events import Notice
-from graphcoder.graph import history, reminders, turn_hooks
+from graphcoder.graph import history
+from graphcoder.graph.acting.text_calls import written_call
+from graphcoder.graph.acting.toolbox import schemas_for, tools_for
 from graphcoder.graph.asking import Progress, ask
+from graphcoder.graph.context import reminders
+from graphcoder.graph.context.request import build_request
+from graphcoder.graph.context.size import calibrated, request_chars
 from graphcoder.graph.control import Cancelled, control, emit
-from graphcoder.graph.request import build_request
-from graphcoder.graph.size import calibrated, request_chars
+from graphcoder.graph.hooking import turn_hooks
 from graphcoder.graph.state import Loop, State, applied, combined, stopped
-from graphcoder.graph.text_calls import written_call
-from graphcoder.graph.toolbox import schemas_for, tools_for
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
 

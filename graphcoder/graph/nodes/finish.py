@@ -3,14 +3,14 @@
 import asyncio
 
 from graphcoder.events import Notice
-from graphcoder.graph import todos
-from graphcoder.graph.changes import snapshots_of
+from graphcoder.graph.acting.effects import wind_down
+from graphcoder.graph.checking.changes import snapshots_of
 from graphcoder.graph.control import emit, thread_id
-from graphcoder.graph.demands import demanded
-from graphcoder.graph.effects import wind_down
 from graphcoder.graph.limits import reached
 from graphcoder.graph.outcome import result_of
+from graphcoder.graph.planning import todos
 from graphcoder.graph.routing import is_unchanged_answer
+from graphcoder.graph.starting.demands import demanded
 from graphcoder.graph.state import State, Stop, applied, combined
 
 _DONE = Stop(status="done", cause="", remedy="")

@@ -8,13 +8,15 @@ from langgraph.runtime import Runtime
 from graphcoder.config.agents import READING
 from graphcoder.config.options import Options
 from graphcoder.errors import ActionError
-from graphcoder.graph import call_hooks, history, modes
-from graphcoder.graph.calls import Prepared, agent_of, call_key, prepare
+from graphcoder.graph import history
+from graphcoder.graph.acting.calls import Prepared, agent_of, call_key, prepare
+from graphcoder.graph.acting.effects import NOT_RUN
 from graphcoder.graph.control import Cancelled, control
-from graphcoder.graph.effects import NOT_RUN
+from graphcoder.graph.hooking import call_hooks
 from graphcoder.graph.limits import halted
-from graphcoder.graph.setup import policy_of
 from graphcoder.graph.spending import affordable_requests
+from graphcoder.graph.starting import modes
+from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import Ruling, State, Ticket, applied, combined
 from graphcoder.policy.gate import Decision
 from graphcoder.text import storable

@@ -3,17 +3,19 @@
 import asyncio
 
 from graphcoder.events import Notice
-from graphcoder.graph import history, hits, plans, todos
+from graphcoder.graph import history
 from graphcoder.graph.asking import ask_once
-from graphcoder.graph.condense import extractive_summary
+from graphcoder.graph.context import hits
+from graphcoder.graph.context.condense import extractive_summary
+from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import Cancelled, emit
-from graphcoder.graph.setup import workspace_of
-from graphcoder.graph.size import chars_for
+from graphcoder.graph.planning import plans, todos
+from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State, combined, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip_middle
-from graphcoder.workspace.listing import outline
+from graphcoder.workspace.finding.listing import outline
 
 _LONGEST_OUTLINE = 6000
 _LONGEST_BACKGROUND = 2000

@@ -8,15 +8,15 @@ from langgraph.graph.state import CompiledStateGraph
 from graphcoder.events import Notice, Review, Reviewed
 from graphcoder.graph import history
 from graphcoder.graph.asking import without_thinking
+from graphcoder.graph.checking.review_brief import review_brief
+from graphcoder.graph.checking.rounds import send_back
+from graphcoder.graph.checking.verdicts import parse_verdict
+from graphcoder.graph.context.system_prompt import project_instructions
 from graphcoder.graph.control import control, emit
-from graphcoder.graph.demands import demanded
 from graphcoder.graph.limits import reached
-from graphcoder.graph.review_brief import review_brief
-from graphcoder.graph.rounds import send_back
-from graphcoder.graph.setup import model_for, settings_of
+from graphcoder.graph.starting.demands import demanded
+from graphcoder.graph.starting.setup import model_for, settings_of
 from graphcoder.graph.state import State, applied, combined, fresh_loop, stopped
-from graphcoder.graph.system_prompt import project_instructions
-from graphcoder.graph.verdicts import parse_verdict
 from graphcoder.models.choice import model_info
 from graphcoder.prompts import prompt
 from graphcoder.storage.images import inert

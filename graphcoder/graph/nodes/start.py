@@ -8,16 +8,20 @@ from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.events import Notice, Started
-from graphcoder.graph import demands, history, hits, mcp, memory, spending, turn_hooks, turns
-from graphcoder.graph.answers import waiting_call
-from graphcoder.graph.changes import effects_in_scope
+from graphcoder.graph import history, spending
+from graphcoder.graph.acting import mcp
+from graphcoder.graph.acting.answers import waiting_call
+from graphcoder.graph.checking.changes import effects_in_scope
+from graphcoder.graph.context import hits
+from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
+from graphcoder.graph.context.system_prompt import fresh_prompt
 from graphcoder.graph.control import control, emit, thread_id
-from graphcoder.graph.settling import settle_all
-from graphcoder.graph.setup import set_up, settings_of, workspace_of
-from graphcoder.graph.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
-from graphcoder.graph.slash_commands import expanded
+from graphcoder.graph.hooking import turn_hooks
+from graphcoder.graph.starting import demands, memory, turns
+from graphcoder.graph.starting.settling import settle_all
+from graphcoder.graph.starting.setup import set_up, settings_of, workspace_of
+from graphcoder.graph.starting.slash_commands import expanded
 from graphcoder.graph.state import State, Turn, applied, combined, fresh_loop
-from graphcoder.graph.system_prompt import fresh_prompt
 from graphcoder.models.choice import check_model, model_info, survey
 from graphcoder.models.info import ModelInfo
 from graphcoder.models.routes import model_for, models_of

@@ -7,15 +7,18 @@ from typing import Literal
 from langchain_core.messages import AnyMessage
 
 from graphcoder.events import Compacted, Notice
-from graphcoder.graph import compaction, history, plans, todos, turn_hooks
+from graphcoder.graph import history
 from graphcoder.graph.asking import ask_once
-from graphcoder.graph.condense import extractive_summary, transcript
+from graphcoder.graph.context import compaction
+from graphcoder.graph.context.condense import extractive_summary, transcript
+from graphcoder.graph.context.size import chars_for, request_tokens, room
+from graphcoder.graph.context.system_prompt import fresh_prompt
 from graphcoder.graph.control import Cancelled, emit
-from graphcoder.graph.demands import demanded
-from graphcoder.graph.size import chars_for, request_tokens, room
+from graphcoder.graph.hooking import turn_hooks
+from graphcoder.graph.planning import plans, todos
 from graphcoder.graph.spending import over_budget
+from graphcoder.graph.starting.demands import demanded
 from graphcoder.graph.state import State, Subtask, View, applied, combined, stopped
-from graphcoder.graph.system_prompt import fresh_prompt
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip, clip_middle

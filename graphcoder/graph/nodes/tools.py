@@ -7,8 +7,9 @@ from dataclasses import asdict, replace
 from langchain_core.messages import ToolCall, ToolMessage
 
 from graphcoder.events import Notice, ToolFinished, ToolStarted
-from graphcoder.graph import call_hooks, cycles, effects, history, talk
-from graphcoder.graph.calls import (
+from graphcoder.graph import history
+from graphcoder.graph.acting import cycles, effects, talk
+from graphcoder.graph.acting.calls import (
     Outcome,
     Prepared,
     arguments_of,
@@ -20,11 +21,12 @@ from graphcoder.graph.calls import (
     prepare,
 )
 from graphcoder.graph.control import control, emit, thread_id
-from graphcoder.graph.setup import settings_of
+from graphcoder.graph.hooking import call_hooks
+from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State, Ticket, Turn, applied, combined
 from graphcoder.tools.base import ToolResult
 from graphcoder.tools.registry import WRITING_TOOLS
-from graphcoder.workspace import background
+from graphcoder.workspace.commands import background
 
 Delegate = Callable[[State, ToolCall, Prepared, Ticket], Awaitable[Outcome]]
 

@@ -8,7 +8,7 @@ from typing import Any
 from graphcoder.config.hooks import HookEvent
 from graphcoder.policy.gate import Verdict
 from graphcoder.text import clip_middle, one_line
-from graphcoder.workspace.shell import Filtered
+from graphcoder.workspace.commands.shell import Filtered
 
 Output = dict[str, Any]
 """One hook's answer, in the form of Claude Code's JSON output."""

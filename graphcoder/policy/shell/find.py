@@ -10,7 +10,7 @@ from pathlib import Path
 
 from graphcoder.policy.shell.sweeps import entries_of
 from graphcoder.policy.shell.words import UNKNOWN
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.listing import Deadline
 
 _COMMANDS = ("-exec", "-execdir", "-ok", "-okdir")
 _PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")

@@ -9,7 +9,7 @@ from graphcoder.policy.shell import git, searches
 from graphcoder.policy.shell.find import found_by
 from graphcoder.policy.shell.options import Grammar, split
 from graphcoder.policy.shell.sweeps import entries_of, swept
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.listing import Deadline
 
 # Without repetition, grep and Python agree on these, and matching is quick.
 _SIMPLE = r"\^?(?:[\w/.-]|\\\.)+\$?"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graphcoder.policy.shell.usage import Sweep
-from graphcoder.workspace.ignores import Ignores
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.ignores import Ignores
+from graphcoder.workspace.finding.listing import Deadline
 
 _OWN_IGNORE_FILES = {".ignore", ".rgignore"}
 

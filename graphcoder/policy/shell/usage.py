@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from graphcoder.policy.shell.options import Arguments
-from graphcoder.workspace.globs import translate
+from graphcoder.workspace.finding.globs import translate
 
 
 @dataclass(frozen=True)

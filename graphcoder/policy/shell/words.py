@@ -8,8 +8,8 @@ from itertools import islice, product
 from pathlib import Path
 
 from graphcoder.policy.patterns import is_fixed, unescaped
-from graphcoder.workspace.globs import translate
-from graphcoder.workspace.listing import Deadline
+from graphcoder.workspace.finding.globs import translate
+from graphcoder.workspace.finding.listing import Deadline
 
 HOLE = "\0"
 """Stands for an expansion in the text of a word."""

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from graphcoder.environment import load_keys
 from graphcoder.errors import UsageError
 from graphcoder.graph import history
-from graphcoder.graph.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
+from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
+from graphcoder.graph.starting.turns import new_turn
 from graphcoder.graph.state import Mark, State, Turn, View, fresh_loop
-from graphcoder.graph.turns import new_turn
 from graphcoder.storage import catalog
 from graphcoder.storage.database import FILE_NAME
 from graphcoder.text import count

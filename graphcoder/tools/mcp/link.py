@@ -20,8 +20,8 @@ from graphcoder.config.mcp_servers import Entry
 from graphcoder.environment import command_environment, redact
 from graphcoder.errors import ActionError
 from graphcoder.text import one_line, storable
-from graphcoder.workspace.minder import LAUNCHER, Minder
-from graphcoder.workspace.process import wait
+from graphcoder.workspace.commands.minder import LAUNCHER, Minder
+from graphcoder.workspace.commands.process import wait
 
 Data = dict[str, Any]
 

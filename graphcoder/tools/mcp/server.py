@@ -22,9 +22,9 @@ from graphcoder.tools.base import Seen, Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
 from graphcoder.tools.schema import function_schema, parse_arguments
 from graphcoder.tools.search import SEARCH_CODE
-from graphcoder.workspace import background
-from graphcoder.workspace.listing import Deadline
-from graphcoder.workspace.sandbox import Sandbox
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
 _THREAD = "mcp"
 _MOST_HITS = 8

@@ -11,11 +11,11 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from graphcoder.errors import ActionError, GraphcoderError
-from graphcoder.graph.setup import workspace_of
+from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.ui.safe import readable
 from graphcoder.ui.shell.commands import Command, written
 from graphcoder.ui.shell.session import Session
-from graphcoder.workspace.listing import Deadline, walk
+from graphcoder.workspace.finding.listing import Deadline, walk
 
 _MOST_SHOWN = 50
 _MOST_FILES = 50_000

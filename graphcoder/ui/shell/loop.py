@@ -10,7 +10,7 @@ from typing import Any
 
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
-from graphcoder.graph.slash_commands import COMMAND
+from graphcoder.graph.starting.slash_commands import COMMAND
 from graphcoder.models.client import close_connections
 from graphcoder.storage import catalog
 from graphcoder.text import attach, clip
@@ -22,7 +22,7 @@ from graphcoder.ui.shell.launch import Opening
 from graphcoder.ui.shell.own_command import run_own_command
 from graphcoder.ui.shell.session import Session
 from graphcoder.ui.shell.terminal import Terminal
-from graphcoder.workspace import background
+from graphcoder.workspace.commands import background
 
 _LEAVING = ("exit", "quit", "q", "/exit", "/quit")
 _LONGEST_ECHO = 2000

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.graph.setup import workspace_of
+from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.storage import images
 from graphcoder.ui.shell.session import Session
 from graphcoder.workspace import files
-from graphcoder.workspace.listing import outline
+from graphcoder.workspace.finding.listing import outline
 from graphcoder.workspace.paths import Workspace
 
 MOST_CHARS = 50_000

@@ -6,9 +6,9 @@ from graphcoder.errors import ActionError, UsageError
 from graphcoder.text import clip_middle
 from graphcoder.ui.pieces import subject
 from graphcoder.ui.shell.session import Session
-from graphcoder.workspace import background
-from graphcoder.workspace.process import wait
-from graphcoder.workspace.shell import start_command
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.process import wait
+from graphcoder.workspace.commands.shell import start_command
 
 _OWNER = "the user"
 _LONGEST_ATTACHED = 10_000

@@ -14,10 +14,10 @@ from graphcoder import events
 from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.graph.answers import Answer
+from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.context.size import request_tokens
 from graphcoder.graph.control import Control
-from graphcoder.graph.setup import model_for, set_up
-from graphcoder.graph.size import request_tokens
+from graphcoder.graph.starting.setup import model_for, set_up
 from graphcoder.graph.state import Demand, Setup, State
 from graphcoder.models.choice import context_window
 from graphcoder.storage import catalog
@@ -28,7 +28,7 @@ from graphcoder.ui.progress import Progress
 from graphcoder.ui.safe import readable, visible
 from graphcoder.ui.shell.launch import Opening
 from graphcoder.ui.shell.terminal import Terminal
-from graphcoder.workspace import background
+from graphcoder.workspace.commands import background
 
 _MODES: tuple[Mode, ...] = ("default", "acceptEdits", "plan")
 _CANCEL_HINT = "Ctrl-C cancels"

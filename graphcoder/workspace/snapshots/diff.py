@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from graphcoder.text import count
-from graphcoder.workspace.diffs import unified
+from graphcoder.workspace.contents.diffs import unified
 from graphcoder.workspace.snapshots.compare import FileChange
 
 MAX_DIFF_CHARS = 2_000_000

@@ -4,7 +4,7 @@ import codecs
 import functools
 import re
 
-from graphcoder.workspace.globs import translate
+from graphcoder.workspace.finding.globs import translate
 
 
 class Patterns:

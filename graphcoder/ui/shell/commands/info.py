@@ -7,12 +7,12 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.config.trust import flat
 from graphcoder.events import Usage
-from graphcoder.graph import mcp
-from graphcoder.graph.request import shown
-from graphcoder.graph.setup import model_for, policy_of
-from graphcoder.graph.size import message_chars, room
+from graphcoder.graph.acting import mcp
+from graphcoder.graph.acting.toolbox import schemas_for, tools_for
+from graphcoder.graph.context.request import shown
+from graphcoder.graph.context.size import message_chars, room
+from graphcoder.graph.starting.setup import model_for, policy_of
 from graphcoder.graph.state import State, fresh_loop
-from graphcoder.graph.toolbox import schemas_for, tools_for
 from graphcoder.models.choice import model_info
 from graphcoder.threads.opening import read_state
 from graphcoder.threads.showing import as_markdown, describe

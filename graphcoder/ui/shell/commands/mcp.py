@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from graphcoder.errors import UsageError
-from graphcoder.graph import mcp
+from graphcoder.graph.acting import mcp
 from graphcoder.graph.state import State
 from graphcoder.text import count, one_line
 from graphcoder.tools.mcp import pool

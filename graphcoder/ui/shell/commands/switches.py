@@ -9,8 +9,8 @@ from graphcoder.config import saving
 from graphcoder.config.options import Mode, Switch
 from graphcoder.config.user_prompts import prompt_names, prompts_dir, read_prompt
 from graphcoder.errors import UsageError
-from graphcoder.graph.setup import model_for, policy_of, workspace_of
-from graphcoder.graph.system_prompt import fresh_prompt
+from graphcoder.graph.context.system_prompt import fresh_prompt
+from graphcoder.graph.starting.setup import model_for, policy_of, workspace_of
 from graphcoder.models.choice import check_model
 from graphcoder.models.registry import cached_models, providers_of
 from graphcoder.ui.models import models_table

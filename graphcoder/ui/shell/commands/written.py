@@ -1,7 +1,7 @@
 """The slash commands that people write as Markdown files."""
 
-from graphcoder.graph.setup import workspace_of
-from graphcoder.graph.slash_commands import command_for
+from graphcoder.graph.starting.setup import workspace_of
+from graphcoder.graph.starting.slash_commands import command_for
 from graphcoder.text import one_line
 from graphcoder.ui.shell.session import Session
 from graphcoder.workspace.skills import find_commands

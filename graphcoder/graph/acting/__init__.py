@@ -1,0 +1,1 @@
+"""From a call in a reply to its result."""

@@ -1,0 +1,1 @@
+"""What decides whether a turn is done: its changes, checks and review."""

@@ -1,0 +1,132 @@
+"""Tells the model, once, that a file is no longer as it last saw it.
+
+The note is no Read: the file must still be read again before it is changed.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from langchain_core.messages import AnyMessage
+
+from graphcoder.errors import ActionError
+from graphcoder.graph import history
+from graphcoder.graph.context.size import chars_for
+from graphcoder.graph.control import thread_id
+from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.state import State
+from graphcoder.policy.access import Access
+from graphcoder.policy.gate import decide
+from graphcoder.storage import seen
+from graphcoder.text import clip
+from graphcoder.tools.notebook_file import cells_or_none
+from graphcoder.workspace import files
+from graphcoder.workspace.contents import diffs
+from graphcoder.workspace.contents.textfile import each_line, split_lines
+
+MOST_WATCHED = 50
+DIFF_CHARS = 1500
+_LINE_CHARS = 200
+_SHARE = 0.05
+_LARGEST_NOTEBOOK = 5_000_000
+_SETTLED_SECONDS = 2
+_GONE = "gone"
+_TOLD = "graphcoder_changed"
+"""In a note's metadata: the digest of each file as the note describes it, by path."""
+
+
+async def changed_files(state: State) -> State:
+    known = _known(state)
+    notes = await asyncio.to_thread(_notes, state, thread_id(), known) if known else []
+    return {"messages": notes} if notes else {}
+
+
+def _known(state: State) -> dict[str, str]:
+    """The digests of the latest files in the request, as the model last heard of them."""
+    known: dict[str, str] = {}
+    for message in reversed(state["messages"][state["view"].get("cut", 0) :]):
+        sighting = history.facts_of(message).get("sighting")
+        told = message.response_metadata.get(_TOLD, {})
+        for path, digest in ({sighting["path"]: sighting["digest"]} if sighting else told).items():
+            known.setdefault(path, digest)
+            if len(known) == MOST_WATCHED:
+                return known
+    return known
+
+
+def _notes(state: State, thread: str, known: dict[str, str]) -> list[AnyMessage]:
+    policy, room = policy_of(state), chars_for(state, _SHARE)
+    told, reports = {}, []
+    for name, before in known.items():
+        path = Path(name)
+        with suppress(ActionError, OSError):
+            now = _digest(path)
+            if now == before:
+                _keep(thread, path, now)
+                continue
+            call = ("Read", Access("read", name), {"file_path": name})
+            verdict = decide(policy, *call, yes=False).verdict
+            if verdict == "deny":
+                continue
+            told[name], shown = now, policy.workspace.name(path)
+            if now == _GONE:
+                reports.append(f"{shown} has been deleted or moved since you last saw it.")
+                continue
+            reports.append(
+                f"{shown} has changed since you last saw it. Read it before you edit it."
+            )
+            # What Read would have to ask for is not shown unasked.
+            if verdict == "allow" and (diff := _diff(thread, path, before, now, room)):
+                reports.append(diff)
+                room -= len(diff)
+    if not told:
+        return []
+    note = history.note("\n".join(reports))
+    note.response_metadata[_TOLD] = told
+    return [note]
+
+
+def _digest(path: Path) -> str:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return _GONE
+    # Within one tick of the file system's clock, a file can change and keep its times.
+    is_settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _digest_at(path, stamp) if is_settled else files.digest(files.read_bytes(path))
+
+
+@lru_cache(maxsize=1024)
+def _digest_at(path: Path, stamp: tuple[int, ...]) -> str:
+    return files.digest(files.read_bytes(path))
+
+
+def _keep(thread: str, path: Path, digest: str) -> None:
+    is_wanted = digest != _GONE and not seen.has(thread, digest)
+    if is_wanted and (text := _text(path, digest)) is not None:
+        seen.keep(thread, digest, text)
+
+
+def _text(path: Path, digest: str) -> str | None:
+    """None if the file is too long to compare, or has changed yet again."""
+    limit = _LARGEST_NOTEBOOK if path.suffix.lower() == ".ipynb" else seen.MAX_BYTES
+    if path.stat().st_size > limit or files.digest(data := files.read_bytes(path)) != digest:
+        return None
+    text = files.as_text(path, data).text
+    return history.clean(cells_or_none(path, text) or text)
+
+
+def _diff(thread: str, path: Path, before: str, now: str, room: int) -> str:
+    old, new = seen.load(thread, before), _text(path, now)
+    if new is not None:
+        seen.keep(thread, now, new)
+    if old is None or new is None or room < _LINE_CHARS:
+        return ""
+    hunks = diffs.unified("", split_lines(old), split_lines(new))
+    text = "\n".join(clip(line, _LINE_CHARS) for line in list(each_line(hunks))[2:])
+    if len(text) <= (limit := min(room, DIFF_CHARS)):
+        return text
+    return text[:limit].rpartition("\n")[0] + "\n[The rest of the diff is not shown.]"

@@ -1,0 +1,46 @@
+"""Assembles the executor's system prompt, and notices when it is out of date."""
+
+import hashlib
+import platform
+from datetime import date
+
+from graphcoder.config.user_prompts import read_prompt
+from graphcoder.graph.acting import mcp
+from graphcoder.graph.history import clean
+from graphcoder.graph.starting.setup import settings_of, workspace_of
+from graphcoder.graph.state import State, View
+from graphcoder.prompts import prompt
+from graphcoder.workspace.git import git_state
+from graphcoder.workspace.instructions import user_instructions
+from graphcoder.workspace.project import instruction_files
+
+
+def fresh_prompt(state: State) -> View:
+    """The system prompt as it would be built now. Reads files and runs git."""
+    root = workspace_of(state).root
+    place = f"Folder: {root}\nPlatform: {platform.system()}"
+    news = clean(f"Date: {date.today()}\n{git_state(root) or 'Not a git repository.'}")
+    project = project_instructions(state)
+    if name := settings_of(state).active_prompt:
+        project = f"The user's instructions:\n{clean(read_prompt(name))}\n\n{project}"
+    if served := mcp.system_text(state):
+        project = f"{project}\n\n{served}".strip()
+    system = prompt("executor", environment=f"{place}\n{news}", instructions=project)
+    sources = hashlib.sha256(f"{place}\n{project}".encode()).hexdigest()[:16]
+    return {"system": system, "sources": sources, "news": news}
+
+
+def subagent_prompt(state: State, role: str) -> str:
+    place = (
+        f"Folder: {workspace_of(state).root}\nPlatform: {platform.system()}\nDate: {date.today()}"
+    )
+    instructions = project_instructions(state)
+    return prompt("subagent", role=clean(role), environment=place, instructions=instructions)
+
+
+def project_instructions(state: State) -> str:
+    files = instruction_files(workspace_of(state), settings_of(state).index_file)
+    sections = [f"The project's instructions, from {name}:\n{text}" for name, text in files.items()]
+    if own := user_instructions():
+        sections.insert(0, f"The user's instructions for every project:\n{own}")
+    return clean("\n\n".join(sections))

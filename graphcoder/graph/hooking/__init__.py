@@ -1,0 +1,1 @@
+"""Runs the user's hooks, and acts on what they say."""

@@ -1,0 +1,1 @@
+"""How a run begins: its settings, its turn, and what an earlier run left open."""

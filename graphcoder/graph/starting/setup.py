@@ -1,0 +1,167 @@
+"""Works out a run's workspace and settings, from its options, its thread and the files."""
+
+import contextlib
+import json
+import os
+from functools import lru_cache, partial
+from pathlib import Path
+
+from graphcoder.config import layers, sources
+from graphcoder.config.agents import agent_types
+from graphcoder.config.options import Options
+from graphcoder.config.rules import unconsulted
+from graphcoder.config.settings import RunSettings, Settings
+from graphcoder.environment import load_keys, redact
+from graphcoder.errors import ActionError, UsageError
+from graphcoder.graph.starting import memory
+from graphcoder.graph.state import Setup, State
+from graphcoder.models import routes
+from graphcoder.models.registry import hide_keys
+from graphcoder.models.routes import model_for as model_for
+from graphcoder.policy.policy import Policy
+from graphcoder.text import storable
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.sandboxing import sandbox
+from graphcoder.workspace.skills import find_skills
+
+STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
+"""The variable that names the default folder of a server, which itself runs elsewhere."""
+
+
+def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
+    """Also returns what the user should be told."""
+    load_keys()
+    root = _workspace(options, earlier)
+    given = sources.from_options(options)
+    named = memory.config_layer(options.config, earlier)
+    remembered = memory.remembered(earlier, given, named if options.config else {})
+    standing, notices = layers.standing(root, named)
+    settings = routes.routed([*standing, remembered, memory.mode_layer(earlier), given])
+    settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
+    notices += chosen + _still_routed(remembered, given)
+    known = RunSettings.model_validate(settings)
+    hide_keys(known)
+    routes.models_of(known)
+    _refuse_keys(settings)
+    permissions = settings.get("permissions", {})
+    resolve_folders(permissions, "additionalDirectories", root)
+    resolve_folders(settings, "sandbox_writable", root)
+    if settings.get("sandbox"):
+        writable = [
+            *permissions.get("additionalDirectories", []),
+            *settings.get("sandbox_writable", []),
+        ]
+        sandbox.bubblewrap([root, *map(Path, writable)])
+    notices += unconsulted([*permissions.get("deny", []), *permissions.get("ask", [])])
+    _make_workspace(root)
+    # A policy has resolved links and the user's folders, which may have moved since the last run.
+    _policy.cache_clear()
+    grants = list(earlier.get("grants", [])) if earlier else []
+    setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
+    setup["flags"] = memory.flags_to_keep(remembered | given)
+    setup["mode"] = memory.mode_to_keep(known.permissions.default_mode, earlier)
+    setup["agents"], skipped = agent_types(
+        root, partial(_is_own_file, workspace_of({"setup": setup}))
+    )
+    setup["skills"], unread = find_skills(workspace_of({"setup": setup}))
+    return setup, notices + skipped + unread
+
+
+def learn_keys(options: Options) -> None:
+    """Find out which variables hold keys, before a task that may quote one is stored. Blocks."""
+    load_keys()
+    # Whatever is wrong with the settings, `set_up` reports it.
+    with contextlib.suppress(UsageError):
+        standing, _ = layers.standing(
+            _workspace(options, None), memory.config_layer(options.config, None)
+        )
+        hide_keys(RunSettings.model_validate(sources.overlay(standing)))
+
+
+def settings_of(state: State) -> Settings:
+    return RunSettings.model_validate(state["setup"]["settings"])
+
+
+def policy_of(state: State) -> Policy:
+    setup = state["setup"]
+    grants = tuple(setup.get("grants", []))
+    return _policy(setup["workspace"], json.dumps(setup["settings"]), grants)
+
+
+def workspace_of(state: State) -> Workspace:
+    """Its `hidden` may block, so call that off the event loop."""
+    return policy_of(state).workspace
+
+
+def sandbox_of(state: State) -> sandbox.Sandbox | None:
+    policy = policy_of(state)
+    settings = policy.settings
+    if not settings.sandbox:
+        return None
+    writable = tuple(map(Path, settings.sandbox_writable))
+    return sandbox.Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
+
+
+@lru_cache(maxsize=16)
+def _policy(root: str, settings: str, grants: tuple[str, ...]) -> Policy:
+    known = RunSettings.model_validate(json.loads(settings))
+    # A server may resume a paused run in a new process, where `set_up` has not run.
+    hide_keys(known)
+    return Policy(Path(root), known, grants)
+
+
+def _is_own_file(workspace: Workspace, path: Path) -> bool:
+    return workspace.contains(resolved := path.resolve()) and not workspace.hidden(resolved)
+
+
+def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:
+    """A LiteLLM name would be sent to the thread's server as it is."""
+    is_new = given.get("model") not in (None, remembered.get("model"))
+    if "model" not in given or given.keys() & {"provider", "base_url"}:
+        return []
+    if url := remembered.get("base_url"):
+        return [f'This thread uses {url}. --base-url "" leaves it.']
+    if is_new and (name := remembered.get("provider")):
+        return [f'This thread uses the provider {name}. --provider "" leaves it.']
+    return []
+
+
+def _workspace(options: Options, earlier: Setup | None) -> Path:
+    if earlier and not options.workspace:
+        root = Path(earlier["workspace"])
+        if not root.is_dir():
+            raise UsageError(
+                f"This thread's folder, {root}, is gone.",
+                "If it has moved, name the new place with --output-dir.",
+            )
+        return root
+    root = Path(options.workspace or os.environ.get(STUDIO_WORKSPACE, ".")).expanduser().resolve()
+    if storable(str(root)) != str(root):
+        raise UsageError(f"The path {str(root)!r} is not valid UTF-8.", "Rename the folder.")
+    return root
+
+
+def _make_workspace(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot work in {root}: {error.strerror}.", "Name a folder with --output-dir."
+        ) from error
+
+
+def _refuse_keys(settings: sources.Layer) -> None:
+    for key, value in settings.items():
+        if redact(text := json.dumps(value)) != text:
+            raise UsageError(
+                f"`{key}` holds an API key, and settings are stored with the thread.",
+                "Refer to its variable instead, and name that in pass_env.",
+            )
+
+
+def resolve_folders(table: sources.Layer, key: str, root: Path) -> None:
+    if key in table:
+        try:
+            table[key] = [storable(str(Workspace(root).locate(name))) for name in table[key]]
+        except ActionError as error:
+            raise UsageError(f"In `{key}`, {error}", "Correct it, or remove it.") from error

@@ -1,0 +1,1 @@
+"""Runs commands, and looks after their processes. Start at `shell.py`."""

@@ -1,0 +1,286 @@
+"""One running command, looked after by a thread of its own.
+
+A thread rather than a task, because a command may outlive the event loop that started it.
+"""
+
+import asyncio
+import contextlib
+import errno
+import math
+import os
+import selectors
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+
+from graphcoder.environment import command_environment
+from graphcoder.errors import ActionError
+from graphcoder.workspace.commands import reaper
+from graphcoder.workspace.commands.output import STREAM_CHARS, Capture, combine
+
+Wrapper = contextlib.AbstractContextManager[Sequence[str]]
+"""Gives the arguments that go before a command, and is left once its last process is gone."""
+
+_TICK_SECONDS = 0.05
+_WRAPPER_EXIT_SECONDS = 0.5
+# Output that goes through another process, as with `> >(tee log)`, arrives after the shell's exit.
+_LATE_OUTPUT_SECONDS = 0.1
+# The new process tells the watcher of itself, so that there is no moment at which a killed
+# graphcoder leaves it unwatched. It gets the watcher's pipe as stdin, and then lets go of it.
+_LAUNCHER = 'echo "+$$" >&0; exec "$@" </dev/null'
+
+
+class _Watcher:
+    """The one process that ends all commands when its pipe from graphcoder closes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._pipe = -1
+        self._sessions: set[int] = set()
+
+    def launch(
+        self, arguments: list[str], cwd: Path, environment: dict[str, str]
+    ) -> subprocess.Popen[bytes]:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            process = subprocess.Popen(
+                arguments,
+                cwd=cwd,
+                env=environment,
+                stdin=self._pipe,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+            self._sessions.add(process.pid)
+            return process
+
+    def adopt(self, session: int) -> None:
+        """Watch a session that was started elsewhere."""
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            self._sessions.add(session)
+            self._send(f"+{session}\n")
+
+    def release(self, session: int) -> None:
+        """Forget a session that is over: its number may be given to an unrelated process."""
+        with self._lock:
+            self._sessions.discard(session)
+            self._send(f"-{session}\n")
+
+    def _start(self) -> None:
+        reading, writing = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", reaper.__file__],
+                cwd="/",
+                env=command_environment(),
+                stdin=reading,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except OSError:
+            os.close(writing)
+            raise
+        finally:
+            os.close(reading)
+        if self._pipe >= 0:
+            os.close(self._pipe)
+        self._pipe = writing
+        for session in self._sessions:
+            self._send(f"+{session}\n")
+
+    def _send(self, line: str) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._pipe, line.encode())
+
+
+_watcher = _Watcher()
+adopt, release = _watcher.adopt, _watcher.release
+
+
+class Process:
+    """Starts at once. No method blocks; the futures say how far the command has come."""
+
+    def __init__(
+        self,
+        command: str,
+        cwd: Path,
+        environment: Callable[[], dict[str, str]],
+        timeout: float | None,
+        wrapper: Wrapper | None = None,
+    ) -> None:
+        self.started: Future[None] = Future()
+        self.failure: str | None = None
+        """Why the command could not start."""
+        self.exited: Future[None] = Future()
+        """The shell is over, and its output has been read."""
+        self.gone: Future[None] = Future()
+        """So are all the processes that it left behind."""
+        self.exit_code: int | None = None
+        """None until the shell exits, and if it was stopped or timed out."""
+        self.timed_out = False
+        self._timeout = math.inf if timeout is None else timeout
+        self.wrapper = wrapper
+        self._wrapping = contextlib.ExitStack()
+        self._stopping = False
+        self._stdout = Capture()
+        self._stderr = Capture()
+        self.record = (Capture(), Capture())
+        """Both streams once more, which `take_output` leaves alone."""
+        self._pipes = selectors.PollSelector()
+        arguments = (command, cwd, environment)
+        threading.Thread(target=self._run, args=arguments, name="command", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def take_output(self, limit: int = STREAM_CHARS) -> str:
+        """What was printed since the last call, with at most `limit` characters a stream."""
+        more = not self.gone.done()
+        stdout = self._stdout.take(limit, more_to_come=more)
+        return combine(stdout, self._stderr.take(limit, more_to_come=more))
+
+    def _run(self, command: str, cwd: Path, environment: Callable[[], dict[str, str]]) -> None:
+        try:
+            prefix = self._wrapping.enter_context(self.wrapper) if self.wrapper else ()
+            if self._stopping:
+                raise ActionError("The command was stopped before it began.")
+            shell = _launch(command, cwd, environment(), prefix)
+        except Exception as error:
+            self.failure = _explain(error, cwd)
+            self._finish()
+            return
+        finally:
+            self.started.set_result(None)
+        with shell:
+            try:
+                self._supervise(shell)
+            finally:
+                _watcher.release(shell.pid)
+                self._finish()
+            # A daemon that left the session would die of SIGPIPE if nobody read its output.
+            while self._pipes.get_map():
+                self._read(60)
+
+    def _supervise(self, shell: subprocess.Popen[bytes]) -> None:
+        captures = zip((self._stdout, self._stderr), self.record, strict=True)
+        for pipe, pair in zip((shell.stdout, shell.stderr), captures, strict=True):
+            if pipe is not None:
+                self._pipes.register(pipe, selectors.EVENT_READ, pair)
+        self._await_exit(shell)
+        if shell.returncode is None:
+            self._end(shell)
+        else:
+            # A shell reports death by a signal as 128 plus its number.
+            self.exit_code = shell.returncode if shell.returncode >= 0 else 128 - shell.returncode
+        self._read_late_output()
+        if self.exit_code is None or not self._left_children(shell):
+            return
+        self.exited.set_result(None)
+        while not self._stopping and reaper.is_alive(shell.pid):
+            self._read_for(4 * _TICK_SECONDS)
+        if self._stopping:
+            self._end(shell)
+        self._read_late_output()
+
+    def _left_children(self, shell: subprocess.Popen[bytes]) -> bool:
+        # Bubblewrap's own last process closes the pipes a moment before it is gone.
+        is_closing = self.wrapper is not None and not self._pipes.get_map()
+        deadline = time.monotonic() + (_WRAPPER_EXIT_SECONDS if is_closing else 0)
+        while (alive := reaper.is_alive(shell.pid)) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        return alive
+
+    def _await_exit(self, shell: subprocess.Popen[bytes]) -> None:
+        deadline = time.monotonic() + self._timeout
+        while shell.poll() is None and not self._stopping:
+            if time.monotonic() >= deadline:
+                self.timed_out = True
+                return
+            if self._pipes.get_map():
+                self._read(_TICK_SECONDS)
+            else:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    shell.wait(_TICK_SECONDS)
+
+    def _end(self, shell: subprocess.Popen[bytes]) -> None:
+        def pause(seconds: float) -> None:
+            self._read_for(seconds)
+            shell.poll()
+
+        reaper.end({shell.pid}, pause)
+
+    def _finish(self) -> None:
+        self._wrapping.close()
+        self.gone.set_result(None)
+        if not self.exited.done():
+            self.exited.set_result(None)
+
+    def _read_late_output(self) -> None:
+        deadline = time.monotonic() + _LATE_OUTPUT_SECONDS
+        self._read(0)
+        while self._pipes.get_map() and (left := deadline - time.monotonic()) > 0:
+            self._read(left)
+
+    def _read_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._read(left)
+
+    def _read(self, timeout: float) -> None:
+        for key, _ in self._pipes.select(timeout):
+            if data := os.read(key.fd, 65_536):
+                for capture in key.data:
+                    capture.add(data)
+            else:
+                self._pipes.unregister(key.fileobj)
+
+
+async def wait(stage: Future[None], timeout: float | None = None) -> None:
+    """Wait for a stage of a process. Timing out or being cancelled leaves the process alone."""
+    if stage.done():
+        return
+    loop = asyncio.get_running_loop()
+    reached = asyncio.Event()
+
+    def announce(_: Future[None]) -> None:
+        # By then the loop may be closed.
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(reached.set)
+
+    stage.add_done_callback(announce)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await reached.wait()
+
+
+def _launch(
+    command: str, cwd: Path, environment: dict[str, str], prefix: Sequence[str]
+) -> subprocess.Popen[bytes]:
+    bash = shutil.which("bash")
+    # The launcher runs outside the sandbox, and PATH may name a folder that commands write to.
+    outer = shutil.which("bash", path=os.defpath) if prefix else bash
+    # In POSIX mode bash reads no start-up file, and unlike dash it passes on every variable.
+    launcher = [outer, "--posix"] if outer else ["/bin/sh"]
+    arguments = [*launcher, "-c", _LAUNCHER, "sh", *prefix, bash or "/bin/sh", "-c", command]
+    return _watcher.launch(arguments, cwd, environment)
+
+
+def _explain(error: Exception, cwd: Path) -> str:
+    if isinstance(error, ActionError):
+        return str(error)
+    if isinstance(error, ValueError):
+        return "The command holds a NUL or a broken character. Write it as an escape, with printf."
+    if isinstance(error, OSError) and error.errno == errno.E2BIG:
+        return "The command is too long for the system. Write it to a file, and run that."
+    return f"Cannot start a command in {cwd}: {error}."

@@ -1,0 +1,213 @@
+"""The one door for commands: nothing that they do can wait for a person or outlive graphcoder."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphcoder.environment import command_environment
+from graphcoder.errors import ActionError
+from graphcoder.locations import SOURCE_DIR
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.output import STREAM_CHARS, combine
+from graphcoder.workspace.commands.process import Process, Wrapper, wait
+
+Adjust = Callable[[dict[str, str]], dict[str, str]]
+"""Changes a command's environment."""
+
+WHOLE_CHARS = 600_000
+"""More than is ever kept of one stream."""
+_REMEMBERED_FAILURES = 32
+_FILTERS = "\0filters"
+"""Owns what a filter leaves running, which is no thread's work."""
+_UNATTENDED = {
+    "TERM": "dumb",
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "MANPAGER": "cat",
+    "GH_PAGER": "cat",
+    "AWS_PAGER": "",
+    "EDITOR": "false",
+    "VISUAL": "false",
+    # Accepting the prepared text lets a merge or rebase go on; an empty message still fails.
+    "GIT_EDITOR": "true",
+    "GIT_SEQUENCE_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "false",
+    "SSH_ASKPASS": "false",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "SUDO_ASKPASS": "false",
+    "GCM_INTERACTIVE": "never",
+    "GH_PROMPT_DISABLED": "1",
+    "PIP_NO_INPUT": "1",
+    "DEBIAN_FRONTEND": "noninteractive",
+    # A .pyc is trusted by size and whole seconds, so it can hide a quick edit of the same size.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    # Output that sits in a buffer cannot be read in the background, and is lost at a timeout.
+    "PYTHONUNBUFFERED": "1",
+}
+
+_failures: dict[str, tuple[str, str]] = {}
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    output: str
+    """The head and tail of stdout, then of stderr under a `[stderr]` line."""
+    exit_code: int | None
+    """None if the command timed out or was stopped."""
+    timed_out: bool
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class Filtered:
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    """None if the command timed out."""
+
+
+class CommandCancelled(asyncio.CancelledError):
+    """The task was cancelled while a command ran. The command has been ended."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__()
+        self.output = output
+
+
+async def run_command(
+    command: str,
+    cwd: Path,
+    timeout: float,
+    passed_variables: Collection[str] = (),
+    *,
+    thread: str = "",
+    max_chars: int = STREAM_CHARS,
+    wrapper: Wrapper | None = None,
+    adjust: Adjust = dict,
+) -> CommandResult:
+    """Run `command` until its shell exits, for `timeout` seconds at most.
+
+    Children that it leaves behind count as `thread`'s. Raises ActionError if it cannot start.
+    """
+    process = Process(
+        command, cwd, lambda: adjust(_environment(cwd, passed_variables)), timeout, wrapper
+    )
+    background.track(thread, process)
+    try:
+        await wait(process.exited)
+    except asyncio.CancelledError:
+        raise await _cancel(process, max_chars) from None
+    if process.failure:
+        raise ActionError(process.failure)
+    _remember(thread, command, process)
+    return CommandResult(process.take_output(max_chars), process.exit_code, process.timed_out)
+
+
+def whole_output(thread: str, command: str) -> str | None:
+    """The output before it was cut for the model, if the thread's last command was this failure."""
+    last, output = _failures.get(thread, (None, None))
+    return output if last == command else None
+
+
+async def start_command(
+    command: str,
+    cwd: Path,
+    passed_variables: Collection[str] = (),
+    *,
+    thread: str,
+    wrapper: Wrapper | None = None,
+) -> str:
+    """Start `command` in the background, and return its ID for `background.find`."""
+    background.check_room(thread)
+    process = Process(command, cwd, lambda: _environment(cwd, passed_variables), None, wrapper)
+    background.track(thread, process)
+    try:
+        await wait(process.started)
+    except asyncio.CancelledError:
+        raise await _cancel(process, STREAM_CHARS) from None
+    if process.failure:
+        raise ActionError(process.failure)
+    return background.remember(thread, process)
+
+
+async def run_filter(
+    command: str, text: str, cwd: Path, timeout: float, variables: dict[str, str]
+) -> Filtered:
+    """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
+    process = await start_filter(command, text, cwd, timeout, variables)
+    try:
+        await wait(process.exited)
+    except asyncio.CancelledError:
+        raise await _cancel(process, STREAM_CHARS) from None
+    stdout, stderr = (capture.take(WHOLE_CHARS) for capture in process.record)
+    return Filtered(stdout, stderr, process.exit_code)
+
+
+async def start_filter(
+    command: str, text: str, cwd: Path, timeout: float, variables: dict[str, str]
+) -> Process:
+    process = Process(command, cwd, lambda: _environment(cwd, ()) | variables, timeout, _fed(text))
+    background.track(_FILTERS, process)
+    try:
+        await wait(process.started)
+    except asyncio.CancelledError:
+        raise await _cancel(process, STREAM_CHARS) from None
+    if process.failure:
+        raise ActionError(process.failure)
+    return process
+
+
+@contextlib.contextmanager
+def _fed(text: str) -> Iterator[list[str]]:
+    """From a file, because a pipe would fill up if the command never read it."""
+    with tempfile.NamedTemporaryFile(prefix="graphcoder-input-") as file:
+        file.write(text.encode())
+        file.flush()
+        yield ["/bin/sh", "-c", 'exec "$@" <"$0"', file.name]
+
+
+def _remember(thread: str, command: str, process: Process) -> None:
+    _failures.pop(thread, None)
+    if process.exit_code:
+        streams = (capture.take(WHOLE_CHARS) for capture in process.record)
+        _failures[thread] = (command, combine(*streams))
+    for oldest in list(_failures)[:-_REMEMBERED_FAILURES]:
+        _failures.pop(oldest, None)
+
+
+async def _cancel(process: Process, max_chars: int) -> CommandCancelled:
+    process.stop()
+    # A second cancellation only cuts the wait short: the command ends all the same.
+    with contextlib.suppress(asyncio.CancelledError):
+        await wait(process.gone)
+    return CommandCancelled(process.take_output(max_chars))
+
+
+def _environment(cwd: Path, passed: Collection[str]) -> dict[str, str]:
+    environment = command_environment(passed) | _UNATTENDED | {"PWD": str(cwd)}
+    own = Path(sys.prefix).resolve()
+    if own.parent == SOURCE_DIR.parent and not cwd.resolve().is_relative_to(own.parent):
+        _step_out_of(own, environment)
+    return environment
+
+
+def _step_out_of(virtualenv: Path, environment: dict[str, str]) -> None:
+    """Undo `uv run graphcoder`: in another project, `python` should be the user's, not ours.
+
+    Our programs stay at the end of PATH, for a machine that has no other Python.
+    """
+    for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
+        if name in environment and Path(environment[name]).resolve() == virtualenv:
+            del environment[name]
+    folders = environment.get("PATH", os.defpath).split(os.pathsep)
+    folders.sort(key=lambda folder: Path(os.path.realpath(folder)) == virtualenv / "bin")
+    environment["PATH"] = os.pathsep.join(folders)

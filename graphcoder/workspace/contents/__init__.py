@@ -1,0 +1,1 @@
+"""A file's text: its encoding, and how two versions differ or merge."""

@@ -1,0 +1,1 @@
+"""Temporary copies of the workspace, and commands that run in them."""

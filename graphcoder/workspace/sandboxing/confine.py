@@ -1,0 +1,214 @@
+"""Turns a sandbox into bubblewrap's arguments."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from graphcoder.errors import ActionError, UsageError
+from graphcoder.locations import SOURCE_DIR
+from graphcoder.workspace import scratch
+from graphcoder.workspace.sandboxing.guarded import Guarded, find_guarded
+from graphcoder.workspace.sandboxing.sandbox import ISOLATION, Sandbox, bubblewrap
+from graphcoder.workspace.sandboxing.surroundings import listening_sockets, needed_paths
+
+MAX_MOUNTS = 1000
+_TMP = Path("/tmp")
+_EMPTIED = ("/run", "/var/run", "/var/tmp")
+# These tools fail outright if they cannot write to their cache.
+_CACHES = {"UV_CACHE_DIR": ".cache/uv", "GOCACHE": ".cache/go-build", "npm_config_cache": ".npm"}
+_PACKAGE_CACHES = (".cache", ".vite", ".vite-temp")
+
+
+class _Kind(Enum):
+    SYSTEM = auto()
+    PRIVATE = auto()
+    READ_ONLY = auto()
+    WRITABLE = auto()
+    HIDDEN = auto()
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A copy of the workspace, which a command sees at the workspace's own path."""
+
+    folder: Path
+    shared: tuple[Path, ...]
+    """Folders of the workspace that the copy lacks. They show through, read-only."""
+
+    def arguments(self, root: Path) -> list[str]:
+        arguments = ["--bind", str(self.folder), str(root)]
+        for path in self.shared:
+            arguments += ["--ro-bind", str(path), str(path)]
+            for cache in filter(Path.is_dir, (path / name for name in _PACKAGE_CACHES)):
+                arguments += ["--tmpfs", str(cache)]
+        return arguments
+
+
+@contextlib.contextmanager
+def confined(
+    sandbox: Sandbox, thread: str, cwd: Path, stand_in: StandIn | None = None
+) -> Iterator[list[str]]:
+    """What to put before a command. It is valid until the block ends.
+
+    Blocks, and raises ActionError if the command cannot be confined.
+    """
+    with contextlib.ExitStack() as held:
+        try:
+            workspace = sandbox.workspace
+            program = bubblewrap((workspace.root, *workspace.also, *sandbox.writable))
+            guarded = find_guarded(sandbox)
+            plan = _Plan(sandbox, guarded, scratch.folder_of(thread), stand_in)
+            plan.guard(guarded, held)
+            mounts = plan.arguments()
+        except (UsageError, OSError) as error:
+            raise ActionError(f"The command did not run: the sandbox failed. {error}") from error
+        network = ["--share-net"] if sandbox.network else []
+        yield [program, *ISOLATION, *network, *mounts, *_variables(plan), "--chdir", str(cwd), "--"]
+
+
+@contextlib.contextmanager
+def swapped(root: Path, stand_in: StandIn) -> Iterator[list[str]]:
+    """Like `confined`, but the copy is the only difference from running the command plainly."""
+    mounts = ["--dev-bind", "/", "/", *stand_in.arguments(root)]
+    yield [bubblewrap((root,)), *mounts, "--chdir", str(root), "--"]
+
+
+class _Plan:
+    """What is mounted where. The deepest mount over a path decides what a command can do there."""
+
+    def __init__(
+        self, sandbox: Sandbox, guarded: Guarded, tmp: Path, stand_in: StandIn | None
+    ) -> None:
+        self._root = sandbox.workspace.root
+        self._tmp = tmp
+        self._stand_in = stand_in
+        self._kept: set[Path] = set()
+        self._mounts = {Path("/"): _Kind.READ_ONLY, _TMP: _Kind.PRIVATE}
+        self._mounts |= {Path("/dev"): _Kind.SYSTEM, Path("/proc"): _Kind.SYSTEM}
+        for folder in filter(Path.is_dir, map(Path, _EMPTIED)):
+            self._mounts[folder.resolve()] = _Kind.PRIVATE
+        self._mounts[self._root] = _Kind.WRITABLE
+        for path in _outermost_first(needed_paths(self._root)):
+            if self.kind_at(path) is _Kind.PRIVATE:
+                self._mounts.setdefault(path, _Kind.READ_ONLY)
+        for path in _outermost_first(_other_places(sandbox, guarded)):
+            if self.kind_at(path) is not _Kind.WRITABLE:
+                self._mounts[path] = _Kind.WRITABLE
+
+    def kind_at(self, path: Path) -> _Kind:
+        return next(self._mounts[at] for at in (path, *path.parents) if at in self._mounts)
+
+    def guard(self, guarded: Guarded, held: contextlib.ExitStack) -> None:
+        """Cover what is guarded. `held` undoes what that takes in the user's folders."""
+        for path in filter(self._can_change, _outermost_first(guarded.reserved)):
+            if _could_be_created_in(path.parent):
+                held.enter_context(scratch.placeholder(path))
+        for path in filter(self._can_change, guarded.forbidden):
+            held.callback(_remove, path)
+        if self._root.is_relative_to(SOURCE_DIR) and not self._stand_in:
+            self._mounts[self._root] = _Kind.READ_ONLY
+        sockets = {path for path in listening_sockets() if self.kind_at(path) is _Kind.READ_ONLY}
+        hidden = guarded.hidden | sockets
+        for path in _outermost_first(hidden | guarded.read_only | guarded.reserved):
+            if not os.access(path, os.F_OK):
+                continue
+            if path in hidden and self.kind_at(path) in (_Kind.READ_ONLY, _Kind.WRITABLE):
+                self._mounts[path] = _Kind.HIDDEN
+            elif self._can_change(path):
+                self._mounts[path] = _Kind.READ_ONLY
+            else:
+                continue
+            self._kept.update(path.parents)
+
+    def arguments(self) -> list[str]:
+        for path in list(self._mounts):
+            if path.is_relative_to(_TMP) and path != _TMP and self._mounts[_TMP] is _Kind.PRIVATE:
+                self._clear_the_way(_TMP / path.relative_to(_TMP).parts[0])
+        if len(self._mounts) + len(self._kept) > MAX_MOUNTS:
+            raise UsageError(
+                f"It would take over {MAX_MOUNTS:,} mounts to protect this workspace's files.",
+                "Deny whole folders instead of their files, or work in a smaller folder.",
+            )
+        arguments = [part for path in _outermost_first(self._mounts) for part in self._mount(path)]
+        # Last, because a mount inside one of these needs a folder made for it.
+        for path, kind in self._mounts.items():
+            if kind is _Kind.HIDDEN and path.is_dir():
+                arguments += ["--remount-ro", str(path)]
+        return arguments
+
+    def _can_change(self, path: Path) -> bool:
+        """Whether a command could change the user's own file at `path`."""
+        is_copy = self._stand_in is not None and path.is_relative_to(self._root)
+        return self.kind_at(path) is _Kind.WRITABLE and not is_copy
+
+    def _clear_the_way(self, top: Path) -> None:
+        """Bubblewrap follows links to a mount point, so no command may have had a say in one."""
+        self._mounts.setdefault(top, _Kind.PRIVATE)
+        if (self._tmp / top.name).is_symlink():
+            (self._tmp / top.name).unlink()
+
+    def _mount(self, path: Path) -> Sequence[str]:
+        name = str(path)
+        match self._mounts[path]:
+            case _Kind.SYSTEM if name == "/dev":
+                return ("--dev", name)
+            case _Kind.SYSTEM:
+                # Root needs no capability to change the kernel's settings.
+                return ("--proc", name, "--ro-bind", "/proc/sys", "/proc/sys")
+            case _Kind.PRIVATE:
+                return ("--bind", str(self._tmp), name) if path == _TMP else ("--tmpfs", name)
+            case _Kind.HIDDEN:
+                # A device cannot be opened through this mount, so reading it is refused.
+                return ("--tmpfs", name) if path.is_dir() else ("--ro-bind", os.devnull, name)
+            case _Kind.READ_ONLY:
+                return ("--ro-bind", name, name)
+        if self._stand_in and path == self._root:
+            return self._stand_in.arguments(path)
+        return (*self._pins(path), "--bind", name, name)
+
+    def _pins(self, place: Path) -> Iterator[str]:
+        """Stop commands from moving a guarded path away by renaming a folder above it.
+
+        A mount point cannot be renamed, even once another mount covers it. Covering these keeps
+        the place one file system, within which other files can be renamed and linked.
+        """
+        for folder in _outermost_first(self._kept):
+            if folder.is_relative_to(place):
+                yield from ("--ro-bind", str(folder), str(folder))
+
+
+def _other_places(sandbox: Sandbox, guarded: Guarded) -> Iterator[Path]:
+    closed = guarded.hidden | guarded.read_only
+    for given in (*sandbox.workspace.also, *sandbox.writable):
+        path = Path(os.path.realpath(given))
+        is_closed = sandbox.workspace.hidden(path) or sandbox.read_only(path)
+        if path.exists() and not is_closed and closed.isdisjoint(path.parents):
+            yield path
+
+
+def _variables(plan: _Plan) -> Iterator[str]:
+    yield from ("--setenv", "TMPDIR", str(_TMP))
+    for name in ("TMP", "TEMP", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS"):
+        yield from ("--unsetenv", name)
+    for name, usual in _CACHES.items():
+        cache = Path(os.path.realpath(os.environ.get(name) or Path.home() / usual))
+        if plan.kind_at(cache) is not _Kind.WRITABLE:
+            yield from ("--setenv", name, str(_TMP / usual))
+
+
+def _could_be_created_in(folder: Path) -> bool:
+    if not folder.is_dir() or os.statvfs(folder).f_flag & os.ST_RDONLY:
+        return False
+    return os.access(folder, os.W_OK) or folder.stat().st_uid == os.getuid()
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def _outermost_first(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: path.parts)

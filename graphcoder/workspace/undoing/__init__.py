@@ -1,0 +1,1 @@
+"""Takes stored changes back."""
