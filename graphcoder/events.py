@@ -75,6 +75,17 @@ class Requesting:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Preparing:
+    """How far the embedded model has come with slow work before its reply."""
+
+    type: Literal["preparing"] = "preparing"
+    stage: str
+    """`Downloading`, `Converting`, `Quantizing`, or `Reading` the request."""
+    done: int
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class TextDelta:
     """The next piece of the executor's reply."""
 
@@ -195,6 +206,31 @@ class Reviewed:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AttemptEvent:
+    """Something happened in one of several attempts, which ends with a Result of its own."""
+
+    type: Literal["attempt"] = "attempt"
+    attempt: int
+    """Its number, from 1."""
+    event: "Event"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """How an attempt stands. The fields mean what those of a Result do, but in its own copy."""
+
+    number: int
+    status: Status
+    applied: bool
+    verified: bool
+    text: str
+    changed_files: tuple[str, ...]
+    checks: tuple[Check, ...]
+    review: Review
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """How the run ended. Always the last event."""
 
@@ -216,12 +252,15 @@ class Result:
     remedy: str = ""
     waiting: ApprovalNeeded | None = None
     """The call that needs an answer, if the status is `awaiting_approval`."""
+    attempts: tuple[Attempt, ...] = ()
+    """Empty, and left out of the JSON, unless the turn was done in attempts."""
 
 
 Event = (
     Started
     | Notice
     | Requesting
+    | Preparing
     | TextDelta
     | ReasoningDelta
     | ToolComing
@@ -235,5 +274,12 @@ Event = (
     | Compacted
     | Checked
     | Reviewed
+    | AttemptEvent
     | Result
 )
+
+
+def usage_of(event: Event) -> Usage:
+    """What an event adds to its run's usage."""
+    event = event.event if isinstance(event, AttemptEvent) else event
+    return event.usage if isinstance(event, Replied) else Usage()

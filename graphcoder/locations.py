@@ -16,6 +16,13 @@ def data_dir() -> Path:
     return _home() or platformdirs.user_data_path("graphcoder")
 
 
+def attempts_dir() -> Path:
+    """Holds the copies that attempts work in. macOS's data folder has a space in its path."""
+    return Path(
+        os.path.realpath((_home() or platformdirs.user_cache_path("graphcoder")) / "attempts")
+    )
+
+
 def private_dir(path: Path) -> Path:
     """Create `path` and its missing parents, readable by their owner only."""
     if not path.is_dir():

@@ -10,7 +10,8 @@ from typing import Annotated, Any, get_args
 
 from typer import Option
 
-from graphcoder.config.options import Mode, Options, Switch
+from graphcoder.config.options import MOST_ATTEMPTS, Mode, Options, Profile, Switch
+from graphcoder.storage.choice import choosing
 
 
 class OutputFormat(StrEnum):
@@ -25,7 +26,7 @@ def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
 
 Model = Annotated[
     str | None,
-    _option("Model", "A LiteLLM name (anthropic/…), or the provider's model.", metavar="NAME"),
+    _option("Model", "A LiteLLM name (anthropic/…), local, or the provider's.", metavar="NAME"),
 ]
 Provider = Annotated[
     str | None, _option("Model", "A configured provider, or openrouter.", metavar="NAME")
@@ -57,6 +58,10 @@ class RunFlags:
     context_window: Annotated[
         int | None, _option("Model", "The model's window, in tokens.", min=1000, metavar="N")
     ] = None
+    profile: Annotated[
+        Profile | None,
+        _option("Model", "compact (for small models), full or auto.", metavar="NAME"),
+    ] = None
     output_dir: OutputDir = None
     check: Annotated[
         list[str] | None,
@@ -65,6 +70,12 @@ class RunFlags:
     review: Annotated[
         bool | None,
         _option("Work", "Review the diff, and run detected tests.", "--review/--no-review"),
+    ] = None
+    attempts: Annotated[
+        int | None,
+        _option(
+            "Work", "Try N times, in copies; apply the best.", min=1, max=MOST_ATTEMPTS, metavar="N"
+        ),
     ] = None
     planning: Annotated[
         bool | None,
@@ -121,6 +132,7 @@ class RunFlags:
             base_url=self.base_url,
             checks=self.check,
             review=self.review,
+            attempts=self.attempts,
             planning=_switch(self.planning),
             search=_switch(self.search),
             rag_embedder=self.rag_embedder,
@@ -128,6 +140,7 @@ class RunFlags:
             max_iterations=self.max_iterations,
             max_cost=self.max_cost,
             context_window=self.context_window,
+            profile=self.profile,
             config=self.config,
             permission_mode=self.permission_mode,
             sandbox=self.sandbox,
@@ -145,7 +158,8 @@ def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def wrapper(**given: Any) -> None:
         flags = RunFlags(**{name: given.pop(name) for name in shared})
-        command(flags=flags, **given)
+        with choosing(flags.output_dir, flags.config):
+            command(flags=flags, **given)
 
     parameters = [*own, *shared.values()]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -40,7 +40,11 @@ def print_json(data: Any) -> None:
 
 
 def print_event(event: Event) -> None:
-    print_json(asdict(event))
+    data = asdict(event)
+    for fields in (data, data.get("event", {})):
+        if fields.get("attempts") == ():
+            del fields["attempts"]
+    print_json(data)
 
 
 def explained(error: Exception) -> GraphcoderError:

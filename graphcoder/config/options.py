@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 Switch = Literal["on", "auto", "off"]
+Profile = Literal["auto", "compact", "full"]
+Calling = Literal["auto", "native", "text", "schema"]
 Mode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
+MOST_ATTEMPTS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,8 @@ class Options:
     """An OpenAI-compatible endpoint. An empty string drops the one that the thread remembers."""
     checks: Sequence[str] | None = None
     """Commands that must pass once files have changed."""
+    attempts: int | None = None
+    """Try the task this many times, each in a copy of the workspace, and apply the best."""
     review: bool | None = None
     """Whether to review the diff, and to run the project's usual tests if no check is named."""
     planning: Switch | None = None
@@ -37,6 +42,8 @@ class Options:
     """The thread stops once it has cost this many US dollars, over all of its runs."""
     context_window: int | None = None
     """The model's window in tokens, where it cannot be looked up."""
+    profile: Profile | None = None
+    """`compact` suits small models. `auto` chooses by the model and its window."""
     config: str | Path | None = None
     """A settings file, TOML or JSON."""
     permission_mode: Mode | None = None

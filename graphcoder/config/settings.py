@@ -16,8 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from graphcoder.config import storage_url
 from graphcoder.config.hooks import HookGroup
-from graphcoder.config.options import Mode, Switch
+from graphcoder.config.options import MOST_ATTEMPTS, Calling, Mode, Profile, Switch
 from graphcoder.config.rules import RuleKind, parse_rule, tool_name
 
 Role = Literal["planner", "executor", "summarizer", "reviewer", "subagent"]
@@ -51,6 +52,17 @@ def _endpoint(url: str) -> str:
     return url.rstrip("/")
 
 
+def _chroma_server(url: str) -> str:
+    if "@" in url:
+        raise ValueError("is stored with the thread, so put a token in GRAPHCODER_CHROMA_API_KEY")
+    try:
+        if "?" not in url and "#" not in url and url.isprintable():
+            return _endpoint(url).removesuffix("/api/v2")
+    except ValueError:
+        pass
+    raise ValueError("must be a URL such as http://localhost:8000")
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)?", name):
         raise ValueError("must be the name of a variable, such as MY_KEY, and not the key itself")
@@ -62,6 +74,8 @@ Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Toggle = Annotated[Switch, BeforeValidator(_switched)]
 Endpoint = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_endpoint)]
+
+StorageUrl = Annotated[Name, AfterValidator(storage_url.checked)]
 
 
 class Section(BaseModel):
@@ -161,6 +175,18 @@ class Settings(Section):
     context_window: int | None = Field(
         default=None, ge=1000, description="In tokens. Default: looked up, or 128,000."
     )
+    profile: Profile = Field(
+        default="auto", description="`compact` for a [small model](local.md), `full`, or `auto`."
+    )
+    tool_calls: Calling = Field(
+        default="auto", description="How the model calls: `native`, `text`, `schema` or `auto`."
+    )
+    local_folder: Name = Field(
+        default="", description="Where embedded models are kept. Default: `models/` in the data."
+    )
+    local_threads: int | None = Field(
+        default=None, gt=0, le=512, description="The embedded model's. Default: by the cores."
+    )
     max_iterations: int = Field(default=100, gt=0, description="The most model calls in one run.")
     max_cost: float | None = Field(
         default=None, gt=0, allow_inf_nan=False, description="The most US dollars for one thread."
@@ -172,6 +198,12 @@ class Settings(Section):
     )
     rag_index_pattern: Words = Field(
         default=(), description="Globs of the files to index. Default: all text files."
+    )
+    chroma_url: Annotated[Name, AfterValidator(_chroma_server)] = Field(
+        default="", description="A [Chroma server](stores.md#chroma) for search's vectors."
+    )
+    storage_url: StorageUrl = Field(
+        default="", repr=False, description="A [PostgreSQL database](stores.md) for threads."
     )
     verbose: Toggle = Field(
         default="auto",
@@ -193,6 +225,12 @@ class Settings(Section):
     )
     check_timeout: float = Field(default=600, gt=0, le=3600, description="Seconds for each check.")
     review: bool = Field(default=True, description="Review the diff, and run detected tests.")
+    attempts: int = Field(
+        default=1,
+        ge=1,
+        le=MOST_ATTEMPTS,
+        description="How many [attempts](attempts.md) a task gets.",
+    )
     index_file: str = Field(default="INDEX.md", description="A project file to put in the prompt.")
     pass_env: Words = Field(default=(), description="API key variables that commands may see.")
     permissions: Permissions = Field(default_factory=Permissions)

@@ -9,13 +9,17 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graphcoder import events
 from graphcoder.config.settings import Role
 from graphcoder.graph import spending
+from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.context.pictures import with_images
-from graphcoder.graph.control import control, emit, thread_id
+from graphcoder.graph.control import Cancelled, control, emit, thread_id
 from graphcoder.graph.history import text_of
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
+from graphcoder.models.calling import calling_for
 from graphcoder.models.choice import model_info
-from graphcoder.models.client import Listener, complete
+from graphcoder.models.client import complete
+from graphcoder.models.listener import Listener
+from graphcoder.models.prompted.menu import Menu
 from graphcoder.models.reply import Reply
 from graphcoder.models.routes import model_for
 from graphcoder.storage.images import inert
@@ -52,8 +56,11 @@ class Progress(Listener):
         self._pieces.clear()
         emit(events.Retrying(attempt=attempt, delay_seconds=delay, cause=cause))
 
-    def images_refused(self, cause: str) -> None:
-        emit(events.Notice(text=f"The request is sent again without its images. {cause}"))
+    def notice(self, text: str) -> None:
+        emit(events.Notice(text=text))
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        emit(events.Preparing(stage=stage, done=done, total=total))
 
 
 async def ask(
@@ -62,6 +69,7 @@ async def ask(
     request: Sequence[AnyMessage],
     tools: Sequence[dict[str, Any]] = (),
     progress: Progress | None = None,
+    menu: Menu | None = None,
 ) -> tuple[Reply, State]:
     """The reply, and the update that counts it. Raises ModelError or Cancelled."""
     spec = model_for(role, settings_of(state))
@@ -69,12 +77,23 @@ async def ask(
     if role in _BRIEF_ROLES and spec.max_tokens is None and window <= _SMALL_WINDOW:
         # A small model can ramble until its window is full, which takes it many minutes.
         spec = replace(spec, max_tokens=window // 8)
+    compact = is_compact(state)
+    if compact and spec.max_tokens is None:
+        spec = replace(spec, max_tokens=window // 4)
+    shared = control().allowance if control().attempt else None
     with control().cancellable():
+        if shared:
+            if shared.requests >= shared.most_requests:
+                raise Cancelled  # Another attempt took the last one. `limits` will say so.
+            shared.requests += 1
         emit(events.Requesting(role=role))
         info = await model_info(spec)
+        spec = replace(spec, calling=calling_for(spec, info, compact=compact))
         request = await with_images(request, thread_id())
-        reply = await complete(spec, request, tools, progress or Progress(aloud=False))
+        reply = await complete(spec, request, tools, progress or Progress(aloud=False), menu)
     usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), info)
+    if shared:
+        shared.cost += usage.cost_usd or 0.0
     text, calls = text_of(reply.message), len(reply.message.tool_calls)
     emit(events.Replied(role=role, model=spec.name, text=text, calls=calls, usage=usage))
     spent = spending.added(state.get("spent", {}), f"{role} {spec.name}", usage)

@@ -1,6 +1,7 @@
 """The live side of a run, which is no part of its state: events, cancellation and the journal."""
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from graphcoder.config.options import Mode
 from graphcoder.events import Event
 from graphcoder.storage.journal import Journal, MemoryJournal
 from graphcoder.tools.conversation import Question
+from graphcoder.workspace.commands import background
 
 CONFIG_KEY = "graphcoder_control"
 THREAD_KEY = "graphcoder_thread"
@@ -32,6 +34,15 @@ class Cancelled(Exception):
 @dataclass
 class Skip:
     asked: bool = False
+
+
+@dataclass
+class Allowance:
+    """Counted as requests set out, since attempts would otherwise all take the last one."""
+
+    most_requests: int
+    requests: int
+    cost: float
 
 
 class Control:
@@ -55,8 +66,18 @@ class Control:
         """A permission mode that the user has switched to."""
         self.choose_check: Callable[[str], Awaitable[str]] | None = None
         """Asks which check the project should have, given the detected one."""
+        self.foreign_checks: frozenset[str] = frozenset()
+        """Checks that a server's client named. Naming them is no approval."""
         self.tiny_diff_lines = 0
         """A diff that changes no more lines than this, and no test, is not reviewed."""
+        self.can_approve = False
+        """Whether someone will answer when a call needs approval."""
+        self.attempt = ""
+        """The key of the attempt that this is the control of."""
+        self.allowance: Allowance | None = None
+        """What the run's attempts may spend between them."""
+        self.branches: set[Control] = set()
+        """The controls of the running attempts."""
         self._skip: Skip | None = None
         self._working: set[asyncio.Task[Any]] = set()
 
@@ -66,19 +87,31 @@ class Control:
 
     @property
     def can_skip(self) -> bool:
-        return self._skip is not None
+        return self._skip is not None or any(branch.can_skip for branch in self.branches)
+
+    def branch(self, attempt: str, journal: Journal) -> "Control":
+        """The control of an attempt. Only approvals reach the user from there."""
+        own = copy.copy(self)
+        own.attempt, own.journal, own.keeps_commands = attempt, journal, False
+        own.ask_user = own.choose_check = None
+        own.tallies, own.inbox, own.branches, own._working = {}, [], set(), set()
+        return own
 
     def cancel(self) -> None:
         """Stop the turn in good order: nodes save what they have."""
         if not self.cancelled:
             self._interrupt()
             self.cancelled = True
+        for branch in self.branches:
+            branch.cancel()
 
     def skip(self) -> None:
         """Give up the checks or the review, if one of them is running."""
         if self._skip is not None:
             self._interrupt()
             self._skip.asked = True
+        for branch in self.branches:
+            branch.skip()
 
     @contextmanager
     def skippable(self) -> Iterator[Skip]:
@@ -123,6 +156,12 @@ def _server_control(thread: str) -> Control:
 def thread_id() -> str:
     names = get_config()["configurable"]
     return str(names.get(THREAD_KEY) or names.get("thread_id", "unsaved"))
+
+
+def command_owner() -> str:
+    """Attempts keep their commands apart, so that one neither waits for another's nor ends them."""
+    attempt = control().attempt
+    return background.part_of(thread_id(), attempt) if attempt else thread_id()
 
 
 def emit(event: Event) -> None:

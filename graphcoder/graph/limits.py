@@ -44,14 +44,23 @@ def reached(state: State) -> Stop | None:
             cause=f"The model's last {MAX_FAULTS} replies were empty, malformed or cut off.",
             remedy="Resume with another model, or raise sampler.max_new_tokens.",
         )
+    if shared := control().allowance if control().attempt else None:
+        if stop := over_budget(state | State(spent={}), shared.cost):
+            return stop
+        if shared.requests >= shared.most_requests:
+            return _out_of_steps(shared.most_requests)
     siblings = [tally for key, tally in control().tallies.items() if key != loop.get("task")]
     elsewhere = loop.get("spent_elsewhere", 0.0) + sum(cost for _, cost in siblings)
     if stop := over_budget(state, elsewhere):
         return stop
     if loop["steps"] + sum(steps for steps, _ in siblings) >= loop["last_step"]:
-        return Stop(
-            status="max_iterations",
-            cause=f"Reached the limit of {count(loop['last_step'], 'model call')}.",
-            remedy="Resuming starts the count again; --max-iterations raises it.",
-        )
+        return _out_of_steps(loop["last_step"])
     return None
+
+
+def _out_of_steps(most: int) -> Stop:
+    return Stop(
+        status="max_iterations",
+        cause=f"Reached the limit of {count(most, 'model call')}.",
+        remedy="Resuming starts the count again; --max-iterations raises it.",
+    )

@@ -62,9 +62,9 @@ def add_agent_loop(
     branch(graph, "summarizer", limits, *LIMITS)
 
 
-def branch(graph: Builder, source: str, router: Callable[[State], str], *targets: str) -> None:
+def branch(graph: Builder, source: str, router: Callable[[State], Any], *targets: str) -> None:
     # LangGraph would send a plain function to a worker thread at every step.
-    async def route(state: State) -> str:
+    async def route(state: State) -> Any:
         return router(state)
 
     route.__name__ = router.__name__

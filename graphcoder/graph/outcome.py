@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from graphcoder.events import Check, Result
+from graphcoder.graph.attempts.record import reported
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope
 from graphcoder.graph.history import last_words
 from graphcoder.graph.state import State, Stop
@@ -32,4 +33,5 @@ def result_of(state: State, thread: str, stop: Stop) -> Result:
         review=turn["review"],
         cause=stop["cause"],
         remedy=stop["remedy"],
+        attempts=reported(turn.get("attempts")),
     )

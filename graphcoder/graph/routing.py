@@ -3,6 +3,7 @@
 from typing import Literal
 
 from graphcoder.graph import history
+from graphcoder.graph.attempts.record import are_due
 from graphcoder.graph.checking.changes import effects_in_scope
 from graphcoder.graph.limits import halted, limits, reached
 from graphcoder.graph.planning.plans import has_more
@@ -12,12 +13,14 @@ from graphcoder.graph.state import State
 
 def after_start(
     state: State,
-) -> Literal["planner", "executor", "summarizer", "gate", "checks", "reviewer", "finish"]:
+) -> Literal["planner", "executor", "summarizer", "gate", "checks", "reviewer", "copies", "finish"]:
     """A resumed turn carries on from wherever its history ends."""
     if demand := demanded(state):
         return "summarizer" if demand == "compact" else "reviewer"
     if state["turn"]["status"] == "done":
         return "finish"
+    if are_due(state["turn"].get("attempts")):
+        return "copies"
     if state["turn"]["needs_plan"]:
         return "finish" if reached(state) else "planner"
     if history.unanswered(state["messages"]):

@@ -29,6 +29,12 @@ def added(spent: Spending, account: str, usage: Usage) -> Spending:
     return spent | {account: asdict(Usage(**spent.get(account, {})) + usage)}
 
 
+def summed(spent: Spending, more: Spending) -> Spending:
+    for account, usage in more.items():
+        spent = added(spent, account, Usage(**usage))
+    return spent
+
+
 def known_cost(spent: Spending) -> float:
     return sum(account["cost_usd"] or 0.0 for account in spent.values())
 

@@ -3,18 +3,21 @@
 These shapes are a stored format: a later release may add keys, and must read old threads.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from langchain_core.messages import AnyMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
 
 from graphcoder.config.agents import AgentType
 from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
+from graphcoder.graph.attempts.record import Attempts
+from graphcoder.graph.reducers import REWIND, append, append_messages, merge, merge_all
 from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
 from graphcoder.tools.mcp.servers import Offer
+from graphcoder.workspace.copying.working import Layout
 from graphcoder.workspace.failures import Baseline
 from graphcoder.workspace.skills import Skill
 from graphcoder.workspace.snapshots import Change
@@ -40,6 +43,11 @@ class Setup(TypedDict):
     """Someone is there to answer a question."""
     grants: NotRequired[list[str]]
     """Allow rules that the user gave for this thread."""
+    machine: NotRequired[str]
+    folders: NotRequired[dict[str, str]]
+    """In a shared store: the machine of that run, and the thread's workspace on each machine."""
+    copy: NotRequired[Layout]
+    """Only in an attempt, whose workspace is a copy."""
 
 
 class Fold(TypedDict):
@@ -79,6 +87,8 @@ class View(TypedDict, total=False):
     """Where the model last saw the checklist."""
     mode_told: str
     mode_told_at: int
+    compact: bool
+    """The prompt and the tools are those for a small model."""
     text_only: bool
     """The model is known not to take images."""
 
@@ -139,8 +149,11 @@ class Turn(TypedDict, total=False):
     verified_files: str
     """The snapshot that `verified` is true of."""
     review: Review
+    corrected: list[str]
+    """The kinds of empty answer that the model has been told about."""
     stop_blocks: int
     """How often in a row a Stop hook has sent the agent back."""
+    attempts: Attempts
     rounds: int
     """How often failures or findings have gone back to the executor."""
 
@@ -156,6 +169,7 @@ class Effect(TypedDict):
     workspace: str
     source: Source
     change: Change
+    machine: NotRequired[str]
     after_crash: NotRequired[list[str]]
     """Paths that changed after the process running the call was last known to be alive."""
 
@@ -177,6 +191,7 @@ class Undo(TypedDict):
     folders: dict[str, bool]
     later: Later | None
     """None if the conversation was kept."""
+    machine: NotRequired[str]
 
 
 class Mark(TypedDict):
@@ -273,55 +288,11 @@ Spending = dict[str, dict[str, Any]]
 """From "ROLE MODEL" to the fields of a Usage."""
 
 
-_REWIND = "rewind_to"
-
-# A delta reducer that raises makes its thread unreadable for good, so these accept anything.
-
-
-def _listed(write: Any) -> list[Any]:
-    return list(write) if isinstance(write, list | tuple) else [] if write is None else [write]
-
-
-def _as_message(value: Any) -> BaseMessage:
-    if isinstance(value, BaseMessage):
-        return value
-    try:
-        return convert_to_messages([value])[0]
-    except Exception:
-        return HumanMessage(str(value))
-
-
-def _append_messages(history: list[Any], writes: Sequence[Any]) -> list[Any]:
-    return _append(history, writes, _as_message)
-
-
-def _append(
-    items: list[Any], writes: Sequence[Any], read: Callable[[Any], Any] = lambda item: item
-) -> list[Any]:
-    items = list(items)
-    for item in (item for write in writes for item in _listed(write)):
-        if isinstance(item, dict) and isinstance(item.get(_REWIND), int):
-            del items[item[_REWIND] :]
-        else:
-            items.append(read(item))
-    return items
-
-
-def _merge(table: Any, write: Any) -> Any:
-    return table | write if isinstance(write, dict) else table
-
-
-def _merge_all(table: Any, writes: Sequence[Any]) -> Any:
-    for write in writes:
-        table = _merge(table, write)
-    return {key: value for key, value in table.items() if value is not None}
-
-
 # A delta channel stores each write once, where a plain one is copied into every checkpoint.
 # LangGraph still takes a full copy every 5,000 graph steps. To read a thread it binds a variable
 # for each channel and step since then, and SQLite allows 32,766: so six channels at most.
 _RARELY = 1_000_000
-History = Annotated[list[AnyMessage], DeltaChannel(_append_messages, snapshot_frequency=_RARELY)]
+History = Annotated[list[AnyMessage], DeltaChannel(append_messages, snapshot_frequency=_RARELY)]
 
 
 class Demand(TypedDict):
@@ -339,13 +310,13 @@ class Input(TypedDict, total=False):
 
 
 class State(Input, total=False):
-    effects: Annotated[list[Effect], DeltaChannel(_append, snapshot_frequency=_RARELY)]
-    setup: Annotated[Setup, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
-    view: Annotated[View, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
-    turn: Annotated[Turn, DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
-    marks: Annotated[dict[str, Mark], DeltaChannel(_merge_all, snapshot_frequency=_RARELY)]
+    effects: Annotated[list[Effect], DeltaChannel(append, snapshot_frequency=_RARELY)]
+    setup: Annotated[Setup, DeltaChannel(merge_all, snapshot_frequency=_RARELY)]
+    view: Annotated[View, DeltaChannel(merge_all, snapshot_frequency=_RARELY)]
+    turn: Annotated[Turn, DeltaChannel(merge_all, snapshot_frequency=_RARELY)]
+    marks: Annotated[dict[str, Mark], DeltaChannel(merge_all, snapshot_frequency=_RARELY)]
     """By turn number."""
-    loop: Annotated[Loop, _merge]
+    loop: Annotated[Loop, merge]
     spent: Spending
 
 
@@ -370,7 +341,7 @@ def stopped(status: Status, cause: str, remedy: str = "") -> Loop:
 
 def rewind(length: int) -> Any:
     """A write to `messages` or `effects` that keeps only the first `length`. Only undo does so."""
-    return {_REWIND: length}
+    return {REWIND: length}
 
 
 def replacing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Any:
@@ -385,7 +356,7 @@ def applied(state: State, update: State) -> State:
         if key in ("messages", "effects"):
             result[key] = result.get(key, []) + value
         elif key in ("setup", "view", "turn", "marks", "loop"):
-            result[key] = _merge(result.get(key, {}), value)
+            result[key] = merge(result.get(key, {}), value)
         else:
             result[key] = value
     return result  # type: ignore[return-value]

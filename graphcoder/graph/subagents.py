@@ -46,7 +46,7 @@ _ENDS_THE_TURN = ("budget", "max_iterations", "error")
 async def delegate(state: State, call: ToolCall, prepared: Prepared, ticket: Ticket) -> Outcome:
     key = call_key(state, call)
     graph, config = _opened(key)
-    stored = await _apart(graph.aget_state(config))
+    stored = await apart(graph.aget_state(config))
     before = cast(State, stored.values)
     given: Any = _entry(state, key, before)
     if not before.get("messages"):
@@ -65,7 +65,7 @@ async def abandon(state: State, call: ToolCall) -> Outcome:
     """What the subagent of an open call has done that its parent does not know yet."""
     key = call_key(state, call)
     graph, config = _opened(key)
-    child = cast(State, (await _apart(graph.aget_state(config))).values)
+    child = cast(State, (await apart(graph.aget_state(config))).values)
     if not child.get("messages"):
         return Outcome()
     child = _without_what_was_taken(state, key, child)
@@ -99,7 +99,7 @@ def _opened(key: str) -> tuple[Subgraph, RunnableConfig]:
     return graph, {"configurable": names, "recursion_limit": NO_RECURSION_LIMIT}
 
 
-async def _apart(work: Any) -> Any:
+async def apart(work: Any) -> Any:
     """Out of the running node's reach, or LangGraph would file the work under that node."""
     context = contextvars.copy_context()
     context.run(var_child_runnable_config.set, None)
@@ -125,7 +125,7 @@ async def _stint(
                 live.tallies[key] = (child["loop"]["steps"] - steps, cost)
         return child
 
-    return cast(State, await _apart(run()))
+    return cast(State, await apart(run()))
 
 
 async def _first_entry(state: State, call: ToolCall, prepared: Prepared, key: str) -> State:

@@ -53,6 +53,13 @@ class Findings:
             else:
                 self.doubts.append(f"It changes {forms[-1]}, outside the workspace.")
 
+    def write_by_tool(self, *forms: Path) -> None:
+        """Attempts that are discarded must leave nothing behind."""
+        self.write(*forms)
+        workspace = self.policy.workspace
+        if workspace.origin and not forms[-1].is_relative_to(workspace.root):
+            self.denied.append(f"An attempt cannot change {forms[-1]}, which is not in its copy.")
+
     def restrict_write(self, denial: str | None, *forms: Path) -> None:
         self.changes = True
         name = self._name(forms)

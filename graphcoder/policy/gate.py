@@ -46,9 +46,10 @@ def decide(
     if access.kind == "run":
         sandboxed = policy.settings.sandbox and not access.leaves_sandbox
         commands.examine(access.target, found, sandboxed=sandboxed)
+        _examine_both_places(access.target, found, sandboxed)
     elif access.kind in ("read", "write"):
         resolved = policy.workspace.locate(access.target)
-        note = found.read if access.kind == "read" else found.write
+        note = found.read if access.kind == "read" else found.write_by_tool
         note(policy.workspace.spelled(access.target), resolved)
         outside = None if policy.workspace.contains(resolved) else resolved
     elif access.kind == "fetch":
@@ -73,6 +74,21 @@ def decide(
     if reason and policy.mode == "dontAsk":
         return Decision("deny", f"{reason} That needs approval, which dontAsk mode refuses.")
     return Decision("ask" if reason else "allow", reason, outside, addresses)
+
+
+def _examine_both_places(command: str, found: Findings, sandboxed: bool) -> None:
+    """A command in a copy may reach its files by the origin's path, and the origin's neighbours."""
+    policy = found.policy
+    if policy.workspace.origin is None:
+        return
+    relocated = command.replace(str(policy.workspace.origin), str(policy.workspace.root))
+    readings = [(relocated, policy)] if relocated != command else []
+    for text, where in readings + ([(command, policy.of_origin)] if ".." in command else []):
+        commands.examine(text, also := Findings(where), sandboxed=sandboxed)
+        found.denied += also.denied
+        found.too_wide += also.too_wide
+        found.powerful += also.powerful
+        found.asked += also.asked
 
 
 def _why_ask(found: Findings, tool: str, access: Access, yes: bool, vouched: bool) -> str:

@@ -29,7 +29,11 @@ class PathPatterns:
     Making one resolves links, so it blocks.
     """
 
-    def __init__(self, patterns: Iterable[str], root: Path, *, broad: bool) -> None:
+    def __init__(
+        self, patterns: Iterable[str], root: Path, *, broad: bool, copy: Path | None = None
+    ) -> None:
+        """A path in `copy`, or next to it, is matched as the same path in or next to `root`."""
+        self._copy = copy
         self._root = root
         self._broad = broad
         self._patterns = list(patterns)
@@ -43,6 +47,8 @@ class PathPatterns:
 
     def match(self, path: Path) -> str | None:
         """The pattern that covers `path`."""
+        if self._copy and path.is_relative_to(self._copy.parent):
+            path = self._root.parent / path.relative_to(self._copy.parent)
         found = self._compiled.fullmatch(str(path))
         if found is None or found.lastgroup is None:
             return None

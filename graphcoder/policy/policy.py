@@ -20,15 +20,28 @@ class Policy:
     Methods that take `forms` want a path as it is spelled and as it resolves.
     """
 
-    def __init__(self, root: Path, settings: RunSettings, grants: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        settings: RunSettings,
+        grants: Sequence[str] = (),
+        copy: Path | None = None,
+    ) -> None:
+        """With `copy`, that is the workspace, and all that is said of `root` holds in it."""
+        self._root, self._copy = root, copy
         permissions = settings.permissions
         self.settings = settings
         self.mode = permissions.default_mode
-        self.allow = RuleList([*permissions.allow, *grants], "allow", root)
-        self.ask = RuleList(permissions.ask, "ask", root)
-        self.deny = RuleList(permissions.deny, "deny", root)
+        self.allow = RuleList([*permissions.allow, *grants], "allow", root, copy)
+        self.ask = RuleList(permissions.ask, "ask", root, copy)
+        self.deny = RuleList(permissions.deny, "deny", root, copy)
         also = tuple(map(Path, permissions.additional_directories))
-        self.workspace = Workspace(root, also, self.hidden)
+        self.workspace = Workspace(copy or root, also, self.hidden, root if copy else None)
+
+    @cached_property
+    def of_origin(self) -> "Policy":
+        """The same restrictions, in the folder of which the workspace is a copy."""
+        return Policy(self._root, self.settings) if self._copy else self
 
     def approval(self, tool: str) -> str | None:
         tools = self.settings.tools
@@ -89,7 +102,7 @@ class Policy:
 
     @cached_property
     def _unreadable(self) -> PathPatterns:
-        own = protected.own_secrets([self.workspace.root, *self.workspace.also])
+        own = protected.own_secrets([self._root, *self.workspace.also])
         # Ours come last, so that lifting `.env` for a project does not expose the API keys.
         return self._patterns(*protected.UNREADABLE, *self.settings.permissions.unreadable, *own)
 
@@ -99,7 +112,7 @@ class Policy:
 
     @cached_property
     def _powerful(self) -> PathPatterns:
-        return self._patterns(*protected.powerful(self.workspace.root, self.settings.config_file))
+        return self._patterns(*protected.powerful(self._root, self.settings.config_file))
 
     def _patterns(self, *patterns: str) -> PathPatterns:
-        return PathPatterns(patterns, self.workspace.root, broad=True)
+        return PathPatterns(patterns, self._root, broad=True, copy=self._copy)

@@ -9,7 +9,7 @@ from graphcoder.config.saving import consents_dir
 from graphcoder.config.sources import user_file
 from graphcoder.config.trust import PROJECT_FILES
 from graphcoder.environment import keys_file
-from graphcoder.locations import data_dir, settings_dir
+from graphcoder.locations import attempts_dir, data_dir, settings_dir
 
 KEY_FILES = ("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem")
 UNREADABLE = (
@@ -46,7 +46,7 @@ def own_secrets(work_folders: Sequence[Path]) -> list[str]:
     # A folder that also holds the user's work is not ours alone.
     if not any(folder.is_relative_to(data) for folder in (*work_folders, Path.home())):
         patterns += [absolute_pattern(data_dir()), f"!{absolute_pattern(user_file())}"]
-    places = [keys_file(), *(data_dir() / name for name in _STORES)]
+    places = [keys_file(), attempts_dir(), *(data_dir() / name for name in _STORES)]
     return patterns + [absolute_pattern(place) for place in places]
 
 

@@ -19,10 +19,12 @@ _PARAMETER = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
 class RuleList:
     """Each method returns the rule that matches, as text."""
 
-    def __init__(self, texts: Iterable[str], kind: RuleKind, root: Path) -> None:
+    def __init__(
+        self, texts: Iterable[str], kind: RuleKind, root: Path, copy: Path | None = None
+    ) -> None:
         self._rules = [parse_rule(text, kind) for text in dict.fromkeys(texts)]
         self._restricts = kind != "allow"
-        self._root = root
+        self._root, self._copy = root, copy
         self._commands = [
             (rule, _command_regex(rule.specifier))
             for rule in self._rules
@@ -79,7 +81,9 @@ class RuleList:
             if globs := [
                 rule.specifier for rule in self._rules if rule.tool == tool and rule.specifier
             ]:
-                paths[tool] = PathPatterns(globs, self._root, broad=self._restricts)
+                paths[tool] = PathPatterns(
+                    globs, self._root, broad=self._restricts, copy=self._copy
+                )
         return paths
 
 

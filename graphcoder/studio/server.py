@@ -16,6 +16,7 @@ import httpx
 
 from graphcoder.environment import OUTER_ENVIRONMENT, command_environment
 from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.graph.attempts.places import remove_copies
 from graphcoder.graph.starting.setup import STUDIO_WORKSPACE
 from graphcoder.locations import data_dir, settings_dir
 from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
@@ -134,3 +135,4 @@ def _stop(server: Server) -> None:
     for thread in threads:
         if setup := (thread.get("values") or {}).get("setup"):
             snapshots.forget(Path(setup["workspace"]), thread["thread_id"])
+            remove_copies(thread["thread_id"])

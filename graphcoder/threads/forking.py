@@ -3,12 +3,11 @@
 import asyncio
 from pathlib import Path
 
-from graphcoder.errors import UsageError
 from graphcoder.graph import history
+from graphcoder.graph.attempts.record import Attempts, is_open
 from graphcoder.graph.state import State, View, applied
-from graphcoder.storage import catalog, images
-from graphcoder.storage.database import FILE_NAME
-from graphcoder.threads.opening import hold, recovered_state
+from graphcoder.storage import images
+from graphcoder.threads.opening import hold, recovered_state, require_unused
 from graphcoder.threads.turn_files import checked_turn
 from graphcoder.tools.base import ToolResult
 from graphcoder.workspace import snapshots
@@ -18,15 +17,19 @@ _FILES_MOVED_ON = "The files may have changed since this point. Read them again 
 
 
 async def fork(thread: str, new_thread: str, turn: int | None = None) -> None:
-    if (catalog.folder_of(new_thread) / FILE_NAME).exists():
-        raise UsageError(f"There is a thread {new_thread!r} already.", "Choose another name.")
+    await require_unused(new_thread)
     state = await recovered_state(thread)
     branch = _up_to(state, checked_turn(state, turn))
     # Left open, a call could run in both threads.
     closed = [history.result_message(c, _OPEN_CALL) for c in history.unanswered(branch["messages"])]
     branch = applied(branch, {"messages": [*closed]})
+    if is_open(record := branch["turn"].get("attempts", {})):
+        # Their copies stay with the first thread, so this one begins its own.
+        branch = applied(branch, {"turn": {"attempts": Attempts(count=record["count"])}})
+    workspaces = {mark["workspace"] for mark in branch["marks"].values()}
+    workspaces |= {effect["workspace"] for effect in branch.get("effects", [])}
     async with hold(new_thread) as held:
-        for workspace in {mark["workspace"] for mark in branch["marks"].values()}:
+        for workspace in workspaces:
             await asyncio.to_thread(snapshots.share, Path(workspace), thread, new_thread)
         await asyncio.to_thread(images.share, thread, new_thread)
         await held.write(branch)

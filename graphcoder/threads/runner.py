@@ -9,7 +9,7 @@ from langgraph.types import Command
 
 from graphcoder.config.options import Options
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.events import ApprovalNeeded, Event, Replied, Result, Started, Usage
+from graphcoder.events import ApprovalNeeded, Event, Result, Started, Usage, usage_of
 from graphcoder.graph.acting.answers import Answer, waiting_call
 from graphcoder.graph.acting.effects import wind_down
 from graphcoder.graph.control import Cancelled, Control
@@ -18,6 +18,7 @@ from graphcoder.graph.outcome import result_of
 from graphcoder.graph.starting.setup import learn_keys
 from graphcoder.graph.state import Demand, State, Stop, applied
 from graphcoder.storage import catalog
+from graphcoder.storage.choice import aside, choosing
 from graphcoder.threads.opening import Thread, hold, save_card
 from graphcoder.tools.mcp import pool
 from graphcoder.workspace.commands import background
@@ -49,15 +50,23 @@ async def drive(
     job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None = None
 ) -> Result:
     """Raises GraphcoderError if the run cannot begin. Later failures are in the result."""
+    with choosing(job.options.workspace, job.options.config):
+        return await _drive(job, report, control, ask)
+
+
+async def _drive(
+    job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None
+) -> Result:
     await asyncio.to_thread(learn_keys, job.options)
-    control.keeps_commands = job.keeps_commands
+    control.keeps_commands, control.can_approve = job.keeps_commands, ask is not None
     run = _Run(job, report, control, ask)
     try:
         async with hold(job.thread, control) as thread:
             try:
                 result = await run.to_end(thread)
             except (UsageError, Cancelled):
-                if (job.task or job.demand) and catalog.card_of(job.thread):
+                is_asked = bool(job.task or job.demand)
+                if is_asked and await aside(catalog.card_of, job.thread):
                     # The task was refused, so a later resume must not find it.
                     await thread.write(_CARRY_ON)
                 raise
@@ -109,7 +118,7 @@ class _Run:
                 await self._leave_paused(thread)
                 result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
                 result = replace(result, waiting=question)
-            save_card(thread.id, self._state, result.status)
+            await aside(save_card, thread.id, self._state, result.status)
             return result
 
     async def _entry(self, thread: Thread) -> tuple[Any, dict[str, Answer]]:
@@ -160,22 +169,22 @@ class _Run:
                     self._state = chunk
                     pause = chunk.get("__interrupt__", [pause])[0]
                 continue
-            self._announce(thread)
+            await self._announce(thread)
             if isinstance(chunk, Started):
                 self._unsaved_start = chunk
             elif isinstance(chunk, Result):
                 result = chunk
             else:
-                self.usage += chunk.usage if isinstance(chunk, Replied) else Usage()
+                self.usage += usage_of(chunk)
                 self._report(chunk)
-        self._announce(thread)
+        await self._announce(thread)
         return result, pause
 
-    def _announce(self, thread: Thread) -> None:
+    async def _announce(self, thread: Thread) -> None:
         """An event from a later node shows that the first one's checkpoint has been written."""
         if started := self._unsaved_start:
             self._unsaved_start = None
-            save_card(thread.id, self._state, "running")
+            await aside(save_card, thread.id, self._state, "running")
             self.has_started = True
             self._report(started)
 

@@ -9,11 +9,13 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from graphcoder.graph.history import is_check, is_from_user, text_of
 from graphcoder.graph.state import State
+from graphcoder.threads import attempts
 from graphcoder.threads.opening import status_of
 
 
 def describe(thread: str, state: State) -> dict[str, Any]:
     settings, turn = state["setup"]["settings"], state.get("turn", {})
+    tried = attempts.described(state)
     return {
         "id": thread,
         "workspace": state["setup"]["workspace"],
@@ -21,7 +23,7 @@ def describe(thread: str, state: State) -> dict[str, Any]:
         "status": status_of(state),
         "turns": turn.get("number", 0),
         "messages": _entries(state),
-    }
+    } | ({"attempts": tried} if tried else {})
 
 
 def _entries(state: State) -> list[dict[str, Any]]:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from langchain_core.messages import AIMessage
 
-from graphcoder.errors import UsageError
+from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.checking.changes import changed_files, is_doubtful
 from graphcoder.graph.state import Effect, State, Turn
+from graphcoder.threads.elsewhere import machines_of, not_shown, other_machine
 from graphcoder.workspace.snapshots import FileChange, Snapshots
 from graphcoder.workspace.snapshots.losses import brought_in, losses_of
 
@@ -37,13 +38,23 @@ class TurnFiles:
 
 def effects_of(state: State, number: int) -> list[Effect]:
     """Without those in another folder: a thread can be moved in the middle of a turn."""
-    workspace = state["marks"][str(number)]["workspace"]
-    effects = state.get("effects", [])
-    return [e for e in effects if e["turn"] == number and e["workspace"] == workspace]
+    workspace = workspace_of(state, number)
+    return [effect for effect in _made_here(state, number) if effect["workspace"] == workspace]
+
+
+def workspace_of(state: State, number: int) -> str:
+    """Where the turn began; or, if that was on another machine, where it went on here."""
+    first, here = state["marks"][str(number)]["workspace"], _made_here(state, number)
+    is_shared = bool(here) and "machine" in here[0]
+    return here[0]["workspace"] if is_shared else first
+
+
+def _made_here(state: State, number: int) -> list[Effect]:
+    return [e for e in state.get("effects", []) if e["turn"] == number and not other_machine(e)]
 
 
 def snapshots_for(state: State, number: int, thread: str) -> Snapshots:
-    return Snapshots(Path(state["marks"][str(number)]["workspace"]), thread)
+    return Snapshots(Path(workspace_of(state, number)), thread)
 
 
 def turn_files(state: State, number: int, snapshots: Snapshots, *, doubtful_too: bool) -> TurnFiles:
@@ -59,7 +70,8 @@ def turn_files(state: State, number: int, snapshots: Snapshots, *, doubtful_too:
                 found.steps.append(file)
     sure = [e["change"] for e in effects if doubtful_too or e["source"] != "background"]
     found.folders = snapshots.folders(sure)
-    if forced := state["marks"][str(number)].get("forced"):
+    forced = state["marks"][str(number)].get("forced")
+    if forced and (not machines_of(state, [number]) or snapshots.has(forced)):
         overwritten = {file.path: file for file in snapshots.files(forced)}
         found.steps = [step for step in found.steps if step.path not in overwritten]
         found.steps += overwritten.values()
@@ -79,8 +91,8 @@ def _only_copies(
     found = {}
     # Snapshots do not see a file leave an ignored folder, or a place outside the workspace.
     if any(map(_MOVES.search, _commands(state, number))):
-        root = Path(state["marks"][str(number)]["workspace"])
-        moved_in = brought_in(root, steps, _turn(state, number).get("scope_began") or 0)
+        root = Path(workspace_of(state, number))
+        moved_in = brought_in(root, steps, turn_of(state, number).get("scope_began") or 0)
         found = dict.fromkeys(moved_in, "it may have been moved here from a place with no backup")
     if gone:
         names = ", ".join(gone[:3]) + (" and more" if gone[3:] else "")
@@ -90,7 +102,7 @@ def _only_copies(
     return found
 
 
-def _turn(state: State, number: int) -> Turn:
+def turn_of(state: State, number: int) -> Turn:
     is_last = number == state["turn"]["number"]
     return state["turn"] if is_last else state["marks"][str(number + 1)]["previous"]
 
@@ -104,12 +116,14 @@ def _commands(state: State, number: int) -> list[str]:
 
 
 def other_gaps(state: State, number: int) -> list[str]:
-    marks, turn = state["marks"], _turn(state, number)
+    turn = turn_of(state, number)
     gaps = [turn["blind"]] if turn["blind"] else []
     if any(map(_CHANGES_GIT.search, _commands(state, number))):
         gaps.append("what git commands did to commits, branches, the index and the stash")
-    effects = [effect for effect in state.get("effects", []) if effect["turn"] == number]
-    elsewhere = {effect["workspace"] for effect in effects} - {marks[str(number)]["workspace"]}
+    if machines := machines_of(state, [number]):
+        gaps.append(f"what the turn did on {machines}")
+    folders = {effect["workspace"] for effect in _made_here(state, number)}
+    elsewhere = folders - {workspace_of(state, number)}
     return gaps + [f"what the turn did after it moved to {folder}" for folder in sorted(elsewhere)]
 
 
@@ -127,9 +141,11 @@ def diff_of(state: State, thread: str, numbers: Iterable[int]) -> str:
     """What these turns changed, as one unified diff. Turns whose files are undone are left out."""
     standing = [number for number in numbers if not state["marks"][str(number)]["undos"]]
     parts = []
-    for _, group in groupby(standing, lambda number: state["marks"][str(number)]["workspace"]):
+    for _, group in groupby(standing, lambda number: workspace_of(state, number)):
         together = list(group)
         snapshots = snapshots_for(state, together[0], thread)
         effects = [effect for number in together for effect in effects_of(state, number)]
         parts.append(snapshots.diff(changed_files(snapshots, effects)))
+    if not any(parts) and (cause := not_shown(state, standing)):
+        raise GraphcoderError(cause, "Run `graphcoder diff` there.")
     return "".join(parts)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from graphcoder.policy.access import Access
 from graphcoder.search.results import Found
+from graphcoder.workspace.copying.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
@@ -59,12 +60,18 @@ class ToolContext:
     """API keys that the user lets commands see."""
     sandbox: Sandbox | None = None
     """What confines commands, if anything."""
+    numbers_lines: bool = True
+    """False for a small model, which would copy the numbers into its edits."""
     takes_images: bool = True
     """False if the model is known not to."""
     search: Callable[[str], Awaitable[Found]] | None = None
     """Searches the workspace's code."""
     addresses: dict[str, list[str]] = field(default_factory=dict)
     """By host, the addresses that the gate has judged for this call."""
+    copy: WorkingCopy | None = None
+    """What the workspace is, in an attempt."""
+    owner: str = ""
+    """Whose commands these are, if not simply the thread's."""
 
 
 @dataclass(frozen=True)

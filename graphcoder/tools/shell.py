@@ -1,5 +1,6 @@
 """Bash, and the two tools that look after background commands."""
 
+import asyncio
 import re
 
 from pydantic import BaseModel, Field
@@ -10,7 +11,7 @@ from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS
 from graphcoder.workspace.commands.process import Process, wait
-from graphcoder.workspace.commands.shell import run_command, start_command
+from graphcoder.workspace.commands.shell import Adjust, run_command, start_command
 from graphcoder.workspace.sandboxing.confine import confined
 from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
@@ -60,22 +61,30 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         raise ActionError("The command is empty. Give the shell command to run.")
     leaves = isinstance(arguments, SandboxedBash) and arguments.outside_sandbox
     sandbox, root = None if leaves else ctx.sandbox, ctx.workspace.root
-    wrapper = confined(sandbox, ctx.thread, root) if sandbox else None
+    owner, command, copy = ctx.owner or ctx.thread, arguments.command, ctx.copy
+    if copy:
+        command, wrapper = copy.command(command), copy.wrapper(sandbox, owner)
+    else:
+        wrapper = confined(sandbox, owner, root) if sandbox else None
+    adjust: Adjust = copy.environment if copy else dict
     if arguments.run_in_background:
         name = await start_command(
-            arguments.command, root, ctx.passed_variables, thread=ctx.thread, wrapper=wrapper
+            command, root, ctx.passed_variables, thread=owner, wrapper=wrapper, adjust=adjust
         )
         return ToolResult(f"Started {name}. Read it with BashOutput; stop it with KillShell.")
     timeout = min(arguments.timeout or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
     result = await run_command(
-        arguments.command,
+        command,
         root,
         timeout / 1000,
         ctx.passed_variables,
-        thread=ctx.thread,
+        thread=owner,
         max_chars=_stream_chars(ctx),
         wrapper=wrapper,
+        adjust=adjust,
     )
+    if copy:
+        result = await asyncio.to_thread(copy.judged, result)
     if result.ok:
         return ToolResult(result.output or "[no output]", exit_code=0)
     ending = _timeout_notice(timeout) if result.timed_out else _ending(result.exit_code)
@@ -84,7 +93,7 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
 
 
 async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
-    process = background.find(ctx.thread, arguments.bash_id)
+    process = background.find(ctx.owner or ctx.thread, arguments.bash_id)
     await wait(process.gone, min(arguments.timeout or 0, MAX_TIMEOUT_MS) / 1000)
     # Asked first, so that a command is never reported as over with output still unread.
     over = process.gone.done()
@@ -97,7 +106,7 @@ async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
 
 
 async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
-    process = background.find(ctx.thread, arguments.shell_id)
+    process = background.find(ctx.owner or ctx.thread, arguments.shell_id)
     ending = f"already over: {_ending(process.exit_code)}" if process.gone.done() else "stopped"
     process.stop()
     await wait(process.gone)

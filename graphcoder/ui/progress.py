@@ -4,7 +4,7 @@ from rich.text import Text
 
 from graphcoder import events
 from graphcoder.config.options import Switch
-from graphcoder.ui import pieces
+from graphcoder.ui import attempts, pieces
 from graphcoder.ui.markdown import Blocks, markdown
 from graphcoder.ui.numbers import tokens
 from graphcoder.ui.safe import readable, visible
@@ -19,6 +19,7 @@ _DOING = {
 _SHOWN_OTHERWISE = ("TodoWrite", "ExitPlanMode", "AskUserQuestion")
 _DIFF_LINES = 24
 _DRAFT_LINES = 8
+_PERCENT_A_LINE = 20
 
 
 class Progress:
@@ -31,7 +32,10 @@ class Progress:
         self._reasoning: list[str] = []
         self._subjects: dict[str, str] = {}
         self._approved: set[str] = set()
-        self._after_prose = False
+        self._after_prose = self._has_spoken = False
+        self._attempts: dict[int, Progress] = {}
+        self._attempts_doing: dict[int, str] = {}
+        self._doing = self._milestone = ""
 
     def handle(self, event: events.Event) -> None:
         if isinstance(event, events.ReasoningDelta):
@@ -45,6 +49,7 @@ class Progress:
         getattr(self, f"_on_{event.type}")(event)
 
     def _text(self, chunk: str) -> None:
+        self._has_spoken = True
         if self._streams:
             blocks = self._blocks.feed(chunk)
             self._screen.show("Writing", readable(self._blocks.tail(_DRAFT_LINES)))
@@ -77,7 +82,17 @@ class Progress:
         self._line(Text(readable(event.text), "yellow"))
 
     def _on_requesting(self, event: events.Requesting) -> None:
-        self._screen.show(_DOING.get(event.role, "Thinking"))
+        self._doing = _DOING.get(event.role, "Thinking")
+        self._screen.show(self._doing)
+
+    def _on_preparing(self, event: events.Preparing) -> None:
+        percent = 100 * event.done // max(event.total, 1)
+        self._screen.show(f"{event.stage} {percent}%" if percent < 100 else self._doing)
+        # A log has no spinner, and these stages take minutes.
+        milestone = f"{event.stage} {percent // _PERCENT_A_LINE * _PERCENT_A_LINE}%"
+        if event.stage != "Reading" and not self._streams and milestone != self._milestone:
+            self._milestone = milestone
+            self._line(Text(milestone, "dim"))
 
     def _on_tool_coming(self, event: events.ToolComing) -> None:
         self._screen.show(f"Preparing {visible(event.tool)}")
@@ -148,8 +163,27 @@ class Progress:
             lines = None if self._verbose else 12
             self._screen.print(pieces.excerpt(event.findings, lines), indent=2)
 
+    def _on_attempt(self, event: events.AttemptEvent) -> None:
+        """Whole lines only, and no diffs, so that attempts can be read side by side."""
+        lane, inner = attempts.Lane(self._screen, event.attempt, self._attempts_doing), event.event
+        if isinstance(inner, events.Result):
+            lane.show("")
+            facts = attempts.standing(inner.status, inner.changed_files, inner.checks, inner.review)
+            lane.print(Text(f"Ended: {facts}", "bold"))
+            return
+        if event.attempt not in self._attempts:
+            verbose: Switch = "on" if self._verbose else "off"
+            self._attempts[event.attempt] = Progress(lane, streams=False, verbose=verbose)
+        self._attempts[event.attempt].handle(inner)
+
     def _on_result(self, event: events.Result) -> None:
         self._screen.show("")
+        is_applied = any(one.applied for one in event.attempts)
+        if self._streams and self._attempts and is_applied and not self._has_spoken:
+            self._prose(event.text)
+            self._screen.show("")
+        if self._attempts and len(event.attempts) > 1 and not event.waiting:
+            self._line(attempts.table(event.attempts))
         if ending := pieces.ending(event):
             self._after_prose = self._streams
             self._line(ending)

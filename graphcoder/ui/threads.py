@@ -7,9 +7,10 @@ from typing import IO, Any
 
 from rich.text import Text
 
+from graphcoder.events import Check
 from graphcoder.storage.catalog import Card
 from graphcoder.text import count
-from graphcoder.ui import pieces
+from graphcoder.ui import attempts, pieces
 from graphcoder.ui.safe import readable, visible
 from graphcoder.ui.screen import LiveScreen, plain_console
 
@@ -19,6 +20,7 @@ def print_list(cards: Sequence[Card], file: IO[str]) -> None:
     rows = [("ID", "UPDATED", "STATUS", "FOLDER", "TASK")]
     for card in cards:
         place = Path(card.workspace).name if console.is_terminal else card.workspace
+        place = f"{card.machine}:{place}" if card.machine else place
         rows.append((card.id, local_time(card.updated), card.status, place, card.title))
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
     for row in rows:
@@ -48,6 +50,13 @@ def print_thread(thread: dict[str, Any], file: IO[str], *, verbose: bool) -> Non
             about = pieces.subject(call["arguments"])
             screen.print(pieces.call_line(label, about, ok=result["ok"]))
             screen.print(pieces.excerpt(result["text"], lines), indent=2)
+    for one in thread.get("attempts", []):
+        checks = (Check(**check) for check in one["checks"])
+        standing = attempts.standing(one["status"], one["changed_files"], checks, one["review"])
+        name = f"Turn {one['turn']}, attempt {one['number']}" + " (applied)" * one["applied"]
+        screen.print(pieces.call_line(name, standing, ok=one["status"] == "done"))
+        if said := f"{one['cause']}\n{one['text']}".strip():
+            screen.print(pieces.excerpt(said, lines), indent=2)
 
 
 def local_time(stored: str) -> str:

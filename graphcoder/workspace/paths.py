@@ -7,6 +7,9 @@ from pathlib import Path
 
 from graphcoder.errors import ActionError
 
+_MOST_HOPS = 4
+"""How often in a row a link in a copy is followed back from the folder that it is a copy of."""
+
 
 def _nothing_hidden(path: Path) -> bool:
     return False
@@ -20,23 +23,28 @@ class Workspace:
     """Resolved files and folders outside `root` that the gate has admitted."""
     hidden: Callable[[Path], bool] = _nothing_hidden
     """True for an absolute path that listings and searches must leave out."""
+    origin: Path | None = None
+    """The folder of which `root` is a copy. A path into that one leads into the copy."""
 
     def locate(self, path: str) -> Path:
         """The absolute path that `path` leads to, with symlinks resolved. It need not exist."""
         try:
-            return Path(os.path.realpath(self.root / Path(path).expanduser()))
+            resolved = Path(os.path.realpath(self._joined(path)))
+            for _ in range(_MOST_HOPS if self.origin else 0):
+                resolved = Path(os.path.realpath(self._into_copy(resolved)))
+            return resolved
         except (OSError, ValueError, RuntimeError) as error:
             raise ActionError(f"{path!r} is not a usable path: {error}.") from error
 
     def spelled(self, path: str) -> Path:
         """The absolute path as it is written, with symlinks left in."""
-        return Path(os.path.normpath(self.root / Path(path).expanduser()))
+        return Path(os.path.normpath(self._joined(path)))
 
     def admitting(self, resolved: Path) -> "Workspace":
         return replace(self, also=(*self.also, resolved))
 
     def contains(self, resolved: Path) -> bool:
-        return any(resolved.is_relative_to(place) for place in (self.root, *self.also))
+        return any(resolved.is_relative_to(place) for place in self._places())
 
     def resolve(self, path: str) -> Path:
         """Like `locate`, but refuses a path that leads out of the workspace."""
@@ -49,4 +57,20 @@ class Workspace:
 
     def name(self, path: Path) -> str:
         """How to show an absolute path: relative to the workspace if it lies there."""
+        path = self._into_copy(path)
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
+
+    def _places(self) -> tuple[Path, ...]:
+        return (self.root, *self.also, self.origin) if self.origin else (self.root, *self.also)
+
+    def _joined(self, path: str) -> Path:
+        given = Path(path).expanduser()
+        if self.origin and not Path(os.path.normpath(self.root / given)).is_relative_to(self.root):
+            return self._into_copy(self.origin / given)
+        return self.root / given
+
+    def _into_copy(self, path: Path) -> Path:
+        if self.origin is None or path.is_relative_to(self.root):
+            return path
+        is_inside = Path(os.path.normpath(path)).is_relative_to(self.origin)
+        return self.root / os.path.relpath(path, self.origin) if is_inside else path

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 from langgraph_sdk import get_sync_client
 
+from tests.support import attempts
 from tests.support.agent import SUBAGENT
 from tests.support.processes import eventually
 from tests.support.provider import call, calls, say
@@ -71,6 +72,16 @@ def test_a_copied_thread_runs_an_edit_pauses_and_resumes(cli, agent, provider, p
     state = client.runs.wait(fresh, "graphcoder", input=message, context=context)
     assert state["turn"]["status"] == "done"
     assert (project.parent / "hooked").read_text() == "\n" * 4, "none of the server's variables"
+
+    attempts.script(provider, ["echo 3 > b.py"], ["echo 22 > b.py"])
+    context |= {"attempts": 2, "yes": False, "checks": ["grep 22 b.py"]}
+    state = client.runs.wait(fresh, "graphcoder", input={"task": "again"}, context=context)
+    for number in (1, 2):
+        [question] = state["__interrupt__"]
+        assert question["value"]["reason"].startswith(f"Attempt {number}")
+        answer = {"resume": {question["id"]: "yes" if number == 2 else "no"}}
+        state = client.runs.wait(fresh, "graphcoder", command=answer, context=context)
+    assert (state["turn"]["verified"], (project / "b.py").read_text()) == (True, "22\n")
 
     def status(**headers):
         return httpx.post(f"{url}/threads", content="{}", headers=headers).status_code

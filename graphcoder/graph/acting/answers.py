@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.calls import arguments_of, name_of
+from graphcoder.graph.attempts import record
 from graphcoder.graph.history import unanswered
 from graphcoder.graph.state import State
 
@@ -40,6 +41,8 @@ class Answer:
 
 
 def waiting_call(state: State) -> ApprovalNeeded | None:
+    if asked := record.waiting(state.get("turn", {}).get("attempts")):
+        return ApprovalNeeded(**asked)
     calls = {call["id"]: call for call in unanswered(state.get("messages", []))}
     for ticket in state.get("loop", {}).get("batch", []):
         if ticket["verdict"] == "ask" and (call := calls.get(ticket["call_id"])):

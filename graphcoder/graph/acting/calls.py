@@ -11,15 +11,16 @@ from langchain_core.messages import ToolCall
 
 from graphcoder.config.agents import AgentType
 from graphcoder.errors import ActionError
-from graphcoder.events import ApprovalNeeded, Usage
+from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.searching import search
 from graphcoder.graph.acting.toolbox import agents_for, tools_for
+from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.context.request import seen
 from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.control import thread_id
+from graphcoder.graph.control import command_owner, thread_id
 from graphcoder.graph.history import ends_with_check, last_exchange
-from graphcoder.graph.spending import added
-from graphcoder.graph.starting.setup import policy_of, sandbox_of
+from graphcoder.graph.spending import summed
+from graphcoder.graph.starting.setup import copy_of, policy_of, sandbox_of
 from graphcoder.graph.state import Redirect, Spending, State, Ticket, combined
 from graphcoder.models.reply import call_problems
 from graphcoder.policy.access import Access
@@ -91,9 +92,8 @@ def counted(state: State, outcome: Outcome) -> State:
     """The outcome's update, with a subagent's steps, spending and grants added to the parent's."""
     if outcome.stint is None:
         return outcome.update
-    spent, setup, loop = state.get("spent", {}), state["setup"].copy(), state["loop"]
-    for account, usage in outcome.spent.items():
-        spent = added(spent, account, Usage(**usage))
+    setup, loop = state["setup"].copy(), state["loop"]
+    spent = summed(state.get("spent", {}), outcome.spent)
     stints = loop.get("stints", {}) | dict([outcome.stint])
     if outcome.result:
         del stints[outcome.stint[0]]
@@ -130,9 +130,12 @@ def prepare(state: State, call: ToolCall) -> Prepared:
         max_chars=min(chars_for(state, _RESULT_SHARE), _LONGEST_RESULT),
         passed_variables=policy.settings.pass_env,
         sandbox=sandbox_of(state),
+        numbers_lines=not is_compact(state),
         takes_images=not state["view"].get("text_only"),
         search=partial(search, state),
         addresses=ticket.get("addresses", {}) if ticket else {},
+        copy=copy_of(state),
+        owner=command_owner(),
     )
     prepared = Prepared(tool, arguments, tool.access(arguments), context)
     return prepared.admitting(ticket.get("outside") if ticket else None)

@@ -11,10 +11,10 @@ from langchain_core.messages import ToolCall
 from graphcoder.graph import history
 from graphcoder.graph.acting.calls import Prepared, call_key
 from graphcoder.graph.checking.changes import snapshots_of
-from graphcoder.graph.control import Cancelled, control, thread_id
+from graphcoder.graph.control import Cancelled, command_owner, control
 from graphcoder.graph.hooking import call_hooks
 from graphcoder.graph.state import Effect, Source, State, applied, combined
-from graphcoder.storage.journal import Entry
+from graphcoder.storage.journal import ELSEWHERE, Entry
 from graphcoder.text import storable
 from graphcoder.tools.base import ToolResult
 from graphcoder.workspace.commands import background
@@ -70,6 +70,11 @@ async def recover(state: State, call: ToolCall) -> tuple[ToolResult, State] | No
     if entry is None:
         return None
     result = ToolResult(**entry["result"]) if "result" in entry else ToolResult(_UNKNOWN, ok=False)
+    if machine := entry.get(ELSEWHERE):
+        # The files here say nothing of what the call did there, and its snapshots are there too.
+        blind = f"A call was cut short on {machine}, and what it changed there is not known."
+        known = entry.get("update", combined(entry["meanwhile"], {"turn": {"blind": blind}}))
+        return result, combined(known, {"turn": {"watch": ""}})
     if "update" in entry:
         return result, entry["update"]
     update = await _what_changed(state, entry)
@@ -110,7 +115,7 @@ async def run_cancellably(prepared: Prepared) -> ToolResult:
 async def wind_down(state: State) -> State:
     """At the end of a run: end background commands, if they are to, and record their last work."""
     if not control().keeps_commands:
-        await background.stop_all(thread_id())
+        await background.stop_all(command_owner())
     update = await catch_up(state)
     if any(effect["change"]["count"] for effect in update.get("effects", [])):
         return combined(update, {"turn": {"verified": False}})
@@ -122,10 +127,10 @@ async def catch_up(state: State) -> State:
     if not (watch := state["turn"].get("watch")):
         return {}
     # Asked first, so that a command which ends meanwhile does not lose its last writes.
-    still_running = background.running(thread_id())
+    still_running = background.running(command_owner())
     token, change = await asyncio.to_thread(snapshots_of(state).change_since, watch)
     update: State = {"turn": {"watch": token if still_running else ""}}
-    return combined(update, _recorded(state, "background", change))
+    return combined(update, recorded(state, "background", change))
 
 
 def _journalled(result: ToolResult) -> Entry:
@@ -149,16 +154,16 @@ def _before(state: State, prepared: Prepared) -> Entry:
     if paths:
         snapshots.take(only=paths)
     token, change = snapshots.change_since(watch)
-    return {"before": token, "only": [], "meanwhile": _recorded(state, "background", change)}
+    return {"before": token, "only": [], "meanwhile": recorded(state, "background", change)}
 
 
 async def _what_changed(state: State, entry: Entry) -> State:
     snapshots = snapshots_of(state)
     only = [Path(path) for path in entry["only"]]
-    still_running = background.running(thread_id())
+    still_running = background.running(command_owner())
     token, change = await asyncio.to_thread(snapshots.change_since, entry["before"], only)
     source: Source = "check" if history.ends_with_check(state["messages"]) else "call"
-    update = _recorded(state, source, change)
+    update = recorded(state, source, change)
     if still_running:
         update["turn"] = {"watch": await asyncio.to_thread(snapshots.take) if only else token}
     elif state["turn"].get("watch"):
@@ -174,8 +179,11 @@ def _changed_late(state: State, effect: Effect, moment_ns: int) -> list[str]:
     return [storable(file.path) for file in files if changed_after(root / file.path, moment_ns)]
 
 
-def _recorded(state: State, source: Source, change: Change | None) -> State:
+def recorded(state: State, source: Source, change: Change | None) -> State:
     if change is None:
         return {}
     turn, workspace = state["turn"]["number"], state["setup"]["workspace"]
-    return {"effects": [{"turn": turn, "workspace": workspace, "source": source, "change": change}]}
+    effect = Effect(turn=turn, workspace=workspace, source=source, change=change)
+    if machine := state["setup"].get("machine"):
+        effect["machine"] = machine
+    return {"effects": [effect]}

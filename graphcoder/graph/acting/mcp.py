@@ -9,8 +9,8 @@ from typing import Any, cast
 from graphcoder.config.mcp_servers import checked, configured
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
-from graphcoder.graph.control import Cancelled, control, emit, thread_id
-from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.control import Cancelled, command_owner, control, emit, thread_id
+from graphcoder.graph.starting.setup import copy_of, policy_of
 from graphcoder.graph.state import Setup, State
 from graphcoder.tools.base import Tool
 from graphcoder.tools.mcp import mini_agent, names, pool
@@ -19,7 +19,11 @@ from graphcoder.tools.mcp.servers import Offer, Server, discover
 
 def addresses(state: State) -> dict[str, pool.Address]:
     root, entries = state["setup"]["workspace"], configured(policy_of(state).settings)
-    return {name: pool.Address(root, name, json.dumps(entry)) for name, entry in entries.items()}
+    texts = {name: json.dumps(entry) for name, entry in entries.items()}
+    if copy := copy_of(state):
+        # A server that is told the project's path must work on the copy too.
+        texts = {name: copy.redirected_json(text) for name, text in texts.items()}
+    return {name: pool.Address(root, name, text) for name, text in texts.items()}
 
 
 async def survey(state: State, thread: str) -> dict[str, Offer]:
@@ -35,7 +39,7 @@ async def connect(state: State) -> tuple[State, list[str]]:
     """The update that records the offers, and what the user should be told."""
     try:
         with control().cancellable():
-            offers = await survey(state, thread_id())
+            offers = await survey(state, command_owner())
     except Cancelled:
         return {}, []
     is_news = offers != state["setup"].get("mcp", {})

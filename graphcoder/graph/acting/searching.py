@@ -5,7 +5,7 @@ import asyncio
 from langgraph.config import get_stream_writer
 
 from graphcoder.events import Notice
-from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.starting.setup import at_origin, policy_of
 from graphcoder.graph.state import State
 from graphcoder.search.results import Found
 from graphcoder.workspace.finding.listing import Deadline
@@ -17,7 +17,9 @@ QUICK_SECONDS = 1.5
 
 async def search(state: State, query: str, *, quick: bool = False) -> Found:
     """Raises GraphcoderError if the index cannot be used."""
-    policy, loop, write = policy_of(state), asyncio.get_running_loop(), get_stream_writer()
+    # Attempts share the project's index, since each copy's own would take minutes to build.
+    policy = policy_of(at_origin(state))
+    loop, write = asyncio.get_running_loop(), get_stream_writer()
     deadline = Deadline(QUICK_SECONDS if quick else READING_SECONDS)
 
     def announce(text: str) -> None:
@@ -26,8 +28,7 @@ async def search(state: State, query: str, *, quick: bool = False) -> Found:
     def look() -> Found:
         from graphcoder.search.index import Index
 
-        settings = policy.settings
-        index = Index(policy.workspace, settings.rag_index_pattern, settings.rag_embedder, announce)
+        index = Index.of(policy.workspace, policy.settings, announce)
         return index.search(query, MOST_HITS, deadline=deadline, quick=quick)
 
     try:

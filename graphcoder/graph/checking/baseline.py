@@ -3,14 +3,15 @@
 import asyncio
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.acting.calls import arguments_of, prepare
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
-from graphcoder.graph.control import control, emit, thread_id
-from graphcoder.graph.starting.setup import settings_of
+from graphcoder.graph.control import command_owner, control, emit
+from graphcoder.graph.starting.setup import at_origin, sandbox_of, settings_of
 from graphcoder.graph.state import State
 from graphcoder.text import clip
 from graphcoder.tools.base import ToolContext
@@ -43,7 +44,7 @@ async def compare(state: State, command: str) -> Comparison:
     stored = history.text_of(result).rpartition("\n[exit code ")[0]
     # It may have more options than `command`, which is the name that people see.
     as_run = arguments_of(state, reply.tool_calls[0])["command"]
-    output = whole_output(thread_id(), as_run) or stored
+    output = whole_output(command_owner(), as_run) or stored
     now = await asyncio.to_thread(read_failure, output, exit_code)
     if command not in baselines:
         context = prepare(state, reply.tool_calls[0]).context
@@ -69,25 +70,30 @@ async def _baseline(state: State, command: str, as_run: str, context: ToolContex
 async def _run_as_before(state: State, command: str, context: ToolContext) -> Baseline:
     if state["turn"]["blind"]:
         raise ActionError("not all of the turn's changes are known")
-    if background.running(thread_id()):
+    if background.running(command_owner()):
         raise ActionError("a background command is running, and may serve the changed code")
     work = await asyncio.to_thread(_work, state)
-    sandbox, timeout = context.sandbox, settings_of(state).check_timeout
+    needs_python = any(file.path.endswith(".py") for file in work.files)
+    if context.copy:
+        # An attempt has left the user's own folder as it was.
+        state, work = at_origin(state), Work([], {}, began=math.inf, checked=math.inf)
+    root = Path(state["setup"]["workspace"])
+    sandbox, timeout = sandbox_of(state), settings_of(state).check_timeout
 
     def make(copy: Copy, budget: Budget) -> None:
         # The copy lacks just what the check could not read.
         hidden = sandbox.workspace.hidden if sandbox else lambda path: False
         fill_as_before(copy, budget, snapshots_of(state), work, hidden)
 
-    async with temporary_copy(context.workspace.root, sandbox, make) as copy:
+    async with temporary_copy(root, sandbox, make) as copy:
         result = await run_in(
             copy,
             command,
             timeout,
             context.passed_variables,
             sandbox=sandbox,
-            thread=context.thread,
-            needs_python=any(file.path.endswith(".py") for file in work.files),
+            thread=context.owner,
+            needs_python=needs_python,
         )
     if result.exit_code is None:
         raise ActionError(f"it timed out after {timeout:g} s")

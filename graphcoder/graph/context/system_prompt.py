@@ -3,39 +3,52 @@
 import hashlib
 import platform
 from datetime import date
+from pathlib import Path
 
 from graphcoder.config.user_prompts import read_prompt
 from graphcoder.graph.acting import mcp
+from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.history import clean
 from graphcoder.graph.starting.setup import settings_of, workspace_of
 from graphcoder.graph.state import State, View
 from graphcoder.prompts import prompt
+from graphcoder.workspace.finding.listing import outline
 from graphcoder.workspace.git import git_state
 from graphcoder.workspace.instructions import user_instructions
 from graphcoder.workspace.project import instruction_files
+
+_OUTLINE_CHARS = 400
 
 
 def fresh_prompt(state: State) -> View:
     """The system prompt as it would be built now. Reads files and runs git."""
     root = workspace_of(state).root
-    place = f"Folder: {root}\nPlatform: {platform.system()}"
-    news = clean(f"Date: {date.today()}\n{git_state(root) or 'Not a git repository.'}")
+    place = f"Folder: {_folder(state)}\nPlatform: {platform.system()}"
+    if is_compact(state):
+        news = clean(f"Files:\n{outline(workspace_of(state), _OUTLINE_CHARS) or 'None yet.'}")
+    else:
+        news = clean(f"Date: {date.today()}\n{git_state(root) or 'Not a git repository.'}")
     project = project_instructions(state)
     if name := settings_of(state).active_prompt:
         project = f"The user's instructions:\n{clean(read_prompt(name))}\n\n{project}"
     if served := mcp.system_text(state):
         project = f"{project}\n\n{served}".strip()
-    system = prompt("executor", environment=f"{place}\n{news}", instructions=project)
-    sources = hashlib.sha256(f"{place}\n{project}".encode()).hexdigest()[:16]
+    name = "compact" if is_compact(state) else "executor"
+    system = prompt(name, environment=f"{place}\n{news}", instructions=project)
+    sources = hashlib.sha256(f"{name}\n{place}\n{project}".encode()).hexdigest()[:16]
     return {"system": system, "sources": sources, "news": news}
 
 
 def subagent_prompt(state: State, role: str) -> str:
-    place = (
-        f"Folder: {workspace_of(state).root}\nPlatform: {platform.system()}\nDate: {date.today()}"
-    )
+    place = f"Folder: {_folder(state)}\nPlatform: {platform.system()}\nDate: {date.today()}"
     instructions = project_instructions(state)
     return prompt("subagent", role=clean(role), environment=place, instructions=instructions)
+
+
+def _folder(state: State) -> Path:
+    """An attempt is told the project's own path, which leads to its copy."""
+    workspace = workspace_of(state)
+    return workspace.origin or workspace.root
 
 
 def project_instructions(state: State) -> str:

@@ -16,7 +16,7 @@ from graphcoder.graph import transcript
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.history import clean_data
-from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.starting.setup import copy_of, policy_of
 from graphcoder.graph.state import State
 from graphcoder.policy.hooks.matching import handlers_for
 from graphcoder.policy.hooks.outputs import Heard, Output, added_up, failure, output_of
@@ -83,7 +83,13 @@ async def _run(state: State, event: HookEvent, handler: Handler, given: dict[str
         command = shlex.join(words)
     usual = PROMPT_TIMEOUT_SECONDS if event == "UserPromptSubmit" else TIMEOUT_SECONDS
     text = json.dumps(given, ensure_ascii=False) + "\n"
-    arguments = (command, text, Path(root), handler.timeout or usual, {_PROJECT_DIR: root})
+    copy = copy_of(state)
+    command, wrapper = (copy.command(command), copy.wrapper(None, "")) if copy else (command, None)
+
+    def adjust(variables: dict[str, str]) -> dict[str, str]:
+        return (copy.environment(variables) if copy else variables) | {_PROJECT_DIR: root}
+
+    arguments = (command, text, Path(root), handler.timeout or usual, adjust, wrapper)
     try:
         if handler.detached:
             await start_filter(*arguments)
@@ -94,7 +100,8 @@ async def _run(state: State, event: HookEvent, handler: Handler, given: dict[str
 
 
 def _input(state: State, occasion: Occasion) -> dict[str, Any]:
-    loop, name = state.get("loop", {}), "transcript"
+    loop, attempt = state.get("loop", {}), control().attempt
+    name = f"attempt-{attempt}" if attempt else "transcript"
     given = {
         "session_id": thread_id(),
         "cwd": state["setup"]["workspace"],
@@ -103,7 +110,7 @@ def _input(state: State, occasion: Occasion) -> dict[str, Any]:
     }
     if (role := loop.get("role", "executor")) != "executor":
         given |= {"agent_type": loop.get("agent", role), "agent_id": loop.get("task", role)}
-        name = "agent-" + re.sub(r"\W", "-", given["agent_id"])
+        name = (f"{name}-" if attempt else "") + "agent-" + re.sub(r"\W", "-", given["agent_id"])
     path = catalog.folder_of(thread_id()) / f"{name}.jsonl"
     transcript.bring_up_to_date(path, thread_id(), state)
     return dict(clean_data(given | {"transcript_path": str(path)} | occasion.fields))

@@ -35,7 +35,7 @@ async def approval(state: State) -> State:
         call = next(c for c in unanswered(state["messages"]) if c["id"] == question.call_id)
         ticket = await _approved(state, call, answer)
         ticket["reason"] = f"{ticket['reason']}{said}".strip()
-        return _granted(state, answer.grant) | State(loop={"batch": [ticket]})
+        return granted(state, answer.grant) | State(loop={"batch": [ticket]})
     reason = f"The user denied this call, so it did not run.{said}"
     loop: Loop = {"batch": [Ticket(call_id=question.call_id, verdict="deny", reason=reason)]}
     if answer.decision == "stop":
@@ -80,7 +80,7 @@ async def _judge_again(state: State, call: ToolCall, ticket: Ticket) -> str:
     return storable(str(decision.outside or ""))
 
 
-def _granted(state: State, grant: str) -> State:
+def granted(state: State, grant: str) -> State:
     if not grant:
         return {}
     try:

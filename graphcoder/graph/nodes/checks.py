@@ -36,16 +36,24 @@ async def checks(state: State) -> State:
     state = applied(state, update)
     if not state["turn"]["checking"]:
         return update
-    turn, settings = state["turn"], settings_of(state)
+    turn = state["turn"]
     if len(turn["checks"]) == len(turn["commands"]):
         update = combined(update, await _conclude(state))
         turn = applied(state, update)["turn"]
-    if turn["checking"]:
-        command = turn["commands"][len(turn["checks"])]
-        command = command if settings.checks else comparable(command)
-        call = history.check_message(command, settings.check_timeout, named=turn["chosen"])
-        update = combined(update, {"messages": [call]})
-    return update
+    return combined(update, _next_call(state, turn)) if turn["checking"] else update
+
+
+def run_again(state: State, commands: list[str]) -> State:
+    """Begin a pass of checks that have been approved, and run, in an attempt."""
+    turn = _new_pass(state) | Turn(commands=commands, chosen=True, rechecked=False, skipped=False)
+    return State(turn=turn) | _next_call(state, turn)
+
+
+def _next_call(state: State, turn: Turn) -> State:
+    settings, command = settings_of(state), turn["commands"][len(turn["checks"])]
+    command = command if settings.checks else comparable(command)
+    is_named = turn["chosen"] and command not in control().foreign_checks
+    return {"messages": [history.check_message(command, settings.check_timeout, named=is_named)]}
 
 
 async def _begin(state: State) -> State:
@@ -132,7 +140,8 @@ async def _conclude(state: State) -> State:
     if passed and own:
         emit(Notice(text="The checks keep changing the files, so the last state is not verified."))
     ended["verified"] = passed and not own
-    if settings_of(state).review:
+    # An attempt that was applied has had its review.
+    if settings_of(state).review and turn["review"] == "skipped":
         return {"turn": ended}
     return {"turn": ended, "loop": stopped("done", "")}
 

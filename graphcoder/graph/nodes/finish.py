@@ -4,6 +4,7 @@ import asyncio
 
 from graphcoder.events import Notice
 from graphcoder.graph.acting.effects import wind_down
+from graphcoder.graph.attempts.places import remove_checkpoints
 from graphcoder.graph.checking.changes import snapshots_of
 from graphcoder.graph.control import emit, thread_id
 from graphcoder.graph.limits import reached
@@ -16,10 +17,13 @@ from graphcoder.graph.state import State, Stop, applied, combined
 _DONE = Stop(status="done", cause="", remedy="")
 
 
+def ending(state: State) -> Stop:
+    is_done = state["turn"]["status"] == "done" or is_unchanged_answer(state)
+    return state["loop"]["stop"] or (None if is_done else reached(state)) or _DONE
+
+
 async def finish(state: State) -> State:
-    turn = state["turn"]
-    is_done = turn["status"] == "done" or is_unchanged_answer(state)
-    stop = state["loop"]["stop"] or (None if is_done else reached(state)) or _DONE
+    turn, stop = state["turn"], ending(state)
     update = combined(await wind_down(state), {"turn": {"status": stop["status"]}, "demand": None})
     is_verified = applied(state, update)["turn"]["verified"]
     if is_verified and not demanded(state):
@@ -30,5 +34,6 @@ async def finish(state: State) -> State:
     plan = turn["plan"]
     if stop["status"] == "done" and turn["subtask"] < len(plan) and todos.has_open(state):
         update = combined(update, todos.updated(state, todos.of_plan(plan, len(plan))))
+    await remove_checkpoints(turn.get("attempts"))
     emit(await asyncio.to_thread(result_of, applied(state, update), thread_id(), stop))
     return update

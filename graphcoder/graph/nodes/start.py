@@ -11,17 +11,18 @@ from graphcoder.events import Notice, Started
 from graphcoder.graph import history, spending
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.acting.answers import waiting_call
-from graphcoder.graph.checking.changes import effects_in_scope
+from graphcoder.graph.attempts import wanted
+from graphcoder.graph.compact.profile import suits
 from graphcoder.graph.context import hits
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.context.system_prompt import fresh_prompt
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.hooking import turn_hooks
-from graphcoder.graph.starting import demands, memory, turns
+from graphcoder.graph.starting import arriving, demands, memory, turns
 from graphcoder.graph.starting.settling import settle_all
 from graphcoder.graph.starting.setup import set_up, settings_of, workspace_of
 from graphcoder.graph.starting.slash_commands import expanded
-from graphcoder.graph.state import State, Turn, applied, combined, fresh_loop
+from graphcoder.graph.state import State, Turn, View, applied, combined, fresh_loop
 from graphcoder.models.choice import check_model, model_info, survey
 from graphcoder.models.info import ModelInfo
 from graphcoder.models.routes import model_for, models_of
@@ -34,6 +35,8 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
     setup, notices = await asyncio.to_thread(
         set_up, runtime.context or Options(), state.get("setup") or None
     )
+    if origin := arriving.last_machine(state.get("setup")):
+        notices += await asyncio.to_thread(arriving.notices, state, setup["workspace"], thread_id())
     setup["attended"] = control().ask_user is not None
     offers, problems = await mcp.connect(applied(state, {"setup": setup}))
     setup, notices = applied({"setup": setup}, offers)["setup"], notices + problems
@@ -47,6 +50,7 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         update = combined(update, {"loop": {"trail": state["loop"]["trail"]}})
     settled = applied(state, update)
     update = combined(update, await _prompt(settled, is_new_turn))
+    update = combined(update, arriving.briefing(state, settled, is_new_turn))
     if framing:
         update = combined(update, {"messages": framing.before})
         if task := (state.get("task") or "").strip():
@@ -55,16 +59,14 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         update = combined(update, turns.begin(settled, applied(state, update)))
         update = combined(update, await hits.attach(applied(state, update)))
         update = combined(update, {"messages": framing.after})
+        update = combined(update, wanted.for_new_turn(applied(state, update)))
     elif demands.demanded(state):
         update = combined(update, demands.prepare(settled))
     else:
         update = combined(update, await asyncio.to_thread(turns.resume, settled))
-    if state.get("turn") and setup["workspace"] != state["setup"]["workspace"]:
-        # Snapshots belong to a folder, so those of the old one cannot be compared.
-        effects = len(settled.get("effects", []))
-        is_unchecked = bool(effects_in_scope(applied(state, update)))
-        moved: Turn = {"scope_effects": effects, "checks_from": effects, "carried": {}}
-        update = combined(update, {"turn": moved | ({"owes_checks": True} if is_unchecked else {})})
+        update = combined(update, wanted.for_resumed_turn(settled, runtime.context or Options()))
+    if state.get("turn") and (origin or setup["workspace"] != state["setup"]["workspace"]):
+        update = combined(update, {"turn": _moved(applied(state, update), origin)})
 
     for notice in notices:
         emit(Notice(text=notice))
@@ -78,6 +80,18 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
         )
     )
     return update
+
+
+def _moved(state: State, origin: str) -> Turn:
+    """Snapshots belong to a folder on one machine, so those of the old one cannot be compared."""
+    effects = len(state.get("effects", []))
+    moved: Turn = {"scope_effects": effects, "checks_from": effects, "carried": {}}
+    if origin:
+        moved["watch"] = ""
+    if effects > state["turn"]["scope_effects"]:
+        moved["owes_checks"] = True
+        moved |= {"blind": f"Part of this work was done on {origin}."} if origin else {}
+    return moved
 
 
 async def _admitted(state: State) -> turn_hooks.Framing:
@@ -130,10 +144,12 @@ async def _counters(before: State, state: State) -> State:
         chars_per_token=learned.get("chars_per_token", FIRST_CHARS_PER_TOKEN),
     )
     loop["learned_window"] = learned.get("learned_window", 0)
-    text_only = info.images is False
-    if text_only == state.get("view", {}).get("text_only", False):
+    traits = View(text_only=info.images is False, compact=suits(settings, spec, loop["window"]))
+    if all(state.get("view", {}).get(key, False) == value for key, value in traits.items()):
         return {"loop": loop}
-    return {"loop": loop, "view": {"text_only": text_only}}
+    if traits["compact"] and state["setup"].get("mcp"):
+        emit(Notice(text="The compact profile offers no MCP tools. --profile full does."))
+    return {"loop": loop, "view": traits}
 
 
 async def _prompt(state: State, is_new_turn: bool) -> State:

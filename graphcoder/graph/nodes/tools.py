@@ -20,7 +20,7 @@ from graphcoder.graph.acting.calls import (
     place_of,
     prepare,
 )
-from graphcoder.graph.control import control, emit, thread_id
+from graphcoder.graph.control import command_owner, control, emit
 from graphcoder.graph.hooking import call_hooks
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State, Ticket, Turn, applied, combined
@@ -159,4 +159,4 @@ def _is_waiting(calls: list[ToolCall], results: list[ToolMessage]) -> bool:
     if any(history.facts_of(result).get("waiting") for result in results):
         return True
     sleeps = any("sleep" in str(call["args"].get("command", "")).split() for call in calls)
-    return sleeps and background.running(thread_id())
+    return sleeps and background.running(command_owner())

@@ -44,6 +44,13 @@ def is_question(task: str) -> bool:
     return bool(_QUESTION.match(task.lstrip()))
 
 
+def only_asks(task: str) -> bool:
+    """Surer than `is_question`: "Show a spinner" is work, and so is "Why is it slow? Fix it"."""
+    words = _QUOTED.sub(" ", _typed(task)).strip()
+    is_phrased_so = words.endswith("?") or words.lower().startswith(("explain", "describe"))
+    return is_question(words) and is_phrased_so and not _ACTION.search(words)
+
+
 def parse_plan(reply: str) -> list[Subtask]:
     """The subtasks in JSON or a numbered list. Empty if there are fewer than two."""
     items = _json_items(reply) or _NUMBERED_ITEM.findall(reply)

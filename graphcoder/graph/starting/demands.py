@@ -1,6 +1,7 @@
 """Runs that do one thing for the user instead of a turn: a compaction, or a review."""
 
 from graphcoder.errors import UsageError
+from graphcoder.graph.attempts.record import is_open
 from graphcoder.graph.spending import over_budget
 from graphcoder.graph.state import State, Turn, stopped
 
@@ -12,6 +13,8 @@ def demanded(state: State) -> str:
 
 def prepare(state: State) -> State:
     """What `start` sets for the demand, in place of resuming the turn."""
+    if is_open(state["turn"].get("attempts")):
+        raise UsageError("This turn's attempts are unfinished.", "Resume it, or give a new task.")
     if stop := over_budget(state):
         raise UsageError(stop["cause"], stop["remedy"])
     if demanded(state) == "compact":

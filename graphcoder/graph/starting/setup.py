@@ -13,13 +13,14 @@ from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.environment import load_keys, redact
 from graphcoder.errors import ActionError, UsageError
-from graphcoder.graph.starting import memory
+from graphcoder.graph.starting import arriving, memory
 from graphcoder.graph.state import Setup, State
 from graphcoder.models import routes
 from graphcoder.models.registry import hide_keys
 from graphcoder.models.routes import model_for as model_for
 from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
+from graphcoder.workspace.copying.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandboxing import sandbox
 from graphcoder.workspace.skills import find_skills
@@ -39,6 +40,9 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     settings = routes.routed([*standing, remembered, memory.mode_layer(earlier), given])
     settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
     notices += chosen + _still_routed(remembered, given)
+    # It may hold a password, and a thread has no use for the address of its own store.
+    settings.pop("storage_url", None)
+    named = {key: value for key, value in named.items() if key != "storage_url"}
     known = RunSettings.model_validate(settings)
     hide_keys(known)
     routes.models_of(known)
@@ -64,7 +68,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
         root, partial(_is_own_file, workspace_of({"setup": setup}))
     )
     setup["skills"], unread = find_skills(workspace_of({"setup": setup}))
-    return setup, notices + skipped + unread
+    return arriving.stamped(setup, earlier), notices + skipped + unread
 
 
 def learn_keys(options: Options) -> None:
@@ -85,7 +89,21 @@ def settings_of(state: State) -> Settings:
 def policy_of(state: State) -> Policy:
     setup = state["setup"]
     grants = tuple(setup.get("grants", []))
-    return _policy(setup["workspace"], json.dumps(setup["settings"]), grants)
+    origin = setup["copy"]["origin"] if "copy" in setup else ""
+    return _policy(setup["workspace"], json.dumps(setup["settings"]), grants, origin)
+
+
+def copy_of(state: State) -> WorkingCopy | None:
+    """The copy that is the workspace, in an attempt."""
+    return WorkingCopy.at(layout) if (layout := state["setup"].get("copy")) else None
+
+
+def at_origin(state: State) -> State:
+    """The state with the user's own folder for its workspace, in an attempt too."""
+    setup = state["setup"].copy()
+    if layout := setup.pop("copy", None):
+        setup["workspace"] = layout["origin"]
+    return state | State(setup=setup)
 
 
 def workspace_of(state: State) -> Workspace:
@@ -102,12 +120,12 @@ def sandbox_of(state: State) -> sandbox.Sandbox | None:
     return sandbox.Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
 
 
-@lru_cache(maxsize=16)
-def _policy(root: str, settings: str, grants: tuple[str, ...]) -> Policy:
+@lru_cache(maxsize=512)
+def _policy(root: str, settings: str, grants: tuple[str, ...], origin: str) -> Policy:
     known = RunSettings.model_validate(json.loads(settings))
     # A server may resume a paused run in a new process, where `set_up` has not run.
     hide_keys(known)
-    return Policy(Path(root), known, grants)
+    return Policy(Path(origin or root), known, grants, Path(root) if origin else None)
 
 
 def _is_own_file(workspace: Workspace, path: Path) -> bool:
@@ -128,6 +146,8 @@ def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:
 
 def _workspace(options: Options, earlier: Setup | None) -> Path:
     if earlier and not options.workspace:
+        if arriving.last_machine(earlier):
+            return arriving.folder_here(earlier)
         root = Path(earlier["workspace"])
         if not root.is_dir():
             raise UsageError(

@@ -198,7 +198,9 @@ class Session:
 
     def _follow(self, event: events.Event) -> None:
         status, picture = self.status, self.terminal.picture
-        if isinstance(event, events.Started):
+        if isinstance(event, events.AttemptEvent):
+            self._follow(event.event)
+        elif isinstance(event, events.Started):
             self._has_started = True
             status.window = event.context_window
         elif isinstance(event, events.ModeChanged):

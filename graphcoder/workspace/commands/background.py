@@ -12,9 +12,17 @@ MAX_RUNNING = 16
 MAX_REMEMBERED = 64
 """Background commands of one thread whose output can still be read."""
 
+_PART = "\n"
+"""No thread's ID holds it."""
+
 _lock = threading.Lock()
 _alive: dict[Process, str] = {}
 _named: defaultdict[str, dict[str, Process]] = defaultdict(dict)
+
+
+def part_of(thread: str, name: str) -> str:
+    """An owner whose commands are its own, and also count as the thread's."""
+    return f"{thread}{_PART}{name}"
 
 
 def running(thread: str) -> bool:
@@ -75,7 +83,11 @@ def find(thread: str, name: str) -> Process:
 
 def _processes(thread: str | None) -> list[Process]:
     with _lock:
-        owned = [process for process, owner in _alive.items() if thread in (None, owner)]
+        owned = [
+            process
+            for process, owner in _alive.items()
+            if thread in (None, owner, owner.partition(_PART)[0])
+        ]
     return [process for process in owned if not process.gone.done()]
 
 

@@ -21,7 +21,7 @@ Adjust = Callable[[dict[str, str]], dict[str, str]]
 
 WHOLE_CHARS = 600_000
 """More than is ever kept of one stream."""
-_REMEMBERED_FAILURES = 32
+_REMEMBERED_FAILURES = 256
 _FILTERS = "\0filters"
 """Owns what a filter leaves running, which is no thread's work."""
 _UNATTENDED = {
@@ -125,10 +125,13 @@ async def start_command(
     *,
     thread: str,
     wrapper: Wrapper | None = None,
+    adjust: Adjust = dict,
 ) -> str:
     """Start `command` in the background, and return its ID for `background.find`."""
     background.check_room(thread)
-    process = Process(command, cwd, lambda: _environment(cwd, passed_variables), None, wrapper)
+    process = Process(
+        command, cwd, lambda: adjust(_environment(cwd, passed_variables)), None, wrapper
+    )
     background.track(thread, process)
     try:
         await wait(process.started)
@@ -140,10 +143,10 @@ async def start_command(
 
 
 async def run_filter(
-    command: str, text: str, cwd: Path, timeout: float, variables: dict[str, str]
+    command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
 ) -> Filtered:
     """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
-    process = await start_filter(command, text, cwd, timeout, variables)
+    process = await start_filter(command, text, cwd, timeout, adjust, wrapper)
     try:
         await wait(process.exited)
     except asyncio.CancelledError:
@@ -153,9 +156,10 @@ async def run_filter(
 
 
 async def start_filter(
-    command: str, text: str, cwd: Path, timeout: float, variables: dict[str, str]
+    command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
 ) -> Process:
-    process = Process(command, cwd, lambda: _environment(cwd, ()) | variables, timeout, _fed(text))
+    fed = _fed(text, wrapper or contextlib.nullcontext(()))
+    process = Process(command, cwd, lambda: adjust(_environment(cwd, ())), timeout, fed)
     background.track(_FILTERS, process)
     try:
         await wait(process.started)
@@ -167,12 +171,12 @@ async def start_filter(
 
 
 @contextlib.contextmanager
-def _fed(text: str) -> Iterator[list[str]]:
+def _fed(text: str, wrapper: Wrapper) -> Iterator[list[str]]:
     """From a file, because a pipe would fill up if the command never read it."""
-    with tempfile.NamedTemporaryFile(prefix="graphcoder-input-") as file:
+    with tempfile.NamedTemporaryFile(prefix="graphcoder-input-") as file, wrapper as arguments:
         file.write(text.encode())
         file.flush()
-        yield ["/bin/sh", "-c", 'exec "$@" <"$0"', file.name]
+        yield ["/bin/sh", "-c", 'exec "$@" <"$0"', file.name, *arguments]
 
 
 def _remember(thread: str, command: str, process: Process) -> None:

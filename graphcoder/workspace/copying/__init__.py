@@ -1,1 +1,1 @@
-"""Temporary copies of the workspace, and commands that run in them."""
+"""Copies of the workspace, and commands that run in them."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.locations import data_dir
+from graphcoder.locations import attempts_dir, data_dir
 from graphcoder.workspace import scratch
 
 MAX_BYTES = 1024**3
@@ -46,7 +46,7 @@ def walk(
     root: Path, budget: Budget, enters: Callable[[Path], bool]
 ) -> Iterator[tuple[Path, os.stat_result]]:
     """All below `root` but what tools build again. `enters` is asked after a folder is given."""
-    ours = {scratch.root(), data_dir().resolve()}
+    ours = {scratch.root(), data_dir().resolve(), attempts_dir()}
     pending = [root]
     while pending:
         for path in pending.pop().iterdir():

@@ -32,7 +32,7 @@ async def temporary_copy(
 
     def begin() -> Copy:
         homes.append(scratch.new_folder())
-        copy = Copy(root, homes[0], mounted=sandbox is not None or _can_mount(root))
+        copy = Copy(root, homes[0], mounted=sandbox is not None or can_mount(root))
         make(copy, budget)
         return copy
 
@@ -68,7 +68,7 @@ async def run_in(
     elif copy.mounted:
         wrapper = swapped(copy.root, stand_in)
     else:
-        await asyncio.to_thread(_install_redirect, copy)
+        await asyncio.to_thread(install_redirect, copy)
     owner = str(copy.home)
     try:
         result = await run_command(
@@ -79,7 +79,7 @@ async def run_in(
             thread=owner,
             max_chars=WHOLE_CHARS,
             wrapper=wrapper,
-            adjust=partial(_environment, copy),
+            adjust=partial(environment, copy),
         )
     finally:
         await background.stop_all(owner)
@@ -90,7 +90,7 @@ async def run_in(
     return replace(result, output=result.output.replace(str(copy.folder), str(copy.root)))
 
 
-def _can_mount(root: Path) -> bool:
+def can_mount(root: Path) -> bool:
     try:
         bubblewrap((root,))
     except UsageError:
@@ -98,7 +98,7 @@ def _can_mount(root: Path) -> bool:
     return True
 
 
-def _environment(copy: Copy, usual: dict[str, str]) -> dict[str, str]:
+def environment(copy: Copy, usual: dict[str, str]) -> dict[str, str]:
     changed = {name: os.fsdecode(copy.relocated(os.fsencode(usual[name]))) for name in usual}
     changed |= _NO_INSTALLS
     # A shared build folder would keep the copy's code, and a daemon would build the workspace's.
@@ -115,7 +115,7 @@ def _redirect_folder(copy: Copy) -> Path:
     return copy.home / "python"
 
 
-def _install_redirect(copy: Copy) -> None:
+def install_redirect(copy: Copy) -> None:
     folder = _redirect_folder(copy)
     janitor.remove_tree(folder)
     folder.mkdir()
@@ -123,9 +123,18 @@ def _install_redirect(copy: Copy) -> None:
     (folder / "folders").write_bytes(os.fsencode(f"{copy.root}\0{copy.folder}"))
 
 
+def take_strayed(copy: Copy) -> bool:
+    """Whether Python has opened one of the workspace's own files since this was last asked."""
+    try:
+        (_redirect_folder(copy) / "strayed").unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def _strayed(copy: Copy, output: str, needs_python: bool) -> bool:
     folder = _redirect_folder(copy)
-    if (folder / "strayed").exists() or (needs_python and not (folder / "loaded").exists()):
+    if take_strayed(copy) or (needs_python and not (folder / "loaded").exists()):
         return True
     elsewhere = os.fsencode(output.replace(str(copy.folder), ""))
     return copy.relocated(elsewhere) != elsewhere

@@ -37,6 +37,16 @@ class StandIn:
     folder: Path
     shared: tuple[Path, ...]
     """Folders of the workspace that the copy lacks. They show through, read-only."""
+    moved: tuple[tuple[Path, Path], ...] = ()
+    """More read-only folders: where each is seen, and where it is."""
+    is_kept: bool = False
+    """Its changes may reach the workspace, so it is guarded as the workspace would be."""
+
+    def behind(self, root: Path, path: Path) -> Path:
+        """Where what a command sees at `path` really is."""
+        if not path.is_relative_to(root) or any(map(path.is_relative_to, self.shared)):
+            return path
+        return self.folder / path.relative_to(root)
 
     def arguments(self, root: Path) -> list[str]:
         arguments = ["--bind", str(self.folder), str(root)]
@@ -44,6 +54,9 @@ class StandIn:
             arguments += ["--ro-bind", str(path), str(path)]
             for cache in filter(Path.is_dir, (path / name for name in _PACKAGE_CACHES)):
                 arguments += ["--tmpfs", str(cache)]
+        for place, source in self.moved:
+            if self.behind(root, place).is_dir():
+                arguments += ["--ro-bind", str(source), str(place)]
         return arguments
 
 
@@ -58,7 +71,7 @@ def confined(
     with contextlib.ExitStack() as held:
         try:
             workspace = sandbox.workspace
-            program = bubblewrap((workspace.root, *workspace.also, *sandbox.writable))
+            program = bubblewrap((cwd, workspace.root, *workspace.also, *sandbox.writable))
             guarded = find_guarded(sandbox)
             plan = _Plan(sandbox, guarded, scratch.folder_of(thread), stand_in)
             plan.guard(guarded, held)
@@ -82,7 +95,7 @@ class _Plan:
     def __init__(
         self, sandbox: Sandbox, guarded: Guarded, tmp: Path, stand_in: StandIn | None
     ) -> None:
-        self._root = sandbox.workspace.root
+        self._root = sandbox.workspace.origin or sandbox.workspace.root
         self._tmp = tmp
         self._stand_in = stand_in
         self._kept: set[Path] = set()
@@ -103,17 +116,17 @@ class _Plan:
 
     def guard(self, guarded: Guarded, held: contextlib.ExitStack) -> None:
         """Cover what is guarded. `held` undoes what that takes in the user's folders."""
-        for path in filter(self._can_change, _outermost_first(guarded.reserved)):
+        for path in map(self._real, filter(self._can_change, _outermost_first(guarded.reserved))):
             if _could_be_created_in(path.parent):
                 held.enter_context(scratch.placeholder(path))
         for path in filter(self._can_change, guarded.forbidden):
-            held.callback(_remove, path)
+            held.callback(_remove, self._real(path))
         if self._root.is_relative_to(SOURCE_DIR) and not self._stand_in:
             self._mounts[self._root] = _Kind.READ_ONLY
         sockets = {path for path in listening_sockets() if self.kind_at(path) is _Kind.READ_ONLY}
         hidden = guarded.hidden | sockets
         for path in _outermost_first(hidden | guarded.read_only | guarded.reserved):
-            if not os.access(path, os.F_OK):
+            if not os.access(self._real(path), os.F_OK):
                 continue
             if path in hidden and self.kind_at(path) in (_Kind.READ_ONLY, _Kind.WRITABLE):
                 self._mounts[path] = _Kind.HIDDEN
@@ -135,14 +148,20 @@ class _Plan:
         arguments = [part for path in _outermost_first(self._mounts) for part in self._mount(path)]
         # Last, because a mount inside one of these needs a folder made for it.
         for path, kind in self._mounts.items():
-            if kind is _Kind.HIDDEN and path.is_dir():
+            if kind is _Kind.HIDDEN and self._real(path).is_dir():
                 arguments += ["--remount-ro", str(path)]
         return arguments
 
     def _can_change(self, path: Path) -> bool:
-        """Whether a command could change the user's own file at `path`."""
-        is_copy = self._stand_in is not None and path.is_relative_to(self._root)
-        return self.kind_at(path) is _Kind.WRITABLE and not is_copy
+        """Whether a command could change a file at `path` that is, or may become, the user's."""
+        is_discarded = self._stand_in is not None and not self._stand_in.is_kept
+        if is_discarded and path.is_relative_to(self._root):
+            return False
+        return self.kind_at(path) is _Kind.WRITABLE
+
+    def _real(self, path: Path) -> Path:
+        stand_in = self._stand_in
+        return stand_in.behind(self._root, path) if stand_in and stand_in.is_kept else path
 
     def _clear_the_way(self, top: Path) -> None:
         """Bubblewrap follows links to a mount point, so no command may have had a say in one."""
@@ -151,7 +170,7 @@ class _Plan:
             (self._tmp / top.name).unlink()
 
     def _mount(self, path: Path) -> Sequence[str]:
-        name = str(path)
+        name, real = str(path), self._real(path)
         match self._mounts[path]:
             case _Kind.SYSTEM if name == "/dev":
                 return ("--dev", name)
@@ -162,11 +181,12 @@ class _Plan:
                 return ("--bind", str(self._tmp), name) if path == _TMP else ("--tmpfs", name)
             case _Kind.HIDDEN:
                 # A device cannot be opened through this mount, so reading it is refused.
-                return ("--tmpfs", name) if path.is_dir() else ("--ro-bind", os.devnull, name)
+                return ("--tmpfs", name) if real.is_dir() else ("--ro-bind", os.devnull, name)
             case _Kind.READ_ONLY:
-                return ("--ro-bind", name, name)
+                return ("--ro-bind", str(real), name)
         if self._stand_in and path == self._root:
-            return self._stand_in.arguments(path)
+            pins = ("--bind", str(real), name, *self._pins(path)) if self._stand_in.is_kept else ()
+            return (*pins, *self._stand_in.arguments(path))
         return (*self._pins(path), "--bind", name, name)
 
     def _pins(self, place: Path) -> Iterator[str]:
@@ -177,7 +197,7 @@ class _Plan:
         """
         for folder in _outermost_first(self._kept):
             if folder.is_relative_to(place):
-                yield from ("--ro-bind", str(folder), str(folder))
+                yield from ("--ro-bind", str(self._real(folder)), str(folder))
 
 
 def _other_places(sandbox: Sandbox, guarded: Guarded) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.locations import SOURCE_DIR, data_dir, private_dir, settings_dir
+from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, private_dir, settings_dir
 from graphcoder.workspace import scratch
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.sandboxing.sandbox import Sandbox
@@ -33,6 +33,15 @@ class Guarded:
     forbidden: set[Path] = field(default_factory=set)
     """Files that must not appear, and that no placeholder can stand in for."""
 
+    def moved(self, copy: Path, origin: Path) -> "Guarded":
+        """As a command sees them, for which `copy` is mounted at `origin`."""
+
+        def seen(path: Path) -> Path:
+            return origin / path.relative_to(copy) if path.is_relative_to(copy) else path
+
+        kinds = (self.hidden, self.read_only, self.reserved, self.forbidden)
+        return Guarded(*(set(map(seen, paths)) for paths in kinds))
+
 
 def find_guarded(sandbox: Sandbox) -> Guarded:
     """Blocks. Raises ActionError rather than return a part of them."""
@@ -40,7 +49,7 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
     found, workspace = search.found, sandbox.workspace
     found.read_only.add(SOURCE_DIR)
     found.hidden |= {_real(private_dir(own)) for own in (settings_dir(), data_dir())}
-    found.hidden.add(scratch.root())
+    found.hidden |= {scratch.root(), attempts_dir()}
     for place in (workspace.root, *workspace.also):
         search.look_in(place, math.inf)
         names = (place / name for name in _POWER_NAMES)
@@ -49,9 +58,9 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
         search.look_in(place, 2)
         if (place / "HEAD").is_file():
             search.guard_repository(place)
-    search.look_around(workspace.root)
+    search.look_around(workspace.origin or workspace.root)
     found.reserved |= set(_named_by_git(workspace.root))
-    return found
+    return found.moved(workspace.root, workspace.origin) if workspace.origin else found
 
 
 def is_searched(path: Path, root: Path) -> bool:

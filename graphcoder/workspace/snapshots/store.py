@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.locations import data_dir, private_dir
+from graphcoder.locations import attempts_dir, data_dir, private_dir
+from graphcoder.storage.catalog import local_name
 from graphcoder.workspace.snapshots.entries import TREE
 from graphcoder.workspace.snapshots.objects import Objects, write_whole
 
@@ -34,6 +35,9 @@ class Store:
         ref = self._refs(thread) / snapshot
         if not ref.exists():
             write_whole(self.path, ref, f"{snapshot}\n".encode())
+
+    def has(self, thread: str, snapshot: str) -> bool:
+        return (self._refs(thread) / snapshot).exists()
 
     def included(self, thread: str) -> list[bytes]:
         try:
@@ -98,10 +102,10 @@ class Store:
         return visited | blobs
 
     def _refs(self, thread: str) -> Path:
-        return self.path / "refs" / "threads" / _file_name(thread)
+        return self.path / "refs" / "threads" / _file_name(local_name(thread))
 
     def _included(self, thread: str) -> Path:
-        return self.path / "included" / _file_name(thread)
+        return self.path / "included" / _file_name(local_name(thread))
 
 
 def stores_dir() -> Path:
@@ -109,6 +113,9 @@ def stores_dir() -> Path:
 
 
 def store_path(root: Path) -> Path:
+    if root.parent.name == "copy" and root.is_relative_to(attempts_dir()):
+        # An attempt's snapshots go when its copy does.
+        return root.parents[1] / "snapshots"
     return stores_dir() / _file_name(os.path.realpath(root))
 
 

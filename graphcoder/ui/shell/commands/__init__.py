@@ -54,7 +54,12 @@ COMMANDS = (
     Command("/conversation", "Open the conversation in a pager.", info.page_conversation),
     Command("/compact [KEEP]", "Summarise it, keeping what you name.", changes.compact),
     Command("/context", "Show what fills the window, and the summary.", info.context),
-    Command("/diff [--all]", "Show the last turn's changes.", changes.diff, _fixed("--all")),
+    Command(
+        "/diff [OPTION]",
+        "Show the last turn's changes. Also --all, --attempt K.",
+        changes.diff,
+        _fixed("--all", "--attempt"),
+    ),
     Command(
         "/undo [OPTION]",
         "Take back the last turn. Also --files-only, --force.",
@@ -64,6 +69,7 @@ COMMANDS = (
     Command("/redo [--force]", "Take back the last undo.", changes.redo, _fixed("--force")),
     Command("/review", "Have the latest changes reviewed.", changes.review),
     Command("/plan [TASK]", "Plan first; /plan off ends that.", switches.plan, _fixed("off")),
+    Command("/attempts [N]", "Show or set how many attempts a task gets.", switches.attempts),
     Command("/check [COMMAND]", "Choose this project's check.", switches.check),
     Command(
         "/model [NAME [PROVIDER]]",

@@ -1,9 +1,12 @@
 """Commands that act on the thread's turns."""
 
 import asyncio
+import re
 
 from graphcoder.errors import UsageError
 from graphcoder.threads import undo as undoing
+from graphcoder.threads.attempts import attempt_diff
+from graphcoder.threads.elsewhere import not_shown
 from graphcoder.threads.opening import recovered_state
 from graphcoder.threads.turn_files import diff_of
 from graphcoder.ui.pieces import diff_text
@@ -11,17 +14,27 @@ from graphcoder.ui.shell.session import Session
 from graphcoder.ui.undo import described
 
 _LONGEST_INLINE = 300
+_ATTEMPT = re.compile(r"-*attempt[ =]+(\d{1,3})")
 
 
 async def diff(session: Session, argument: str) -> None:
     last = session.require_turn()["turn"]["number"]
+    if attempt := _ATTEMPT.fullmatch(argument):
+        shown = (session.state, session.thread, last, int(attempt[1]))
+        await _show(session, await asyncio.to_thread(attempt_diff, *shown), "No changes.")
+        return
     numbers = range(1 if _options(argument, "--all") else last, last + 1)
     state = await recovered_state(session.thread)
     text = await asyncio.to_thread(diff_of, state, session.thread, numbers)
+    if notice := not_shown(state, numbers):
+        session.say(notice, "yellow")
+    is_all = argument or last == 1
+    await _show(session, text, "No changes." if is_all else "None in this turn. Try /diff --all.")
+
+
+async def _show(session: Session, text: str, otherwise: str) -> None:
     if not text:
-        session.say(
-            "No changes." if argument or last == 1 else "None in this turn. Try /diff --all."
-        )
+        session.say(otherwise)
     elif text.count("\n") > _LONGEST_INLINE:
         await session.terminal.page(session.terminal.rendered(diff_text(text)))
     else:

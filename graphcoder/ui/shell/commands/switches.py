@@ -12,7 +12,9 @@ from graphcoder.errors import UsageError
 from graphcoder.graph.context.system_prompt import fresh_prompt
 from graphcoder.graph.starting.setup import model_for, policy_of, workspace_of
 from graphcoder.models.choice import check_model
+from graphcoder.models.local.names import is_local
 from graphcoder.models.registry import cached_models, providers_of
+from graphcoder.text import count
 from graphcoder.ui.models import models_table
 from graphcoder.ui.safe import readable
 from graphcoder.ui.shell.dialogs import Menu
@@ -106,6 +108,12 @@ def prompt_choices(session: Session) -> list[str]:
     return ["list", "clear", "show", *(f"set {name}" for name in prompt_names())]
 
 
+async def attempts(session: Session, argument: str) -> None:
+    if argument:
+        await session.switch(attempts=argument)
+    session.say(f"Each task gets {count(session.settings.attempts, 'attempt')}.")
+
+
 async def check(session: Session, argument: str) -> None:
     if named := session.settings.checks:
         raise UsageError(
@@ -162,5 +170,6 @@ async def _switch_model(session: Session, **changes: str | None) -> None:
 def _say_model(session: Session) -> None:
     session.require_setup()
     settings = session.settings
-    place = settings.provider or settings.base_url or "LiteLLM"
+    library = "llama.cpp" if is_local(model_for("executor", settings)) else "LiteLLM"
+    place = settings.provider or settings.base_url or library
     session.say(f"Model: {settings.model}, through {place}")

@@ -1,0 +1,188 @@
+import asyncio
+import threading
+
+import pytest
+
+import graphcoder
+from graphcoder.threads.attempts import attempt_diff
+from graphcoder.threads.deleting import delete
+from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
+from tests.support.attempts import COMPARER, copies_in, number_of, script, write
+from tests.support.provider import call, fail, say
+from tests.support.repositories import fill, tree
+
+CHECK = "grep -q right a.txt"
+
+
+def test_the_attempt_that_passes_is_applied_as_one_turn(agent, provider, project, home):
+    fill(project, {"a.txt": "old\n", "gone/x": "x"})
+    before, together = tree(project), threading.Barrier(2, timeout=30)
+
+    def at_once(command):
+        return lambda request: (together.wait(), command)[1]
+
+    good = "echo right > a.txt; rm -r gone; mkdir new; echo 1 > new/run; chmod +x new/run"
+    script(provider, [at_once("echo wrong > a.txt")], [at_once(good)])
+    result = agent.run("go", attempts=2, checks=[CHECK])
+    assert (result.status, result.verified, result.review) == ("done", True, "approved")
+    assert (result.text, result.changed_files) == ("Done by 2.", ("a.txt", "gone/x", "new/run"))
+    assert [(one.status, one.applied) for one in result.attempts] == [
+        ("checks_failed", False),
+        ("done", True),
+    ]
+    assert sorted(tree(project)) == ["a.txt", "new", "new/run"]
+    assert (project / "new/run").stat().st_mode & 0o100
+    assert len(agent.requests(REVIEWER)) == 1, "the winner is not reviewed twice"
+    spent = sum(account["requests"] for account in agent.state()["spent"].values())
+    assert result.usage.requests == spent == len(provider.requests)
+    assert "+wrong" in attempt_diff(agent.state(), agent.thread, 1, 1)
+    with pytest.raises(graphcoder.UsageError, match="no attempt 3"):
+        attempt_diff(agent.state(), agent.thread, 1, 3)
+    assert copies_in(home) == []
+    agent.undo()
+    assert tree(project) == before
+    agent.redo()
+    assert (project / "a.txt").read_text() == "right\n"
+
+
+def test_the_next_turn_goes_on_from_the_winners_conversation(agent, provider, project):
+    fill(project, {"a.txt": "one\n"})
+    provider.script(call("Read", file_path="a.txt"), say("It says one."))
+    agent.run("look")
+
+    def edit(old, new):
+        return call("Edit", file_path="a.txt", old_string=old, new_string=new)
+
+    script(provider, [edit("one", "right")], [edit("one", "wrong")])
+    assert agent.run("go", attempts=2, checks=[CHECK]).verified
+    assert not agent.seen("checked"), "nothing differs from the copy, so the check stands"
+    script(provider, [edit("right", "right again")])
+    result = agent.run("more")
+    assert (result.attempts, (project / "a.txt").read_text()) == ((), "right again\n")
+    assert "Done by 1." in agent.requests()[-1].text
+
+
+def test_if_none_passes_nothing_is_applied_and_a_resume_tries_anew(agent, provider, project, home):
+    fill(project, {"a.txt": "old\n"})
+    script(provider, ["echo wrong > a.txt"], [say("I give up.")])
+    result = agent.run("go", attempts=2, checks=[CHECK])
+    assert (result.status, result.verified, result.changed_files) == ("checks_failed", False, ())
+    assert ((project / "a.txt").read_text(), copies_in(home)) == ("old\n", [])
+    script(provider, ["echo right > a.txt"], ["echo right > a.txt"])
+    assert (agent.run().verified, (project / "a.txt").read_text()) == (True, "right\n")
+
+
+def test_after_the_checks_the_reviewer_decides(agent, provider, project):
+    def verdict(request):
+        if COMPARER in request.system:
+            return say("The longer is clearer.\nBEST: 3")
+        return say("VERDICT: REQUEST_CHANGES") if "+right hack" in request.last else APPROVE
+
+    provider.when(REVIEWER, verdict)
+    script(provider, *([write("a.txt", text)] for text in ("right hack", "right", "right, clear")))
+    result = agent.run("go", attempts=3, checks=[CHECK])
+    assert [one.review for one in result.attempts] == ["changes_requested", "approved", "approved"]
+    assert (project / "a.txt").read_text() == "right, clear"
+    assert "hack" not in agent.requests(COMPARER)[0].last
+
+
+def test_without_a_review_the_smaller_diff_wins(agent, provider, project):
+    script(provider, [write("a.txt", "long\nlong\n")], [write("a.txt", "short\n")], [])
+    result = agent.run("go", attempts=3, review=False)
+    assert (result.status, result.verified, result.text) == ("done", False, "Done by 2.")
+    assert agent.requests(REVIEWER) == []
+
+
+def test_the_users_edits_meanwhile_are_merged_and_checked(agent, provider, project):
+    fill(project, {"a.txt": "1\n2\n3\n4\n5\n"})
+
+    def while_the_user_edits(request):
+        fill(project, {"a.txt": "1\n2\n3\n4\nmine\n"})
+        return call("Edit", file_path="a.txt", old_string="1", new_string="right")
+
+    script(provider, [call("Read", file_path="a.txt"), while_the_user_edits], [])
+    result = agent.run("go", attempts=2, checks=["! grep mine a.txt"])
+    assert (result.attempts[0].verified, result.verified) == (True, False)
+    assert (result.status, result.checks[0].passed) == ("checks_failed", False)
+    assert (project / "a.txt").read_text() == "right\n2\n3\n4\nmine\n"
+    agent.undo()
+    assert (project / "a.txt").read_text() == "1\n2\n3\n4\nmine\n"
+
+
+def test_a_conflict_applies_nothing_until_it_is_set_aside(agent, provider, project):
+    fill(project, {"a.txt": "old\n"})
+
+    def while_the_user_edits(request):
+        fill(project, {"a.txt": "mine\n"})
+        return "echo right > a.txt; touch b.txt"
+
+    script(provider, [while_the_user_edits], [])
+    result = agent.run("go", attempts=2, checks=[CHECK])
+    assert (result.status, "a.txt. Nothing was applied" in result.cause) == ("error", True)
+    assert {name: file[0] for name, file in tree(project).items()} == {"a.txt": b"mine\n"}
+    fill(project, {"a.txt": "old\n"})
+    result = agent.run()
+    assert (result.verified, result.usage.requests) == (True, 0)
+    assert result.changed_files == ("a.txt", "b.txt")
+
+
+def test_a_check_that_rested_on_an_ignored_file_is_not_believed(agent, provider, project):
+    fill(project, {".gitignore": "built\n"})
+    script(provider, ["touch built a.txt"], [])
+    result = agent.run("go", attempts=2, checks=["test -f built"])
+    assert (result.attempts[0].verified, result.verified) == (True, False)
+    assert any("Left out" in event.text and "built" in event.text for event in agent.seen("notice"))
+
+
+def test_a_question_is_answered_once(agent, provider):
+    script(provider, [say("Nothing.")])
+    result = agent.run("What is in here?", attempts=3, checks=["false"])
+    assert (result.status, result.text, result.usage.requests) == ("done", "Nothing.", 1)
+
+
+def test_a_task_that_needs_no_change_is_done(agent, provider):
+    script(provider, [], [])
+    result = agent.run("go", attempts=2, checks=["false"])
+    assert (result.status, result.text, result.usage.requests) == ("done", "Done by 1.", 2)
+
+
+def test_plan_mode_makes_no_attempts(agent, provider):
+    provider.script(say("A plan."))
+    result = agent.run("go", attempts=2, permission_mode="plan")
+    assert (result.text, result.attempts) == ("A plan.", ())
+
+
+def test_one_cap_on_calls_covers_them_all(agent, provider, project):
+    script(provider, *([f"echo {n} >> a.txt" for n in range(3)] for _ in range(3)))
+    result = agent.run("go", attempts=3, max_iterations=5, review=False)
+    assert (result.status, len(provider.requests), tree(project)) == ("max_iterations", 5, {})
+    assert (agent.run().status, len(provider.requests)) == ("done", 12)
+    assert (project / "a.txt").read_text() == "0\n1\n2\n"
+
+
+def test_one_budget_covers_them_all(agent, provider, project, home):
+    pricing = {"prompt": "0.0001", "completion": "0"}
+    provider.pages["/v1/models"] = {"data": [{"id": "scripted", "pricing": pricing}]}
+    script(provider, *([f"echo {n} >> a.txt" for n in range(9)] for _ in range(2)))
+    result = agent.run("go", attempts=2, max_cost=0.5)
+    costs = [e.event.usage.cost_usd for e in agent.seen("attempt") if e.event.type == "replied"]
+    assert (result.status, tree(project)) == ("budget", {})
+    assert sum(costs[:-2]) < 0.5 <= result.usage.cost_usd, "each had one request on its way at most"
+    assert (agent.run().status, len(provider.requests)) == ("budget", len(costs))
+    assert copies_in(home)
+    asyncio.run(delete(agent.thread))
+    assert copies_in(home) == list(home.glob("snapshots/*/objects/*")) == []
+
+
+def test_a_dead_provider_leaves_an_attempt_to_be_resumed(agent, provider, project):
+    script(provider, ["echo wrong > a.txt"], ["echo right >> a.txt", fail(400, "down")])
+    assert agent.run("go", attempts=2, checks=[CHECK]).status == "error"
+    made = len(provider.requests)
+    assert (agent.run().verified, (project / "a.txt").read_text()) == (True, "right\n")
+    assert [number_of(r) for r in provider.requests[made:] if EXECUTOR in r.system] == [2]
+
+
+@pytest.mark.parametrize("count", [0, 9])
+def test_the_number_is_limited(agent, count):
+    with pytest.raises(graphcoder.UsageError, match="`attempts` is wrong"):
+        agent.run("go", attempts=count)
