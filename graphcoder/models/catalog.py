@@ -61,6 +61,7 @@ def info(name: str) -> ModelInfo | None:
         output_price=price(row.get("output_cost_per_token")),
         cached_price=price(row.get("cache_read_input_token_cost")),
         images=row.get("supports_vision"),
+        takes_tools=row.get("supports_function_calling"),
     )
 
 

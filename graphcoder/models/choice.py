@@ -9,6 +9,7 @@ from graphcoder.errors import UsageError
 from graphcoder.models import lookup
 from graphcoder.models.info import ModelInfo
 from graphcoder.models.loader import load_litellm
+from graphcoder.models.local import names as local
 from graphcoder.models.registry import OPENROUTER_URL
 from graphcoder.models.spec import ModelSpec
 
@@ -23,14 +24,19 @@ DEFAULT_MODELS = {
 }
 
 
+class NoModelError(UsageError):
+    """The shell offers the embedded model instead."""
+
+
 def choose_model() -> tuple[str, str]:
     """A model's name, and the variable whose key chose it."""
     for variable, name in DEFAULT_MODELS.items():
         if os.environ.get(variable, "").strip():
             return name, variable
-    raise UsageError(
+    raise NoModelError(
         "No model was named and no API key is set.",
-        "Export GEMINI_API_KEY, ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
+        f"With no key, run {local.ABOUT}, on this machine: {local.command()}\n"
+        "Or export GEMINI_API_KEY, ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
         f"or put a line such as GEMINI_API_KEY=... in {keys_file()}; "
         "for a server of your own, pass --provider NAME, or --base-url URL --model NAME.",
     )
@@ -47,6 +53,9 @@ async def check_model(spec: ModelSpec) -> None:
             remedy = f"Export it, or add the line {variable}=... to {keys_file()}."
             raise UsageError(f"OpenRouter needs {variable}, which is not set.", remedy)
         return
+    if local.is_local(spec):
+        await asyncio.to_thread(local.check, spec)
+        return
     await load_litellm()
     from graphcoder.models import catalog
 
@@ -57,6 +66,8 @@ async def model_info(spec: ModelSpec) -> ModelInfo | None:
     """None if nothing is known. A server is asked once, and given three seconds at most."""
     if spec.base_url:
         return await lookup.find(spec)
+    if local.is_local(spec):
+        return local.info(spec)
     await load_litellm()
     from graphcoder.models import catalog
 

@@ -6,13 +6,20 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 
-from graphcoder.models import lookup, vision
+from graphcoder.config.options import Calling
+from graphcoder.models import calling, lookup, vision
 from graphcoder.models.connections import close_http_client
 from graphcoder.models.draft import CALLING, THINKING
 from graphcoder.models.endpoint import ChatEndpoint
 from graphcoder.models.errors import BadRequestError, ModelError
+from graphcoder.models.listener import Listener
 from graphcoder.models.loader import close_litellm_clients, load_litellm
+from graphcoder.models.local.chat import ChatLocal
+from graphcoder.models.local.names import is_local
 from graphcoder.models.parameters import parameters_for, refused_in
+from graphcoder.models.prompted.menu import Menu, schema_of
+from graphcoder.models.prompted.readers import StepReader, TextReader
+from graphcoder.models.prompted.writing import RESULT, plain
 from graphcoder.models.reply import Reply, Usage
 from graphcoder.models.retries import with_retries
 from graphcoder.models.spec import ModelSpec
@@ -22,49 +29,38 @@ _refused: dict[ModelSpec, frozenset[str]] = {}
 _refused_images: dict[ModelSpec, frozenset[int]] = {}
 
 
-class Listener:
-    """Hears a reply as it arrives. Override what is of interest."""
-
-    def text(self, chunk: str) -> None:
-        """More of the answer."""
-
-    def reasoning(self, chunk: str) -> None:
-        """More of the model's reasoning."""
-
-    def calling(self, tool_name: str) -> None:
-        """The model has begun to write a call."""
-
-    def retrying(self, attempt: int, delay: float, cause: str) -> None:
-        """Attempt number `attempt` failed, and all that it streamed is void."""
-
-    def images_refused(self, cause: str) -> None:
-        """The server would not take the request's images, so it is sent again without them."""
-
-
 async def complete(
     spec: ModelSpec,
     messages: Sequence[BaseMessage],
     tools: Sequence[dict[str, Any]],
     listener: Listener | None = None,
+    menu: Menu | None = None,
 ) -> Reply:
-    """Stream one reply, trying again after transient failures. Raises `ModelError`."""
-    hearing = listener or Listener()
+    """Stream one reply, trying again after transient failures. Raises `ModelError`.
+
+    The `menu` holds only where a schema constrains the reply.
+    """
+    hearing, menu = listener or Listener(), menu or Menu()
     refused = _refused.get(spec, frozenset())
     dropped = _refused_images.get(spec, frozenset())
 
     async def attempt() -> Reply:
         nonlocal refused, dropped
         while True:
-            model, sent = await _chat_model(spec, refused)
+            model, sent = await _chat_model(spec, refused, hearing)
             request = vision.without(messages, dropped) if dropped else messages
+            way = calling.in_effect(spec.calling, refused)
             try:
-                return await _stream(model, request, tools, hearing)
+                return await _reply_by(way, model, request, tools, hearing, menu)
             except ModelError as error:
                 complaint = error.complaint if isinstance(error, BadRequestError) else ""
                 images = vision.fingerprints(request)
                 if images and vision.is_about_images(error, spec.name):
-                    hearing.images_refused(error.cause)
+                    hearing.notice(f"The request is sent again without its images. {error.cause}")
                     dropped |= images
+                elif (tools or menu.verdicts) and calling.is_refusal(way, error):
+                    hearing.notice(f"The tools go into the prompt instead. {error.cause}")
+                    refused |= {way}
                 elif named := refused_in(complaint, sent):
                     refused |= named
                 else:
@@ -84,9 +80,11 @@ async def close_connections() -> None:
 
 
 async def _chat_model(
-    spec: ModelSpec, refused: Collection[str]
+    spec: ModelSpec, refused: Collection[str], listener: Listener
 ) -> tuple[BaseChatModel, Collection[str]]:
     """The chat model for a spec, and the names of the optional parameters that it sends."""
+    if is_local(spec):
+        return ChatLocal(spec=spec, listener=listener), ()
     if spec.base_url:
         parameters = parameters_for(spec, {}, refused)
         return ChatEndpoint(spec=spec, parameters=parameters), parameters
@@ -97,13 +95,35 @@ async def _chat_model(
     return hosted.chat_model(spec, parameters), parameters
 
 
-async def _stream(
+async def _reply_by(
+    way: Calling,
     model: BaseChatModel,
     messages: Sequence[BaseMessage],
     tools: Sequence[dict[str, Any]],
     listener: Listener,
+    menu: Menu,
 ) -> Reply:
-    options: dict[str, Any] = {"tools": list(tools)} if tools else {}
+    reader: TextReader
+    options: dict[str, Any]
+    if way == "schema" and (tools or menu.verdicts):
+        reader = StepReader(listener, messages, tools)
+        shape = {"name": "step", "schema": schema_of(tools, menu)}
+        options = {"response_format": {"type": "json_schema", "json_schema": shape}}
+    elif way == "text" and tools:
+        # A model that goes on after its calls makes their results up.
+        reader, options = TextReader(listener, messages, tools), {"stop": [f"\n{RESULT}"]}
+    else:
+        return await _stream(model, messages, listener, {"tools": list(tools)} if tools else {})
+    request = plain(messages, tools, constrained=way == "schema") if tools else messages
+    return reader.finished(await _stream(model, request, reader, options))
+
+
+async def _stream(
+    model: BaseChatModel,
+    messages: Sequence[BaseMessage],
+    listener: Listener,
+    options: dict[str, Any],
+) -> Reply:
     text = []
     async for chunk in model.astream(messages, **options):
         if thought := chunk.additional_kwargs.get(THINKING):

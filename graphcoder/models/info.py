@@ -16,6 +16,9 @@ class ModelInfo:
     cached_price: float | None = None
     loaded: bool | None = None
     images: bool | None = None
+    takes_tools: bool | None = None
+    takes_schemas: bool | None = None
+    """Its replies can be held to a JSON schema, token by token."""
 
     @property
     def is_priced(self) -> bool:

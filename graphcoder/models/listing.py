@@ -33,6 +33,7 @@ def info_of(entry: Entry) -> ModelInfo:
     windows = [_size(at(entry, *path)) for path in _WINDOW_FIELDS]
     status = at(entry, "status", "value")
     inputs = at(entry, "architecture", "input_modalities")
+    parameters = entry.get("supported_parameters")
     return ModelInfo(
         id=storable(entry["id"]),
         window=next(filter(None, windows), None) or _size_flag(at(entry, "status", "args")),
@@ -41,6 +42,8 @@ def info_of(entry: Entry) -> ModelInfo:
         cached_price=_listed_price(entry, "input_cache_read"),
         loaded=status == "loaded" if isinstance(status, str) else None,
         images="image" in inputs if isinstance(inputs, list) else None,
+        takes_tools="tools" in parameters if parameters and isinstance(parameters, list) else None,
+        takes_schemas=True if entry.get("owned_by") == "llamacpp" else None,
     )
 
 
@@ -48,12 +51,15 @@ def with_props(info: ModelInfo, props: Any) -> ModelInfo:
     """Add llama.cpp's `/props`. Its window is one slot's, which may be less than `--ctx-size`."""
     window = _size(at(props, "default_generation_settings", "n_ctx"))
     vision = at(props, "modalities", "vision")
+    takes_tools = at(props, "chat_template_caps", "supports_tool_calls")
     is_asleep = at(props, "is_sleeping") is True
     return replace(
         info,
         window=window or info.window,
         loaded=not is_asleep if window and info.loaded is None else info.loaded,
         images=vision if isinstance(vision, bool) else info.images,
+        takes_tools=takes_tools if isinstance(takes_tools, bool) else info.takes_tools,
+        takes_schemas=True if window else info.takes_schemas,
     )
 
 

@@ -9,6 +9,7 @@ from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
 from graphcoder.config.sources import Layer
 from graphcoder.errors import UsageError
 from graphcoder.models.choice import choose_model
+from graphcoder.models.local import names as local
 from graphcoder.models.registry import OPENROUTER, provider_named, providers_of
 from graphcoder.models.spec import ModelSpec
 
@@ -46,8 +47,9 @@ def routed(layers: Sequence[Layer]) -> Layer:
 
 def with_model(settings: Layer) -> tuple[Layer, list[str]]:
     """Fill in the model if none was named. Also returns what the user should be told."""
-    if settings.get("model"):
-        return settings, []
+    if name := settings.get("model"):
+        is_served = settings.get("base_url") or settings.get("provider")
+        return settings if is_served else settings | {"model": local.anchored(name)}, []
     if settings.get("base_url"):
         raise UsageError("--base-url needs a model's name.", "Add --model NAME.")
     known = RunSettings.model_validate(settings)
@@ -83,7 +85,11 @@ def model_for(role: Role, settings: Settings) -> ModelSpec:
         max_tokens=own.max_new_tokens or shared.max_new_tokens,
         reasoning_effort=own.reasoning_effort or shared.reasoning_effort,
         timeout=settings.request_timeout,
+        calling=settings.tool_calls,
     )
+    if spec.name.partition("/")[0] == local.LOCAL:
+        window, threads = settings.context_window, settings.local_threads
+        spec = replace(spec, window=window, threads=threads, folder=settings.local_folder)
     name = settings.provider if own.provider is None else own.provider
     if own.provider == "" and not own.model and (settings.provider or settings.base_url):
         cause = f"`roles.{role}` leaves the provider, and names no model."

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from graphcoder.config.options import Calling
 from graphcoder.config.settings import ProviderKind
 
 
@@ -18,6 +19,11 @@ class ModelSpec:
     reasoning_effort: str | None = None
     # Seconds that the model may stay silent, before its reply or within it.
     timeout: float = 600
+    calling: Calling = "auto"
+    # These are for the embedded model.
+    window: int | None = None
+    threads: int | None = None
+    folder: str = ""
     # These describe the server at `base_url`. It has a name if it is one of the `providers`.
     provider: str = ""
     kind: ProviderKind = "openai"

@@ -62,6 +62,8 @@ class ToolContext:
     """What confines commands, if anything."""
     numbers_lines: bool = True
     """False for a small model, which would copy the numbers into its edits."""
+    vet: Callable[[Any], None] | None = None
+    """Sees a change's Proposal first, and may raise ActionError."""
     takes_images: bool = True
     """False if the model is known not to."""
     search: Callable[[str], Awaitable[Found]] | None = None

@@ -123,7 +123,9 @@ def _report(proposal: Proposal, diff: str, limit: int) -> str:
         headline, diff = f"Created {target.name} ({count(count_lines(after.text), 'line')}).", ""
     else:
         headline = f"Changed {target.name}."
-    rows = list(filter(None, [headline, introduced_error(target.path, target.file, after)]))
+    rows = [headline]
+    if error := introduced_error(target.path, target.file, after):
+        rows.append(f"Warning: the file now has a syntax error, {error}.")
     room = limit - len("\n".join([*rows, _DIFF_CUT]))
     for line in each_line(diff):
         row = clip(line, _DIFF_LINE_CHARS)

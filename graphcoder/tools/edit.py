@@ -14,6 +14,7 @@ from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.change import Proposal, Target, apply, open_target
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.matching import find_spans
+from graphcoder.tools.read import unnumbered
 from graphcoder.workspace.contents.charsets import Charset
 from graphcoder.workspace.contents.textfile import Span, TextFile, plain, split_lines
 from graphcoder.workspace.finding.listing import not_found
@@ -136,8 +137,13 @@ def editing_tool(
     propose: Callable[[FileArgumentsT, Target, ToolContext], Proposal],
 ) -> Tool[FileArgumentsT]:
     def proposal(given: FileArgumentsT, ctx: ToolContext) -> Proposal:
-        proposed = propose(given, open_target(given.file_path, ctx), ctx)
+        try:
+            proposed = propose(given, open_target(given.file_path, ctx), ctx)
+        except ActionError as error:
+            raise error if ctx.numbers_lines else ActionError(unnumbered(str(error))) from None
         proposed.after.encode()  # Nobody should be asked to approve what cannot be written.
+        if ctx.vet:
+            ctx.vet(proposed)
         return proposed
 
     async def run(given: FileArgumentsT, ctx: ToolContext) -> ToolResult:

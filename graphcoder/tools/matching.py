@@ -4,20 +4,18 @@ Near matches are only ever quoted back to the model, never applied.
 """
 
 import difflib
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
 from graphcoder.errors import ActionError
-from graphcoder.tools.read import numbered
+from graphcoder.tools.read import numbered, unnumbered
 from graphcoder.workspace.contents.textfile import Span, each_line
 
 _NAMED_MATCHES = 10
 _QUOTED_LINES = 12
 _QUOTED_WIDTH = 200
 _COMPARED_LINES = 20_000
-_LINE_NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)
 
 
 def find_spans(text: str, old: str, new: str, replace_all: bool) -> list[Span]:
@@ -56,8 +54,8 @@ def _several_matches(text: str, old: str, starts: list[int]) -> str:
 
 def _no_match(text: str, old: str, new: str) -> str:
     message = "old_string is not in the file."
-    unnumbered = _LINE_NUMBER.sub("", old)
-    if unnumbered.strip() and unnumbered in text:
+    bare = unnumbered(old)
+    if bare.strip() and bare in text:
         return f"{message} Leave out the number and tab that Read puts before each line."
     if old.strip() and " ".join(old.split()) in " ".join(text.split()):
         message += " It differs only in whitespace."
@@ -65,7 +63,7 @@ def _no_match(text: str, old: str, new: str) -> str:
         message += " It has a backslash and an n where the file has a line break."
     elif len(new.strip()) >= 10 and new in text:
         message += " new_string is, so the edit may already be made."
-    lines, wanted = list(each_line(text)), list(each_line(unnumbered))
+    lines, wanted = list(each_line(text)), list(each_line(bare))
     start = _nearest(lines, wanted)
     if start is None:
         return f"{message} Read the file, and copy the text exactly."

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from itertools import islice
 
 from pydantic import Field
@@ -21,6 +22,7 @@ DEFAULT_LINES = 500
 MAX_LINE_CHARS = 2000
 _NOTE_CHARS = 100
 _CUT_MARK_CHARS = 50
+_NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)
 
 
 class ReadArguments(LenientArguments):
@@ -35,6 +37,10 @@ def numbered(number: int, line: str, width: int = MAX_LINE_CHARS) -> str:
     return f"{number}\t{line}"
 
 
+def unnumbered(rows: str) -> str:
+    return _NUMBER.sub("", rows)
+
+
 def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     path = ctx.workspace.resolve(arguments.file_path)
     if not os.path.lexists(path):
@@ -47,8 +53,9 @@ def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     text = cells or text
     total = count_lines(text)
     content = _page(text, total, arguments, ctx.max_chars) if total else "[The file is empty.]"
+    content = content if ctx.numbers_lines else unnumbered(content)
     # The numbers beside a notebook's cells are not those of the file's lines.
-    lines = 0 if cells else total
+    lines = 0 if cells or not ctx.numbers_lines else total
     sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=lines)
     return ToolResult(content, sighting=sighting)
 

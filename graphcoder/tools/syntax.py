@@ -20,7 +20,7 @@ _JSON_WITH_COMMENTS = re.compile(
 
 
 def introduced_error(path: Path, before: TextFile | None, after: TextFile) -> str:
-    """A sentence on the syntax error in `after`; nothing if it has none, or `before` had one."""
+    """The syntax error in `after`; nothing if it has none, or `before` had one."""
     check = _CHECKS.get(path.suffix.lower())
     if not check or len(after.raw) > MAX_CHECKED_CHARS or _JSON_WITH_COMMENTS.search(str(path)):
         return ""
@@ -30,7 +30,7 @@ def introduced_error(path: Path, before: TextFile | None, after: TextFile) -> st
             return ""
     except (RecursionError, MemoryError):
         return ""
-    return f"Warning: the file now has a syntax error, {one_line(error, 200)}."
+    return one_line(error, 200)
 
 
 def _python(file: TextFile) -> str:

@@ -18,6 +18,7 @@ def test_reads_do_not_ask_and_writes_pause_when_nobody_can_answer(agent, provide
     assert list(project.iterdir()) == []
 
 
+@pytest.mark.usefixtures("store")
 def test_each_answer_reaches_its_own_call_and_nothing_runs_twice(agent, provider, project):
     provider.script(calls(append("A"), call("LS"), append("B"), append("C")), say("Done."))
     asked = []

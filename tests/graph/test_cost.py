@@ -84,7 +84,7 @@ def test_a_price_that_varies_is_announced_and_what_is_known_still_counts(agent, 
 def test_a_role_on_a_local_server_has_its_own_key_and_no_price(agent, provider, home):
     os.environ.update(OPENROUTER_API_KEY=KEY, LLM_API_KEY="local-key")
     with Provider() as local:
-        serve_llama(local)
+        serve_llama(local, window=16_000)
         entry = {"kind": "llamacpp", "url": local.url, "default_model": "tiny"}
         configure(home, providers={"local": entry}, roles={"planner": {"provider": "local"}})
         local.script(say("No plan."))

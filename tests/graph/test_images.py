@@ -49,7 +49,7 @@ def test_images_that_are_attached_or_read_reach_the_model(agent, provider, proje
 
 
 def test_a_model_without_vision_gets_an_error_and_a_placeholder(agent, provider, project):
-    serve_llama(provider, vision=False)
+    serve_llama(provider, window=16_000, vision=False)
     fill(project, {"a.png": LIGHT})
     provider.script(READ, say("I cannot."), say("Dark."))
 
@@ -58,7 +58,7 @@ def test_a_model_without_vision_gets_an_error_and_a_placeholder(agent, provider,
     assert "[image: shot.png (this model cannot see images)]" in provider.requests[1].text
     assert provider.requests[1].images == []
 
-    serve_llama(provider, vision=True)
+    serve_llama(provider, window=16_000, vision=True)
     agent.run("And now?", model="seer")
     assert provider.requests[2].images == [("image/png", DARK)]
 

@@ -29,6 +29,7 @@ def test_failed_checks_stay_owed_after_the_change_is_taken_back(agent, provider,
     assert agent.run().status == "checks_failed"
 
 
+@pytest.mark.usefixtures("store")
 def test_failed_checks_stay_owed_after_the_folder_moves(agent, provider, project):
     fail_the_checks(agent, BAD)
     provider.script(*EXCUSES)
@@ -142,6 +143,7 @@ def test_a_thread_remembers_its_flags_and_its_config_file(agent, provider, tmp_p
     assert {request.body["model"] for request in provider.requests} == {"special"}
 
 
+@pytest.mark.usefixtures("store")
 def test_a_task_that_was_refused_does_not_run_later(agent, provider, project):
     provider.script(GOOD, say("Done."))
     agent.run("go", yes=False)

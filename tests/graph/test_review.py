@@ -84,7 +84,7 @@ def test_the_reviewer_is_pointed_at_weakened_tests(agent, provider, project):
 def test_a_huge_diff_does_not_crowd_out_a_small_one(agent, provider):
     provider.window = 8000
     provider.script(call("Bash", command="seq 100000 > a.txt; echo small > z.txt"), say("Done."))
-    assert agent.run("go", context_window=8000).review == "approved"
+    assert agent.run("go", context_window=8000, profile="full").review == "approved"
     assert "+small" in agent.requests(REVIEWER)[0].last
     assert provider.rejections == []
 
@@ -125,6 +125,6 @@ def test_only_a_plain_verdict_counts(reply, review):
 def test_a_small_model_that_rambles_on_as_reviewer_is_cut_short(agent, provider):
     provider.when(REVIEWER, say("And another thing. ", finish="length"))
     provider.script(WRITE, say("Done."))
-    assert agent.run("set x", context_window=8192).review == "not_done"
+    assert agent.run("set x", context_window=8192, profile="full").review == "not_done"
     assert [request.body["max_tokens"] for request in agent.requests(REVIEWER)] == [1024, 1024]
     assert "max_tokens" not in agent.requests()[0].body

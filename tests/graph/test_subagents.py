@@ -64,6 +64,7 @@ def test_its_calls_ask_the_user_across_processes_and_run_once(cli, provider, pro
     assert len(provider.requests) == 4
 
 
+@pytest.mark.usefixtures("store")
 def test_several_subagents_ask_one_after_another(agent, provider, project):
     fill(project.parent, {"one": "1", "two": "2"})
 

@@ -72,18 +72,20 @@ def test_a_history_far_over_the_providers_window_is_recovered(agent, provider, s
 
 def test_instructions_that_cannot_fit_stop_the_turn_once(agent, provider, project):
     fill(project, {"AGENTS.md": "A rule to follow. " * 2000})
-    result = agent.run("go", context_window=8000)
+    result = agent.run("go", context_window=8000, profile="full")
     assert (result.status, provider.requests) == ("context_full", [])
     fill(project, {"AGENTS.md": "One rule."})
     provider.script(say("Done."))
-    assert agent.run(context_window=8000).status == "done"
+    assert agent.run(context_window=8000, profile="full").status == "done"
 
 
 def test_a_message_that_cannot_fit_does_not_ruin_the_thread(agent, provider):
     provider.window = 8000
-    assert agent.run("words " * 20_000, context_window=8000).status == "context_full"
+    assert (
+        agent.run("words " * 20_000, context_window=8000, profile="full").status == "context_full"
+    )
     provider.when(SUMMARIZER, say("A long message.")).script(say("Hello."))
-    assert agent.run("hi", context_window=8000).text == "Hello."
+    assert agent.run("hi", context_window=8000, profile="full").text == "Hello."
 
 
 def test_a_provider_that_always_overflows_is_given_up_on(agent, provider):
@@ -95,7 +97,7 @@ def test_a_provider_that_always_overflows_is_given_up_on(agent, provider):
 def test_one_reply_whose_results_overfill_the_window_is_shortened(agent, provider, project):
     provider.window = 8000
     provider.script(calls(*reads(project, 12, lines=200)), say("Done."))
-    assert agent.run("read them all", context_window=8000).status == "done"
+    assert agent.run("read them all", context_window=8000, profile="full").status == "done"
     assert all(f"file {n} has line 0" in provider.requests[-1].text for n in range(12))
     assert provider.rejections == []
 
@@ -104,7 +106,7 @@ def test_one_call_that_overfills_the_window_is_summarised_away(agent, provider):
     provider.window = 8000
     provider.script(call("Write", file_path="big.txt", content="word\n" * 10_000), say("Done."))
     provider.when(SUMMARIZER, say("Nothing yet."))
-    assert agent.run("write it", context_window=8000, review=False).status == "done"
+    assert agent.run("write it", context_window=8000, profile="full", review=False).status == "done"
     assert "big.txt" in provider.requests[-1].text
 
 
@@ -128,5 +130,5 @@ def test_long_instructions_in_a_small_window_do_not_make_every_step_compact(
     fill(project, {"AGENTS.md": "A rule to follow. " * 280})
     provider.when(SUMMARIZER, say("Searching.")).script(*chatter(16, words=25), say("Done."))
     # The instructions and the tools leave a few hundred tokens of this window.
-    assert agent.run("go", context_window=5000).status == "done"
+    assert agent.run("go", context_window=5000, profile="full").status == "done"
     assert len(agent.seen("compacted")) <= 4

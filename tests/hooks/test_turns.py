@@ -95,6 +95,6 @@ def test_hooks_block_a_compaction_or_add_to_it(agent, hooks, provider, tmp_path)
 def test_blocking_an_automatic_compaction_stops_the_turn(agent, hooks, provider):
     hooks.add("PreCompact", "echo KEEP IT >&2; exit 2", "auto")
     provider.script(say("word " * 8000))
-    agent.run("talk", context_window=8000)
+    agent.run("talk", context_window=8000, profile="full")
     result = agent.run("more")
     assert (result.status, "KEEP IT" in result.cause) == ("context_full", True)

@@ -13,6 +13,7 @@ PLANNER = "You are the planner"
 SUMMARIZER = "You are the summarizer"
 REVIEWER = "You are the reviewer"
 EXECUTOR = "You are graphcoder"
+SMALL_REVIEWER = "You review a code change"
 SUBAGENT = "You are a subagent"
 APPROVE = say("VERDICT: APPROVE")
 PYTHON = shlex.quote(sys.executable)

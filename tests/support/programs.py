@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from graphcoder.models.local import names
+
 
 def needs(program):
     """Skip a test where `program` is missing. CI installs them all, so there it fails instead."""
@@ -38,3 +40,8 @@ def unprivileged(test):
         assert b"1 passed" in done.stdout, done.stdout.decode() + done.stderr.decode()
 
     return rerun
+
+
+def needs_local_extra():
+    missing = not names.is_installed() and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason="the `local` extra is not installed")

@@ -79,7 +79,7 @@ def test_an_empty_file_says_so(project, call):
         ({"file_path": "long", "offset": 1201}, "only 1,200 lines"),
         ({"file_path": "src/Parsr.py"}, r"Did you mean src/parser\.py\?"),
         ({"file_path": "parser.py"}, r"Did you mean src/parser\.py\?"),
-        ({"file_path": "secret.py"}, "does not exist. Glob finds"),
+        ({"file_path": "secret.py"}, "does not exist. Look at which"),
     ],
 )
 def test_a_read_that_cannot_be_done_says_why(project, call, given, message):

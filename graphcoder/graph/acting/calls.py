@@ -14,7 +14,9 @@ from graphcoder.errors import ActionError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.searching import search
 from graphcoder.graph.acting.toolbox import agents_for, tools_for
+from graphcoder.graph.compact import trace
 from graphcoder.graph.compact.profile import is_compact
+from graphcoder.graph.compact.vetting import vet
 from graphcoder.graph.context.request import seen
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import command_owner, thread_id
@@ -131,6 +133,7 @@ def prepare(state: State, call: ToolCall) -> Prepared:
         passed_variables=policy.settings.pass_env,
         sandbox=sandbox_of(state),
         numbers_lines=not is_compact(state),
+        vet=partial(vet, trace.words_of_user(state)) if is_compact(state) else None,
         takes_images=not state["view"].get("text_only"),
         search=partial(search, state),
         addresses=ticket.get("addresses", {}) if ticket else {},

@@ -7,6 +7,10 @@ from graphcoder.graph import history
 from graphcoder.graph.acting.text_calls import written_call
 from graphcoder.graph.acting.toolbox import schemas_for, tools_for
 from graphcoder.graph.asking import Progress, ask
+from graphcoder.graph.compact.claims import challenged
+from graphcoder.graph.compact.opening import opening_reads
+from graphcoder.graph.compact.profile import is_compact
+from graphcoder.graph.compact.steps import menu_for
 from graphcoder.graph.context import reminders
 from graphcoder.graph.context.request import build_request
 from graphcoder.graph.context.size import calibrated, request_chars
@@ -28,6 +32,8 @@ async def executor(state: State) -> State:
     inbox.clear()
     typed = await turn_hooks.admit_typed(state, prompts)
     update = combined(typed, await reminders.due(applied(state, typed)))
+    if is_compact(state) and (reads := await opening_reads(applied(state, update))):
+        return combined(update, reads)
     step = await _step(applied(state, update))
     update = combined(update, step)
     if not step.get("messages"):
@@ -41,8 +47,9 @@ async def _step(state: State) -> State:
     tools = schemas_for(state)
     chars = request_chars(request, tools)
     progress = Progress(aloud=role == "executor")
+    menu = await menu_for(state) if is_compact(state) else None
     try:
-        reply, counted = await ask(state, role, request, tools, progress)
+        reply, counted = await ask(state, role, request, tools, progress, menu)
     except Cancelled:
         return _partial(progress.said)
     except ContextOverflowError as error:
@@ -56,18 +63,20 @@ async def _step(state: State) -> State:
     if reply.usage.input_tokens:
         loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
     accepted = _accepted(reply, state["loop"])
-    return combined(counted, {"loop": loop}, accepted, _corrected(state, reply))
+    return combined(counted, {"loop": loop}, accepted, await _corrected(state, reply))
 
 
-def _corrected(state: State, reply: Reply) -> State:
+async def _corrected(state: State, reply: Reply) -> State:
     """A weak model may write a call where its answer belongs. It is told so once."""
     if reply.message.tool_calls or reply.cut_off:
         return {}
-    if (name := written_call(history.text_of(reply.message), tools_for(state))) is None:
-        return {}
+    answer = history.text_of(reply.message)
+    if (name := written_call(answer, tools_for(state))) is None:
+        is_judged = is_compact(state) and state["loop"]["role"] == "executor" and answer.strip()
+        return await challenged(state, answer) if is_judged else {}
     emit(Notice(text=f"The model wrote a call to {name} as text, so it did not run."))
     if state["loop"]["faults"]:
-        return {}
+        return await challenged(state, answer) if is_compact(state) else {}
     return {"messages": [history.note(_AS_TEXT)], "loop": {"faults": 1}}
 
 

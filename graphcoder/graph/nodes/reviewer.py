@@ -11,6 +11,7 @@ from graphcoder.graph.asking import without_thinking
 from graphcoder.graph.checking.review_brief import review_brief
 from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.verdicts import parse_verdict
+from graphcoder.graph.compact.profile import suits
 from graphcoder.graph.context.system_prompt import project_instructions
 from graphcoder.graph.control import control, emit
 from graphcoder.graph.limits import reached
@@ -72,13 +73,16 @@ async def _fresh_context(state: State) -> State:
     last_step = min(loop["steps"] + MOST_REVIEW_STEPS, loop["last_step"])
     own = fresh_loop("reviewer", last_step, window, loop["chars_per_token"])
     own["steps"] = loop["steps"]
+    compact = suits(settings, spec, window)
     instructions = await asyncio.to_thread(project_instructions, state)
+    system = prompt("compact_reviewer" if compact else "reviewer", instructions=instructions)
     return {
         "setup": state["setup"],
         "spent": state["spent"],
         "loop": own,
         "view": {
-            "system": prompt("reviewer", instructions=instructions),
+            "system": system,
+            "compact": compact,
             "text_only": bool(info and info.images is False),
         },
         "turn": {"start": 0, "scope_start": 0, "plan": [], "subtask": 0, "verified": False},

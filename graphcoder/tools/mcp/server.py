@@ -143,10 +143,7 @@ class _Desk:
     def _search(self, query: str) -> Found:
         from graphcoder.search.index import Index
 
-        settings = self._policy.settings
-        index = Index(
-            self._policy.workspace, settings.rag_index_pattern, settings.rag_embedder, _announce
-        )
+        index = Index.of(self._policy.workspace, self._policy.settings, _announce)
         return index.search(query, _MOST_HITS, deadline=Deadline(_SEARCH_SECONDS))
 
 

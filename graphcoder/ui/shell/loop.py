@@ -11,10 +11,11 @@ from typing import Any
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph.starting.slash_commands import COMMAND
+from graphcoder.models.choice import NoModelError
 from graphcoder.models.client import close_connections
-from graphcoder.storage import catalog
+from graphcoder.storage import catalog, choice
 from graphcoder.text import attach, clip
-from graphcoder.ui.shell import mentions
+from graphcoder.ui.shell import mentions, offer
 from graphcoder.ui.shell.commands import COMMANDS, find_command, info, show_help, switches, threads
 from graphcoder.ui.shell.commands.written import is_written
 from graphcoder.ui.shell.completion import ShellCompleter
@@ -38,11 +39,11 @@ async def converse(terminal: Terminal, opening: Opening, drawing: asyncio.Task[N
     finally:
         await background.stop_all()
         await close_connections()
-    if (card := catalog.card_of(session.thread)) is None:
+    if (card := await choice.aside(catalog.card_of, session.thread)) is None:
         return ""
     # Without the dashes, a turn that the user cancelled would be carried on.
     verb = "resume" if card.status in ("done", "undone") else "--resume"
-    return f"graphcoder {verb} {shlex.quote(session.thread)}"
+    return shlex.join(["graphcoder", verb, session.thread, *choice.flags()])
 
 
 class _Loop:
@@ -100,7 +101,10 @@ class _Loop:
     async def _greet(self) -> None:
         session = self._session
         session.say("graphcoder · /help lists commands and keys", "dim")
-        await session.refresh()
+        try:
+            await session.refresh()
+        except NoModelError as error:
+            offer.mention(session, error)
         if session.state:
             threads.show_where_it_stands(session)
 
@@ -125,6 +129,7 @@ class _Loop:
         return not is_built_in and await asyncio.to_thread(is_written, self._session, line)
 
     async def _turn(self, task: str) -> None:
+        await offer.if_no_model(self._session)
         await self._session.run(task)
 
     async def _steer(self, line: str) -> None:

@@ -135,7 +135,7 @@ def not_found(workspace: Workspace, missing: Path) -> ActionError:
         namesakes = [path for path in walk(workspace, None, deadline) if path.name == missing.name]
         near = sorted(namesakes, key=lambda path: -len(set(path.parts) & set(missing.parts)))
     suggestions = ", ".join(map(workspace.name, near[:3]))
-    advice = f"Did you mean {suggestions}?" if near else "Glob finds files by name."
+    advice = f"Did you mean {suggestions}?" if near else "Look at which files there are."
     return ActionError(storable(f"{workspace.name(missing)} does not exist. {advice}"))
 
 

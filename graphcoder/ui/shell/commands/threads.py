@@ -5,6 +5,7 @@ from pathlib import Path
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import last_words
 from graphcoder.storage import catalog
+from graphcoder.storage.choice import aside
 from graphcoder.text import clip_middle, count
 from graphcoder.threads.deleting import delete
 from graphcoder.threads.forking import fork
@@ -29,12 +30,12 @@ async def clear(session: Session, argument: str) -> None:
 
 
 async def resume(session: Session, argument: str) -> None:
-    if catalog.names_transcript(argument):
+    if await aside(catalog.names_transcript, argument):
         file = session.root / Path(argument).expanduser()
         imported = await import_file(file, thread := catalog.new_id(), session.root)
         session.say(str(imported), "dim")
     elif argument:
-        thread = catalog.find(argument, session.root)
+        thread = await aside(catalog.find, argument, session.root)
     elif not (thread := await _pick(session)):
         return
     if thread != session.thread:
@@ -64,7 +65,7 @@ async def save(session: Session, name: str) -> None:
     if not name:
         raise UsageError("The copy needs a name.", "Try: /save before-refactor")
     session.require_turn()
-    if catalog.folder_of(copy := catalog.SAVED + name).exists():
+    if await aside(catalog.exists, copy := catalog.SAVED + name):
         keys = "y replace it · n keep it"
         if await session.terminal.key("That name is taken. Replace it? [y/N]", keys, "ny") == "n":
             return
@@ -77,7 +78,7 @@ async def load(session: Session, name: str) -> None:
     if not name:
         await list_saved(session, "")
         return
-    if name not in saved_names(session):
+    if name not in await aside(saved_names, session):
         raise UsageError(f"Nothing is saved as {name!r}.", "/list shows the saved copies.")
     await fork(catalog.SAVED + name, thread := catalog.new_id())
     await session.take_up(thread, session.root)
@@ -87,7 +88,7 @@ async def load(session: Session, name: str) -> None:
 async def list_saved(session: Session, argument: str) -> None:
     rows = [
         (_name(card), count(card.messages, "message"), local_time(card.updated), card.title)
-        for card in _saved()
+        for card in await aside(_saved)
     ]
     if rows:
         session.show_table(rows)
@@ -104,7 +105,7 @@ def saved_names(session: Session) -> list[str]:
 
 
 async def _pick(session: Session) -> str:
-    if not (cards := _here(session)):
+    if not (cards := await aside(_here, session)):
         raise UsageError("This folder has no threads yet.", "/resume ID takes one from elsewhere.")
     rows = [f"{local_time(c.updated)}  {c.id[:10]:<10}  {c.status:<9}  {c.title}" for c in cards]
     index = await session.terminal.ask(Picker("Resume which thread?", rows))

@@ -1,0 +1,1 @@
+"""The compact profile: what a small model needs in order to finish."""

@@ -1,0 +1,42 @@
+"""Guesses from its wording whether a task asks for a change or for an answer."""
+
+import re
+from typing import Literal
+
+from graphcoder.text import ATTACHMENT
+
+Intent = Literal["change", "answer", "unclear"]
+
+_LONGEST = 5000
+_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_OPENING = r"(?:^|[.?!:;,]\s+|\n|\b(?:please|and|then|(?:can|could|would) you|need to)\s+)\s*"
+_CHANGE = re.compile(
+    _OPENING + r"(?:add|bump|change|convert|correct|create|decrease|delete|disable|edit|enable"
+    r"|extract|fix|give (?!me|us)\w+|implement|increase|lower|make(?! sure)|modify|move|raise"
+    r"|reduce|refactor|remove|rename|repair|replace|rewrite|set|switch"
+    r"|turn (?:on|off)|update|upgrade|write)\b",
+    re.I,
+)
+_FAULT = re.compile(r"\b(should|expected|instead of|ought to|must|needs? to)\b", re.I)
+_QUESTION = re.compile(
+    r"(?:^|[.?!:;,]\s+|\n)\s*(?:(?:at|by|for|from|in|on|to|under|with) )?"
+    r"(?:what|where|why|who|which|how|explain|describe|tell me"
+    r"|(?:is|are|does|do|did|when)\b[^.?\n]*\?)(?!\w)",
+    re.I,
+)
+_HANDS_OFF = re.compile(
+    r"\b(don\Wt|do not|without) (chang|edit|modify|touch)\w* any(thing| files?| code)\b(?! else)",
+    re.I,
+)
+
+
+def intent_of(task: str) -> Intent:
+    """English only. `unclear` restricts nothing."""
+    words = _CODE.sub("X", task.partition(ATTACHMENT)[0][:_LONGEST])
+    if _HANDS_OFF.search(words):
+        return "answer"
+    if _CHANGE.search(words):
+        return "unclear" if _QUESTION.match(words) else "change"
+    if _QUESTION.search(words):
+        return "unclear" if _FAULT.search(words) else "answer"
+    return "change" if _FAULT.search(words) else "unclear"

@@ -1,0 +1,51 @@
+"""Reads for the model what its task names. The reads pass the gate like its own."""
+
+import asyncio
+
+from langchain_core.messages import AIMessage, ToolCall
+
+from graphcoder.graph import history
+from graphcoder.graph.acting.toolbox import tools_for
+from graphcoder.graph.compact import trace
+from graphcoder.graph.context.size import chars_for
+from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.state import State
+from graphcoder.models.prompted.writing import UP_FRONT
+from graphcoder.policy.access import Access
+from graphcoder.policy.gate import decide
+from graphcoder.text import ATTACHMENT
+
+_SHARE = 0.2
+_MOST_CHARS = 12_000
+
+
+async def opening_reads(state: State) -> State:
+    """Nothing unless the executor is about to take its first step of a turn."""
+    is_begun = any(isinstance(m, AIMessage) for m in state["messages"][state["turn"]["start"] :])
+    if is_begun or state["loop"]["role"] != "executor" or "Read" not in tools_for(state):
+        return {}
+    if not (calls := await asyncio.to_thread(_reads, state)):
+        return {}
+    metadata = {UP_FRONT: True}
+    reply = AIMessage("", id=history.new_id(), tool_calls=calls, response_metadata=metadata)
+    return {"messages": [reply]}
+
+
+def _reads(state: State) -> list[ToolCall]:
+    from graphcoder.search.mentions.choosing import passages_for
+
+    policy = policy_of(state)
+
+    def is_allowed(name: str) -> bool:
+        """Nobody is asked about a read that the model did not call."""
+        call = ("Read", Access("read", name), {"file_path": name})
+        return decide(policy, *call, yes=False).verdict == "allow"
+
+    task = trace.task_of(state).partition(ATTACHMENT)[0]
+    room = min(chars_for(state, _SHARE), _MOST_CHARS)
+    calls = []
+    for passage in passages_for(task, policy.workspace, room, is_allowed):
+        lines = {} if passage.is_whole else {"offset": passage.first, "limit": passage.lines}
+        arguments = {"file_path": passage.path, **lines}
+        calls.append(ToolCall(name="Read", args=arguments, id=history.new_id()[:9]))
+    return calls

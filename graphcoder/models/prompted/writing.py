@@ -1,0 +1,116 @@
+"""Writes tools, calls and results as plain messages, which any chat template takes."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+)
+
+from graphcoder.models.prompted.menu import FINISH, Schema
+from graphcoder.prompts import prompt
+
+THOUGHT = "thought"
+"""The key in `response_metadata` of what a constrained reply began with."""
+UP_FRONT = "up_front"
+"""Marks a reply that stands for the reading of files before the model's first step."""
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+RESULT, RESULT_END = "<tool_response>", "</tool_response>"
+TOOLS_HERE = "\n\nFolder: "
+"""The tools go before the part of a system prompt that varies, where more of it is cached."""
+
+_NEXT = f"If the task is done, call {FINISH}. If not, take the next step."
+_FINISH = f"{FINISH}(answer): Answer the user. Call it as soon as the task is done."
+
+
+def plain(
+    messages: Sequence[BaseMessage], tools: Sequence[Schema], *, constrained: bool
+) -> list[BaseMessage]:
+    lines = [_signature(tool["function"]) for tool in tools] + [_FINISH] * constrained
+    guide = prompt("constrained_calls" if constrained else "text_calls", tools="\n".join(lines))
+    has_system = bool(messages) and isinstance(messages[0], SystemMessage)
+    rules, mark, rest = (messages[0].text if has_system else "").partition(TOOLS_HERE)
+    written: list[BaseMessage] = [SystemMessage(f"{rules}\n\n{guide}{mark}{rest}".strip())]
+    results = {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}
+    for message in messages[has_system:]:
+        if message.response_metadata.get(UP_FRONT) and isinstance(message, AIMessage):
+            written.append(_with_files(written.pop(), message, results))
+        elif isinstance(message, AIMessage):
+            written += (_steps if constrained else _tagged)(message, results)
+        elif not isinstance(message, ToolMessage):
+            written.append(message)
+    return written
+
+
+def _with_files(
+    task: BaseMessage, reads: AIMessage, results: dict[str, ToolMessage]
+) -> BaseMessage:
+    """The task comes last. After a call, a small model tends to make another of the same kind."""
+    shown = ((call["args"]["file_path"], results[call["id"] or ""]) for call in reads.tool_calls)
+    files = "".join(f"{name}:\n```\n{result.text}\n```\n\n" for name, result in shown)
+    if isinstance(task.content, str):
+        return HumanMessage(f"{files}Task: {task.content}")
+    return HumanMessage([{"type": "text", "text": files}, *task.content])
+
+
+def _steps(reply: AIMessage, results: dict[str, ToolMessage]) -> Iterator[BaseMessage]:
+    """A constrained reply is one call, so a reply with several becomes several."""
+    thought = reply.response_metadata.get(THOUGHT)
+    if not reply.tool_calls:
+        yield _step(thought or "", FINISH, {"answer": reply.text})
+    for call in reply.tool_calls:
+        yield _step(thought or reply.text, call["name"], call["args"])
+        yield HumanMessage(f"{_result(call, results)}\n{_NEXT}")
+
+
+def _step(thought: str, name: str, arguments: dict[str, Any]) -> AIMessage:
+    return AIMessage(_json({THOUGHT: thought, "name": name, "arguments": arguments}))
+
+
+def _tagged(reply: AIMessage, results: dict[str, ToolMessage]) -> Iterator[BaseMessage]:
+    calls = [_json({"name": call["name"], "arguments": call["args"]}) for call in reply.tool_calls]
+    blocks = [reply.text.rstrip(), *(f"{OPEN}\n{call}\n{CLOSE}" for call in calls)]
+    yield AIMessage("\n".join(filter(None, blocks)))
+    if calls:
+        yield HumanMessage("\n".join(_result(call, results) for call in reply.tool_calls))
+
+
+def _result(call: ToolCall, results: dict[str, ToolMessage]) -> str:
+    result = results.get(call["id"] or "")
+    return f"{RESULT}\n{result.text if result else ''}\n{RESULT_END}"
+
+
+def _signature(function: Schema) -> str:
+    return f"{function['name']}({_fields(function['parameters'])}): {function['description']}"
+
+
+def _fields(schema: Schema) -> str:
+    required = schema.get("required", ())
+    return ", ".join(
+        f"{name}{'' if name in required else '?'}{_kind(part)}"
+        for name, part in schema.get("properties", {}).items()
+    )
+
+
+def _kind(schema: Schema) -> str:
+    """Nothing for a plain string, which most parameters are."""
+    if "enum" in schema:
+        kind = " | ".join(map(_json, schema["enum"]))
+    elif "properties" in schema:
+        kind = f"{{{_fields(schema)}}}"
+    elif "items" in schema:
+        kind = f"[{_kind(schema['items']).removeprefix(': ') or 'string'}]"
+    else:
+        kind = str(schema.get("type", "string")).removeprefix("string")
+    note = f" /* {schema['description']} */" if schema.get("description") else ""
+    return f": {kind}{note}" if kind else note
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

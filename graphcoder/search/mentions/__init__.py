@@ -1,0 +1,1 @@
+"""Finds the code that a task names, with no index. Start at `choosing.py`."""
