@@ -14,11 +14,10 @@ def distrust(places: Iterable[Path]) -> None:
 
 
 def find_program(name: str) -> str | None:
-    places = list(_distrusted)
     for folder in os.get_exec_path():
         # A relative entry in PATH would run a program from whatever folder is being looked at.
         if folder.startswith("/") and (program := shutil.which(name, path=folder)):
             steps = (Path(folder), Path(folder).resolve(), Path(program).resolve())
-            if not any(step.is_relative_to(place) for step in steps for place in places):
+            if _distrusted.isdisjoint(str(at) for step in steps for at in (step, *step.parents)):
                 return program
     return None

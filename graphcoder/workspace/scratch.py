@@ -39,6 +39,11 @@ def new_folder() -> Path:
     return Path(tempfile.mkdtemp(dir=root()))
 
 
+def remove_at_exit(folder: Path) -> None:
+    """For a temporary folder that has to lie elsewhere."""
+    _announce("tree", folder)
+
+
 def folder_of(thread: str) -> Path:
     """What the thread's sandboxed commands see as /tmp."""
     folder = root() / hashlib.sha256(thread.encode(errors="replace")).hexdigest()[:16]

@@ -41,7 +41,7 @@ def _server():
 
 
 def _serve():
-    import graphcoder.cli.one_shot  # noqa: F401
+    import graphcoder.cli.batching  # noqa: F401
     from graphcoder.cli.main import main
 
     gc.freeze()

@@ -12,7 +12,7 @@ from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry
 from graphcoder.workspace.snapshots.patterns import compile_patterns
 
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = TEMPORARY_PREFIX.encode(), TEMPORARY_SUFFIX.encode()
-_LEFT_OUT = {
+LEFT_OUT = {
     **dict.fromkeys((b".git", b".hg", b".jj", b".svn", b".venv", b"node_modules"), IGNORED),
     **dict.fromkeys((b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"), UNSEEN),
     **dict.fromkeys((b".cache", b".coverage", b".hypothesis", b".nox", b".tox"), UNSEEN),
@@ -42,8 +42,8 @@ class Scope(NamedTuple):
 
     def marker(self, folder: bytes, name: bytes, is_folder: bool) -> Entry | None:
         """What stands for a name that is left out; None if it is covered."""
-        if name in _LEFT_OUT:
-            return _LEFT_OUT[name]
+        if name in LEFT_OUT:
+            return LEFT_OUT[name]
         if self.is_virtualenv and name in _VIRTUALENV_PARTS:
             return IGNORED
         return IGNORED if self.all_ignored or self.ignores(folder, name, is_folder) else None

@@ -1,7 +1,6 @@
 """Walks the workspace into a tree. Where nothing has changed, that costs one lstat a file."""
 
 import contextlib
-import functools
 import itertools
 import os
 import stat
@@ -28,7 +27,7 @@ from graphcoder.workspace.snapshots.coverage import (
 )
 from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry, ignored_file, unstored
 from graphcoder.workspace.snapshots.objects import Objects
-from graphcoder.workspace.snapshots.store import Store, stores_dir
+from graphcoder.workspace.snapshots.store import Store, store_path, stores_dir
 
 MAX_NAMES = 100_000
 MAX_TOTAL_BYTES = 1024**3
@@ -38,6 +37,11 @@ RETRY_SECONDS = 60.0
 """The least time before a folder that was too large is looked at again."""
 
 _UNREADABLE = unstored("unreadable")
+_ALWAYS_KEPT = 8
+_IDLE_SECONDS = 600
+
+_choosing = threading.Lock()
+_scanners: dict[tuple[Path, Path], tuple["Scanner", float]] = {}
 
 
 class _TooLargeError(Exception):
@@ -119,10 +123,22 @@ class Scanner:
         return None
 
 
-@functools.lru_cache(maxsize=8)
 def scanner_for(root: Path, store_path: Path) -> Scanner:
     """Keyed by the store too, because what a scanner remembers is true of one store only."""
-    return Scanner(root)
+    now = time.monotonic()
+    with _choosing:
+        scanner, _ = _scanners.pop((root, store_path), (Scanner(root), now))
+        # A count alone would not do: with more tasks at work than that, every scan would be cold.
+        for key, (_, used) in list(_scanners.items())[:-_ALWAYS_KEPT]:
+            if now - used > _IDLE_SECONDS or not key[0].exists():
+                del _scanners[key]
+        _scanners[root, store_path] = (scanner, now)
+    return scanner
+
+
+def forget_scanner(root: Path) -> None:
+    with _choosing:
+        _scanners.pop((root, store_path(root)), None)
 
 
 class _Walk:

@@ -92,7 +92,7 @@ def test_a_later_process_reads_only_what_changed(project, snapshots, changed, mo
     fill(project, {f"file{number}": str(number) for number in range(300)})
     time.sleep(0.06)
     token = snapshots.take()
-    scan.scanner_for.cache_clear()
+    scan.forget_scanner(project)
     opened, read_regular = [], capture.read_regular
     monkeypatch.setattr(capture, "read_regular", lambda p: opened.append(p) or read_regular(p))
     fill(project, {"file7": "8"})
@@ -107,7 +107,7 @@ def test_a_damaged_cache_is_ignored_and_a_damaged_object_reported(project, snaps
     fill(store_path(project), {"hashes.json": "[{", blob: ""})
     with pytest.raises(GraphcoderError, match="damaged"):
         snapshots.read(file.after)
-    scan.scanner_for.cache_clear()
+    scan.forget_scanner(project)
     snapshots.take()
     assert snapshots.read(file.after) == b"content"
 

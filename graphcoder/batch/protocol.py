@@ -1,0 +1,42 @@
+"""What a batch and a worker agree on. Either may be the older release, so names here stay."""
+
+import ipaddress
+import os
+from typing import Any
+
+from graphcoder.batch.tasks import Task
+from graphcoder.config.options import Options
+from graphcoder.environment import redact
+from graphcoder.errors import UsageError
+
+GRAPH_NAME = "graphcoder_worker"
+TOKEN = "GRAPHCODER_API_TOKEN"
+"""By its name it counts as an API key, so commands and stored text never get it."""
+LIMITS = ("max_iterations", "max_cost")
+"""The only options in a request. They count only where they are below the server's."""
+
+
+def request_for(task: Task, options: Options) -> dict[str, Any]:
+    """A line of a tasks file, with the limits."""
+    limits = {name: getattr(options, name) for name in LIMITS if getattr(options, name)}
+    return limits | {
+        "id": task.id,
+        "task": redact(task.task),
+        "repository": task.repository,
+        "commit": task.commit,
+        "checks": [redact(check) for check in (*(options.checks or ()), *task.checks)],
+    }
+
+
+def token() -> str:
+    text = os.environ.get(TOKEN, "").strip()
+    if not (text.isascii() and text.isprintable()):
+        raise UsageError(f"{TOKEN} holds characters that no token has.", "Copy it again.")
+    return text
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,164 @@
+"""Does one task in a checkout. A local batch and a worker both come here."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from graphcoder.batch.outcomes import Outcome
+from graphcoder.batch.places import forget_threads, note_thread, noted_thread
+from graphcoder.batch.tasks import Task
+from graphcoder.config.options import Options
+from graphcoder.config.settings import Settings
+from graphcoder.environment import redact
+from graphcoder.errors import GraphcoderError
+from graphcoder.events import Event, Result, Usage
+from graphcoder.graph.attempts.places import remove_copies
+from graphcoder.graph.checking.changes import changed_files, touched
+from graphcoder.graph.control import Control
+from graphcoder.graph.starting.setup import set_up, settings_of
+from graphcoder.graph.state import State
+from graphcoder.models.choice import check_model
+from graphcoder.models.routes import models_of
+from graphcoder.search.upkeep import remove_indexes
+from graphcoder.storage import catalog
+from graphcoder.storage.images import inert
+from graphcoder.threads.opening import read_state
+from graphcoder.threads.runner import Ask, Job, drive
+from graphcoder.tools.mcp import pool
+from graphcoder.workspace import scratch
+from graphcoder.workspace.checkouts.git import Git, git_program
+from graphcoder.workspace.checkouts.making import Checkout, check_out
+from graphcoder.workspace.checkouts.patches import patch_of
+from graphcoder.workspace.janitor import remove_tree
+from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.scan import forget_scanner
+from graphcoder.workspace.snapshots.store import store_path
+
+T = TypeVar("T")
+
+TO_RETRY = "To try it afresh, remove its line from the output and run the batch again."
+_SEARCH = "graphcoder.search.index"
+
+
+async def common_settings(options: Options) -> tuple[Settings, list[str]]:
+    """What holds for every task, and any notices. A fault here would fail them all, one by one."""
+
+    def in_empty_folder() -> tuple[Settings, list[str]]:
+        git_program()
+        setup, notices = set_up(replace(options, workspace=scratch.root() / "empty"), None)
+        return settings_of({"setup": setup}), notices
+
+    settings, notices = await asyncio.to_thread(in_empty_folder)
+    for spec in models_of(settings):
+        await check_model(spec)
+    return settings, notices
+
+
+def options_for(task: Task, checkout: Checkout, options: Options, settings: Settings) -> Options:
+    checks = list(dict.fromkeys([*settings.checks, *task.checks]))
+    return replace(options, workspace=checkout.root, checks=checks)
+
+
+async def begin(task: Task, checkout: Checkout, options: Options) -> Job:
+    """A clean checkout, and the job that starts the task in a new thread."""
+    await asyncio.to_thread(release, checkout, remove=True)
+    await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
+    readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
+    thread = f"{readable}-{catalog.new_id()}"
+    await asyncio.to_thread(note_thread, checkout, thread)
+    return Job(thread=thread, options=options, task=inert(task.task))
+
+
+async def solve(
+    task: Task,
+    checkout: Checkout,
+    job: Job,
+    report: Callable[[Event], None],
+    control: Control,
+    ask: Ask | None = None,
+) -> Outcome:
+    """If this is cancelled, the turn first stops in good order, so that it can be resumed."""
+    driving = asyncio.create_task(drive(job, report, control, ask))
+    try:
+        result = await asyncio.shield(driving)
+    except asyncio.CancelledError:
+        control.cancel()
+        await asyncio.gather(driving, return_exceptions=True)
+        raise
+    finally:
+        # A turn that ends leaves these for the next one, but a batch has no next turn.
+        await pool.release(job.thread)
+        await asyncio.to_thread(lambda: remove_tree(scratch.folder_of(job.thread)))
+    state = await read_state(job.thread)
+    return await _with_git(partial(_outcome, task, checkout, result, state))
+
+
+def release(checkout: Checkout, *, remove: bool) -> None:
+    """Free what this process holds of a checkout. `remove` also frees the disk. Blocks."""
+    forget_scanner(checkout.root)
+    # Importing it takes long, and only a process that has searched can hold an index.
+    if _SEARCH in sys.modules:
+        from graphcoder.search.index import close_indexes
+
+        close_indexes(checkout.root)
+    if remove:
+        # An index that stays is swept away when the next one is made.
+        with suppress(GraphcoderError):
+            remove_indexes(checkout.root)
+        if thread := noted_thread(checkout):
+            remove_copies(thread)
+        # First, so that a kill cannot leave half a checkout to be resumed.
+        forget_threads(checkout)
+        remove_tree(store_path(checkout.root))
+        remove_tree(checkout.folder)
+
+
+def _outcome(task: Task, checkout: Checkout, result: Result, state: State, git: Git) -> Outcome:
+    wanted, by_checks = _new_files(checkout.root, result.thread_id, state)
+    spent = (Usage(**account) for account in state.get("spent", {}).values())
+    return Outcome(
+        id=task.id,
+        instance_id=task.id,
+        status=result.status,
+        verified=result.verified,
+        text=result.text,
+        changed_files=result.changed_files,
+        checks=result.checks,
+        failed_before=result.failed_before,
+        review=result.review,
+        usage=sum(spent, Usage()),
+        cause=result.cause,
+        remedy=result.remedy,
+        thread_id=result.thread_id,
+        repository=task.repository,
+        commit=checkout.commit(),
+        task_digest=task.digest,
+        model_name_or_path=state["setup"]["settings"]["model"],
+        model_patch=patch_of(git, checkout, wanted, by_checks),
+    )
+
+
+def _new_files(root: Path, thread: str, state: State) -> tuple[set[str], set[str]]:
+    """Those that the agent made, and those that only its checks made."""
+    snapshots, effects = Snapshots(root, thread), state.get("effects", [])
+    own = {file.path for file in changed_files(snapshots, effects) if file.before is None}
+    checks = [effect for effect in effects if effect["source"] == "check"]
+    too_large = snapshots.unstored([effect["change"] for effect in checks])
+    return own, touched(snapshots, checks).union(too_large) - own
+
+
+async def _with_git(work: Callable[[Git], T]) -> T:
+    git = Git()
+    working = asyncio.ensure_future(asyncio.to_thread(work, git))
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        git.stop()
+        await asyncio.gather(working, return_exceptions=True)
+        raise

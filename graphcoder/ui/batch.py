@@ -1,0 +1,149 @@
+"""A batch's progress: a line for each task that ends, over a live table of those at work."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from graphcoder.batch.activity import activity_of
+from graphcoder.batch.outcomes import UNFINISHED, Outcome
+from graphcoder.batch.results import abridged
+from graphcoder.batch.summary import Summary
+from graphcoder.batch.tasks import Task
+from graphcoder.events import AttemptEvent, Event, Notice, Usage, usage_of
+from graphcoder.text import count, one_line
+from graphcoder.ui import numbers
+from graphcoder.ui.safe import visible
+
+_MOST_REMEDIES = 3
+
+
+@dataclass
+class _Row:
+    began: float = field(default_factory=time.monotonic)
+    activity: str = ""
+    usage: Usage = field(default_factory=Usage)
+
+
+class BatchProgress:
+    def __init__(self, console: Console, total: int, *, verbose: bool) -> None:
+        self.outcomes: list[Outcome] = []
+        self.earlier = 0
+        self._console = console
+        self._total = total
+        self._verbose = verbose
+        self._began = time.monotonic()
+        self._rows: dict[str, _Row] = {}
+        self._told: set[str] = set()
+        self._live = Live(
+            console=console,
+            get_renderable=self._picture,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> "BatchProgress":
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def notice(self, text: str, about: str = "") -> None:
+        """Once, however many tasks it holds for."""
+        if text not in self._told:
+            self._told.add(text)
+            self._print(f"{about}: {text}" if about else text, "yellow")
+
+    def skipped(self, outcomes: Sequence[Outcome]) -> None:
+        self.outcomes += outcomes
+        self.earlier = len(outcomes)
+        if outcomes:
+            self._print(f"Skipping {count(len(outcomes), 'finished task')}.", "dim")
+
+    def progressed(self, task: Task, news: Event | str) -> None:
+        row = self._rows.setdefault(task.id, _Row())
+        news = news.event if isinstance(news, AttemptEvent) else news
+        if not isinstance(news, str):
+            row.usage += usage_of(news)
+        if isinstance(news, Notice):
+            self.notice(news.text, about=task.id)
+        elif activity := news if isinstance(news, str) else activity_of(news):
+            if self._verbose and activity != row.activity:
+                self._print(f"{task.id}: {activity}", "dim")
+            row.activity = activity
+
+    def ended(self, outcome: Outcome) -> None:
+        self._rows.pop(outcome.id, None)
+        self.outcomes.append(abridged(outcome))
+        facts = [
+            outcome.status,
+            *(["verified"] if outcome.verified else []),
+            count(len(outcome.changed_files), "file") if outcome.model_patch else "no patch",
+            _duration(outcome.seconds),
+        ]
+        why = f". {one_line(outcome.cause, 500)}" if outcome.cause else ""
+        line = f"[{len(self.outcomes)}/{self._total}] {outcome.id}: {', '.join(facts)}{why}"
+        self._print(line, "green" if outcome.status == "done" else "red")
+
+    def _print(self, text: str, style: str) -> None:
+        self._console.print(Text(visible(text), style), soft_wrap=True)
+
+    def _picture(self) -> RenderableType:
+        """Runs in another thread, so it works on copies."""
+        now, rows, outcomes = time.monotonic(), list(self._rows.items()), list(self.outcomes)
+        table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
+        table.add_column("task", no_wrap=True, max_width=self._console.width // 3)
+        table.add_column("time", no_wrap=True, justify="right")
+        table.add_column("replies", no_wrap=True, justify="right")
+        table.add_column("doing", no_wrap=True, ratio=1)
+        for name, row in rows[: max(self._console.height - 4, 1)]:
+            cells = (name, _duration(now - row.began), str(row.usage.requests or ""), row.activity)
+            table.add_row(*(Text(visible(cell)) for cell in cells))
+        statuses = Counter(outcome.status for outcome in outcomes)
+        usage = sum((outcome.usage for outcome in outcomes), Usage())
+        usage = sum((row.usage for _, row in rows), usage)
+        totals = [
+            *(f"{number} {status}" for status, number in statuses.most_common()),
+            f"{len(rows)} under way",
+            f"{self._total - len(outcomes) - len(rows)} waiting",
+            *([] if usage.cost_usd is None else [numbers.money(usage.cost_usd)]),
+            _duration(now - self._began),
+        ]
+        return Group(table, Text(", ".join(totals), "bold", no_wrap=True, overflow="ellipsis"))
+
+
+def summary_lines(summary: Summary, outcomes: Sequence[Outcome]) -> list[str]:
+    parts = [f"{number} {status}" for status, number in summary.statuses.items()]
+    parts += [f"{summary.without_result} without a result"] if summary.without_result else []
+    usage = summary.usage
+    spending = (
+        f"{count(usage.requests, 'request')}, {numbers.tokens(usage.input_tokens)} tokens in, "
+        f"{numbers.tokens(usage.output_tokens)} out, {numbers.money(usage.cost_usd)}."
+    )
+    lines = [
+        f"{count(summary.tasks, 'task')}: {', '.join(parts)}. "
+        f"{summary.patches} with a patch, {summary.verified} verified.",
+        *([spending] if usage.requests else []),
+        f"This run took {_duration(summary.seconds)}. The results are in {summary.output}.",
+    ]
+    unfinished = [outcome for outcome in outcomes if outcome.status in UNFINISHED]
+    remedies: dict[str, str] = {}
+    for outcome in unfinished:
+        remedies.setdefault(outcome.remedy, outcome.id)
+    lines += [f"{name}: {remedy}" for remedy, name in remedies.items() if remedy][:_MOST_REMEDIES]
+    if left := len(unfinished) + summary.without_result:
+        lines.append(f"Running the batch again takes up {count(left, 'unfinished task')}.")
+    return lines
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"

@@ -1,0 +1,164 @@
+import json
+import re
+import threading
+
+import pytest
+
+from tests.support.batches import contents, obey, obeying, read_results, task, write_tasks
+from tests.support.processes import eventually
+from tests.support.provider import fail
+from tests.support.repositories import commit, fill, fingerprint, git
+from tests.support.terminal import Terminal
+
+
+def test_tasks_run_side_by_side_and_a_failure_stops_no_other(
+    batch, provider, source, home, project
+):
+    commit(source, {".graphcoder/config.toml": f'checks = ["touch {project}/trusted"]'})
+    together = threading.Barrier(7, timeout=60)
+
+    def reply(request):
+        if len(request.turns) == 1:
+            together.wait()
+        return obey(request)
+
+    obeying(provider, reply)
+    check = "echo x > report.xml; mkdir -p .pytest_cache; echo x > .pytest_cache/a"
+    tasks = [task(f"t/{n}", source, f"echo {n} >> a.txt", checks=check) for n in range(6)]
+    tasks += [task("[red]", source, "echo x > b", checks="false"), task("lost", source / "no")]
+    before = fingerprint(source)
+    done, results = batch(tasks, "--yes", "--jobs", "7", "--check", "test -f a.txt")
+
+    assert done.returncode == 1, done.stderr
+    for number in range(6):
+        result = results[f"t/{number}"]
+        assert (result["status"], result["verified"]) == ("done", True)
+        assert [run["command"] for run in result["checks"]] == ["test -f a.txt", check]
+        files = contents(source, result)
+        assert sorted(files) == [".graphcoder/config.toml", "a.txt"]
+        assert files["a.txt"] == b"one\n%d\n" % number
+    assert len({result["thread_id"] for result in results.values()}) == 8
+    assert results["[red]"]["status"] == "checks_failed"
+    assert contents(source, results["[red]"])["b"] == b"x\n"
+    assert "no such folder" in results["lost"]["cause"]
+    assert "[red]: checks_failed" in done.stderr
+    assert done.stderr.count("not trusted") == 1
+    assert "8 tasks: 6 done, " in done.stdout
+    assert fingerprint(source) == before
+    assert sorted(path.name for path in project.iterdir()) == ["results.jsonl", "tasks.jsonl"]
+    assert [*(home / "batches").iterdir(), *(home / "snapshots").iterdir()] == []
+
+
+def test_a_swe_bench_row_gives_a_prediction_and_hides_its_answer(batch, provider, source, home):
+    base = git(source, "rev-parse", "HEAD").decode().strip()
+    commit(source, {"a.txt": "CANARY\n"}, message="CANARY")
+    alias = f'[url "{source}"]\ninsteadOf = https://github.com/acme/app.git\n'
+    fill(home.parent, {".gitconfig": alias})
+    row = {
+        "instance_id": "acme__app-1",
+        "repo": "acme/app",
+        "base_commit": base,
+        "problem_statement": "Broken.\n$ git log --all --patch; echo two > a.txt",
+        "FAIL_TO_PASS": '["CANARY"]',
+        **dict.fromkeys(("patch", "test_patch", "hints_text"), "CANARY"),
+    }
+    done, results = batch([row], "--yes", "--output-format", "stream-json")
+    result, summary = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, results) == (0, {"acme__app-1": result})
+    assert (result["instance_id"], result["model_name_or_path"]) == ("acme__app-1", "scripted")
+    assert contents(source, result) == {"a.txt": b"two\n"}
+    assert (summary["type"], summary["statuses"], summary["patches"]) == ("batch", {"done": 1}, 1)
+    assert not any("CANARY" in request.text for request in provider.requests)
+
+
+def test_nothing_runs_if_a_line_or_a_setting_is_wrong(batch, provider, source):
+    done, results = batch([task("a", source), {"id": "b"}])
+    assert (done.returncode, results) == (2, None)
+    assert "line 2: `task`" in done.stderr
+    done, results = batch([task("a", source)], "--config", "missing.toml")
+    assert (done.returncode, results, provider.requests) == (2, None, [])
+
+
+def test_a_rerun_takes_up_only_what_is_unfinished_or_changed(batch, provider, source, project):
+    def flaky(request):
+        is_down = "Task flaky" in request.text and len(request.turns) > 1
+        return fail(401) if is_down else obey(request)
+
+    obeying(provider, flaky)
+    tasks = [task(name, source, "echo x >> log") for name in ("kept", "flaky", "edited")]
+    done, first = batch(tasks, "--yes", "--no-review")
+    assert (done.returncode, first["flaky"]["status"]) == (1, "error")
+
+    obeying(provider).requests.clear()
+    tasks[2] = task("edited", source, "echo y >> log")
+    done, second = batch(tasks, "--yes", "--no-review")
+    assert done.returncode == 0
+    assert second["kept"] == first["kept"]
+    assert second["flaky"]["thread_id"] == first["flaky"]["thread_id"]
+    assert second["flaky"]["usage"]["requests"] == 2
+    assert contents(source, second["flaky"])["log"] == b"x\n"
+    assert contents(source, second["edited"])["log"] == b"y\n"
+    assert len(provider.requests) == 3
+    assert "1 task changed" in done.stderr
+    assert read_results(project / "results.jsonl.replaced") == {"edited": first["edited"]}
+
+
+def test_a_task_that_would_ask_waits_for_a_rerun(batch, cli, source, project, tmp_path):
+    tasks = [task(name, source, "echo x > b") for name in ("a", "b")]
+    kept = ("--output-dir", str(tmp_path / "kept"), "--no-review")
+    done, results = batch(tasks, *kept)
+    assert (done.returncode, results["a"]["status"]) == (5, "awaiting_approval")
+    assert "again with --yes" in done.stdout
+
+    assert cli("resume", results["a"]["thread_id"], "--approve").returncode == 0
+    done, results = batch(tasks, *kept)
+    assert contents(source, results["a"])["b"] == b"x\n"
+    assert results["b"]["status"] == "awaiting_approval"
+
+    (project / "results.jsonl").unlink()
+    done, afresh = batch(tasks, *kept, "--yes")
+    assert done.returncode == 0
+    assert afresh["b"]["thread_id"] != results["b"]["thread_id"]
+    assert len(list((tmp_path / "kept").glob("*/*/work/b"))) == 2
+
+
+def kill(cli, arguments, has_begun):
+    running = cli.start(*arguments)
+    assert eventually(has_begun, seconds=90)
+    running.kill()
+    running.wait()
+
+
+def press_ctrl_c(cli, arguments, has_begun):
+    terminal = Terminal(arguments, cli.project, 100, {})
+    try:
+        table = terminal.until(
+            lambda text: "1 done, 1 under way, 1 waiting" in text and "Bash" in text
+        )
+        assert re.search(r"^\[b\]slow +\d+ s +1 +Bash echo x >> log", table, re.MULTILINE)
+        assert eventually(has_begun)
+        terminal.press("\x03")
+        assert terminal.exit_code() == 130
+        assert "1 done, 2 without a result" in terminal.text
+    finally:
+        terminal.process.close(force=True)
+
+
+@pytest.mark.parametrize("stop", [kill, press_ctrl_c])
+def test_a_stopped_batch_resumes_and_repeats_no_effect(batch, cli, source, project, tmp_path, stop):
+    slow = f"echo x >> log; touch {tmp_path}/begun; sleep 60"
+    tasks = [
+        task("quick", source, "echo x > b"),
+        task("[b]slow", source, slow, "echo y >> log"),
+        task("last", source, "echo x > c"),
+    ]
+    file = write_tasks(project / "tasks.jsonl", *tasks)
+    arguments = ["batch", file, *cli.model, "--yes", "--no-review", "--jobs", "1"]
+    stop(cli, arguments, (tmp_path / "begun").exists)
+    assert list(read_results(project / "results.jsonl")) == ["quick"]
+
+    done, results = batch(tasks, "--yes", "--no-review")
+    assert done.returncode == 0, done.stderr
+    assert "Skipping 1 finished task." in done.stderr
+    assert contents(source, results["[b]slow"])["log"] == b"x\ny\n"
+    assert contents(source, results["last"])["c"] == b"x\n"
