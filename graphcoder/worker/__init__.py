@@ -1,0 +1,1 @@
+"""Does a batch's tasks behind a LangGraph-protocol server."""

@@ -1,0 +1,102 @@
+"""The graph that a server runs: check out, run the agent's graph, return the patch.
+
+It is one node, so a server that runs it again after a worker's death begins with a clean checkout.
+"""
+
+import asyncio
+import contextvars
+from dataclasses import asdict, replace
+from typing import Any, TypedDict
+
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+
+from graphcoder.batch import solving
+from graphcoder.batch.outcomes import Outcome, failure
+from graphcoder.batch.protocol import GRAPH_NAME
+from graphcoder.batch.tasks import Task, task_of
+from graphcoder.config.options import Options
+from graphcoder.errors import UsageError
+from graphcoder.events import ApprovalNeeded
+from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.control import Control
+from graphcoder.storage.choice import choosing
+from graphcoder.worker.terms import Terms, require_permitted
+from graphcoder.workspace import scratch
+from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.snapshots.store import store_path
+
+_NOBODY = "It needs approval, and this server has nobody to ask. Do without it."
+
+
+class Exchange(TypedDict, total=False):
+    request: dict[str, Any]
+    """A line of a tasks file."""
+    result: dict[str, Any]
+    """A line of the output."""
+
+
+def build_worker_graph() -> CompiledStateGraph[Exchange, None, Exchange, Exchange]:
+    graph = StateGraph(Exchange)
+    graph.add_node("work", work)
+    graph.add_edge(START, "work")
+    graph.add_edge("work", END)
+    return graph.compile(name=GRAPH_NAME)
+
+
+async def work(state: Exchange) -> Exchange:
+    # A graph that is run inside a node inherits its config and context, which the client wrote.
+    apart = asyncio.create_task(_outcome(state.get("request")), context=contextvars.Context())
+    return {"result": asdict(await apart)}
+
+
+async def _outcome(request: Any) -> Outcome:
+    if not isinstance(request, dict):
+        raise UsageError("There is no `request` in the input.", "Use `graphcoder batch --server`.")
+    try:
+        task = await asyncio.to_thread(task_of, request)
+    except ValueError as error:
+        raise UsageError(f"In the request, {error}.", "Correct it.") from None
+    terms, model = Terms.current(), ""
+    try:
+        await asyncio.to_thread(terms.require_allowed, task)
+        settings, _ = await solving.common_settings(terms.options)
+        model = settings.model or ""
+        checkout = await asyncio.to_thread(_temporary_checkout)
+        try:
+            options = solving.options_for(
+                task, checkout, terms.limited(request, settings), settings
+            )
+            foreign = [check for check in task.checks if check not in settings.checks]
+            with choosing(checkout.folder, options.config):
+                return await _solved(task, checkout, options, foreign)
+        finally:
+            await asyncio.to_thread(solving.release, checkout, remove=True)
+    except Exception as error:
+        return failure(task, error, model)
+
+
+async def _solved(task: Task, checkout: Checkout, options: Options, foreign: list[str]) -> Outcome:
+    job = await solving.begin(task, checkout, options)
+    await asyncio.to_thread(require_permitted, foreign, options)
+    control = Control()
+    control.foreign_checks = frozenset(foreign)
+    outcome = await solving.solve(task, checkout, job, lambda _: None, control, _deny)
+    if outcome.status == "budget":
+        return replace(outcome, remedy="Run the batch again to try afresh, with a higher cap.")
+    return (
+        outcome
+        if outcome.status in ("done", "error")
+        else replace(outcome, remedy=solving.TO_RETRY)
+    )
+
+
+async def _deny(question: ApprovalNeeded) -> Answer:
+    return Answer("deny", _NOBODY)
+
+
+def _temporary_checkout() -> Checkout:
+    """Not even a killed worker leaves it behind."""
+    checkout = Checkout(scratch.new_folder())
+    scratch.remove_at_exit(store_path(checkout.root))
+    return checkout
