@@ -23,7 +23,11 @@ _MARKER = re.compile(r"\[(\w+) hidden\]")
 OUTER_ENVIRONMENT = "GRAPHCODER_OUTER_ENVIRONMENT"
 """JSON: what commands get, in a server that has filled its own environment with its settings."""
 
+STORAGE_URL = "GRAPHCODER_STORAGE_URL"
+_PASSWORD_NAME = "storage_url"
+
 _added: set[str] = set()
+_passwords: set[tuple[str, str, str]] = set()
 _named_keys: set[str] = set()
 
 
@@ -59,6 +63,11 @@ def treat_as_keys(names: Iterable[str]) -> None:
     _named_keys.update(filter(None, names))
 
 
+def treat_as_password(password: str, before: str, after: str) -> None:
+    """Hide the database's password. A short one may be a common word, so only in its setting."""
+    _passwords.add((before, password, after))
+
+
 def is_key(name: str) -> bool:
     return name in _named_keys or bool(_KEY_NAME.fullmatch(name))
 
@@ -68,7 +77,9 @@ def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
     outer = os.environ.get(OUTER_ENVIRONMENT)
     variables = json.loads(outer) if outer else os.environ
     plain = {
-        name: value for name, value in variables.items() if not (name in _added or is_key(name))
+        name: value
+        for name, value in variables.items()
+        if not (name in _added or is_key(name) or _holds_password(name, value))
     }
     return plain | {name: os.environ[name] for name in passed if name in os.environ}
 
@@ -79,13 +90,29 @@ def redact(text: str) -> str:
         value = os.environ.get(name, "").strip()
         if len(value) >= _SHORTEST_KEY:
             text = _without(value, text, f"[{name} hidden]")
-    return text
+    return _without_passwords(text)
 
 
 def added_marker(old: str, new: str) -> str | None:
     """A stand-in for a key that `new` has more of than `old`."""
-    markers = (match[0] for match in _MARKER.finditer(new) if match[1] in os.environ)
+    names = {*os.environ, *([_PASSWORD_NAME] if _passwords else [])}
+    markers = (match[0] for match in _MARKER.finditer(new) if match[1] in names)
     return next((marker for marker in markers if new.count(marker) > old.count(marker)), None)
+
+
+def _holds_password(name: str, value: str) -> bool:
+    is_bare = "PASS" in name.upper() and any(value == known for _, known, _ in tuple(_passwords))
+    return name == STORAGE_URL or is_bare or _without_passwords(value) != value
+
+
+def _without_passwords(text: str) -> str:
+    marker = f"[{_PASSWORD_NAME} hidden]"
+    for before, password, after in tuple(_passwords):
+        if len(password) >= _SHORTEST_KEY:
+            text = _without(password, text, marker)
+        else:
+            text = text.replace(before + password + after, before + marker + after)
+    return text
 
 
 def _without(key: str, text: str, marker: str) -> str:

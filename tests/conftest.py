@@ -4,6 +4,7 @@ import pytest
 
 from graphcoder.environment import command_environment
 from graphcoder.models import client, lookup
+from tests.support import postgres
 from tests.support.agent import Agent
 from tests.support.cli import Cli
 from tests.support.provider import Provider
@@ -38,6 +39,28 @@ def project(tmp_path):
     folder = tmp_path.resolve() / "project"
     folder.mkdir()
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with postgres.serving() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres_server, home):
+    """An empty PostgreSQL database, which holds this test's threads."""
+    os.environ["GRAPHCODER_STORAGE_URL"] = postgres_server.url
+    yield postgres_server
+    postgres_server.empty()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """Runs a test on each store of threads."""
+    if request.param == "postgres":
+        request.getfixturevalue("database")
+    return request.param
 
 
 @pytest.fixture

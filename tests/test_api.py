@@ -18,6 +18,7 @@ def test_run_returns_a_result_whose_thread_can_be_continued(agent, provider):
     assert "Hello." in provider.requests[1].text
 
 
+@pytest.mark.usefixtures("store")
 def test_threads_stream_side_by_side_with_an_async_approver(agent, provider, project):
     def reply(request):
         name = request.body["messages"][1]["content"]
@@ -39,6 +40,7 @@ def test_threads_stream_side_by_side_with_an_async_approver(agent, provider, pro
         assert (events[0].type, events[-1].changed_files) == ("started", (name,))
 
 
+@pytest.mark.usefixtures("store")
 def test_a_run_that_cannot_begin_raises_and_stores_nothing(project, home):
     with pytest.raises(graphcoder.UsageError, match="GEMINI_API_KEY"):
         graphcoder.run("hi", graphcoder.Options(workspace=project))

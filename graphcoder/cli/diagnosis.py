@@ -22,6 +22,8 @@ from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import NoListError
 from graphcoder.models.registry import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
+from graphcoder.storage.choice import choosing
+from graphcoder.storage.machine import this_machine
 from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
 from graphcoder.workspace.git import read_git
@@ -51,7 +53,9 @@ def diagnose(root: Path, options: Options) -> list[Finding]:
     settings = Settings.model_validate(layer)
     findings += _keys(settings)
     findings += asyncio.run(_models_and_providers(layer))
-    return [*findings, _git(), _ripgrep(), _sandbox(settings), _storage()]
+    findings += [_git(), _ripgrep(), _sandbox(settings), _storage()]
+    findings += [_database(root, options)] if settings.storage_url else []
+    return findings + ([_chroma(settings.chroma_url)] if settings.chroma_url else [])
 
 
 def _settings(root: Path, options: Options) -> tuple[sources.Layer, list[Finding]]:
@@ -168,6 +172,26 @@ def _storage() -> Finding:
     if free < _LITTLE_ROOM:
         return Finding("storage", "warning", text, "Free some space, or delete old threads.")
     return Finding("storage", "ok", text)
+
+
+def _database(root: Path, options: Options) -> Finding:
+    try:
+        with choosing(root, options.config) as chosen:
+            text = chosen.store.describe() if chosen.store else ""
+        return Finding("database", "ok", f"{text}; this machine is {this_machine()}")
+    except GraphcoderError as error:
+        return _failed("database", error)
+
+
+def _chroma(url: str) -> Finding:
+    from graphcoder.search.chroma_api import ChromaServer
+
+    try:
+        with closing(ChromaServer(url)) as server:
+            server.check()
+    except GraphcoderError as error:
+        return _failed("chroma", error, "warning")
+    return Finding("chroma", "ok", f"Chroma answers at {url}")
 
 
 def _failed(subject: str, error: GraphcoderError, state: Health = "broken") -> Finding:

@@ -15,6 +15,7 @@ from graphcoder.events import ApprovalNeeded, Event, Result, Started
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
+from graphcoder.storage.choice import flags as store_flags
 from graphcoder.threads.runner import Job, drive
 from graphcoder.ui import approval, choices
 from graphcoder.ui.plain_person import PlainPerson
@@ -50,7 +51,7 @@ def run_once(
         screen.show("")
     if result.status != "done" and not is_stream_json:
         choice = " --approve" if result.waiting else ""
-        warn(f"To go on: graphcoder resume {shlex.quote(thread)}{choice}")
+        warn(f"To go on: graphcoder resume {shlex.join([thread, *store_flags()])}{choice}")
     elif streams and not result.usage.requests and not text:
         say("This thread's last turn is finished. Give a message to start another.")
     return EXIT_CODES[result.status]
@@ -74,14 +75,14 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
         except OSError:  # Whoever was reading has gone.
             control.cancel()
 
-    _cancel_on_signals(control)
+    cancel_on_signals(control)
     try:
         return await drive(job, report_or_stop, control, ask if can_ask else None)
     finally:
         await close_connections()
 
 
-def _cancel_on_signals(control: Control) -> None:
+def cancel_on_signals(control: Control) -> None:
     def on_signal() -> None:
         if control.cancelled:
             # Asked twice. The thread survives this as it would a kill.

@@ -43,7 +43,7 @@ def run(
 
     Piped input is attached to the task.
     """
-    with _reported(flags):
+    with reported(flags):
         if sum([thread is not None, latest, resume is not None]) > 1:
             raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
         if latest or resume is not None:
@@ -72,7 +72,7 @@ def resume(
     deny: Annotated[bool, Option("--deny", help="Refuse the waiting call.")] = False,
 ) -> None:
     """Continue a thread. Without a message, carry on its unfinished turn, or open the shell."""
-    with _reported(flags):
+    with reported(flags):
         if approve and deny:
             raise UsageError("--approve and --deny contradict each other.", "Give only one.")
         found = to_resume(thread, flags.output_dir)
@@ -94,7 +94,9 @@ def _require_same_project(thread: str) -> None:
     if not Path(card.workspace).is_relative_to(repository):
         raise UsageError(
             f"Thread {thread} belongs to another project, {card.workspace}.",
-            "Choose another name, or continue it there with `graphcoder resume`.",
+            "Choose another name, or continue it in this checkout with `--output-dir .`."
+            if card.machine
+            else "Choose another name, or continue it there with `graphcoder resume`.",
         )
 
 
@@ -138,7 +140,7 @@ def _turn(
 
 
 @contextmanager
-def _reported(flags: RunFlags) -> Iterator[None]:
+def reported(flags: RunFlags) -> Iterator[None]:
     """A script that asked for JSON gets a result object even if no run could begin."""
     try:
         yield

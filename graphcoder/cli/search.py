@@ -87,8 +87,10 @@ def index(
 ) -> None:
     """Build the search index now, or carry on a build that was stopped."""
     if remove:
+        from graphcoder.environment import load_keys
         from graphcoder.search.upkeep import remove_indexes, sweep
 
+        load_keys()
         removed = remove_indexes(folder(output_dir))
         sweep()
         say("Removed this folder's index." if removed else "This folder has no index.")
@@ -126,4 +128,4 @@ def _open(
     for notice in [*notices, *unconsulted(list(settings.permissions.deny))]:
         warn(notice)
     workspace = Policy(root, settings).workspace
-    return Index(workspace, settings.rag_index_pattern, settings.rag_embedder, announce)
+    return Index.of(workspace, settings, announce)

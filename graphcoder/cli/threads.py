@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from graphcoder.cli.flags import Format, OutputDir, OutputFormat, folder
 from graphcoder.cli.output import print_json, say, warn
+from graphcoder.cli.stores import with_store
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.storage import catalog
 
@@ -29,6 +30,7 @@ class ExportFormat(StrEnum):
 
 
 @app.command("list")
+@with_store
 def list_threads(
     here: Annotated[bool, Option("--here", help="Only this folder's threads.")] = False,
     output_dir: OutputDir = None,
@@ -51,6 +53,7 @@ def list_threads(
 
 
 @app.command()
+@with_store
 def show(
     thread: ThreadId = None,
     output_dir: OutputDir = None,
@@ -72,6 +75,7 @@ def show(
 
 
 @app.command()
+@with_store
 def export(
     thread: ThreadId = None,
     form: Annotated[
@@ -84,6 +88,7 @@ def export(
     output_dir: OutputDir = None,
 ) -> None:
     """Write a thread's conversation as a Claude Code transcript, or as Markdown."""
+    from graphcoder.graph.starting.arriving import missing_images
     from graphcoder.threads.opening import read_state
     from graphcoder.threads.showing import as_markdown, describe
     from graphcoder.threads.transcripts.exporting import as_jsonl
@@ -96,6 +101,8 @@ def export(
         text = as_markdown(describe(found, state))
     else:
         text = as_jsonl(found, state)
+        for notice in missing_images(state, found):
+            warn(notice)
     if output is None:
         say(text.removesuffix("\n"))
         return
@@ -107,6 +114,7 @@ def export(
 
 
 @app.command("import")
+@with_store
 def import_transcript(
     file: Annotated[
         Path, Argument(help="JSONL of graphcoder, Claude Code or Mini-Agent.", metavar="FILE")
@@ -133,6 +141,7 @@ def _imported(file: Path, thread: str, output_dir: Path | None) -> str:
 
 
 @app.command()
+@with_store
 def fork(
     thread: ThreadId = None,
     turn: Annotated[
@@ -151,6 +160,7 @@ def fork(
 
 
 @app.command()
+@with_store
 def delete(thread: ThreadId = None, output_dir: OutputDir = None) -> None:
     """Delete a thread and its snapshots. The project's files stay as they are."""
     from graphcoder.threads import deleting

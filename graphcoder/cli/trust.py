@@ -18,6 +18,7 @@ def trust(
     output_dir: OutputDir = None,
 ) -> None:
     """Show what this project's own settings would enable, and agree to it."""
+    from graphcoder.config import storage_url
     from graphcoder.config import trust as consent
 
     root = folder(output_dir)
@@ -32,6 +33,8 @@ def trust(
     for name, settings in powers.items():
         say(f"{root / name} sets:")
         for key, value in settings.items():
+            if key == "storage_url" and value:
+                value = storage_url.parse(value).url
             # As JSON, a line break in a name or value cannot pass for a line of ours.
             say(f"  {_quoted(key)[1:-1]} = {_quoted(value)}")
     if project.is_trusted():

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphcoder.config import claude, hooks, mcp_servers, sources, trust
+from graphcoder.config import claude, hooks, mcp_servers, sources, storage_url, trust
 from graphcoder.config.sources import Layer
 
 
@@ -16,6 +16,8 @@ def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
         named,
         sources.from_variables(),
     ]
+    for url in filter(None, (layer.get("storage_url") for layer in layers)):
+        storage_url.hide_password(url)
     claude_files = [root / name for name in claude.PROJECT_FILES]
     if sources.overlay(layers).get("claude_user_settings"):
         layers.insert(0, claude.from_user_file())

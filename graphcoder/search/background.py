@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,24 +14,29 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.search.building import embed_missing, mending
+from graphcoder.search.building import embed_missing, mending, vectors_name, vectors_of
 from graphcoder.search.embedders import EmbeddingError, embedder_named
 from graphcoder.search.folder import Folder, RemovedError
-from graphcoder.search.vectors import Vectors
 from graphcoder.storage.private import replace_privately
 
 RETRY_SECONDS = 60
 LONGEST_SECONDS = 3600
 """Then a build ends, whatever it waits for. The next query starts another."""
+MOST_BUILDS = 2
+"""That one graphcoder has running. Each loads a model, and a batch has many workspaces."""
+
+_starting = threading.Lock()
+_started: list[subprocess.Popen[bytes]] = []
 
 
 class Builder:
     """At most one process builds an embedder's vectors, and it holds `lock`."""
 
-    def __init__(self, folder: Folder, embedder: str) -> None:
+    def __init__(self, folder: Folder, embedder: str, server: str = "") -> None:
         self._folder = folder
         self._embedder = embedder
-        self._name = folder.for_embedder(embedder).name
+        self._server = server
+        self._name = folder.for_embedder(vectors_name(embedder, server)).name
         self._failure = folder.path / f"{self._name}.failure"
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -47,14 +53,27 @@ class Builder:
             return True
 
     def start(self, visible: Iterable[str]) -> bool:
-        """False, and nothing is done, while a build runs, or soon after one has failed."""
-        if self.is_running() or self._has_just_failed():
-            return False
+        """False, and nothing is done, while it or too many others run, or soon after a failure."""
+        with _starting:
+            _started[:] = [process for process in _started if process.poll() is None]
+            if len(_started) >= MOST_BUILDS or self.is_running() or self._has_just_failed():
+                return False
+            self._process = self._launch(visible)
+            _started.append(self._process)
+        return True
+
+    def stop(self) -> None:
+        """End the build, if this process started it."""
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def _launch(self, visible: Iterable[str]) -> subprocess.Popen[bytes]:
         with tempfile.TemporaryFile("w+", dir=self._folder.path) as job:
-            json.dump([str(self._folder.path), self._embedder, list(visible)], job)
+            json.dump([str(self._folder.path), self._embedder, list(visible), self._server], job)
             job.seek(0)
             # Away from the project, whose modules and .env must not be picked up.
-            self._process = subprocess.Popen(
+            return subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 cwd=self._folder.path,
                 stdin=job,
@@ -62,7 +81,6 @@ class Builder:
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-        return True
 
     def failure(self) -> str:
         """Why the last build failed, if it did."""
@@ -84,9 +102,9 @@ class Builder:
             return False
 
 
-def _build(folder: Folder, name: str, visible: set[str]) -> None:
-    builder, embedder = Builder(folder, name), embedder_named(name)
-    vectors = Vectors(folder.for_embedder(name), name)
+def _build(folder: Folder, name: str, visible: set[str], server: str = "") -> None:
+    builder, embedder = Builder(folder, name, server), embedder_named(name)
+    vectors = vectors_of(folder, name, server)
 
     def embed() -> None:
         embed_missing(
@@ -114,5 +132,5 @@ def _build(folder: Folder, name: str, visible: set[str]) -> None:
 if __name__ == "__main__":
     os.nice(10)
     signal.alarm(LONGEST_SECONDS)
-    path, embedder_name, paths = json.load(sys.stdin)
-    _build(Folder(Path(path)), embedder_name, set(paths))
+    path, embedder_name, paths, server_url = json.load(sys.stdin)
+    _build(Folder(Path(path)), embedder_name, set(paths), server_url)

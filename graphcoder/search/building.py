@@ -2,31 +2,50 @@
 
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from graphcoder.search.embedders import BATCH, Embedder
 from graphcoder.search.folder import DamagedError, Folder
 from graphcoder.search.store import Card
-from graphcoder.search.vectors import Vectors, load_chroma
+from graphcoder.search.vectors import Vectors
+
+if TYPE_CHECKING:
+    from graphcoder.search.served import ServedVectors
 
 T = TypeVar("T")
+AnyVectors: TypeAlias = "Vectors | ServedVectors"
+
+
+def vectors_name(embedder: str, server: str) -> str:
+    return f"{embedder} at {server}" if server else embedder
+
+
+def vectors_of(folder: Folder, embedder: str, server: str) -> AnyVectors:
+    """In the index's folder, unless there is a server."""
+    name = vectors_name(embedder, server)
+    if not server:
+        return Vectors(folder.for_embedder(name), name)
+    from graphcoder.search.served import ServedVectors
+
+    return ServedVectors(folder.path / f"{folder.for_embedder(name).name}.server", name, server)
 
 
 def embed_missing(
     folder: Folder,
     embedder: Embedder,
-    vectors: Vectors,
+    vectors: AnyVectors,
     visible: Container[str],
     *,
     patient: bool,
     advance: Callable[[int], None] = lambda count: None,
 ) -> None:
     """Sends only cards of the `visible` paths: a run with other rules may have added more."""
-    load_chroma()
+    vectors.load()
+    vectors.check()
     after = ""
     while True:
         with folder.opened() as store:
-            missing = store.unembedded(embedder.name, after, BATCH)
+            missing = store.unembedded(vectors.name, after, BATCH)
             if not missing:
                 vectors.prune(store)
                 return

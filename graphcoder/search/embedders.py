@@ -24,7 +24,11 @@ _PATIENT_ATTEMPTS = 7
 Vector = Sequence[float]
 
 
-class EmbeddingError(GraphcoderError):
+class VectorsError(GraphcoderError):
+    """Vectors cannot be made, stored or searched for now. Words can."""
+
+
+class EmbeddingError(VectorsError):
     def __init__(self, embedder: str, error: BaseException) -> None:
         why = one_line(redact(str(error) or type(error).__name__), 300).rstrip(".")
         super().__init__(

@@ -4,13 +4,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from pathlib import Path
+from typing import Self
 
+from graphcoder.config.settings import Settings
 from graphcoder.search import ranking, signals, upkeep, words
-from graphcoder.search.building import mending
-from graphcoder.search.embedders import embedder_named
+from graphcoder.search.building import mending, vectors_name
+from graphcoder.search.embedders import VectorsError, embedder_named
 from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder
-from graphcoder.search.meaning import Meaning
+from graphcoder.search.meaning import Meaning, words_only
 from graphcoder.search.mirror import Mirror
 from graphcoder.search.results import Found, Report
 from graphcoder.search.store import Store
@@ -33,6 +35,10 @@ class _Kept:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
+# Never just evicted: Chroma would go on holding a database that is dropped without being closed.
+_all_kept: dict[Folder, _Kept] = {}
+
+
 @dataclass(frozen=True)
 class Index:
     """One run's view of an index, which runs with other rules may share."""
@@ -42,6 +48,13 @@ class Index:
     embedder: str | None = None
     announce: Callable[[str], None] = lambda text: None
     """Tells the user of a download, or of a build that may cost money, as it begins."""
+    server: str = ""
+    """The URL of a Chroma server that holds the vectors."""
+
+    @classmethod
+    def of(cls, workspace: Workspace, settings: Settings, announce: Callable[[str], None]) -> Self:
+        patterns, embedder = settings.rag_index_pattern, settings.rag_embedder
+        return cls(workspace, patterns, embedder, announce, settings.chroma_url)
 
     def search(
         self,
@@ -99,7 +112,10 @@ class Index:
                 if vector:
                     # While files are still unread, their vectors only seem to be of no use.
                     prune = kept.mirror.is_complete
-                    near = meaning.nearest(store, vector, signals.CANDIDATES, prune=prune)
+                    try:
+                        near = meaning.nearest(store, vector, signals.CANDIDATES, prune=prune)
+                    except VectorsError as error:
+                        notes = [words_only(error)]
                 yield store, signals.gather(store, query, near), notes + _notes(kept.mirror)
 
     @contextmanager
@@ -111,9 +127,9 @@ class Index:
             raise BusyError("Another search is updating the index.", "Try again.")
         try:
             embedder = embedder_named(self.embedder)
-            if embedder.name not in kept.meanings:
-                kept.meanings[embedder.name] = Meaning(kept.folder, embedder)
-            yield kept, kept.meanings[embedder.name]
+            if (name := vectors_name(embedder.name, self.server)) not in kept.meanings:
+                kept.meanings[name] = Meaning(kept.folder, embedder, self.server)
+            yield kept, kept.meanings[name]
         finally:
             kept.lock.release()
 
@@ -122,9 +138,19 @@ def _notes(mirror: Mirror) -> list[str]:
     return [] if mirror.is_complete else [_INCOMPLETE]
 
 
-# Never evicted: Chroma would go on holding a database that is dropped without being closed.
-@cache
+def close_indexes(root: Path) -> None:
+    """Free what this process keeps of a workspace that it is done with, and end its builds."""
+    with _opening:
+        done = [_all_kept.pop(folder) for folder in list(_all_kept) if folder.root == root]
+    for kept in done:
+        with kept.lock:
+            for meaning in kept.meanings.values():
+                meaning.close()
+
+
 def _kept(folder: Folder, patterns: tuple[str, ...]) -> _Kept:
-    if folder.recorded_root() is None:
-        upkeep.sweep()
-    return _Kept(folder, Mirror(patterns))
+    if folder not in _all_kept:
+        if folder.recorded_root() is None:
+            upkeep.sweep()
+        _all_kept[folder] = _Kept(folder, Mirror(patterns))
+    return _all_kept[folder]

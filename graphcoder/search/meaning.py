@@ -6,12 +6,11 @@ from contextlib import suppress
 from filelock import Timeout
 
 from graphcoder.search.background import Builder
-from graphcoder.search.building import embed_missing
-from graphcoder.search.embedders import DOWNLOADING, Embedder, EmbeddingError, Vector
+from graphcoder.search.building import embed_missing, vectors_of
+from graphcoder.search.embedders import DOWNLOADING, Embedder, Vector, VectorsError
 from graphcoder.search.folder import Folder
 from graphcoder.search.results import Report
 from graphcoder.search.store import Store
-from graphcoder.search.vectors import Vectors, load_chroma
 from graphcoder.text import count as counted
 
 MOST_INLINE = 48
@@ -23,20 +22,24 @@ _USABLE = 0.9
 
 
 class Meaning:
-    def __init__(self, folder: Folder, embedder: Embedder) -> None:
-        self.vectors = Vectors(folder.for_embedder(embedder.name), embedder.name)
+    def __init__(self, folder: Folder, embedder: Embedder, server: str = "") -> None:
+        self.vectors = vectors_of(folder, embedder.name, server)
         self._folder = folder
         self._embedder = embedder
-        self._builder = Builder(folder, embedder.name)
+        self._builder = Builder(folder, embedder.name, server)
         self._counted = ("", (0, 0))
         self._has_orphans = False
+
+    def close(self) -> None:
+        self._builder.stop()
+        self.vectors.close()
 
     def count(self, store: Store) -> tuple[int, int]:
         """How many cards have no vector, and how many there are."""
         if (revision := store.revision("files") + store.revision("vectors")) != self._counted[0]:
-            missing, total = store.count_cards(self._embedder.name)
+            missing, total = store.count_cards(self.vectors.name)
             self._counted = (revision, (missing, total))
-            self._has_orphans = store.count_embedded(self._embedder.name) > total - missing
+            self._has_orphans = store.count_embedded(self.vectors.name) > total - missing
         return self._counted[1]
 
     def nearest(self, store: Store, vector: Vector, limit: int, *, prune: bool) -> dict[str, float]:
@@ -56,6 +59,7 @@ class Meaning:
         """Catches up or starts a build. Returns the vector, if it is of use, and any notes."""
         missing, total = counts
         try:
+            self.vectors.check()
             if 0 < missing <= MOST_INLINE and missing < total and self._catch_up(visible, announce):
                 missing = 0
             notes = [self._build_later(visible, missing, total, announce)] if missing else []
@@ -63,8 +67,8 @@ class Meaning:
                 return None, [f"Matched by words only. {note}" for note in notes]
             self._prepare(announce)
             return self._embedder.embed([query])[0], notes
-        except EmbeddingError as error:
-            return None, [f"Matched by words only. {error.cause} {error.remedy}"]
+        except VectorsError as error:
+            return None, [words_only(error)]
 
     def _build_later(
         self, visible: Collection[str], missing: int, total: int, announce: Callable[[str], None]
@@ -129,7 +133,11 @@ class Meaning:
         if self._embedder.needs_download():
             announce(DOWNLOADING)
         self._embedder.prepare()
-        load_chroma()
+        self.vectors.load()
+
+
+def words_only(error: VectorsError) -> str:
+    return f"Matched by words only. {error.cause} {error.remedy}"
 
 
 def _is_usable(missing: int, total: int) -> bool:

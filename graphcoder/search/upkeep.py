@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from graphcoder.errors import GraphcoderError
+from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import BusyError, Folder, indexes_dir
 
 UNUSED_DAYS = 60
@@ -17,14 +18,17 @@ _WAIT_SECONDS = 30
 def remove_indexes(root: Path) -> int:
     """Removes those of a workspace, whatever their patterns. Returns how many there were."""
     folders = [folder for folder in _all() if folder.recorded_root() == root]
+    left = []
     for folder in folders:
         try:
-            _remove(folder, _WAIT_SECONDS)
+            left += _remove(folder, _WAIT_SECONDS)
         except Timeout as error:
             raise BusyError("Another process is updating the index.", "Try again.") from error
         except OSError as error:
             cause = f"Cannot remove {folder.path}: {error.strerror}."
             raise GraphcoderError(cause, "Check that folder's permissions.") from error
+    if left:
+        raise left[0]
     return len(folders)
 
 
@@ -33,8 +37,10 @@ def sweep() -> None:
     for folder in _all():
         # A Timeout is an OSError too.
         with suppress(OSError):
-            if folder.is_abandoned() or _idle_days(folder) > UNUSED_DAYS:
-                _remove(folder, 0)
+            is_stale = folder.is_abandoned() or _idle_days(folder) > UNUSED_DAYS
+            # A silent server would cost a search its timeout for each index.
+            if is_stale and _remove(folder, 0):
+                return
 
 
 def _all() -> list[Folder]:
@@ -47,6 +53,16 @@ def _idle_days(folder: Folder) -> float:
     return (time.time() - used) / (24 * 3600)
 
 
-def _remove(folder: Folder, seconds: float) -> None:
+def _remove(folder: Folder, seconds: float) -> list[VectorsError]:
+    """Returns why vectors were left on a server, if any were."""
+    left = []
     with folder.lock("index").acquire(seconds, poll_interval=0.01):
+        for record in folder.path.glob("*.server"):
+            from graphcoder.search.served import drop_collection
+
+            try:
+                drop_collection(record)
+            except VectorsError as error:
+                left.append(error)
         shutil.rmtree(folder.path)
+    return left

@@ -49,8 +49,9 @@ class Vectors:
     """
 
     def __init__(self, path: Path, embedder: str) -> None:
+        self.name = embedder
+        """What the store marks these vectors under."""
         self._path = path
-        self._embedder = embedder
         self._client: Any = None
         self._collection: Any = None
         self._token = ""
@@ -59,17 +60,23 @@ class Vectors:
     def is_open(self) -> bool:
         return self._client is not None
 
+    def load(self) -> None:
+        load_chroma()
+
+    def check(self) -> None:
+        """There is no server that could be away."""
+
     def add(self, store: Store, keys: Sequence[str], vectors: Sequence[Vector]) -> None:
         with self._opened(store) as collection:
             self._leave_token()
             collection.upsert(ids=list(keys), embeddings=list(vectors))
-        store.mark(self._embedder, keys)
+        store.mark(self.name, keys)
 
     def prune(self, store: Store) -> None:
         """Drop the vectors of cards that are gone."""
-        orphans = store.orphans(self._embedder)
+        orphans = store.orphans(self.name)
         if orphans:
-            store.unmark(self._embedder, orphans)
+            store.unmark(self.name, orphans)
         with self._opened(store) as collection:
             for start in range(0, len(orphans), _LARGEST_BATCH):
                 self._leave_token()
@@ -98,7 +105,7 @@ class Vectors:
             # A panic in Chroma's Rust code is no Exception.
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
-            store.unmark_all(self._embedder)
+            store.unmark_all(self.name)
             with suppress(Exception):
                 self.close()
             shutil.rmtree(self._path, ignore_errors=True)
@@ -120,7 +127,7 @@ class Vectors:
             "cards", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None
         )
         self._token = self._read_token()
-        if self._collection.count() < store.count_embedded(self._embedder):
+        if self._collection.count() < store.count_embedded(self.name):
             raise ValueError("some are missing")
 
     def _read_token(self) -> str:

@@ -8,34 +8,19 @@ from typing import Any
 
 import aiosqlite
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-from graphcoder.storage.catalog import CARD_NAME
+from graphcoder.storage.catalog import CARD_NAME, FILE_NAME
 from graphcoder.storage.failures import damaged, explained
-from graphcoder.storage.journal import Journal, SqliteJournal
+from graphcoder.storage.journal import Journal, Pulse, SqliteJournal
 from graphcoder.storage.migrations import migrate
-
-FILE_NAME = "thread.db"
+from graphcoder.storage.serializer import Serializer
 
 
 @dataclass(frozen=True)
 class Database:
     checkpointer: BaseCheckpointSaver[Any]
     journal: Journal
-
-
-class _Serializer(JsonPlusSerializer):
-    def __init__(self, folder: Path) -> None:
-        # None admits LangGraph's own safe types only, so loading a checkpoint runs no code.
-        super().__init__(allowed_msgpack_modules=None)
-        self._folder = folder
-
-    def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        try:
-            return super().loads_typed(data)
-        except (ValueError, TypeError, NotImplementedError) as error:
-            raise damaged(self._folder, "a checkpoint cannot be decoded") from error
 
 
 class _Checkpointer(AsyncSqliteSaver):
@@ -57,8 +42,8 @@ async def open_database(folder: Path) -> AsyncIterator[Database]:
             raise damaged(folder, "it is empty")
         async with aiosqlite.connect(path) as connection:
             await migrate(connection)
-            checkpointer = _Checkpointer(connection, serde=_Serializer(folder))
+            checkpointer = _Checkpointer(connection, serde=Serializer(folder))
             await checkpointer.setup()
             await connection.execute("PRAGMA synchronous = NORMAL")
-            journal = SqliteJournal(connection, checkpointer.lock, folder / "pulse")
+            journal = SqliteJournal(connection, checkpointer.lock, Pulse(folder / "pulse"))
             yield Database(checkpointer, journal)

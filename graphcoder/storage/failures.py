@@ -32,9 +32,9 @@ def explained(folder: Path) -> Iterator[None]:
         raise _unusable(error.filename, error.strerror) from error
 
 
-def damaged(folder: Path, detail: object) -> GraphcoderError:
+def damaged(place: object, detail: object) -> GraphcoderError:
     return GraphcoderError(
-        f"The thread's database in {folder} is damaged ({detail}). It was left as it is.",
+        f"The thread's database in {place} is damaged ({detail}). It was left as it is.",
         "Restore it from a backup, or delete the thread. Other threads are not affected.",
     )
 

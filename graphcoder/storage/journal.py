@@ -16,6 +16,8 @@ import aiosqlite
 Entry = dict[str, Any]
 
 HEARTBEAT_SECONDS = 0.02
+ELSEWHERE = "elsewhere"
+"""In an entry that was read: the other machine that wrote it, and that has its snapshots."""
 
 
 class Journal(Protocol):
@@ -55,8 +57,27 @@ class MemoryJournal:
         return self._alive_ns
 
 
+class Pulse:
+    """A file that is touched while a call runs, by the clock that also dates the user's files."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    async def beat(self) -> None:
+        while True:
+            with suppress(OSError):
+                self._path.touch(mode=0o600)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    def last_ns(self) -> int:
+        try:
+            return self._path.stat().st_mtime_ns
+        except OSError:
+            return 0
+
+
 class SqliteJournal:
-    def __init__(self, connection: aiosqlite.Connection, lock: asyncio.Lock, pulse: Path) -> None:
+    def __init__(self, connection: aiosqlite.Connection, lock: asyncio.Lock, pulse: Pulse) -> None:
         self._connection = connection
         self._lock = lock
         self._pulse = pulse
@@ -80,23 +101,14 @@ class SqliteJournal:
             await self._connection.execute("DELETE FROM journal")
             await self._write(key, entry)
             await self._connection.execute("PRAGMA synchronous = NORMAL")
-        beating = asyncio.create_task(self._beat())
+        beating = asyncio.create_task(self._pulse.beat())
         try:
             yield
         finally:
             beating.cancel()
 
     def last_alive_ns(self) -> int:
-        try:
-            return self._pulse.stat().st_mtime_ns
-        except OSError:
-            return 0
-
-    async def _beat(self) -> None:
-        while True:
-            with suppress(OSError):
-                self._pulse.touch(mode=0o600)
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+        return self._pulse.last_ns()
 
     async def _write(self, key: str, entry: Entry) -> None:
         query = "INSERT OR REPLACE INTO journal VALUES (?, ?)"

@@ -17,8 +17,8 @@ def stored_state(thread: str) -> State:
     return asyncio.run(read_state(thread))
 
 
-def copy_thread(url: str, thread: str, state: State) -> str:
-    """Returns the copy's ID."""
+def copy_thread(url: str, thread: str, state: State, local_name: str) -> str:
+    """Returns the copy's ID. `local_name` is what the thread's snapshots go by."""
     values: dict[str, Any] = dict(state)
     values["messages"] = [message.model_dump() for message in state["messages"]]
     request = {
@@ -31,5 +31,5 @@ def copy_thread(url: str, thread: str, state: State) -> str:
     except httpx.HTTPError as error:
         raise GraphcoderError(f"Cannot copy thread {thread}: {error}", "Try again.") from error
     copy: str = created["thread_id"]
-    snapshots.share(Path(state["setup"]["workspace"]), thread, copy)
+    snapshots.share(Path(state["setup"]["workspace"]), local_name, copy)
     return copy

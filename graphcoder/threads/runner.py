@@ -65,8 +65,8 @@ async def _drive(
             try:
                 result = await run.to_end(thread)
             except (UsageError, Cancelled):
-                is_asked = bool(job.task or job.demand)
-                if is_asked and await aside(catalog.card_of, job.thread):
+                card = await aside(catalog.card_of, job.thread)
+                if (job.task or job.demand) and card:
                     # The task was refused, so a later resume must not find it.
                     await thread.write(_CARRY_ON)
                 raise

@@ -10,10 +10,18 @@ from langchain_core.messages import AnyMessage
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
 from graphcoder.graph.state import Later, Mark, State, Undo, View, replacing, rewind
+from graphcoder.storage.machine import this_machine
 from graphcoder.text import ATTACHMENT, one_line, storable
+from graphcoder.threads import elsewhere
 from graphcoder.threads.opening import hold
 from graphcoder.threads.reversal import Reversal, as_change, reverse
-from graphcoder.threads.turn_files import TurnFiles, other_gaps, snapshots_for, turn_files
+from graphcoder.threads.turn_files import (
+    TurnFiles,
+    other_gaps,
+    snapshots_for,
+    turn_files,
+    workspace_of,
+)
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.snapshots import FileChange
 from graphcoder.workspace.undoing.reverting import Plan
@@ -44,15 +52,19 @@ async def undo(thread_id: str, *, files_only: bool = False, force: bool = False)
         snapshots = snapshots_for(state, number, thread_id)
         work = TurnFiles()
         if not _files_are_undone(state, number):
+            if (machines := elsewhere.machines_of(state, [number])) and not force:
+                raise elsewhere.refusal("undo", number, machines)
             work = await asyncio.to_thread(turn_files, state, number, snapshots, doubtful_too=force)
         folders = {path: not made for path, made in work.folders.items()}
-        root = Path(mark["workspace"])
+        root = Path(workspace_of(state, number))
         job = Reversal("undo", number, root, work.steps, folders, work.only_copies)
         plan, change = await reverse(thread, job, settling, force=force)
 
         later = None if files_only else _later(state, mark)
         order = max((done["order"] for _, done in _undos(state)), default=0) + 1
         done = Undo(order=order, change=change, folders=_storable_keys(folders), later=later)
+        if state["setup"].get("machine"):
+            done["machine"] = this_machine()
         update = _told(state, number, plan.files) if files_only else _rewound(state, number)
         mark = mark | {"undos": [*mark["undos"], done]}
         await thread.write(update | {"marks": {str(number): mark}})
@@ -76,10 +88,16 @@ async def redo(thread_id: str, *, force: bool = False) -> Report:
             raise GraphcoderError("There is nothing to redo.", "Redo takes back an undo.")
         number, done = max(undos, key=lambda pair: pair[1]["order"])
         mark = state["marks"][str(number)]
-        snapshots = snapshots_for(state, number, thread_id)
+        if machine := (done["change"] or done["folders"]) and elsewhere.other_machine(done):
+            if not force:
+                raise elsewhere.refusal("redo", number, machine)
+            done = done | {"change": None, "folders": {}}
+        # The effects, which say where the turn worked, have left the thread along with it.
+        whole = state | State(effects=done["later"]["effects"]) if done["later"] else state
+        snapshots = snapshots_for(whole, number, thread_id)
         steps = await asyncio.to_thread(snapshots.files, done["change"]) if done["change"] else []
         folders = {path: not exists for path, exists in done["folders"].items()}
-        job = Reversal("redo", number, Path(mark["workspace"]), steps, folders)
+        job = Reversal("redo", number, Path(workspace_of(whole, number)), steps, folders)
         plan, _ = await reverse(thread, job, settling, force=force)
 
         mark = mark | {"undos": mark["undos"][:-1]}
@@ -98,7 +116,7 @@ async def redo(thread_id: str, *, force: bool = False) -> Report:
             files=plan.files,
             conversation=later is not None,
             overridden=list(plan.conflicts),
-            gaps=_blocked(plan),
+            gaps=_blocked(plan) + ([f"the files on {machine}"] if machine else []),
         )
 
 

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from tests.support.provider import call, say
 
 
+@pytest.mark.usefixtures("store")
 def test_threads_are_listed_shown_and_deleted(cli, agent, provider):
     provider.script(call("Bash", command="echo [/x]"), say("It echoes."), say("Second."))
     agent.thread = "../first [b]"
@@ -25,6 +28,7 @@ def test_threads_are_listed_shown_and_deleted(cli, agent, provider):
     assert [(card["id"], card["status"]) for card in left] == [("../first [b]", "done")]
 
 
+@pytest.mark.usefixtures("store")
 def test_an_ambiguous_prefix_names_its_matches(cli, agent, provider):
     for agent.thread in ("fix-a", "fix-b"):
         provider.script(say("Done."))

@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 
+import pytest
+
 from graphcoder.threads.forking import fork
 from graphcoder.ui.undo import described
 from tests.support.processes import written_pid
@@ -8,6 +10,7 @@ from tests.support.provider import call
 from tests.support.repositories import commit, fill, git
 
 
+@pytest.mark.usefixtures("store")
 def test_diff_undo_redo_and_fork(cli, agent, project):
     commit(project, {"a.txt": "one\n"})
     agent.shell("echo two > a.txt", task="first")

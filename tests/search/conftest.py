@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 from graphcoder.search.folder import indexes_dir
+from tests.support import chroma
 from tests.support.embeddings import Embeddings
 
 # Read before any test has a home of its own, so that all share one download.
@@ -41,6 +42,27 @@ def embeddings(home):
     with Embeddings() as server:
         os.environ.update(server.environment())
         yield server
+
+
+@pytest.fixture(scope="session")
+def chroma_server(tmp_path_factory):
+    with chroma.serving(tmp_path_factory.mktemp("chroma")) as server:
+        yield server
+
+
+@pytest.fixture
+def served(chroma_server, home):
+    """A real `chroma run` with no collections, which holds this test's vectors."""
+    os.environ["GRAPHCODER_CHROMA_URL"] = chroma_server.url
+    yield chroma_server
+    chroma_server.empty()
+
+
+@pytest.fixture(params=["embedded", "served"])
+def vectors(request):
+    """Runs a test on each kind of Chroma."""
+    if request.param == "served":
+        request.getfixturevalue("served")
 
 
 @pytest.fixture

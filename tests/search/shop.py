@@ -1,5 +1,7 @@
 """A small project to search."""
 
+import os
+
 from graphcoder.search.index import Index
 from graphcoder.workspace.paths import Workspace
 from tests.support.file_tools import make_files
@@ -17,6 +19,7 @@ def shop(root, more=None, hidden=(), **options):
 
 
 def view(root, hidden=(), **options):
+    options.setdefault("server", os.environ.get("GRAPHCODER_CHROMA_URL", ""))
     return Index(Workspace(root, hidden=lambda path: path.name in hidden), **options)
 
 

@@ -55,6 +55,7 @@ def test_on_gives_every_task_and_the_planner_the_hits(agent, provider, project, 
     assert HIT in agent.requests()[0].last
 
 
+@pytest.mark.usefixtures("vectors")
 def test_a_denied_file_reaches_neither_model_nor_embedder(agent, provider, project, embeddings):
     shop(project, embedder=OPENAI).build()
     (project / "private.txt").write_text("the password is CANARY")

@@ -1,4 +1,5 @@
 import pexpect
+import pytest
 
 from graphcoder.cli import search as commands
 from graphcoder.search.background import Builder
@@ -8,6 +9,7 @@ from tests.search.shop import paths, shop, view
 from tests.support.cli import COMMAND
 
 
+@pytest.mark.usefixtures("vectors")
 def test_index_and_search_need_no_model_and_follow_the_config(cli, project, model, tmp_path):
     more = {"private.txt": "authenticating CANARY", ".env": b"ALLOW_RESET=maybe\n"}
     reader = shop(project, more, hidden=more)

@@ -20,6 +20,7 @@ SIGN_IN = "authenticating someone"
 """Shares no word with any file."""
 
 
+@pytest.mark.usefixtures("vectors")
 def test_the_first_answer_is_lexical_while_vectors_build(project, model, until):
     index = shop(project)
     first = index.search("check password")
@@ -29,6 +30,7 @@ def test_the_first_answer_is_lexical_while_vectors_build(project, model, until):
     assert paths(index, SIGN_IN)[0] == "auth.py"
 
 
+@pytest.mark.usefixtures("vectors")
 def test_deleted_code_does_not_crowd_out_what_is_left(project, model, monkeypatch):
     monkeypatch.setattr(signals, "CANDIDATES", 2)
     index = shop(project, {"old.py": "def authenticate_someone(): ...\n"})
@@ -65,6 +67,7 @@ def test_a_build_ends_with_its_index_or_its_workspace(project, embeddings, monke
     assert folder.path.exists() != project.exists()
 
 
+@pytest.mark.usefixtures("vectors")
 def test_only_changed_chunks_are_embedded_again(project, embeddings):
     index = shop(project, {"steps.py": many(20)}, embedder=OPENAI)
     index.build()
@@ -75,6 +78,7 @@ def test_only_changed_chunks_are_embedded_again(project, embeddings):
     assert embeddings.texts == ["steps: step 0. def step 0 jump", "jump"]
 
 
+@pytest.mark.usefixtures("vectors")
 def test_each_embedder_has_its_own_vectors(project, embeddings):
     shop(project, {"steps.py": many(150)})
     for name in (OPENAI, GEMINI):
@@ -86,6 +90,7 @@ def test_each_embedder_has_its_own_vectors(project, embeddings):
         assert (found.hits[0].path, found.notes) == ("mail.js", [])
 
 
+@pytest.mark.usefixtures("vectors")
 def test_a_stopped_build_carries_on_and_waits_out_a_rate_limit(project, embeddings):
     index = shop(project, {"steps.py": many(150)}, embedder=OPENAI)
     embeddings.statuses = [200, 401]
@@ -114,6 +119,7 @@ def test_a_killed_build_carries_on(project, model, until):
     assert paths(index, SIGN_IN)[0] == "auth.py"
 
 
+@pytest.mark.usefixtures("vectors")
 def test_search_works_and_says_why_when_a_query_cannot_be_embedded(project, embeddings):
     index = shop(project, embedder=OPENAI)
     index.build()

@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from graphcoder.ui.shell.commands import COMMANDS
 from tests.support.agent import REVIEWER, SUMMARIZER
 from tests.support.provider import call, say
@@ -55,6 +57,7 @@ def test_commands_on_a_threads_changes_and_context(shell, provider, project):
     assert "Wrote it." not in provider.requests[-1].text
 
 
+@pytest.mark.usefixtures("store")
 def test_commands_that_save_leave_and_find_threads(shell, provider):
     terminal = shell()
     provider.script(*[say(f"Reply {n}.") for n in range(4)])

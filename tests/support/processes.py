@@ -1,6 +1,7 @@
 """Watches real processes come and go."""
 
 import os
+import socket
 import sys
 import time
 from pathlib import Path
@@ -26,3 +27,9 @@ def eventually(condition, seconds=20):
 def written_pid(path):
     """The process ID that a command is about to write to `path`."""
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

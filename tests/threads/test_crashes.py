@@ -28,6 +28,7 @@ def start_slow_command(cli, agent, *others):
     return process, written_pid(cli.project.parent / "pid")
 
 
+@pytest.mark.usefixtures("store")
 def test_after_a_kill_the_running_command_is_reported_and_not_repeated(
     cli, agent, provider, project
 ):
@@ -42,6 +43,7 @@ def test_after_a_kill_the_running_command_is_reported_and_not_repeated(
 
 
 @pytest.mark.parametrize("resumes", [True, False])
+@pytest.mark.usefixtures("store")
 def test_undo_after_a_kill_spares_what_the_user_did_since(cli, agent, provider, project, resumes):
     fill(project, {"b.py": "old"})
     process, _ = start_slow_command(cli, agent)
@@ -86,6 +88,7 @@ def test_ctrl_c_in_a_stream_keeps_the_partial_reply(cli, agent, provider):
     assert agent.state()["messages"][1].content == "Half"
 
 
+@pytest.mark.usefixtures("store")
 def test_a_busy_thread_refuses_a_second_process_and_other_threads_work(cli, agent, project):
     start_slow_command(cli, agent)
     for command in (["resume", "--yes"], ["undo"]):

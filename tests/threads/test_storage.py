@@ -1,6 +1,8 @@
 import asyncio
 import os
 
+import pytest
+
 from graphcoder.threads.deleting import delete
 from tests.support.provider import call, say
 from tests.support.repositories import fill
@@ -28,6 +30,7 @@ def test_storage_grows_linearly_and_deleting_frees_it(agent, provider, project, 
     assert stored_bytes(home) < 10_000
 
 
+@pytest.mark.usefixtures("store")
 def test_nothing_is_left_in_the_project_and_the_data_is_private(agent, provider, project, home):
     os.umask(0o022)
     provider.script(call("Bash", command="echo 1 > a.txt"), say("Done."))

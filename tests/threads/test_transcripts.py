@@ -12,6 +12,7 @@ from graphcoder.errors import UsageError
 from graphcoder.graph.context.request import build_request
 from graphcoder.graph.control import Control
 from graphcoder.storage import catalog, images
+from graphcoder.storage.choice import choosing
 from graphcoder.threads.forking import fork
 from graphcoder.threads.opening import read_state
 from graphcoder.threads.runner import Job, drive
@@ -80,6 +81,7 @@ def test_claude_codes_tree_is_read_and_none_of_its_calls_runs(load, agent, provi
     assert not tree(project)
 
 
+@pytest.mark.usefixtures("store")
 def test_an_imported_thread_can_be_forked_undone_and_continued(load, agent, provider):
     load(CLAUDE)
     asyncio.run(fork("story", "branch", 1))
@@ -115,6 +117,7 @@ def test_mini_agents_file_is_read_in_order(load):
     assert story_of()[0][0] == "note"
 
 
+@pytest.mark.usefixtures("store")
 def test_a_compacted_transcript_starts_at_its_summary_and_keeps_images(load, agent, provider):
     boundary = {"type": "system", "uuid": "b", "parentUuid": None, "logicalParentUuid": "a4"}
     image = {"type": "image", "source": {"data": base64.b64encode(png()).decode()}}
@@ -122,13 +125,16 @@ def test_a_compacted_transcript_starts_at_its_summary_and_keeps_images(load, age
     load([*CLAUDE[:9], boundary, summary, record("u", "c", "user", [image])])
     [(_, text)] = story_of()
     assert text.startswith("THE SUMMARY")
-    assert images.load("story", images.MARKER.search(text)["reference"]) == png()
+    with choosing():
+        assert images.load("story", images.MARKER.search(text)["reference"]) == png()
 
 
+@pytest.mark.usefixtures("store")
 def test_a_file_that_is_no_transcript_makes_no_thread(load):
     with pytest.raises(UsageError, match="no message of a user and 1 broken line"):
         load(["# Notes"])
-    assert not catalog.folder_of("story").exists()
+    with choosing():
+        assert not (catalog.exists("story") or catalog.folder_of("story").exists())
 
 
 @pytest.fixture
@@ -145,6 +151,7 @@ def worked(agent, provider, project):
     return agent.state()
 
 
+@pytest.mark.usefixtures("store")
 def test_the_round_trip_is_lossless(worked, project, tmp_path):
     export("story", output=tmp_path / "out.jsonl")
     asyncio.run(import_file(tmp_path / "out.jsonl", "copy", project))
@@ -155,7 +162,8 @@ def test_the_round_trip_is_lossless(worked, project, tmp_path):
     assert sent[0] == sent[1]
     assert "THE SUMMARY" in sent[0][0].content
     reference = images.MARKER.match(copy["messages"][2].artifact["image"])["reference"]
-    assert images.load("copy", reference) == png()
+    with choosing():
+        assert images.load("copy", reference) == png()
     export("story", output=tmp_path / "out.md")
     assert "## Turn 2\n\n> thanks" in (tmp_path / "out.md").read_text()
 

@@ -57,6 +57,7 @@ def test_the_users_repository_is_never_touched(agent, project):
     assert (project / "b").read_text() == "staged"
 
 
+@pytest.mark.usefixtures("store")
 def test_undo_takes_back_files_and_conversation_turn_by_turn(agent, provider, project):
     agent.shell("echo one > a", task="FIRST")
     agent.shell("echo two > a", task="SECOND")
@@ -79,18 +80,20 @@ def test_undo_takes_back_files_and_conversation_turn_by_turn(agent, provider, pr
     assert len(provider.requests[-1].body["messages"]) == 2
 
 
+@pytest.mark.usefixtures("store")
 def test_a_summary_does_not_keep_an_undone_turn_alive(agent, provider):
     provider.when(SUMMARIZER, say("It was about SECOND."))
     agent.shell(task="FIRST")
     long = [calls(call("Grep", pattern=f"w{n}"), text="Words. " * 600) for n in range(10)]
     provider.script(*long, say("Done."))
-    agent.run("SECOND", context_window=8000)
+    agent.run("SECOND", context_window=8000, profile="full")
     assert "It was about SECOND." in provider.requests[-1].text
     agent.undo()
     agent.shell(task="THIRD")
     assert "SECOND" not in provider.requests[-1].text
 
 
+@pytest.mark.usefixtures("store")
 def test_files_only_keeps_the_conversation_and_tells_the_model(agent, provider, project):
     agent.shell("echo 1 > a", task="FIRST")
     agent.shell("echo 2 > b", task="SECOND")
@@ -139,6 +142,7 @@ def test_the_users_edits_between_and_after_calls_are_merged(agent, project):
         ("echo agent > f", None, "deleted since"),
     ],
 )
+@pytest.mark.usefixtures("store")
 def test_a_conflict_changes_nothing_and_force_can_be_taken_back(agent, project, command, mine, why):
     fill(project, {"f": "first\n"})
     before = tree(project)
@@ -200,6 +204,7 @@ def test_an_ignored_file_that_moved_or_was_disposable_is_no_conflict(agent, proj
     assert sorted(tree(project)) == [".gitignore", "app", "app/a.py", "src", "src/dev.db"]
 
 
+@pytest.mark.usefixtures("store")
 def test_a_forced_redo_can_be_taken_back_too(agent, project):
     agent.shell("echo agent > f")
     agent.undo()
@@ -252,6 +257,7 @@ def test_in_a_huge_folder_it_says_so_and_still_undoes_file_tools(agent, project,
     assert "not what commands do" in report.gaps[0]
 
 
+@pytest.mark.usefixtures("store")
 def test_edits_made_while_a_background_command_runs_are_left_unless_forced(agent, project):
     def user_saves(request):
         fill(project, {"mine": ""})
@@ -266,6 +272,7 @@ def test_edits_made_while_a_background_command_runs_are_left_unless_forced(agent
     assert tree(project) == {}
 
 
+@pytest.mark.usefixtures("store")
 def test_a_paused_turn_can_be_undone_and_its_waiting_call_never_runs(agent, provider, project):
     provider.script(calls(call("Bash", command="touch a"), call("Bash", command="touch b")))
     answers = iter([True])
@@ -284,6 +291,7 @@ def test_a_paused_turn_can_be_undone_and_its_waiting_call_never_runs(agent, prov
     assert list(tree(project)) == ["a"]
 
 
+@pytest.mark.usefixtures("store")
 def test_a_fork_branches_at_a_turn_and_outlives_its_source(agent, provider, project):
     agent.shell("echo 1 > a", task="FIRST")
     agent.shell("echo 2 > b", task="SECOND")

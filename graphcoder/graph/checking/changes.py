@@ -15,7 +15,10 @@ def snapshots_of(state: State) -> Snapshots:
 
 
 def effects_in_scope(state: State) -> list[Effect]:
-    return state.get("effects", [])[state["turn"]["scope_effects"] :]
+    """Without another machine's: a subagent may hand those over after the thread has moved."""
+    here = state["setup"].get("machine")
+    effects = state.get("effects", [])[state["turn"]["scope_effects"] :]
+    return [effect for effect in effects if effect.get("machine", here) == here]
 
 
 def changed_files(snapshots: Snapshots, effects: Sequence[Effect]) -> list[FileChange]:

@@ -12,12 +12,11 @@ from graphcoder.environment import load_keys
 from graphcoder.errors import UsageError
 from graphcoder.graph import history
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
+from graphcoder.graph.starting.arriving import stamped
 from graphcoder.graph.starting.turns import new_turn
 from graphcoder.graph.state import Mark, State, Turn, View, fresh_loop
-from graphcoder.storage import catalog
-from graphcoder.storage.database import FILE_NAME
 from graphcoder.text import count
-from graphcoder.threads.opening import hold
+from graphcoder.threads.opening import hold, require_unused
 from graphcoder.threads.transcripts import reading
 from graphcoder.threads.transcripts.messages import history_of, own_part
 from graphcoder.threads.transcripts.outline import Outline, TurnStart
@@ -37,8 +36,7 @@ class Imported:
 
 
 async def import_file(path: Path, thread: str, workspace: Path) -> Imported:
-    if (catalog.folder_of(thread) / FILE_NAME).exists():
-        raise UsageError(f"There is a thread {thread!r} already.", "Choose another name.")
+    await require_unused(thread)
     # A key can be hidden only once it is known.
     await asyncio.to_thread(load_keys)
     transcript = await asyncio.to_thread(reading.read, path.expanduser())
@@ -90,7 +88,7 @@ def _state(messages: list[AnyMessage], outline: Outline, workspace: str) -> Stat
         turn["status"] = "cancelled"
     return {
         "messages": messages,
-        "setup": {"workspace": workspace, "settings": {}},
+        "setup": stamped({"workspace": workspace, "settings": {}}, None),
         "view": outline.view.as_view() | View(system="", sources="", news=""),
         "turn": turn,
         "marks": marks,

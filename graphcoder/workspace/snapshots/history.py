@@ -85,6 +85,10 @@ class Snapshots:
             before=before, after=after, count=len(files), paths=paths, unstored=_to_show(unstored)
         )
 
+    def has(self, change: Change) -> bool:
+        with open_store(self._root) as store:
+            return all(store.has(self._thread, change[end]) for end in ("before", "after"))
+
     def files(self, change: Change) -> list[FileChange]:
         return self.net([change])
 
