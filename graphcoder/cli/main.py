@@ -10,7 +10,19 @@ from typing import Annotated, Any
 import typer
 from typer.exceptions import TyperException
 
-from graphcoder.cli import doctor, mcp, models, run, search, studio, threads, trust, undo
+from graphcoder.cli import (
+    batch,
+    doctor,
+    mcp,
+    models,
+    run,
+    search,
+    studio,
+    threads,
+    trust,
+    undo,
+    worker,
+)
 from graphcoder.cli.output import exit_code, explained, print_event, say, warn
 from graphcoder.cli.spelling import meant_command
 from graphcoder.environment import redact
@@ -35,6 +47,8 @@ app.command()(trust.trust)
 app.command()(doctor.doctor)
 app.command()(studio.studio)
 app.command()(mcp.mcp)
+app.command()(batch.batch)
+app.command()(worker.worker)
 
 
 def _print_version(asked: bool) -> None:

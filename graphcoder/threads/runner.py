@@ -118,7 +118,7 @@ class _Run:
                 await self._leave_paused(thread)
                 result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
                 result = replace(result, waiting=question)
-            await aside(save_card, thread.id, self._state, result.status)
+            await asyncio.to_thread(save_card, thread.id, self._state, result.status)
             return result
 
     async def _entry(self, thread: Thread) -> tuple[Any, dict[str, Answer]]:
@@ -184,7 +184,7 @@ class _Run:
         """An event from a later node shows that the first one's checkpoint has been written."""
         if started := self._unsaved_start:
             self._unsaved_start = None
-            await aside(save_card, thread.id, self._state, "running")
+            await asyncio.to_thread(save_card, thread.id, self._state, "running")
             self.has_started = True
             self._report(started)
 

@@ -28,7 +28,7 @@ _FIXED = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
 }
-_DEFAULTS = {"LOG_LEVEL": "WARNING", "BG_JOB_TIMEOUT_SECS": str(6 * 3600)}
+_DEFAULTS = {"ENV_MODE": "PRODUCTION", "LOG_LEVEL": "WARNING", "BG_JOB_TIMEOUT_SECS": str(6 * 3600)}
 
 
 def serve(terms: Terms, host: str, port: int, jobs: int, tell: Callable[[str], None]) -> None:

@@ -46,7 +46,7 @@ def patch_of(
         run("update-index", "--add", "--replace", "-z", "--stdin", feed=_listing(present))
     patch = run(*_DIFF)
     if len(patch) > MAX_BYTES:
-        raise _too_large()
+        raise _too_large(checkout.root)
     if not _is_text(patch):
         patch = _as_text(patch, checkout, run)
     return _without_keys(patch.decode(errors="replace"))
@@ -96,13 +96,13 @@ def _is_file(root: Path, name: str) -> bool:
 
 def _check_sizes(root: Path, names: set[str]) -> None:
     if sum((root / name).lstat().st_size for name in names) > 10 * MAX_BYTES:
-        raise _too_large()
+        raise _too_large(root)
 
 
-def _too_large() -> GraphcoderError:
+def _too_large(root: Path) -> GraphcoderError:
     return GraphcoderError(
         f"The patch is over {MAX_BYTES // 1_000_000} MB.",
-        "Remove the large files from the checkout, or have the repository ignore them.",
+        f"Remove the large files from {root}, or have the repository ignore them.",
     )
 
 
