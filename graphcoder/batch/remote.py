@@ -30,6 +30,8 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 120.0
 """How long the server may be out of reach before the batch stops."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 2.0
+_LONGEST_IF_QUEUED = 8.0
+"""Each question takes processor time from a worker, and most tasks of a batch are queued."""
 _AT_WORK = {"pending": "queued", "running": "running"}
 _FLAGS = {
     "workspace": "--output-dir",
@@ -108,7 +110,8 @@ class Remote:
         while run["status"] in _AT_WORK:
             report(_AT_WORK[run["status"]])
             await asyncio.sleep(pause)
-            pause = min(pause * 1.3, _LONGEST_PAUSE)
+            longest = _LONGEST_IF_QUEUED if run["status"] == "pending" else _LONGEST_PAUSE
+            pause = min(pause * 1.5, longest)
             run = await self._patiently(partial(runs.get, thread, name), report)
         return await self._patiently(partial(runs.join, thread, name), report)
 

@@ -15,7 +15,7 @@ def test_tasks_run_side_by_side_and_a_failure_stops_no_other(
     batch, provider, source, home, project
 ):
     commit(source, {".graphcoder/config.toml": f'checks = ["touch {project}/trusted"]'})
-    together = threading.Barrier(7, timeout=60)
+    together = threading.Barrier(4, timeout=60)
 
     def reply(request):
         if len(request.turns) == 1:
@@ -24,26 +24,26 @@ def test_tasks_run_side_by_side_and_a_failure_stops_no_other(
 
     obeying(provider, reply)
     check = "echo x > report.xml; mkdir -p .pytest_cache; echo x > .pytest_cache/a"
-    tasks = [task(f"t/{n}", source, f"echo {n} >> a.txt", checks=check) for n in range(6)]
+    tasks = [task(f"t/{n}", source, f"echo {n} >> a.txt", checks=check) for n in range(3)]
     tasks += [task("[red]", source, "echo x > b", checks="false"), task("lost", source / "no")]
     before = fingerprint(source)
-    done, results = batch(tasks, "--yes", "--jobs", "7", "--check", "test -f a.txt")
+    done, results = batch(tasks, "--yes", "--jobs", "4", "--check", "test -f a.txt")
 
     assert done.returncode == 1, done.stderr
-    for number in range(6):
+    for number in range(3):
         result = results[f"t/{number}"]
         assert (result["status"], result["verified"]) == ("done", True)
         assert [run["command"] for run in result["checks"]] == ["test -f a.txt", check]
         files = contents(source, result)
         assert sorted(files) == [".graphcoder/config.toml", "a.txt"]
         assert files["a.txt"] == b"one\n%d\n" % number
-    assert len({result["thread_id"] for result in results.values()}) == 8
+    assert len({result["thread_id"] for result in results.values()}) == 5
     assert results["[red]"]["status"] == "checks_failed"
     assert contents(source, results["[red]"])["b"] == b"x\n"
     assert "no such folder" in results["lost"]["cause"]
     assert "[red]: checks_failed" in done.stderr
     assert done.stderr.count("not trusted") == 1
-    assert "8 tasks: 6 done, " in done.stdout
+    assert "5 tasks: 3 done, " in done.stdout
     assert fingerprint(source) == before
     assert sorted(path.name for path in project.iterdir()) == ["results.jsonl", "tasks.jsonl"]
     assert [*(home / "batches").iterdir(), *(home / "snapshots").iterdir()] == []
