@@ -1,4 +1,4 @@
-"""Stores a thread in today's format, for every later release to open. Run it once per format."""
+"""Stores threads in today's format, for every later release to open. Run it once per format."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from graphcoder.storage.migrations import MIGRATIONS
+from tests.support import attempts
 from tests.support.agent import PLANNER, SUMMARIZER, Agent
 from tests.support.provider import Provider, call, calls, say
 from tests.support.repositories import fill
@@ -30,21 +31,36 @@ def tell_the_story(agent, provider):
     agent.run("third task", yes=False, planning="off")
 
 
+def leave_attempts_open(agent, provider):
+    """The first turn's winner is applied. In the second, one has passed and the other asks."""
+    options = {"attempts": 2, "checks": ["test -s a.txt"], "review": False}
+    attempts.script(provider, ["touch a.txt"], ["echo one > a.txt"])
+    agent.run("first task", **options)
+    attempts.script(provider, [attempts.write("new/b.txt", "two\n")], ["touch c.txt"])
+    agent.run("second task", yes=False, permission_mode="acceptEdits", **options)
+
+
 def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
-def main():
+def store(story, fixture):
     WORKSPACE.mkdir()
     try:
         with tempfile.TemporaryDirectory() as home, Provider() as provider:
             os.environ["GRAPHCODER_HOME"] = home
-            tell_the_story(Agent(provider, WORKSPACE), provider)
-            with tarfile.open(FIXTURES / f"format-{len(MIGRATIONS)}.tar.xz", "x:xz") as archive:
+            story(Agent(provider, WORKSPACE), provider)
+            with tarfile.open(fixture, "x:xz") as archive:
                 for name in ("threads", "snapshots"):
                     archive.add(Path(home, name), name, filter=anonymous)
     finally:
         shutil.rmtree(WORKSPACE)
+
+
+def main():
+    for name, story in {"format": tell_the_story, "attempts": leave_attempts_open}.items():
+        if not (fixture := FIXTURES / f"{name}-{len(MIGRATIONS)}.tar.xz").exists():
+            store(story, fixture)
 
 
 if __name__ == "__main__":

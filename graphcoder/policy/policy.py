@@ -88,7 +88,9 @@ class Policy:
 
     def edit_denial(self, *forms: Path) -> str | None:
         """The denials that hold for programs too, which may well change .git or node_modules."""
-        if any(path.is_relative_to(SOURCE_DIR) for path in forms):
+        # What is written in a copy may be applied to the original.
+        originals = [self._root / self.workspace.name(p) for p in forms] if self._copy else forms
+        if any(path.is_relative_to(SOURCE_DIR) for path in originals):
             return "because graphcoder's installed source is not writable"
         rule = self.deny.for_path("Edit", *forms)
         return f"by the rule {rule}" if rule else None

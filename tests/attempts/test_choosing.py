@@ -1,4 +1,5 @@
 import asyncio
+import os
 import threading
 
 import pytest
@@ -10,6 +11,8 @@ from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
 from tests.support.attempts import COMPARER, copies_in, number_of, script, write
 from tests.support.provider import call, fail, say
 from tests.support.repositories import fill, tree
+
+pytestmark = pytest.mark.usefixtures("one_round")
 
 CHECK = "grep -q right a.txt"
 
@@ -55,7 +58,6 @@ def test_the_next_turn_goes_on_from_the_winners_conversation(agent, provider, pr
 
     script(provider, [edit("one", "right")], [edit("one", "wrong")])
     assert agent.run("go", attempts=2, checks=[CHECK]).verified
-    assert not agent.seen("checked"), "nothing differs from the copy, so the check stands"
     script(provider, [edit("right", "right again")])
     result = agent.run("more")
     assert (result.attempts, (project / "a.txt").read_text()) == ((), "right again\n")
@@ -132,6 +134,41 @@ def test_a_check_that_rested_on_an_ignored_file_is_not_believed(agent, provider,
     result = agent.run("go", attempts=2, checks=["test -f built"])
     assert (result.attempts[0].verified, result.verified) == (True, False)
     assert any("Left out" in event.text and "built" in event.text for event in agent.seen("notice"))
+
+
+def test_nor_is_a_check_that_saw_the_original(agent, provider, project):
+    """As one does that is run by a daemon, such as Docker's, whatever is mounted where."""
+    fill(project, {"a.txt": "right"})
+    os.link(project / "a.txt", seen := project.parent / "seen")
+    script(provider, [call("Read", file_path="a.txt"), write("a.txt", "wrong")], [])
+    result = agent.run("go", attempts=2, checks=[f"grep right {seen}"], review=False)
+    assert (result.attempts[0].verified, result.verified) == (True, False)
+
+
+def test_a_check_that_is_named_after_the_choice_still_runs(agent, provider, project):
+    def while_the_user_writes(request):
+        fill(project, {"a.txt": "mine"})
+        return write("a.txt", "wrong")
+
+    script(provider, [while_the_user_writes], [])
+    assert agent.run("go", attempts=2, review=False).status == "error"
+    (project / "a.txt").unlink()
+    assert agent.run(checks=[CHECK]).status == "checks_failed"
+
+
+def test_empty_folders_are_applied_and_undone(agent, provider, project):
+    (project / "old/inner").mkdir(parents=True)
+    script(provider, ["rm -r old; mkdir -p new/inner"], [])
+    assert agent.run("go", attempts=2, review=False).status == "done"
+    assert sorted(tree(project)) == ["new", "new/inner"]
+    agent.undo()
+    assert sorted(tree(project)) == ["old", "old/inner"]
+
+
+def test_a_winner_is_checked_though_the_cap_on_calls_is_reached(agent, provider):
+    script(provider, [write("a.txt", "right")], [write("a.txt", "right")])
+    result = agent.run("go", attempts=2, checks=[CHECK], max_iterations=4, review=False)
+    assert (result.status, result.verified, len(agent.seen("checked"))) == ("done", True, 1)
 
 
 def test_a_question_is_answered_once(agent, provider):

@@ -4,11 +4,16 @@ import venv
 import pytest
 
 from graphcoder.graph.attempts import copies
+from graphcoder.policy import policy
+from graphcoder.workspace.copying.copies import Budget
+from graphcoder.workspace.copying.working import WorkingCopy, measure
 from tests.support.agent import PYTHON, SUBAGENT
 from tests.support.attempts import copies_in, outputs, script, write
 from tests.support.programs import needs, unprivileged
 from tests.support.provider import call, calls, say
 from tests.support.repositories import commit, fill, fingerprint, git, tree
+
+pytestmark = pytest.mark.usefixtures("one_round")
 
 AS_TESTER = "git -c user.name=T -c user.email=t@example.com"
 
@@ -124,6 +129,13 @@ def test_rules_hold_in_a_copy_however_they_name_a_file(agent, provider, project,
     assert all("CANARY" not in request.text for request in provider.requests)
 
 
+def test_graphcoders_own_source_is_not_writable_in_a_copy(agent, provider, project, monkeypatch):
+    monkeypatch.setattr(policy, "SOURCE_DIR", project / "own")
+    script(provider, [write("own/gate.py", "")], [])
+    agent.run("go", attempts=2, review=False)
+    assert (tree(project), "is denied" in outputs(agent, 1)[0]) == ({}, True)
+
+
 @needs("bwrap")
 def test_the_sandbox_holds_in_a_copy(agent, provider, project, home):
     commit(project, {"sub/kept": "kept", "a.txt": ""})
@@ -168,12 +180,14 @@ def test_a_test_that_failed_before_does_not_count_against_an_attempt(agent, prov
 
 
 @unprivileged
-def test_what_cannot_be_read_is_left_out(agent, provider, project):
-    fill(project, {"data/base": "", "locked": ""})
+def test_what_cannot_be_read_is_left_out(project, tmp_path):
+    fill(project, {"data/base": "", "locked": "", "a.txt": ""})
     for name in ("data", "locked"):
         (project / name).chmod(0)
-    script(provider, [write("a.txt", "1")], [])
-    assert agent.run("go", attempts=2, review=False).changed_files == ("a.txt",)
+    measure(project, Budget(), mounted=True)
+    copy = WorkingCopy(project, tmp_path / "home", mounted=True)
+    copy.make(Budget())
+    assert list(tree(copy.folder)) == ["a.txt"]
 
 
 def test_a_workspace_that_is_too_large_is_refused(agent, provider, project, home):

@@ -1,10 +1,13 @@
 import asyncio
 import json
+import os
 import shutil
 import threading
 
 import pytest
 
+from graphcoder.cli.threads import show
+from graphcoder.cli.undo import diff
 from graphcoder.graph.attempts import applying
 from graphcoder.threads.forking import fork
 from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
@@ -36,10 +39,9 @@ def test_an_attempts_reviewer_can_ask_too(agent, provider, project):
     assert sum(one["requests"] for one in agent.state()["spent"].values()) == 5
 
 
-def test_the_command_line_answers_across_processes(cli, provider, project):
+def test_the_command_line_answers_across_processes(cli, agent, provider, project, capsys):
     script(provider, ["echo A >> log"], ["echo B >> log"])
-    code, paused = cli.result("go", *cli.model, "--attempts", "2", "--no-review")
-    assert (code, paused["waiting"]["preview"]) == (5, "echo A >> log")
+    assert agent.run("go", attempts=2, yes=False, review=False).waiting.preview == "echo A >> log"
     code, paused = cli.result("resume", "--deny")
     assert (code, paused["waiting"]["preview"], tree(project)) == (5, "echo B >> log", {})
     done = cli("resume", "--approve")
@@ -47,8 +49,10 @@ def test_the_command_line_answers_across_processes(cli, provider, project):
     assert "[2] ● Bash echo B >> log" in done.stderr
     assert "Attempt 2 (applied): done, 1 file changed" in done.stderr
     assert ((project / "log").read_text(), len(provider.requests)) == ("B\n", 4)
-    assert "+B" in cli("diff", "--attempt", "2").stdout
-    assert "Turn 1, attempt 1 done, 0 files changed" in cli("threads", "show").stdout
+    diff(agent.thread, attempt=2)
+    assert "+B" in capsys.readouterr().out
+    show(agent.thread)
+    assert "Turn 1, attempt 1 done, 0 files changed" in capsys.readouterr().out
 
 
 def test_a_kill_repeats_no_effect_and_no_finished_attempt(cli, agent, provider, project, home):
@@ -94,9 +98,13 @@ def test_a_cancelled_run_applies_nothing_and_goes_on(agent, provider, project):
     assert (result.usage.requests, (project / "a.txt").read_text()) == (1, "2\n")
 
 
-def test_an_attempt_whose_copy_is_gone_begins_again(agent, provider, project, home):
+@pytest.mark.parametrize("way", ["removed", "moved"])
+def test_an_attempt_whose_copy_is_gone_begins_again(agent, provider, project, home, way):
     cancelled(agent, provider)
-    shutil.rmtree(home / "attempts")
+    if way == "removed":
+        shutil.rmtree(home / "attempts")
+    else:
+        os.environ["GRAPHCODER_HOME"] = str(home.rename(home.with_name("moved")))
     script(provider, [], ["echo 3 >> a.txt"])
     assert (agent.run().usage.requests, (project / "a.txt").read_text()) == (2, "3\n")
     assert agent.state()["spent"]["executor scripted"]["requests"] == 5
@@ -127,12 +135,12 @@ def test_a_crash_half_way_through_applying_is_mended(agent, provider, project, m
         restore(snapshots, root, files[:1], folders)
         raise SystemError
 
-    script(provider, ["echo new | tee a b"], [])
+    script(provider, ["mkdir A; echo new | tee A/c a b"], [])
     with monkeypatch.context() as patch, pytest.raises(SystemError):
         patch.setattr(applying, "restore", crash)
         agent.run("go", attempts=2, review=False)
     if then == "resume":
-        assert agent.run().changed_files == ("a", "b")
+        assert agent.run().changed_files == ("A/c", "a", "b")
         assert (project / "b").read_text() == "new\n"
     agent.undo()
     assert tree(project) == before

@@ -1,22 +1,32 @@
 """Threads that earlier releases stored must open whole. See scripts/store_fixture.py."""
 
+import asyncio
 import tarfile
 
 import pytest
 
 from graphcoder.storage import catalog
 from graphcoder.storage.migrations import MIGRATIONS
+from graphcoder.threads.attempts import attempt_diff
+from graphcoder.threads.opening import hold
 from graphcoder.threads.showing import describe
 from graphcoder.threads.turn_files import diff_of
 from graphcoder.workspace.snapshots.store import store_path, stores_dir
 from scripts.store_fixture import FIXTURES, WORKSPACE
+from tests.support import attempts
 from tests.support.provider import say
-from tests.support.repositories import fill
+from tests.support.repositories import fill, tree
+
+FORMATS = range(1, len(MIGRATIONS) + 1)
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1))
+@pytest.fixture(params=FORMATS)
 def stored(request, home):
-    with tarfile.open(FIXTURES / f"format-{request.param}.tar.xz") as archive:
+    unpack(f"format-{request.param}", home)
+
+
+def unpack(name, home):
+    with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
         for member in archive:
             if member.isfile():
                 fill(home, {member.name: archive.extractfile(member).read()})
@@ -47,3 +57,30 @@ def test_its_waiting_call_runs_and_the_turn_ends(stored, agent, provider, projec
     assert (result.status, result.verified, result.changed_files) == ("done", True, ("b.txt",))
     assert (project / "b.txt").read_text() == "made\nlate\n"
     assert "Both are done." in provider.requests[0].text
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_its_attempts_are_shown_and_their_winner_applied(version, agent, provider, project, home):
+    unpack(f"attempts-{version}", home)
+    state = agent.state()
+    shown = [(one["status"], one["applied"]) for one in describe("story", state)["attempts"]]
+    assert shown == [
+        ("checks_failed", False),
+        ("done", True),
+        ("done", False),
+        ("awaiting_approval", False),
+    ]
+    assert "+one" in attempt_diff(state, "story", 1, 2)
+
+    async def move_to_the_project():
+        record = state["turn"]["attempts"] | {"origin": str(project)}
+        async with hold("story") as thread:
+            await thread.write({"turn": {"attempts": record}})
+
+    asyncio.run(move_to_the_project())
+    store_path(WORKSPACE).rename(store_path(project))
+    fill(project, {"a.txt": "one\n"})
+    attempts.script(provider, [], [])
+    result = agent.run()
+    assert (result.verified, result.text, result.usage.requests) == (True, "Done by 1.", 1)
+    assert sorted(tree(project)) == ["a.txt", "new", "new/b.txt"]

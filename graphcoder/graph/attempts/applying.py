@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, cast
 
 from graphcoder.events import Notice
-from graphcoder.graph import history
 from graphcoder.graph.acting.effects import recorded
 from graphcoder.graph.attempts import places, working
 from graphcoder.graph.attempts.files import pinned
@@ -15,10 +14,9 @@ from graphcoder.graph.checking.changes import effects_in_scope, snapshots_of
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.nodes.checks import run_again
 from graphcoder.graph.starting.setup import settings_of
-from graphcoder.graph.state import State, Turn, applied, combined, replacing, stopped
+from graphcoder.graph.state import State, applied, combined, replacing, stopped
 from graphcoder.text import one_line, storable
 from graphcoder.tools.mcp import pool
-from graphcoder.tools.registry import READING_TOOLS, WRITING_TOOLS
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.snapshots import Change, FileChange, Snapshots
 from graphcoder.workspace.undoing.aftermath import remove_temporaries
@@ -26,7 +24,6 @@ from graphcoder.workspace.undoing.restoring import restore
 from graphcoder.workspace.undoing.reverting import Plan, plan_revert
 
 _ADOPTED = ("needs_plan", "plan", "subtask", "subtask_start", "review")
-_ONLY_FILES = {"TodoWrite", *(tool.name for tool in (*READING_TOOLS, *WRITING_TOOLS))}
 
 
 async def apply(state: State, graph: working.Subgraph) -> State:
@@ -35,23 +32,20 @@ async def apply(state: State, graph: working.Subgraph) -> State:
     winner = record["each"][number - 1]
     child = cast(State, (await working.stored(graph, winner["key"])).values)
     await _clear_away(record)
-    _, meanwhile = await asyncio.to_thread(snapshots.change_since, record["base"])
     begun = await _begun(record)
     plan, change = await asyncio.to_thread(_planned, snapshots, root, winner, begun)
     if problems := plan.conflicts | plan.blocked:
         return _conflict(number, list(problems), is_begun=begun is not None)
     # After a kill from here on, the journal knows how the files were.
     async with control().journal.running(_key(record), {"change": change}):
-        folders = dict.fromkeys(winner["removed_folders"], False)
-        await asyncio.to_thread(restore, snapshots, root, plan.files, folders)
-    if winner["files"]:
+        await asyncio.to_thread(restore, snapshots, root, plan.files, winner["folders"])
+    if change:
         emit(Notice(text=f"Attempt {number} is applied."))
     if unstored := ", ".join(winner["unstored"]):
         emit(Notice(text=f"Left out, as ignored or over 10 MB: {unstored}"))
     update = combined(_conversation(state, child), recorded(state, "call", change))
     update = combined(update, {"turn": {"attempts": record | Attempts(applied=True, closed=True)}})
-    is_same = not (meanwhile or unstored) and _is_all_in_its_files(child, len(state["messages"]))
-    return combined(update, _verdict(state, applied(state, update), winner, is_same=is_same))
+    return combined(update, _verdict(state, applied(state, update), winner))
 
 
 async def abandon(state: State) -> State:
@@ -94,11 +88,18 @@ def _planned(
     """Doing a change is taking its opposite back, which merges with the user's edits."""
     wanted = snapshots.files(winner["change"]) if winner["change"] else []
     plan = plan_revert(snapshots, root, [FileChange(f.path, f.after, f.before) for f in wanted])
-    if begun is None:
-        return plan, pinned(snapshots, plan.files, root) if plan.files else None
-    remove_temporaries(root / file.path for file in wanted)
-    files = {file.path: file for file in (*snapshots.files(begun), *plan.files)}
-    return plan, pinned(snapshots, list(files.values()), root)
+    parents = {str(up) for file in plan.files if file.after for up in Path(file.path).parents}
+    folders = {
+        name: made
+        for name, made in (winner["folders"] | dict.fromkeys(parents, True)).items()
+        if made != (root / name).is_dir()
+    }
+    files = plan.files
+    if begun:
+        remove_temporaries(root / file.path for file in wanted)
+        files = list({file.path: file for file in (*snapshots.files(begun), *files)}.values())
+        folders = snapshots.folders([begun]) | folders
+    return plan, pinned(snapshots, files, folders) if files or folders else None
 
 
 def _conflict(number: int, paths: list[str], *, is_begun: bool) -> State:
@@ -122,26 +123,18 @@ def _conversation(state: State, child: State) -> State:
     }
 
 
-def _is_all_in_its_files(child: State, start: int) -> bool:
-    """False if its checks may have rested on more than was applied, such as a build's output."""
-    replies = (m for m in child["messages"][start:] if not history.is_check(m))
-    names = {call["name"] for reply in replies for call in getattr(reply, "tool_calls", [])}
-    return child["setup"]["copy"]["mounted"] and names <= _ONLY_FILES
+def _verdict(before: State, state: State, winner: Attempt) -> State:
+    """Only checks that ran in the workspace verify it.
 
-
-def _verdict(before: State, state: State, winner: Attempt, *, is_same: bool) -> State:
-    """The winner's checks stand only if they ran on just the files that the workspace now has."""
+    Those in the copy may have rested on what is not applied, such as a build's output, or have
+    been run by a daemon, such as Docker's, which sees the original.
+    """
     commands = [check["command"] for check in winner["checks"]]
     named = list(settings_of(state).checks)
-    if (
-        effects_in_scope(before)
-        or before["turn"]["blind"]
-        or (named and commands and named != commands)
-    ):
+    if effects_in_scope(before) or before["turn"]["blind"] or (named and named != commands):
         # There is more to answer for than the attempt knew of, so checks and review begin anew.
         return {}
-    if commands and not is_same:
-        emit(Notice(text="Checking it again, in the workspace."))
-        return run_again(state, commands)
-    ended = Turn(verified=winner["verified"], checks=cast(Any, winner["checks"]))
-    return {"turn": ended, "loop": stopped("done", "")}
+    if not commands:
+        return {"loop": stopped("done", "")}
+    emit(Notice(text="Checking it again, in the workspace."))
+    return run_again(state, commands)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError
@@ -13,7 +13,7 @@ from graphcoder.graph import history, spending
 from graphcoder.graph.attempts import places, working
 from graphcoder.graph.attempts.gathering import read_back
 from graphcoder.graph.attempts.record import Attempts, fresh, is_open, unasked
-from graphcoder.graph.checking.changes import effects_in_scope, snapshots_of
+from graphcoder.graph.checking.changes import effects_in_scope
 from graphcoder.graph.checking.usual_check import usual_check
 from graphcoder.graph.control import Allowance, Cancelled, control, emit, thread_id
 from graphcoder.graph.limits import reached
@@ -41,8 +41,6 @@ _BRIEF = (
     "This is attempt {number} of {count} at the task. Work as usual. During this task only, "
     "installed packages cannot be changed, and git commits are not kept; changes to files are."
 )
-_SHARED_VIEW = ("system", "sources", "text_only", "compact")
-_OWN_COUNTERS = ("stints", "rulings", "follow_ups", "trail", "batch")
 
 
 async def copies(state: State, graph: working.Subgraph) -> State:
@@ -75,15 +73,6 @@ async def copies(state: State, graph: working.Subgraph) -> State:
     return combined(update, {"loop": failure})
 
 
-def entry(state: State) -> State:
-    """What an attempt takes from the main graph, each time that it is taken up."""
-    setup: Any = {k: v for k, v in state["setup"].items() if k not in ("workspace", "mcp")}
-    loop: Any = {k: v for k, v in state["loop"].items() if k not in _OWN_COUNTERS}
-    view: Any = {k: v for k, v in state["view"].items() if k in _SHARED_VIEW}
-    # Several attempts would each put the same question to the user.
-    return {"setup": setup | {"attended": False}, "loop": loop | {"steps": 0}, "view": view}
-
-
 def _most_requests(state: State) -> int:
     """A cap that the user set is for all the attempts together. The default is for each."""
     usual: int = Settings.model_fields["max_iterations"].default
@@ -102,12 +91,11 @@ async def _ready(state: State, graph: working.Subgraph, record: Attempts | None)
         return record | Attempts(each=each, due=[])
     missing = []
     for index, attempt in enumerate(each):
-        has_copy = await asyncio.to_thread(_has_copy, thread_id(), attempt["key"])
-        is_stored = (await working.stored(graph, attempt["key"])).values
-        if not (is_stored and (has_copy or attempt["is_over"])):
-            if is_stored:
+        child = cast(State, (await working.stored(graph, attempt["key"])).values)
+        if not (child and (attempt["is_over"] or await asyncio.to_thread(_has_copy, child))):
+            if child:
                 emit(Notice(text=f"The copy of attempt {index + 1} is gone, so it begins again."))
-                lost = is_stored.get("spent", {})
+                lost = child.get("spent", {})
                 record = record | {"spent_before": spending.summed(record["spent_before"], lost)}
             each[index] = fresh(history.new_id()[:12])
             missing.append(index + 1)
@@ -128,15 +116,15 @@ async def _new_record(state: State) -> Attempts:
         each=[fresh("") for _ in range(number)],
         origin=state["setup"]["workspace"],
         machine=state["setup"].get("machine", ""),
-        base=await asyncio.to_thread(snapshots_of(state).take),
         spent_before=state.get("spent", {}),
         asking=0,
         winner=0,
     )
 
 
-def _has_copy(thread: str, key: str) -> bool:
-    return (places.home_of(thread, key) / "copy").is_dir()
+def _has_copy(child: State) -> bool:
+    """At the path that the attempt knows, which a moved home folder no longer has."""
+    return Path(child["setup"]["workspace"]).is_dir()
 
 
 async def _make(

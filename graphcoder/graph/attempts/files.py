@@ -1,7 +1,6 @@
 """Brings an attempt's changes from its copy into the workspace's snapshot store. It blocks."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from graphcoder.graph.attempts.record import Attempt
 from graphcoder.graph.checking.changes import changed_files
@@ -27,19 +26,22 @@ def taken_in(attempt: Attempt, child: State, snapshots: Snapshots, thread: str) 
     files = [FileChange(file.path, moved(file.before), moved(file.after)) for file in inside]
     changes = [effect["change"] for effect in effects if effect["source"] != "check"]
     return attempt | {
-        "change": pinned(snapshots, files) if files else None,
+        "change": pinned(snapshots, files, {}) if files else None,
         "files": [storable(file.path) for file in files],
-        "removed_folders": [
-            storable(name) for name, made in own.folders(changes).items() if not made
-        ],
+        "folders": {
+            name: made
+            for name, made in own.folders(changes).items()
+            if name == storable(name) and not name.startswith("/")
+        },
         "unstored": list(map(storable, own.unstored(changes)[:_MOST_UNSTORED])),
     }
 
 
-def pinned(snapshots: Snapshots, files: Sequence[FileChange], root: Path | None = None) -> Change:
-    """With `root`, it notes the folders that are not there yet, so that undo removes them."""
-    parents = {parent for file in files if file.after for parent in Path(file.path).parents}
-    missing = [str(parent) for parent in parents if root and not (root / parent).exists()]
-    before = snapshots.pin(dict.fromkeys(missing) | {file.path: file.before for file in files})
-    after = snapshots.pin({file.path: file.after for file in files})
+def pinned(
+    snapshots: Snapshots, files: Sequence[FileChange], folders: Mapping[str, bool]
+) -> Change:
+    """`folders` are those that the change makes (True) or removes (False)."""
+    were = {name: not made for name, made in folders.items()}
+    before = snapshots.pin({file.path: file.before for file in files}, were)
+    after = snapshots.pin({file.path: file.after for file in files}, folders)
     return Change(before=before, after=after, count=len(files), paths=[], unstored=[])

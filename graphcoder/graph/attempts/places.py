@@ -18,13 +18,9 @@ from graphcoder.workspace.copying.working import Layout, WorkingCopy
 from graphcoder.workspace.snapshots import Snapshots
 
 
-def home_of(thread: str, key: str) -> Path:
-    return _folder(thread) / key
-
-
 def make_copy(root: Path, thread: str, key: str, budget: Budget, *, mounted: bool) -> Layout:
     """Raises OSError, or ActionError if the attempt's changes could not all be known."""
-    copy = WorkingCopy(root, private_dir(home_of(thread, key)), mounted=mounted)
+    copy = WorkingCopy(root, private_dir(_folder(thread) / key), mounted=mounted)
     layout = copy.make(budget)
     snapshots = Snapshots(copy.folder, thread)
     snapshots.take()

@@ -23,7 +23,8 @@ class Attempt(TypedDict):
     change: Change | None
     """What it did to the files, in the workspace's own snapshot store."""
     files: list[str]
-    removed_folders: list[str]
+    folders: dict[str, bool]
+    """True for one that it made, false for one that it removed."""
     unstored: list[str]
     """What it changed that cannot be applied."""
     question: NotRequired[dict[str, Any]]
@@ -37,8 +38,6 @@ class Attempts(TypedDict, total=False):
     each: list[Attempt]
     origin: str
     machine: str
-    base: str
-    """A snapshot of the workspace from just before it was copied."""
     spent_before: dict[str, dict[str, Any]]
     due: list[int]
     """Those that run next."""
@@ -62,7 +61,7 @@ def fresh(key: str) -> Attempt:
         checks=[],
         change=None,
         files=[],
-        removed_folders=[],
+        folders={},
         unstored=[],
     )
 

@@ -92,11 +92,13 @@ def compare(
 def changed_folders(objects: Objects, before: Snapshot, after: Snapshot) -> dict[str, bool]:
     """The folders that were made (True) or removed (False)."""
     found = {}
-    for path, old, new in _differences(objects, b"", before.tree, after.tree):
+    named = before.singles.keys() & after.singles.keys()
+    pinned = [(path, before.singles[path], after.singles[path]) for path in named]
+    for path, old, new in (*_differences(objects, b"", before.tree, after.tree), *pinned):
         was, is_now = (entry is not None and entry.mode == TREE for entry in (old, new))
         if was != is_now and not (is_marker(old) or is_marker(new)):
             found[os.fsdecode(path)] = is_now
-    # Without a scan, a folder is known only as the missing parent of a file that now exists.
+    # Without a scan, a folder is also known as the missing parent of a file that now exists.
     present = [path for path, entry in after.singles.items() if entry]
     for path, entry in before.singles.items():
         if entry is None and any(file.startswith(path + b"/") for file in present):

@@ -143,10 +143,19 @@ class Snapshots:
         with open_store(self._root) as store:
             return Entry(mode, store.objects.write_blob(content))
 
-    def pin(self, files: Mapping[str, Entry | None]) -> str:
-        """A token for a state in which `files` are as given, and nothing else is known."""
-        singles = {os.fsencode(path): entry for path, entry in files.items()}
+    def pin(
+        self, files: Mapping[str, Entry | None], folders: Mapping[str, bool] | None = None
+    ) -> str:
+        """A token for a state in which `files` are as given, and nothing else is known.
+
+        `folders` says which of those exist.
+        """
         with open_store(self._root) as store:
+            entries = {
+                path: store.objects.write_tree({}) if exists else None
+                for path, exists in (folders or {}).items()
+            }
+            singles = {os.fsencode(path): entry for path, entry in {**entries, **files}.items()}
             return self._keep(store, Snapshot(UNSEEN, singles))
 
     def diff(self, files: Sequence[FileChange]) -> str:
