@@ -4,6 +4,7 @@ libpq quotes what it cannot parse, and takes part of a password with an `@` in i
 So it is given the passwords apart from the rest.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
@@ -66,3 +67,5 @@ def hide_password(url: str) -> None:
             treat_as_password(spelling, before=":", after=f"@{host}")
             if f"{name}={text}" in url:
                 treat_as_password(spelling, before=f"{name}=", after="")
+    if "password" not in address.typed and (implied := os.environ.get("PGPASSWORD")):
+        treat_as_password(implied, before="PGPASSWORD=", after="")

@@ -8,6 +8,7 @@ import pytest
 
 from graphcoder import GraphcoderError, UsageError
 from graphcoder.cli import undo as commands
+from graphcoder.graph.nodes import gate
 from graphcoder.storage import catalog
 from graphcoder.storage.machine import this_machine
 from graphcoder.threads.forking import fork
@@ -121,6 +122,25 @@ def test_after_a_kill_elsewhere_nothing_is_repeated_or_blamed_on_the_agent(
     assert "Outcome unknown" in provider.requests[1].text
     assert "cut short on desk" in agent.undo(force=True).gaps[0]
     assert ((project / "log").read_text(), (project / "mine.txt").exists()) == ("x\n", True)
+
+
+def test_a_check_that_passed_elsewhere_runs_again(on, agent, provider, tmp_path, monkeypatch):
+    prepare = gate.prepare
+
+    def crash_before_the_second(state, call):
+        if call["args"]["command"] == "true":
+            raise SystemError
+        return prepare(state, call)
+
+    provider.script(call("Bash", command="touch a"), say("Done."))
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.setattr(gate, "prepare", crash_before_the_second)
+        agent.run("go", checks=["test -e a", "true"], review=False)
+    on("laptop")
+    provider.script(call("Bash", command="touch a"), say("Done."))
+    agent.run(workspace=tmp_path / "checkout")
+    first = agent.seen("checked")[0]
+    assert (first.command, first.passed) == ("test -e a", False)
 
 
 def test_a_subagents_call_is_approved_on_another_machine(on, agent, provider, project, tmp_path):

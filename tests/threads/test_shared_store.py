@@ -69,6 +69,22 @@ def test_a_short_password_is_hidden_only_where_it_is_one():
     assert {"APP_DB", "PGPASSWORD", "X"} & environment.command_environment().keys() == {"X"}
 
 
+def test_a_password_that_libpq_takes_from_its_variable_is_hidden_too():
+    os.environ["PGPASSWORD"] = "of-the-project"
+    storage_url.hide_password("postgresql://me:other@db/threads")
+    assert "PGPASSWORD" in environment.command_environment()
+    storage_url.hide_password("postgresql://me@db/threads")
+    assert "PGPASSWORD" not in environment.command_environment()
+    assert environment.redact("is of-the-project") == "is [storage_url hidden]"
+
+
+@pytest.mark.parametrize("place", ["127.0..1/x", "127.0.0.1:{port}/%ff"])
+def test_a_name_that_cannot_be_encoded_is_a_wrong_url(place):
+    pytest.importorskip("psycopg")
+    os.environ[URL] = f"postgresql://me:h%40rse@{place.format(port=free_port())}"
+    assert "`storage_url` is wrong" in failure(catalog.cards).cause
+
+
 def test_the_password_reaches_no_command_model_or_checkpoint(database, agent, project, home):
     config = project.parent / "team.toml"
     config.write_text(f'storage_url = "{database.url}"')

@@ -112,8 +112,12 @@ def _why_obsolete(state: State, is_new_turn: bool) -> str | None:
     """Why the calls that are still open should not run."""
     if is_new_turn:
         return "Not run: the user sent a new message."
-    if history.ends_with_check(state["messages"]) and turns.has_other_checks(state):
+    if not history.ends_with_check(state["messages"]):
+        return None
+    if turns.has_other_checks(state):
         return "Not run: the user named other checks."
+    if state["turn"]["checking"] and state["turn"]["checks"] and not waiting_call(state):
+        return "Not run: the files may have changed since the other checks, so all begin again."
     return None
 
 

@@ -20,6 +20,7 @@ _REFUSALS = {
     r"SSL|certificate": "Check `sslmode` and the certificates that `storage_url` names.",
 }
 _UNREACHABLE = "Check that the server runs, and the host and port in `storage_url`."
+_UNENCODABLE = "its host is no valid name, or a % escape in it is not UTF-8"
 _RESUME = "Its finished steps are kept."
 _BY_CODE = {
     "42501": "Have the user granted CREATE on the database, or given the schema `graphcoder`.",
@@ -29,9 +30,9 @@ _BY_CODE = {
 }
 
 
-def not_connected(address: Address, error: psycopg.Error) -> GraphcoderError:
-    why = _words(error)
-    if isinstance(error, psycopg.ProgrammingError):
+def not_connected(address: Address, error: psycopg.Error | UnicodeError) -> GraphcoderError:
+    why = _UNENCODABLE if isinstance(error, UnicodeError) else _words(error)
+    if isinstance(error, psycopg.ProgrammingError | UnicodeError):
         return UsageError(f"`storage_url` is wrong: {why}.", "Correct it, or remove it.")
     remedies = (remedy for words, remedy in _REFUSALS.items() if re.search(words, why))
     cause = f"Cannot connect to {address.url}: {why}."

@@ -122,7 +122,7 @@ def _connect(address: Address) -> Connection:
         given: dict[str, Any] = _UNLESS_GIVEN | conninfo_to_dict(address.url) | own
         given.update(address.passwords)
         connection = psycopg.connect(autocommit=True, row_factory=dict_row, **given)
-    except psycopg.Error as error:
+    except (psycopg.Error, UnicodeError) as error:
         # The cause is dropped because it holds the connection's parameters.
         raise failures.not_connected(address, error) from None
     # A database in SQL_ASCII, as initdb makes without a locale, takes UTF-8 but no \u escapes.
