@@ -34,7 +34,7 @@ def parse(arguments):
     add("--base-url", metavar="URL", help="an OpenAI-compatible endpoint; its key is LLM_API_KEY")
     add("--half", choices=[*HALVES, "all"], default="all")
     add("--task", action="append", default=[], metavar="ID", help="only this task; repeatable")
-    add("--steps", type=int, default=12, help="the most model calls a task (default: 12)")
+    add("--steps", type=int, default=10, help="the most model calls a task (default: 10)")
     add("--timeout", type=float, default=1800, metavar="SECONDS", help="a task (default: 1800)")
     add("--output", type=Path, metavar="FILE.jsonl", help="transcripts go in FILE.transcripts")
     add("--server-pid", type=int, metavar="PID", help="count this server's CPU time too (Linux)")

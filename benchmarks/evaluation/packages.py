@@ -22,6 +22,9 @@ def unpack(package: Package, folder: Path) -> None:
         (source,) = Path(temporary).iterdir()
         for name in package.drop:
             (source / name).unlink()
+        # It would send the tests through an environment that the sandbox cannot build.
+        for lock in ("uv.lock", "poetry.lock"):
+            (source / lock).unlink(missing_ok=True)
         for metadata in list(source.rglob("*.egg-info")):
             shutil.rmtree(metadata)
         # Nothing is installed, so the code has to be importable from the top folder.

@@ -149,6 +149,8 @@ class Turn(TypedDict, total=False):
     verified_files: str
     """The snapshot that `verified` is true of."""
     review: Review
+    sent_back: int
+    """The index of the note that began the latest round. Only in the compact profile."""
     corrected: list[str]
     """The kinds of empty answer that the model has been told about."""
     stop_blocks: int

@@ -60,8 +60,8 @@ class ToolContext:
     """API keys that the user lets commands see."""
     sandbox: Sandbox | None = None
     """What confines commands, if anything."""
-    numbers_lines: bool = True
-    """False for a small model, which would copy the numbers into its edits."""
+    compact: bool = False
+    """The model is small. It is shown no line numbers, which it would copy into its edits."""
     vet: Callable[[Any], None] | None = None
     """Sees a change's Proposal first, and may raise ActionError."""
     takes_images: bool = True

@@ -13,7 +13,7 @@ from graphcoder.text import count, storable
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.change import Proposal, Target, apply, open_target
 from graphcoder.tools.lenient import LenientArguments
-from graphcoder.tools.matching import find_spans
+from graphcoder.tools.matching import AmbiguousError, find_spans
 from graphcoder.tools.read import unnumbered
 from graphcoder.workspace.contents.charsets import Charset
 from graphcoder.workspace.contents.textfile import Span, TextFile, plain, split_lines
@@ -63,8 +63,11 @@ def _write(arguments: WriteArguments, target: Target, ctx: ToolContext) -> Propo
         content = storable(arguments.content)
         mark = "\ufeff".encode() if content.startswith("\ufeff") else b""
         return Proposal(target, TextFile(content.removeprefix("\ufeff"), Charset(mark=mark)))
-    whole = Span(0, len(target.file.text), plain(arguments.content).removeprefix("\ufeff"))
-    return Proposal(target, target.file.edited([whole]))
+    text = plain(arguments.content).removeprefix("\ufeff")
+    if ctx.compact and text and target.file.text.endswith("\n"):
+        # Read does not show the last line break, and a small model does not think of it.
+        text = text.removesuffix("\n") + "\n"
+    return Proposal(target, target.file.edited([Span(0, len(target.file.text), text)]))
 
 
 def _edit(arguments: EditArguments, target: Target, ctx: ToolContext) -> Proposal:
@@ -140,7 +143,10 @@ def editing_tool(
         try:
             proposed = propose(given, open_target(given.file_path, ctx), ctx)
         except ActionError as error:
-            raise error if ctx.numbers_lines else ActionError(unnumbered(str(error))) from None
+            if not ctx.compact:
+                raise
+            text = error.as_choice() if isinstance(error, AmbiguousError) else str(error)
+            raise ActionError(unnumbered(text)) from None
         proposed.after.encode()  # Nobody should be asked to approve what cannot be written.
         if ctx.vet:
             ctx.vet(proposed)

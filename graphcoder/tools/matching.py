@@ -15,7 +15,36 @@ from graphcoder.workspace.contents.textfile import Span, each_line
 _NAMED_MATCHES = 10
 _QUOTED_LINES = 12
 _QUOTED_WIDTH = 200
+_HEADING_WIDTH = 80
 _COMPARED_LINES = 20_000
+
+
+class AmbiguousError(ActionError):
+    def __init__(self, message: str, text: str, old: str) -> None:
+        super().__init__(message)
+        self._text, self._old = text, old
+
+    def as_choice(self) -> str:
+        """For a small model, which can pick a place but not quote its surroundings."""
+        lines = self._text.split("\n")
+        places = (f"line {n}{_heading(lines, n - 1)}" for n in lines_with(self._text, self._old))
+        return "\n".join(
+            ["old_string occurs several times:", *places, "Which `line` does the task mean?"]
+        )
+
+
+def lines_with(text: str, old: str) -> list[int]:
+    starts = islice(_starts(text, old, 1), _NAMED_MATCHES)
+    return list(dict.fromkeys(text.count("\n", 0, start) + 1 for start in starts))
+
+
+def _heading(lines: list[str], index: int) -> str:
+    """The line itself, and the nearest one above that opens its block or section."""
+    depth = len(lines[index]) - len(lines[index].lstrip())
+    above = (line for line in reversed(lines[:index]) if line.strip())
+    opens = (line for line in above if line[:depth].strip() or line.startswith(("[", "#")))
+    heading = next(opens, "").strip()[:_HEADING_WIDTH]
+    return f"{f', in {heading}' if heading else ''}: {lines[index].strip()[:_HEADING_WIDTH]}"
 
 
 def find_spans(text: str, old: str, new: str, replace_all: bool) -> list[Span]:
@@ -31,7 +60,7 @@ def find_spans(text: str, old: str, new: str, replace_all: bool) -> list[Span]:
         return [Span(start, start + len(old), new) for start in _starts(text, old, len(old))]
     starts = list(islice(_starts(text, old, 1), _NAMED_MATCHES + 1))
     if len(starts) > 1:
-        raise ActionError(_several_matches(text, old, starts))
+        raise AmbiguousError(_several_matches(text, old, starts), text, old)
     return [Span(starts[0], starts[0] + len(old), new)]
 
 
@@ -43,7 +72,7 @@ def _starts(text: str, old: str, step: int) -> Iterator[int]:
 
 
 def _several_matches(text: str, old: str, starts: list[int]) -> str:
-    lines = dict.fromkeys(text.count("\n", 0, start) + 1 for start in starts[:_NAMED_MATCHES])
+    lines = lines_with(text, old)
     places = ", ".join(map(str, lines)) + (", …" if len(starts) > _NAMED_MATCHES else "")
     return (
         f"old_string occurs {max(text.count(old), len(starts)):,} times, at "

@@ -53,9 +53,9 @@ def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     text = cells or text
     total = count_lines(text)
     content = _page(text, total, arguments, ctx.max_chars) if total else "[The file is empty.]"
-    content = content if ctx.numbers_lines else unnumbered(content)
+    content = unnumbered(content) if ctx.compact else content
     # The numbers beside a notebook's cells are not those of the file's lines.
-    lines = 0 if cells or not ctx.numbers_lines else total
+    lines = 0 if cells or ctx.compact else total
     sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=lines)
     return ToolResult(content, sighting=sighting)
 

@@ -90,7 +90,7 @@ def test_a_run_is_scored_and_resumed(provider, tmp_path, monkeypatch, capsys):
     main(["--report", str(output)])
     row = "| tuning | graphcoder | scripted | 1 of 2 (10 not run) | 1 | 0 |"
     assert row in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="steps 12, not 3"):
+    with pytest.raises(SystemExit, match="steps 10, not 3"):
         main([*first, "--steps", "3"])
 
 

@@ -1,29 +1,6 @@
-import json
-
-import pytest
-
-from tests.support.agent import SMALL_REVIEWER
-from tests.support.catalogs import serve_llama
+from tests.compact.steps import offered, step
 from tests.support.provider import call, fail, say
 from tests.support.repositories import fill
-
-
-def step(name, /, **arguments):
-    return say(json.dumps({"thought": "Hm.", "name": name, "arguments": arguments}))
-
-
-def offered(request):
-    options = request.body["response_format"]["json_schema"]["schema"]["anyOf"]
-    steps = (option["properties"] for option in options)
-    return {each["name"]["const"]: each["arguments"]["properties"] for each in steps}
-
-
-@pytest.fixture
-def llama(agent, provider):
-    serve_llama(provider)
-    verdict = {"thought": "It does.", "verdict": "VERDICT: APPROVE"}
-    provider.when(SMALL_REVIEWER, say(json.dumps(verdict)))
-    return agent
 
 
 def test_each_step_offers_what_makes_sense_and_extends_the_request(llama, provider, project):
@@ -33,9 +10,8 @@ def test_each_step_offers_what_makes_sense_and_extends_the_request(llama, provid
     assert (result.status, result.text, result.review) == ("done", "Ok.", "approved")
     assert (project / "a.py").read_text() == '"x"\n'
     first, second, _ = provider.requests
-    assert offered(first).keys() == {"Read", "Grep", "Write", "Bash"}
+    assert offered(first).keys() == {"Read", "Grep", "Write"}
     assert "finish" in offered(second)
-    assert offered(second)["Edit"]["file_path"] == {"enum": ["a.py"]}
     replayed = {"role": "assistant", "content": write.text}
     assert second.body["messages"][:-1] == [*first.body["messages"], replayed]
     assert "".join(event.text for event in llama.seen("text")) == "Ok."

@@ -43,7 +43,7 @@ def test_a_named_file_is_shown_up_front_and_counts_as_read(small, provider, proj
     edit = call("Edit", file_path="src/my app.cfg", old_string="80", new_string="81")
     provider.script(edit, say("Changed."))
     result = small.run('Set the port in "my app.cfg" to 81.')
-    assert provider.requests[0].last == "1\tport = 80"
+    assert provider.requests[0].last == "port = 80"
     assert (result.status, result.review, result.usage.requests) == ("done", "approved", 3)
     assert small.requests(SMALL_REVIEWER)[0].tools == []
 
@@ -70,4 +70,4 @@ def test_a_failed_edit_quotes_the_nearest_real_lines(small, provider, project):
     wrong = call("Edit", file_path="a.py", old_string="return sum(things) + 1", new_string="x")
     provider.script(wrong)
     small.run("Fix a.py", max_iterations=1)
-    assert "return sum(items) + 1" in small.outputs()[-1]
+    assert "\n    return sum(items) + 1" in small.outputs()[-1]

@@ -12,6 +12,7 @@ from graphcoder.models.client import complete
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.local.grammar import grammar_of
 from graphcoder.models.local.work import Work
+from graphcoder.models.prompted.menu import Menu, schema_of
 from graphcoder.models.spec import ModelSpec
 from tests.support.programs import needs_local_extra
 
@@ -85,6 +86,19 @@ def test_whatever_it_says_under_a_schema_is_that_json_as_python_writes_it(launch
         assert len(said["word"].replace("\ufffd", "")) <= 5
         assert said.get("more", {}).keys() <= optional.keys()
         assert text.startswith(json.dumps({"pick": awkward}, ensure_ascii=False)[:-1] + ", ")
+
+
+def test_a_string_can_be_given_its_start(launch):
+    function = {"name": "Write", "parameters": {"properties": {"content": {"type": "string"}}}}
+    menu = Menu(starts={("Write", "content"): 'class Shape("a"):'})
+    step = schema_of([{"function": function}], menu)["anyOf"][0]["properties"]
+    schema = step["arguments"]["properties"]["content"]
+    assert reply(launch(), "s", "go", schema=schema, max_tokens=20)[0].startswith('"class Shape')
+
+
+def test_a_reply_that_goes_in_circles_is_cut_off(launch):
+    schema = {"const": "again and " * 150}
+    assert 600 <= len(reply(launch(), "s", "go", schema=schema, max_tokens=2000)[0]) < 700
 
 
 def test_a_request_past_the_window_names_the_window(tiny_gguf):

@@ -132,7 +132,7 @@ def prepare(state: State, call: ToolCall) -> Prepared:
         max_chars=min(chars_for(state, _RESULT_SHARE), _LONGEST_RESULT),
         passed_variables=policy.settings.pass_env,
         sandbox=sandbox_of(state),
-        numbers_lines=not is_compact(state),
+        compact=is_compact(state),
         vet=partial(vet, trace.words_of_user(state)) if is_compact(state) else None,
         takes_images=not state["view"].get("text_only"),
         search=partial(search, state),

@@ -10,6 +10,8 @@ from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.acting.calls import arguments_of, prepare
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
+from graphcoder.graph.compact.profile import is_compact
+from graphcoder.graph.compact.retrying import concerns_task
 from graphcoder.graph.control import command_owner, control, emit
 from graphcoder.graph.starting.setup import at_origin, sandbox_of, settings_of
 from graphcoder.graph.state import State
@@ -53,7 +55,9 @@ async def compare(state: State, command: str) -> Comparison:
     if isinstance(before, str):
         news = "It passed before your changes." if before == "passed" else ""
         return Comparison(baselines, news=news)
-    return Comparison(baselines, is_no_worse(before, now), _news(before, now))
+    # A small model's word that it has fixed something counts for less than that code's own test.
+    is_owed = is_compact(state) and concerns_task(state, now["tests"])
+    return Comparison(baselines, is_no_worse(before, now) and not is_owed, _news(before, now))
 
 
 async def _baseline(state: State, command: str, as_run: str, context: ToolContext) -> Baseline:

@@ -20,8 +20,8 @@ _MOST_CHARS = 12_000
 
 
 async def opening_reads(state: State) -> State:
-    """Nothing unless the executor is about to take its first step of a turn."""
-    is_begun = any(isinstance(m, AIMessage) for m in state["messages"][state["turn"]["start"] :])
+    """Nothing unless the executor is about to take its first step of a turn or a round."""
+    is_begun = any(isinstance(m, AIMessage) for m in state["messages"][trace.round_start(state) :])
     if is_begun or state["loop"]["role"] != "executor" or "Read" not in tools_for(state):
         return {}
     if not (calls := await asyncio.to_thread(_reads, state)):
@@ -41,7 +41,10 @@ def _reads(state: State) -> list[ToolCall]:
         call = ("Read", Access("read", name), {"file_path": name})
         return decide(policy, *call, yes=False).verdict == "allow"
 
-    task = trace.task_of(state).partition(ATTACHMENT)[0]
+    # In a later round, the files that it has made or changed count as named.
+    changed = (call for call, _ in trace.exchanges(state) if call["name"] in ("Edit", "Write"))
+    names = dict.fromkeys(f"`{call['args'].get('file_path')}`" for call in changed)
+    task = f"{trace.task_of(state).partition(ATTACHMENT)[0]}\n{' '.join(names)}"
     room = min(chars_for(state, _SHARE), _MOST_CHARS)
     calls = []
     for passage in passages_for(task, policy.workspace, room, is_allowed):

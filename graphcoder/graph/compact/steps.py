@@ -1,33 +1,32 @@
 """Which calls make sense at this step. A small model takes whatever it is offered."""
 
-import asyncio
 import re
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.acting import cycles
-from graphcoder.graph.compact import trace
-from graphcoder.graph.starting.setup import workspace_of
+from graphcoder.graph.compact import renames, retrying, trace
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
+from graphcoder.models.prompted.writing import UP_FRONT
 
 VERDICTS = ("VERDICT: APPROVE", "VERDICT: REQUEST_CHANGES")
-SHORT_FILE = 1200
-"""In bytes."""
-_MOST_FILES = 50
-_GUIDED_STEPS = 2
+_GUIDED_STEPS = 3
 """After these, it may have found that the work lies elsewhere, or that there is none."""
+_EVERYWHERE = re.compile(r"\b(rename|replace|all|every\w*|each|throughout)\b", re.I)
 _NEEDS_A_COMMAND = re.compile(r"\b(delete|remove|move|install|chmod|executable|git)\b", re.I)
 
 
-async def menu_for(state: State) -> Menu:
+def menu_for(state: State) -> Menu:
+    """Blocks."""
     if state["loop"]["role"] == "reviewer":
         return Menu(verdicts=VERDICTS)
-    intent, long_files = trace.intent(state), await asyncio.to_thread(_long_files, state)
-    withheld = set() if long_files else {"Edit"}
+    seen, intent = trace.seen_files(state), trace.intent(state)
+    withheld = set() if seen else {"Edit"}
+    if not _EVERYWHERE.search(trace.words_of_user(state)):
+        withheld.add("replace_all")
     if intent == "answer":
         withheld |= {"Edit", "Write"}
     elif intent == "change":
@@ -35,25 +34,25 @@ async def menu_for(state: State) -> Menu:
     if cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT:
         reply, _ = history.last_exchange(state["messages"])
         withheld |= {call["name"] for call in reply.tool_calls} if reply else set()
-    return Menu(frozenset(withheld), {("Edit", "file_path"): long_files})
+    special = retrying.way_out(state) or renames.next_edit(state, seen) or Menu()
+    if ("Edit", "line") not in special.choices:
+        withheld.add("line")
+    choices = {("Edit", "file_path"): seen, **special.choices}
+    return replace(special, withheld=special.withheld | withheld, choices=choices)
 
 
 def _before_any_change(state: State) -> set[str]:
-    names = [call["name"] for call, _ in trace.exchanges(state)]
-    if trace.has_changed_files(state) or "Bash" in names or state["loop"]["steps"] >= _GUIDED_STEPS:
+    """Since the task, or since the checks or the reviewer sent it back."""
+    latest = state["messages"][trace.round_start(state) :]
+    replies = [m for m in latest if isinstance(m, AIMessage)]
+    own = [reply for reply in replies if not reply.response_metadata.get(UP_FRONT)]
+    results = [m for m in latest if isinstance(m, ToolMessage)]
+    has_acted = any(m.name in ("Edit", "Write", "Bash") and m.status != "error" for m in results)
+    is_refused = any(history.text_of(m).startswith("Error: The user") for m in results)
+    if has_acted or is_refused:
         return set()
-    withheld = {FINISH} if _NEEDS_A_COMMAND.search(trace.task_of(state)) else {FINISH, "Bash"}
-    has_the_code = names and state["loop"]["steps"] == 0
-    return withheld | ({"Grep"} if has_the_code else set())
-
-
-def _long_files(state: State) -> list[str]:
-    """Of those that it has seen. A short one it writes anew more surely than it edits it."""
-    results = (m for m in reversed(state["messages"]) if isinstance(m, ToolMessage))
-    paths = dict.fromkeys(history.facts_of(m).get("sighting", {}).get("path") for m in results)
-    names = []
-    for path in [Path(path) for path in paths if path][:_MOST_FILES]:
-        with suppress(OSError):
-            if path.stat().st_size > SHORT_FILE:
-                names.append(workspace_of(state).name(path))
-    return names
+    withheld = set() if _NEEDS_A_COMMAND.search(trace.task_of(state)) else {"Bash"}
+    if len(own) >= _GUIDED_STEPS:
+        return withheld if results and results[-1].status == "error" else set()
+    has_the_code = replies and not own
+    return withheld | {FINISH} | ({"Grep"} if has_the_code else set())

@@ -7,7 +7,7 @@ from typing import Any
 from graphcoder.tools.base import Tool
 from graphcoder.tools.conversation import EXIT_PLAN_MODE
 
-_TYPES = {"offset": "integer", "replace_all": "boolean"}
+_TYPES = {"offset": "integer", "line": "integer", "replace_all": "boolean"}
 # A description, the required parameters and the optional ones.
 _CORE = {
     "Read": ("Show a file, from line offset on.", ["file_path"], ["offset"]),
@@ -15,9 +15,9 @@ _CORE = {
     "Edit": (
         "Replace exact text in a file.",
         ["file_path", "old_string", "new_string"],
-        ["replace_all"],
+        ["replace_all", "line"],
     ),
-    "Write": ("Create a file, or replace all of one.", ["file_path", "content"], []),
+    "Write": ("Create a file, or add one function to a file.", ["file_path", "content"], []),
     "Bash": ("Run a shell command.", ["command"], []),
 }
 

@@ -1,13 +1,20 @@
 """What has happened in the current turn."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
+from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.compact.intent import Intent, intent_of
-from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.starting.setup import policy_of, workspace_of
 from graphcoder.graph.state import State
+from graphcoder.workspace import files
+
+_MOST_FILES = 50
+_LARGEST_FILE = 300_000
 
 
 def task_of(state: State) -> str:
@@ -17,6 +24,11 @@ def task_of(state: State) -> str:
 def words_of_user(state: State) -> str:
     said = filter(history.is_from_user, state["messages"][state["turn"]["start"] :])
     return "\n".join(map(history.text_of, said))
+
+
+def round_start(state: State) -> int:
+    """Where the task is, or the note that last sent the work back."""
+    return max(state["turn"]["start"], state["turn"].get("sent_back", 0))
 
 
 def intent(state: State) -> Intent:
@@ -35,6 +47,23 @@ def exchanges(state: State) -> Iterator[tuple[ToolCall, ToolMessage]]:
             calls = {} if history.is_check(message) else {c["id"]: c for c in message.tool_calls}
         elif isinstance(message, ToolMessage) and message.tool_call_id in calls:
             yield calls[message.tool_call_id], message
+
+
+def seen_files(state: State) -> list[str]:
+    """The names of those that the model has read or written, the latest first."""
+    sightings = (history.facts_of(m).get("sighting") for m in reversed(state["messages"]))
+    paths = list(dict.fromkeys(sighting["path"] for sighting in sightings if sighting))
+    workspace = workspace_of(state)
+    return [workspace.name(Path(path)) for path in paths[:_MOST_FILES]]
+
+
+def seen_text(state: State, name: str) -> str:
+    """A file as it is now; nothing unless the model has seen it. Blocks."""
+    workspace = workspace_of(state)
+    with suppress(ActionError, OSError):
+        if workspace.name(path := workspace.resolve(name)) in seen_files(state):
+            return history.clean(files.read_text(path, _LARGEST_FILE))
+    return ""
 
 
 def has_changed_files(state: State) -> bool:

@@ -4,16 +4,22 @@ import re
 from pathlib import Path
 
 from graphcoder.errors import ActionError
+from graphcoder.graph.compact.renames import old_name
 from graphcoder.tools.change import Proposal
 from graphcoder.tools.syntax import introduced_error
 
 _MAY_REMOVE = re.compile(
-    r"\b(clean|convert|delet|drop|extract|inlin|merg|mov|refactor|remov|renam|replac|rewrit"
-    r"|rid\b|simplif|split|unused)",
+    r"\b(clean|convert|delet|drop|extract|inlin|merg|mov|refactor|remov|replac|rewrit|overwrit"
+    r"|empty the|rid\b|shorte|simplif|split|unused)",
     re.I,
 )
 _LONGEST_PARSED = 300_000
 _MOST_NAMED = 5
+_LEAST_SHARE = 0.6
+
+
+def may_remove(task: str) -> bool:
+    return _MAY_REMOVE.search(task) is not None
 
 
 def vet(task: str, proposal: Proposal) -> None:
@@ -24,11 +30,14 @@ def vet(task: str, proposal: Proposal) -> None:
             f"Nothing was changed, because that would be a syntax error: {error}. "
             "Send the change again, with complete lines and the right indentation."
         )
-    if target.file is None or _MAY_REMOVE.search(task):
+    if target.file is None or may_remove(task):
         return
-    if lost := _defined(target.path, target.file.text) - _defined(target.path, after.text):
+    lost = _defined(target.path, target.file.text) - _defined(target.path, after.text)
+    names = ", ".join(sorted(lost - {old_name(task)})[:_MOST_NAMED])
+    is_gutted = len(after.text.split()) < _LEAST_SHARE * len(target.file.text.split())
+    if names or is_gutted:
         raise ActionError(
-            f"Nothing was changed, because that would delete {', '.join(sorted(lost)[:_MOST_NAMED])}. "
+            f"Nothing was changed, because that would delete {names or 'much of the file'}. "
             f"Send the change again, and keep everything else that {target.name} has."
         )
 

@@ -13,6 +13,8 @@ from graphcoder.graph.checking import baseline
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of, touched
 from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.usual_check import usual_check
+from graphcoder.graph.compact.profile import is_compact
+from graphcoder.graph.compact.retrying import brief
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.starting.setup import settings_of
@@ -160,6 +162,10 @@ def _failures(state: State) -> str:
     runs = state["turn"]["checks"]
     results = state["messages"][-2 * len(runs) :][1::2]
     failed = [(run, r) for run, r in zip(runs, results, strict=True) if run["outcome"] == "failed"]
+    if is_compact(state):
+        run, result = failed[0]
+        output = brief(history.text_of(result))
+        return f"The code is still wrong. `{run['command']}` fails:\n{output}\nFix the code."
     limit = min(chars_for(state, 0.15), _LONGEST_FAILURES) // len(failed)
     reports = [
         f"The check `{run['command']}` failed:\n{clip_middle(history.text_of(result), limit)}"

@@ -1,5 +1,7 @@
 """Asks the model for its next step."""
 
+import asyncio
+
 from langchain_core.messages import AIMessage
 
 from graphcoder.events import Notice
@@ -47,7 +49,7 @@ async def _step(state: State) -> State:
     tools = schemas_for(state)
     chars = request_chars(request, tools)
     progress = Progress(aloud=role == "executor")
-    menu = await menu_for(state) if is_compact(state) else None
+    menu = await asyncio.to_thread(menu_for, state) if is_compact(state) else None
     try:
         reply, counted = await ask(state, role, request, tools, progress, menu)
     except Cancelled:
@@ -62,6 +64,10 @@ async def _step(state: State) -> State:
     loop: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
     if reply.usage.input_tokens:
         loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
+    if is_compact(state) and reply.message.tool_calls:
+        from graphcoder.graph.compact.amending import amend
+
+        await asyncio.to_thread(amend, state, reply.message)
     accepted = _accepted(reply, state["loop"])
     return combined(counted, {"loop": loop}, accepted, await _corrected(state, reply))
 

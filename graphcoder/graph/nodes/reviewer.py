@@ -11,7 +11,7 @@ from graphcoder.graph.asking import without_thinking
 from graphcoder.graph.checking.review_brief import review_brief
 from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.verdicts import parse_verdict
-from graphcoder.graph.compact.profile import suits
+from graphcoder.graph.compact.profile import is_compact, suits
 from graphcoder.graph.context.system_prompt import project_instructions
 from graphcoder.graph.control import control, emit
 from graphcoder.graph.limits import reached
@@ -48,6 +48,10 @@ async def reviewer(state: State, reading: ReadingLoop) -> State:
     if review == "not_done" and reached(applied(state, counted)):
         return counted
     emit(Reviewed(review=review, findings=findings))
+    if is_compact(fresh) and review == "changes_requested" and not demanded(state):
+        # A small model finds faults that are not there, and then ruins good work to mend them.
+        emit(Notice(text="A small model's review is only advice, so the work is not sent back."))
+        return combined(counted, {"turn": {"review": review}, "loop": stopped("done", "")})
     return combined(counted, {"turn": {"review": review}}, _consequence(state, review, findings))
 
 

@@ -12,6 +12,7 @@ _FROM_FLAGS = (
     "review",
     "planning",
     "context_window",
+    "profile",
     "active_prompt",
     "search",
     "rag_embedder",
@@ -36,6 +37,7 @@ def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
     named = new_config | given
     if any(named.get(key, kept[key]) != kept[key] for key in ("model", "provider")):
         kept.pop("context_window", None)
+        kept.pop("profile", None)
     if new_config.get("provider", kept["provider"]) != kept["provider"]:
         del kept["model"], kept["base_url"]
     if new_config.get("base_url"):

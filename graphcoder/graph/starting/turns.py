@@ -6,6 +6,7 @@ from typing import Any
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
 from graphcoder.graph.checking.changes import snapshots_of
+from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.planning.plans import is_question, needs_plan
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import Mark, State, Turn, replacing
@@ -22,7 +23,9 @@ def begin(before: State, state: State) -> State:
     planning = settings_of(state).planning
     task = history.text_of(messages[start])
     turn = new_turn(earlier.get("number", 0) + 1, start, effects)
-    turn["needs_plan"] = planning == "on" or (planning == "auto" and needs_plan(task))
+    # A small model's plans cost more than they help.
+    may_plan = planning == "auto" and not is_compact(state)
+    turn["needs_plan"] = planning == "on" or (may_plan and needs_plan(task))
     if unchecked := _unchecked(earlier):
         turn |= Turn(carried=unchecked) if is_question(task) else unchecked
     # The system prompt is large, and can be built again.
@@ -71,6 +74,7 @@ def resume(state: State) -> State:
     if turn["status"] == "done":
         return {"turn": {"verified": False}} if turn["verified"] and _is_outdated(state) else {}
     resumed: Turn = {"status": "running", "watch": "", "verified": False, "blind": _blind(turn)}
+    resumed["corrected"] = turn.get("corrected", []) if turn["status"] != "error" else []
     if turn["status"] in ("checks_failed", "changes_requested"):
         resumed["rounds"] = 0
     if not history.unanswered(state["messages"]):

@@ -26,6 +26,8 @@ _GPU_BATCH = 512
 _MOST_THREADS = 8
 _ERROR_LEVEL = 4
 _SHORTEST_REPLY = 16
+_LOOP_CHARS = 600
+_LOOP_CHECKS = 16
 _errors: deque[str] = deque(maxlen=3)
 
 
@@ -95,6 +97,8 @@ class Engine:
                 if any(word in text[-len(word) - len(piece) :] for word in request.stop):
                     finish = "stop"
                     break
+                if written % _LOOP_CHECKS == 0 and _is_looping(text):
+                    break
                 work.check()
                 self._memory.add([token])
         usage = {"prompt_tokens": len(prompt), "completion_tokens": written}
@@ -122,6 +126,12 @@ class Engine:
     def _logits(self) -> Any:
         row: Any = llama_cpp.llama_get_logits_ith(self._context, -1)
         return np.ctypeslib.as_array(row, (self._vocabulary.size,))
+
+
+def _is_looping(text: str) -> bool:
+    """True if it has long been writing the same few words, which it would do until the limit."""
+    end = text[-_LOOP_CHARS:]
+    return len(end) == _LOOP_CHARS and end.find(end[: _LOOP_CHARS * 3 // 4], 1) > 0
 
 
 def _usual_threads() -> int:

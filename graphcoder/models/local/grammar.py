@@ -6,7 +6,10 @@ the next request as it was written, and need not be evaluated again.
 """
 
 import json
+import re
 from typing import Any
+
+from graphcoder.models.prompted.menu import ANY_TEXT
 
 _RULES = r"""
 char ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})
@@ -20,6 +23,7 @@ object ::= "{" (string ": " value (", " string ": " value)*)? "}"
 value ::= string | number | boolean | null | array | object
 """
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+_START = re.compile(rf'\^([^"\\]*){re.escape(ANY_TEXT)}\$')
 # llama.cpp refuses a longer repetition.
 _LONGEST_BOUND = 1000
 
@@ -41,6 +45,8 @@ def _rule(schema: Any) -> str:
     if schema.get("properties"):
         return _object(schema["properties"], schema.get("required", ()))
     kind = schema.get("type")
+    if start := _START.fullmatch(str(schema.get("pattern"))):
+        return rf'"\"{start[1]}" char* "\""'
     if kind == "array" and "items" in schema:
         item = _rule(schema["items"])
         return f'"[" ({item} (", " {item})*)? "]"'

@@ -1,11 +1,16 @@
 """The JSON schema of one step: a call to one of the tools on offer, or the answer."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 FINISH = "finish"
+ANY_TEXT = r'([^"\\\x00-\x1f]|[\\]["\\nrt])*'
+"""llama.cpp holds a pattern against a string as JSON writes it, with its escapes."""
 _LONGEST_THOUGHT = 400
+_PLAIN = re.compile(r"^[\w :=#/,<>!@-]*", re.ASCII)
+"""What means itself in a pattern and in JSON."""
 
 Schema = dict[str, Any]
 
@@ -15,9 +20,11 @@ class Menu:
     """What makes sense at this step. Unlike the tools, it may change without a cache miss."""
 
     withheld: frozenset[str] = frozenset()
-    """Names of tools, or FINISH."""
-    choices: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)
-    """By tool and parameter, the only values that it may have."""
+    """Names of tools or of optional parameters, or FINISH."""
+    choices: Mapping[tuple[str, str], Sequence[Any]] = field(default_factory=dict)
+    """By tool and parameter, the only values that it may have. It must then be given."""
+    starts: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """By tool and parameter, the text that it begins with."""
     verdicts: Sequence[str] = ()
     """If there are any, the answer's last line is one of them."""
 
@@ -42,11 +49,21 @@ def schema_of(tools: Sequence[Schema], menu: Menu) -> Schema:
 
 def _narrowed(function: Schema, menu: Menu) -> Schema:
     parameters = function["parameters"]
-    properties = dict(parameters.get("properties", {}))
+    every = parameters.get("properties", {})
+    properties = {name: part for name, part in every.items() if name not in menu.withheld}
+    required = parameters.get("required", [])
     for (tool, name), values in menu.choices.items():
         if tool == function["name"] and name in properties and values:
             properties[name] = {"enum": list(values)}
-    return {**parameters, "properties": properties} if properties else {"type": "object"}
+            required = required if name in required else [*required, name]
+    for (tool, name), start in menu.starts.items():
+        if tool == function["name"] and name in properties:
+            properties[name] = {
+                "type": "string",
+                "pattern": f"^{_PLAIN.findall(start)[0]}{ANY_TEXT}$",
+            }
+    narrowed = {"properties": properties, "required": required}
+    return parameters | narrowed if properties else {"type": "object"}
 
 
 def _thought() -> Schema:

@@ -15,6 +15,7 @@ from langchain_core.messages import (
 
 from graphcoder.models.prompted.menu import FINISH, Schema
 from graphcoder.prompts import prompt
+from graphcoder.text import clip
 
 THOUGHT = "thought"
 """The key in `response_metadata` of what a constrained reply began with."""
@@ -25,6 +26,8 @@ RESULT, RESULT_END = "<tool_response>", "</tool_response>"
 TOOLS_HERE = "\n\nFolder: "
 """The tools go before the part of a system prompt that varies, where more of it is cached."""
 
+_NOTE = "[graphcoder]"
+_LONGEST_TASK = 300
 _NEXT = f"If the task is done, call {FINISH}. If not, take the next step."
 _FINISH = f"{FINISH}(answer): Answer the user. Call it as soon as the task is done."
 
@@ -38,13 +41,15 @@ def plain(
     rules, mark, rest = (messages[0].text if has_system else "").partition(TOOLS_HERE)
     written: list[BaseMessage] = [SystemMessage(f"{rules}\n\n{guide}{mark}{rest}".strip())]
     results = {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}
+    task = ""
     for message in messages[has_system:]:
         if message.response_metadata.get(UP_FRONT) and isinstance(message, AIMessage):
             written.append(_with_files(written.pop(), message, results))
         elif isinstance(message, AIMessage):
-            written += (_steps if constrained else _tagged)(message, results)
+            written += _steps(message, results, task) if constrained else _tagged(message, results)
         elif not isinstance(message, ToolMessage):
             written.append(message)
+            task = task if message.text.startswith(_NOTE) else clip(message.text, _LONGEST_TASK)
     return written
 
 
@@ -59,14 +64,16 @@ def _with_files(
     return HumanMessage([{"type": "text", "text": files}, *task.content])
 
 
-def _steps(reply: AIMessage, results: dict[str, ToolMessage]) -> Iterator[BaseMessage]:
+def _steps(reply: AIMessage, results: dict[str, ToolMessage], task: str) -> Iterator[BaseMessage]:
     """A constrained reply is one call, so a reply with several becomes several."""
     thought = reply.response_metadata.get(THOUGHT)
     if not reply.tool_calls:
         yield _step(thought or "", FINISH, {"answer": reply.text})
     for call in reply.tool_calls:
         yield _step(thought or reply.text, call["name"], call["args"])
-        yield HumanMessage(f"{_result(call, results)}\n{_NEXT}")
+        # After an error, a small model thinks only of that, and forgets what it was for.
+        has_failed = (result := results.get(call["id"] or "")) and result.status == "error"
+        yield HumanMessage(f"{_result(call, results)}\n{f'Task: {task}' if has_failed else _NEXT}")
 
 
 def _step(thought: str, name: str, arguments: dict[str, Any]) -> AIMessage:

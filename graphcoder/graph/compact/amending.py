@@ -1,0 +1,100 @@
+"""Corrects slips of a small model, where only one meaning is possible.
+
+That happens before the gate, so rules, hooks and the user see the call that will really run.
+"""
+
+from pathlib import Path
+
+from langchain_core.messages import AIMessage, ToolCall
+
+from graphcoder.graph import history
+from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.fragments import edit_for
+from graphcoder.graph.compact.renames import old_name
+from graphcoder.graph.compact.vetting import may_remove
+from graphcoder.graph.state import State
+from graphcoder.tools.matching import lines_with
+from graphcoder.tools.syntax import introduced_error
+from graphcoder.workspace.contents.charsets import Charset
+from graphcoder.workspace.contents.textfile import TextFile
+
+_MOST_CONTEXT = 12
+
+
+def amend(state: State, reply: AIMessage) -> None:
+    """Changes the reply's calls in place. Blocks."""
+    for call in reply.tool_calls:
+        name = call["args"].get("file_path")
+        text = trace.seen_text(state, name) if isinstance(name, str) else ""
+        if text and (edit := _edit_meant(state, call, str(name), text)):
+            call["name"] = "Edit"
+            call["args"] = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
+
+
+def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str, str] | None:
+    given, task = call["args"], trace.words_of_user(state)
+    if call["name"] == "Write" and isinstance(content := given.get("content"), str):
+        return None if may_remove(task) or old_name(task) else edit_for(name, text, content)
+    old, new = given.get("old_string"), given.get("new_string")
+    if call["name"] != "Edit" or given.get("replace_all"):
+        return None
+    if not (old and isinstance(old, str) and isinstance(new, str)):
+        return None
+    if text.count(old) > 1:
+        at = _on_line(text, old, given.get("line")) or _where_shown(text, old, _shown(state, name))
+        return _widened(text, at, old, new) if at else None
+    if old in text and not _breaks(name, text, old, new):
+        return None
+    # It often writes methods as if they stood alone.
+    return edit_for(name, text, new) or (_reindented(name, text, old, new) if old in text else None)
+
+
+def _shown(state: State, name: str) -> list[str]:
+    since = state["messages"][trace.round_start(state) :]
+    reads = (
+        result
+        for call, result in trace.exchanges(state)
+        if call["name"] == "Read" and call["args"].get("file_path") == name and result in since
+    )
+    return [history.text_of(result).partition("\n[Lines ")[0] for result in reads]
+
+
+def _on_line(text: str, old: str, line: object) -> range | None:
+    if not isinstance(line, int) or line not in lines_with(text, old):
+        return None
+    start = text.index(old, sum(len(each) + 1 for each in text.split("\n")[: line - 1]))
+    return range(start, start + len(old))
+
+
+def _where_shown(text: str, old: str, shown: list[str]) -> range | None:
+    """If it occurs only once in the lines that the model was shown."""
+    having = [passage for passage in set(shown) if old in passage]
+    if len(having) != 1 or having[0].count(old) != 1 or text.count(having[0]) != 1:
+        return None
+    start = text.index(having[0]) + having[0].index(old)
+    return range(start, start + len(old))
+
+
+def _widened(text: str, at: range, old: str, new: str) -> tuple[str, str] | None:
+    """With as many neighbouring lines as single the place out."""
+    before, after = text[: at.start].split("\n"), text[at.stop :].split("\n")
+    for lines in range(1, _MOST_CONTEXT):
+        start, end = "\n".join(before[-lines:]), "\n".join(after[:lines])
+        if text.count(start + old + end) == 1:
+            return start + old + end, start + new + end
+    return None
+
+
+def _reindented(name: str, text: str, old: str, new: str) -> tuple[str, str] | None:
+    """The new lines are indented as if the old text began its line, which breaks the syntax."""
+    indent = text[: text.index(old)].rpartition("\n")[2]
+    first, *rest = new.split("\n")
+    if not (indent.isspace() and rest):
+        return None
+    shifted = "\n".join([first, *(indent + line if line else line for line in rest)])
+    return None if _breaks(name, text, old, shifted) else (old, shifted)
+
+
+def _breaks(name: str, text: str, old: str, new: str) -> bool:
+    after = TextFile(text.replace(old, new), Charset())
+    return bool(introduced_error(Path(name), TextFile(text, Charset()), after))

@@ -1,0 +1,79 @@
+"""Finds the Edit that puts a function into a file. A small model writes just that one function."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+
+from graphcoder.search.definitions import Definition, definitions
+from graphcoder.search.languages import Grammar, grammar_for
+
+_COMMENT = re.compile(r"\s*(#|//|$)")
+_DECORATOR = re.compile(r"\s*@")
+_METHOD = re.compile(r"def \w+\(\s*(self|cls)\b")
+
+
+def edit_for(name: str, text: str, fragment: str) -> tuple[str, str] | None:
+    """The old and the new text.
+
+    None unless the fragment is only functions, and one is new or changed and has a clear place.
+    """
+    if not (text and (grammar := grammar_for(name, text))):
+        return None
+    lines, present = text.split("\n"), definitions(grammar, text)
+    edits = []
+    for own_name, new in _functions(grammar, textwrap.dedent(fragment).strip("\n")):
+        namesakes = [each for each in present if each.name == own_name]
+        edit = _replacing(lines, namesakes, new) if namesakes else _adding(lines, present, new)
+        if edit is None or text.count(edit[0]) != 1:
+            return None
+        edits += [edit] if edit[0] != edit[1] else []
+    return edits[0] if len(edits) == 1 else None
+
+
+def _functions(grammar: Grammar, fragment: str) -> list[tuple[str, list[str]]]:
+    """Each one's name and lines. Nothing if there is any other code."""
+    lines, functions, done = fragment.split("\n"), [], 0
+    for each in definitions(grammar, fragment):
+        if each.start < done:
+            continue
+        if each.is_container or not all(map(_COMMENT.match, lines[done : each.start])):
+            return []
+        functions.append((each.name, _from_code(lines[each.start : each.end], _COMMENT)))
+        done = each.end
+    return functions if all(map(_COMMENT.match, lines[done:])) else []
+
+
+def _replacing(
+    lines: list[str], namesakes: Sequence[Definition], new: list[str]
+) -> tuple[str, str] | None:
+    if len(namesakes) > 1:
+        return None
+    old = _from_code(lines[namesakes[0].start : namesakes[0].end], _COMMENT)
+    old = old if _DECORATOR.match(new[0]) else _from_code(old, _DECORATOR)
+    return "\n".join(old), _indented(new, like=old[0])
+
+
+def _adding(
+    lines: list[str], present: Sequence[Definition], new: list[str]
+) -> tuple[str, str] | None:
+    """After the file's last definition, or after the last method of its only class."""
+    outer = [each for each in present if not lines[each.start][:1].isspace()]
+    siblings, gap = outer, "\n\n\n"
+    if any(map(_METHOD.match, new)):
+        if len(classes := [each for each in outer if each.is_container]) != 1:
+            return None
+        inside = [each for each in present if classes[0].start < each.start < classes[0].end]
+        siblings, gap = inside, "\n\n"
+    if not siblings:
+        return None
+    last = max(siblings, key=lambda each: (each.end, -each.start))
+    old = "\n".join(lines[last.start : last.end])
+    return old, old + gap + _indented(new, like=lines[last.start])
+
+
+def _from_code(lines: list[str], lead: re.Pattern[str]) -> list[str]:
+    return lines[next((n for n, line in enumerate(lines) if not lead.match(line)), 0) :]
+
+
+def _indented(lines: list[str], like: str) -> str:
+    return textwrap.indent("\n".join(lines), like[: len(like) - len(like.lstrip())])
