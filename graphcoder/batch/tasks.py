@@ -1,5 +1,7 @@
 """Reads a file of tasks. All of it is checked before any task runs."""
 
+import ast
+import codecs
 import difflib
 import hashlib
 import json
@@ -17,6 +19,7 @@ MAX_FILE_BYTES = 500_000_000
 MAX_TASK_CHARS = 1_000_000
 MAX_ID_CHARS = 200
 _MOST_PROBLEMS = 20
+_LONGEST_PYTHON_LIST = 10_000
 _NAMES = {
     "id": ("id", "instance_id"),
     "task": ("task", "problem_statement"),
@@ -26,6 +29,7 @@ _NAMES = {
 }
 """No other field is read, so SWE-bench's answers, tests and hints cannot reach a model."""
 _KNOWN = [name for names in _NAMES.values() for name in names]
+_MEANT = dict.fromkeys(("branch", "ref", "tag", "sha", "rev", "revision"), "commit")
 _EXAMPLE = '{"id": "a", "task": "fix the parser", "repository": "../app", "commit": "main"}'
 
 
@@ -39,6 +43,13 @@ class Task:
     checks: tuple[str, ...]
     digest: str
     """Of the line as it was written, so that moving the files changes no task."""
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """A JSON object as it was written. A dict would keep only the last of two equal keys."""
+
+    pairs: list[tuple[str, Any]]
 
 
 def read_tasks(path: Path) -> tuple[list[Task], list[str]]:
@@ -70,11 +81,11 @@ def read_tasks(path: Path) -> tuple[list[Task], list[str]]:
 def task_of(record: dict[str, Any], folders: tuple[Path, ...] = ()) -> Task:
     """Raises ValueError, which says what is wrong."""
     name = _field(record, "id", _id)
-    if record.get("instance_id") not in (None, "") and str(record["instance_id"]).strip() != name:
-        raise ValueError("`id` and `instance_id` differ. Give only one")
     text = _field(record, "task", _task)
-    written = _field(record, "repository", _text)
-    repository = _field(record, "repository", lambda _: origin_of(written, folders))
+    # A row of a data set keeps its `repo` when it is given the `repository` of a local copy.
+    place = record | {"repo": None} if _is_given(record.get("repository")) else record
+    written = _field(place, "repository", _text)
+    repository = _field(place, "repository", lambda _: origin_of(written, folders))
     commit = _field(record, "commit", lambda value: checked_commit(_text(value)), "HEAD")
     checks = _field(record, "checks", _checks, ())
     digest = hashlib.sha256(json.dumps([text, written, commit, checks]).encode()).hexdigest()[:16]
@@ -88,13 +99,23 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB.", "Split it.")
         with path.open("rb") as file:
-            text = decode_saved(file.read(MAX_FILE_BYTES))
+            text = _decoded(file.read(MAX_FILE_BYTES))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
         raise UsageError(
             f"{path}, line 1: this is a JSON list, and each task needs a line of its own.",
             f"Convert it with: jq -c '.[]' {path.name}",
+        )
+    if "\0" in text[:1000]:
+        raise UsageError(
+            f"{path} is not text, or is UTF-16 without a byte-order mark.",
+            "Unpack it or export it as JSONL, in UTF-8.",
+        )
+    if text.lstrip().partition("\n")[0].rstrip() == "{":
+        raise UsageError(
+            f"{path}, line 1: a task is spread over several lines, and must be on one.",
+            f"Convert it with: jq -c . {path.name}",
         )
     # Not `splitlines`: a JSON string may hold U+2028 as it is.
     for number, line in enumerate(text.split("\n"), start=1):
@@ -103,28 +124,48 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
+def _decoded(data: bytes) -> str:
+    """Line by line, so that one line in another encoding does not garble all the others."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return decode_saved(data)
+    return "\n".join(map(decode_saved, data.splitlines()))
+
+
 def _record(line: str) -> dict[str, Any]:
     try:
-        record = json.loads(line, strict=False)
+        record = json.loads(line, strict=False, object_pairs_hook=_Pairs)
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON at column {error.colno} ({error.msg})") from None
     except RecursionError:
         raise ValueError("nested too deeply") from None
-    if not isinstance(record, dict):
+    if not isinstance(record, _Pairs):
         raise ValueError("not a JSON object")
-    return {key.strip().lower(): value for key, value in record.items()}
+    fields: dict[str, Any] = {}
+    for key, value in record.pairs:
+        name = key.strip().lower()
+        if fields.setdefault(name, value) != value and name in _KNOWN:
+            raise ValueError(f"`{name}` is there twice. Give only one")
+    return fields
+
+
+def _is_given(value: Any) -> bool:
+    return value not in (None, []) and not (isinstance(value, str) and not value.strip())
 
 
 def _field(
     record: dict[str, Any], field: str, read: Callable[[Any], Any], default: Any = None
 ) -> Any:
+    values = []
     for name in _NAMES[field]:
-        value = record.get(name)
-        if value is not None and not (isinstance(value, str) and not value.strip()):
+        if _is_given(record.get(name)):
             try:
-                return read(value)
+                values.append(read(record[name]))
             except ValueError as error:
                 raise ValueError(f"`{name}` {error}") from None
+    if len(set(values)) > 1:
+        raise ValueError("`{}` and `{}` differ. Give only one".format(*_NAMES[field]))
+    if values:
+        return values[0]
     if default is None:
         raise ValueError("`{}` (or `{}`) is missing or empty".format(*_NAMES[field]))
     return default
@@ -151,9 +192,13 @@ def _task(value: Any) -> str:
 
 def _checks(value: Any) -> tuple[str, ...]:
     if isinstance(value, str) and value.lstrip().startswith("["):
-        # Data sets hold lists as JSON in a string, but `[ -f x ]` is a command.
-        with suppress(ValueError, RecursionError):
+        # Data sets hold lists in a string, as JSON or as Python's. But `[ -f x ]` is a command.
+        try:
             value = json.loads(value)
+        except (ValueError, RecursionError):
+            if value.strip().startswith("['") and len(value) < _LONGEST_PYTHON_LIST:
+                with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+                    value = ast.literal_eval(value.strip())
     commands = [value] if isinstance(value, str) else value
     if not isinstance(commands, list | tuple) or not all(isinstance(c, str) for c in commands):
         raise ValueError("must be a command, or a list of commands")
@@ -165,6 +210,7 @@ def _checks(value: Any) -> tuple[str, ...]:
 def _slips(fields: dict[str, int]) -> Iterator[str]:
     for name, number in fields.items():
         close = difflib.get_close_matches(name[:40], _KNOWN, n=1, cutoff=0.8)
+        close = [_MEANT[name]] if name in _MEANT else close
         if close and name not in _KNOWN:
             yield f"Ignoring `{clip(name, 40)}` (line {number}). Did you mean `{close[0]}`?"
 

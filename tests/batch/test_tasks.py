@@ -51,6 +51,7 @@ def test_swe_benchs_names_are_accepted(tmp_path):
         ("pytest -q", ("pytest -q",)),
         (["a", " ", "b"], ("a", "b")),
         ('["a", "b"]', ("a", "b")),
+        ("['a', 'b']", ("a", "b")),
         ("[ -f x ]", ("[ -f x ]",)),
         (None, ()),
     ],
@@ -69,6 +70,21 @@ def test_a_misspelt_field_is_pointed_out(tmp_path):
     assert read(tmp_path, LINE | {"comit": "main"})[1] == [
         "Ignoring `comit` (line 1). Did you mean `commit`?"
     ]
+    assert "Did you mean `commit`?" in read(tmp_path, LINE | {"branch": "dev"})[1][0]
+
+
+def test_a_line_in_another_encoding_garbles_no_other(tmp_path):
+    lines = (
+        json.dumps(LINE | {"id": encoding, "task": "café"}, ensure_ascii=False).encode(encoding)
+        for encoding in ("utf-8", "cp1252", "utf-8-sig")
+    )
+    (tmp_path / "t.jsonl").write_bytes(b"\r\n".join(lines))
+    assert [task.task for task in read_tasks(tmp_path / "t.jsonl")[0]] == ["café"] * 3
+
+
+def test_a_local_copy_stands_in_for_a_rows_repo(tmp_path):
+    [task], _ = read(tmp_path, LINE | {"repo": "acme/app", "repository": "/srv/app"})
+    assert task.repository == "/srv/app"
 
 
 def test_every_bad_line_is_named(tmp_path):
@@ -83,6 +99,11 @@ def test_every_bad_line_is_named(tmp_path):
         "is not a path or a git URL": LINE | {"repository": "ext::sh -c x"},
         "without a usable host": LINE | {"repository": "ssh://-oProxyCommand=x/r"},
         "holds a password": LINE | {"repository": "https://me:hunter2@example.com/r"},
+        "a token": LINE | {"repository": "https://ghp_hunter2@example.com/r"},
+        "or a query": LINE | {"repository": "https://example.com/r?private_token=hunter2"},
+        "`checks` is there twice": json.dumps(LINE | {"checks": "a"})[:-1] + ', "Checks": "b"}',
+        "`checks` and `check` differ": LINE | {"checks": "a", "check": "b"},
+        "`task` and `problem_statement` differ": LINE | {"problem_statement": "other"},
         "`commit` is not a commit": LINE | {"commit": "--output=x"},
         "a branch or a tag": LINE | {"commit": "main:refs/heads/x"},
         "`commit` must be text": LINE | {"commit": 1234567},
@@ -96,7 +117,15 @@ def test_every_bad_line_is_named(tmp_path):
     assert "hunter2" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(("text", "words"), [("\n", "holds no task"), ("[\n{}\n]", "JSON list")])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("\n", "holds no task"),
+        ("[\n{}\n]", "JSON list"),
+        (json.dumps(LINE, indent=2), "several lines"),
+        ("PAR1\0\0", "not text"),
+    ],
+)
 def test_a_file_of_another_shape_is_refused(tmp_path, text, words):
     with pytest.raises(UsageError, match=words):
         read(tmp_path, text)

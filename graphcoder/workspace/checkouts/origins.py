@@ -10,6 +10,7 @@ _SCP = re.compile(rf"{_HOST}:[^:\s-]\S*", re.ASCII)
 _AUTHORITY = re.compile(rf"{_HOST}(:\d+)?", re.ASCII)
 _ON_GITHUB = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*/\w[\w.-]*", re.ASCII)
 _COMMIT = re.compile(r"[\w@][\w./@~^+#=,-]*")
+_TOKEN_AS_USER = re.compile(r"(gh[pousr]_|github_pat_|glpat-|hf_).*|\w{32,}", re.ASCII)
 _LONGEST = 2000
 
 
@@ -69,8 +70,13 @@ def _url(name: str) -> str:
     authority = rest.partition("/")[0]
     if scheme not in SCHEMES:
         raise ValueError(f"must be a path, or a URL that starts with one of: {', '.join(SCHEMES)}")
-    if ":" in authority.rpartition("@")[0]:
-        raise ValueError("holds a password, which would be stored. Use git's credential helper")
+    user = authority.rpartition("@")[0]
+    has_token = scheme.startswith("http") and (_TOKEN_AS_USER.fullmatch(user) or "?" in rest)
+    if ":" in user or has_token:
+        raise ValueError(
+            "holds a password, a token or a query, which would be stored. "
+            "Use git's credential helper"
+        )
     if not _AUTHORITY.fullmatch(authority):
         raise ValueError("is a URL without a usable host")
     return name
