@@ -75,6 +75,7 @@ class Results:
     def add(self, outcome: Outcome) -> None:
         line = json.dumps(asdict(outcome)).encode() + b"\n"
         with self._writing, self._explained():
+            self._follow_the_name()
             end = self._file.seek(0, os.SEEK_END)
             try:
                 _write(self._file, line)
@@ -82,6 +83,22 @@ class Results:
                 # A later line must not be joined to half of this one.
                 self._file.truncate(end)
                 raise
+
+    def _follow_the_name(self) -> None:
+        """An editor may have saved the file anew, and lines added to the old one would be lost."""
+        if not self._is_at_its_name(self._file):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            old, self._file = self._file, self._locked()
+            old.close()
+        end = self._file.seek(0, os.SEEK_END)
+        if end and os.pread(self._file.fileno(), 1, end - 1) != b"\n":
+            _write(self._file, b"\n")
+
+    def _is_at_its_name(self, file: BinaryIO) -> bool:
+        try:
+            return os.path.samestat(os.fstat(file.fileno()), self.path.stat())
+        except FileNotFoundError:
+            return False
 
     def _locked(self) -> BinaryIO:
         while True:
@@ -95,7 +112,7 @@ class Results:
                     "Wait for it or stop it, or name another --output.",
                 ) from None
             # The batch that held the lock may have put a new file in its place.
-            if os.path.samestat(os.fstat(file.fileno()), self.path.stat()):
+            if self._is_at_its_name(file):
                 return file
             file.close()
 

@@ -64,3 +64,17 @@ def test_any_other_file_is_left_alone(tmp_path, text):
     with closing(Results(path)) as results, pytest.raises(UsageError, match="line 1"):
         results.finished(TASKS)
     assert path.read_text() == text
+
+
+def test_results_follow_an_output_that_is_saved_anew_or_removed_meanwhile(path):
+    with closing(Results(path)) as results:
+        results.make_way(TASKS)
+        (saved := path.with_name("saved")).write_bytes(path.read_bytes().splitlines()[0])
+        saved.replace(path)
+        add(results, 2)
+        assert list(read_results(path)) == ["a", "c"]
+        with pytest.raises(GraphcoderError, match="Another batch is writing"):
+            Results(path)
+        path.unlink()
+        add(results, 1)
+    assert list(read_results(path)) == ["b"]
