@@ -2,23 +2,27 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import unquote
 
 from graphcoder.batch import solving
 from graphcoder.batch.protocol import TOKEN, is_loopback, token
 from graphcoder.batch.running import make_room
 from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
-from graphcoder.environment import keys_file, load_keys, set_for_ourselves, treat_as_keys
+from graphcoder.environment import keys_file, load_keys, set_for_ourselves, treat_as_password
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.worker.terms import VARIABLE, Terms
 
 SHORTEST_TOKEN = 16
 _STORES = {"DATABASE_URL": "postgresql://USER@HOST/DATABASE", "REDIS_URL": "redis://HOST:6379/0"}
+_IN_LOGIN = re.compile(r"://[^:/]*(?P<before>:)(?P<password>[^?]+)(?P<after>@[^:/@?]*)")
+_IN_QUERY = re.compile(r"(?P<before>password=)(?P<password>[^&]+)(?P<after>)")
 _FIXED = {
     "AEGRA_CONFIG": str(Path(__file__).with_name("aegra.json")),
     "REDIS_BROKER_ENABLED": "true",
@@ -36,7 +40,7 @@ def serve(terms: Terms, host: str, port: int, jobs: int, tell: Callable[[str], N
     load_keys()
     _require_token(host)
     _require_engine()
-    treat_as_keys(_STORES)
+    hide_stores()
     fixed = _FIXED | {"N_JOBS_PER_WORKER": str(jobs), VARIABLE: terms.as_variable()}
     for name in fixed:
         os.environ.pop(name, None)
@@ -44,6 +48,21 @@ def serve(terms: Terms, host: str, port: int, jobs: int, tell: Callable[[str], N
         set_for_ourselves(name, value)
     with _bound(host, port) as listener:
         asyncio.run(_run(terms.options, listener, jobs, tell))
+
+
+def hide_stores() -> None:
+    """Commands get neither address, but only a password is hidden in text.
+
+    The rest, such as redis://127.0.0.1:6379/0, may well be in a repository or belong in a patch.
+    """
+    for name in _STORES:
+        url = os.environ.pop(name)
+        set_for_ourselves(name, url)
+        for found in (*_IN_LOGIN.finditer(url), *_IN_QUERY.finditer(url)):
+            for spelling in {found["password"], unquote(found["password"])}:
+                treat_as_password(spelling, found["before"], found["after"])
+    if implied := os.environ.get("PGPASSWORD"):
+        treat_as_password(implied, before="PGPASSWORD=", after="")
 
 
 def _require_token(host: str) -> None:

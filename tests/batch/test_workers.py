@@ -16,10 +16,11 @@ from langgraph.types import Command, Send
 from langgraph_sdk import get_sync_client
 from starlette.responses import PlainTextResponse
 
-from graphcoder import Options, UsageError
+from graphcoder import Options, UsageError, environment
 from graphcoder.batch.protocol import GRAPH_NAME, TOKEN
 from graphcoder.worker.graph import build_worker_graph
 from graphcoder.worker.guard import Guard
+from graphcoder.worker.server import hide_stores
 from graphcoder.worker.terms import VARIABLE, Terms
 from tests.support.batches import contents, obeying, read_results, task, write_tasks
 from tests.support.processes import eventually
@@ -161,6 +162,21 @@ def test_a_client_reaches_no_repository_but_the_allowed(provider, source, tmp_pa
             work(request)
     del os.environ[VARIABLE]
     assert "does not take the repository" in work(task("a", source))["cause"]
+
+
+def test_the_stores_reach_no_command_and_only_their_passwords_are_hidden(
+    provider, source, monkeypatch
+):
+    monkeypatch.setattr(environment, "_added", set())
+    monkeypatch.setattr(environment, "_passwords", set())
+    set_terms(provider, source, yes=True)
+    redis, database = "redis://127.0.0.1:6379/0", "postgresql://postgres:hunter2@127.0.0.1/app"
+    os.environ.update(REDIS_URL=redis, DATABASE_URL=database)
+    hide_stores()
+    ordinary = f"{redis} postgresql://postgres@db/app"
+    result = work(task("a", source, f"echo {ordinary} [$REDIS_URL$DATABASE_URL] > b"))
+    assert contents(source, result)["b"] == f"{ordinary} []\n".encode()
+    assert "hunter2" not in environment.redact(database)
 
 
 def test_the_guard_wants_the_token_or_else_a_local_program():
