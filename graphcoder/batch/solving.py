@@ -122,7 +122,7 @@ def release(checkout: Checkout, *, remove: bool) -> None:
 def _outcome(task: Task, checkout: Checkout, result: Result, state: State, git: Git) -> Outcome:
     wanted, by_checks = _new_files(checkout.root, result.thread_id, state)
     spent = (Usage(**account) for account in state.get("spent", {}).values())
-    return Outcome(
+    outcome = Outcome(
         id=task.id,
         instance_id=task.id,
         status=result.status,
@@ -140,8 +140,13 @@ def _outcome(task: Task, checkout: Checkout, result: Result, state: State, git: 
         commit=checkout.commit(),
         task_digest=task.digest,
         model_name_or_path=state["setup"]["settings"]["model"],
-        model_patch=patch_of(git, checkout, wanted, by_checks),
     )
+    try:
+        return replace(outcome, model_patch=patch_of(git, checkout, wanted, by_checks))
+    except GraphcoderError as error:
+        # What the task cost, and its thread, must not be lost with the patch.
+        cause = f"No patch could be made. {error.cause}"
+        return replace(outcome, status="error", verified=False, cause=cause, remedy=error.remedy)
 
 
 def _new_files(root: Path, thread: str, state: State) -> tuple[set[str], set[str]]:

@@ -8,7 +8,7 @@ from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.attempts.record import reported
 from graphcoder.graph.state import State
 from graphcoder.threads.elsewhere import other_machine
-from graphcoder.threads.turn_files import turn_of
+from graphcoder.threads.turn_files import require_snapshots, turn_of
 from graphcoder.workspace.snapshots import Snapshots
 
 
@@ -22,6 +22,7 @@ def attempt_diff(state: State, thread: str, turn: int, number: int) -> str:
     if machine := other_machine(record):
         cause = f"These attempts ran on {machine}, and their snapshots are there."
         raise GraphcoderError(cause, "Run `graphcoder diff` there.")
+    require_snapshots(Path(record["origin"]))
     snapshots, change = Snapshots(Path(record["origin"]), thread), each[number - 1]["change"]
     return snapshots.diff(snapshots.files(change)) if change else ""
 

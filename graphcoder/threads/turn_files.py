@@ -14,6 +14,7 @@ from graphcoder.graph.state import Effect, State, Turn
 from graphcoder.threads.elsewhere import machines_of, not_shown, other_machine
 from graphcoder.workspace.snapshots import FileChange, Snapshots
 from graphcoder.workspace.snapshots.losses import brought_in, losses_of
+from graphcoder.workspace.snapshots.store import store_path
 
 _CHANGES_GIT = re.compile(
     r"\bgit\s+(add|am|branch -|checkout|cherry-pick|commit|merge|mv|pull|push|rebase|reset|revert"
@@ -57,8 +58,19 @@ def snapshots_for(state: State, number: int, thread: str) -> Snapshots:
     return Snapshots(Path(workspace_of(state, number)), thread)
 
 
+def require_snapshots(root: Path) -> None:
+    if not (root.is_dir() or store_path(root).is_dir()):
+        raise GraphcoderError(
+            f"The folder {root} has been removed, and its snapshots with it.",
+            "A batch does that when a task is finished, unless it has --output-dir. "
+            "The task's changes are `model_patch` in the batch's output.",
+        )
+
+
 def turn_files(state: State, number: int, snapshots: Snapshots, *, doubtful_too: bool) -> TurnFiles:
     effects = effects_of(state, number)
+    if effects:
+        require_snapshots(Path(workspace_of(state, number)))
     changes = [effect["change"] for effect in effects]
     found = TurnFiles()
     for effect, files in zip(effects, snapshots.steps(changes), strict=True):
@@ -145,6 +157,8 @@ def diff_of(state: State, thread: str, numbers: Iterable[int]) -> str:
         together = list(group)
         snapshots = snapshots_for(state, together[0], thread)
         effects = [effect for number in together for effect in effects_of(state, number)]
+        if effects:
+            require_snapshots(Path(workspace_of(state, together[0])))
         parts.append(snapshots.diff(changed_files(snapshots, effects)))
     if not any(parts) and (cause := not_shown(state, standing)):
         raise GraphcoderError(cause, "Run `graphcoder diff` there.")

@@ -11,7 +11,8 @@ from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS
 from graphcoder.workspace.commands.process import Process, wait
-from graphcoder.workspace.commands.shell import Adjust, run_command, start_command
+from graphcoder.workspace.commands.shell import run_command, start_command
+from graphcoder.workspace.editable import with_own_imports
 from graphcoder.workspace.sandboxing.confine import confined
 from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
@@ -66,7 +67,11 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         command, wrapper = copy.command(command), copy.wrapper(sandbox, owner)
     else:
         wrapper = confined(sandbox, owner, root) if sandbox else None
-    adjust: Adjust = copy.environment if copy else dict
+
+    def adjust(usual: dict[str, str]) -> dict[str, str]:
+        own = with_own_imports(copy.root if copy else root, usual)
+        return copy.environment(own) if copy else own
+
     if arguments.run_in_background:
         name = await start_command(
             command, root, ctx.passed_variables, thread=owner, wrapper=wrapper, adjust=adjust

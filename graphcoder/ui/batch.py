@@ -70,11 +70,11 @@ class BatchProgress:
 
     def progressed(self, task: Task, news: Event | str) -> None:
         row = self._rows.setdefault(task.id, _Row())
-        news = news.event if isinstance(news, AttemptEvent) else news
-        if not isinstance(news, str):
-            row.usage += usage_of(news)
-        if isinstance(news, Notice):
-            self.notice(news.text, about=task.id)
+        inner = news.event if isinstance(news, AttemptEvent) else news
+        if not isinstance(inner, str):
+            row.usage += usage_of(inner)
+        if isinstance(inner, Notice):
+            self.notice(inner.text, about=task.id)
         elif activity := news if isinstance(news, str) else activity_of(news):
             if self._verbose and activity != row.activity:
                 self._print(f"{task.id}: {activity}", "dim")

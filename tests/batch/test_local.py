@@ -1,14 +1,28 @@
+import asyncio
+import io
 import json
 import re
+import sys
 import threading
+import venv
 
 import pytest
+from rich.console import Console
 
+from graphcoder.batch.local import Local
+from graphcoder.batch.tasks import task_of
+from graphcoder.config.options import Options
+from graphcoder.events import AttemptEvent, Preparing
+from graphcoder.ui.batch import BatchProgress
+from graphcoder.workspace.checkouts import patches
+from graphcoder.workspace.checkouts.making import Checkout
 from tests.support.batches import contents, obey, obeying, read_results, task, write_tasks
 from tests.support.processes import eventually
 from tests.support.provider import fail
 from tests.support.repositories import commit, fill, fingerprint, git
 from tests.support.terminal import Terminal
+
+PATIENCE = 110
 
 
 def test_tasks_run_side_by_side_and_a_failure_stops_no_other(
@@ -49,7 +63,9 @@ def test_tasks_run_side_by_side_and_a_failure_stops_no_other(
     assert [*(home / "batches").iterdir(), *(home / "snapshots").iterdir()] == []
 
 
-def test_a_swe_bench_row_gives_a_prediction_and_hides_its_answer(batch, provider, source, home):
+def test_a_swe_bench_row_gives_a_prediction_and_hides_its_answer(
+    batch, cli, provider, source, home
+):
     base = git(source, "rev-parse", "HEAD").decode().strip()
     commit(source, {"a.txt": "CANARY\n"}, message="CANARY")
     alias = f'[url "{source}"]\ninsteadOf = https://github.com/acme/app.git\n'
@@ -69,6 +85,52 @@ def test_a_swe_bench_row_gives_a_prediction_and_hides_its_answer(batch, provider
     assert contents(source, result) == {"a.txt": b"two\n"}
     assert (summary["type"], summary["statuses"], summary["patches"]) == ("batch", {"done": 1}, 1)
     assert not any("CANARY" in request.text for request in provider.requests)
+
+    for command in ("diff", "undo"):
+        refused = cli(command, result["thread_id"])
+        assert (refused.returncode, "`model_patch`" in refused.stderr) == (1, True), refused.stderr
+    assert list((home / "snapshots").iterdir()) == []
+
+
+def run_here(provider, line, folder, **options):
+    obeying(provider)
+    engine = Local(
+        Options(model="scripted", base_url=provider.url, yes=True, review=False, **options)
+    )
+
+    async def run():
+        await engine.prepare()
+        try:
+            return await engine.run(task_of(line), Checkout(folder.resolve()), lambda _: None)
+        finally:
+            await engine.close()
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_checks_import_the_checkout_despite_an_editable_install(
+    provider, source, tmp_path, attempts
+):
+    commit(source, {"src/shop.py": "PRICE = 1\n", "lib/till/__init__.py": ""})
+    venv.create(source / ".venv", symlinks=True)
+    packages = f".venv/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    table = f"MAPPING: dict[str, str] = {{'till': '{source}/lib/till'}}\n"
+    fill(source / packages, {"shop.pth": f"{source}/src\n", "__editable___t_finder.py": table})
+    check = f"{source}/.venv/bin/python -c 'import shop, till; assert shop.PRICE == 2'"
+    line = task("a", source, "echo PRICE = 2 > src/shop.py", checks=check)
+    outcome = run_here(provider, line, tmp_path / "checkout", attempts=attempts)
+    assert (outcome.verified, outcome.changed_files) == (True, ("src/shop.py",)), outcome.cause
+
+
+def test_a_task_whose_patch_is_refused_keeps_its_thread_and_usage(
+    provider, source, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(patches, "MAX_BYTES", 100)
+    line = task("a", source, "seq 100 > a.txt", checks="true")
+    outcome = run_here(provider, line, tmp_path / "checkout")
+    assert (outcome.status, outcome.verified, outcome.usage.requests) == ("error", False, 2)
+    assert outcome.thread_id and "The patch is over" in outcome.cause
 
 
 def test_nothing_runs_if_a_line_or_a_setting_is_wrong(batch, provider, source):
@@ -124,20 +186,22 @@ def test_a_task_that_would_ask_waits_for_a_rerun(batch, cli, source, project, tm
 
 def kill(cli, arguments, has_begun):
     running = cli.start(*arguments)
-    assert eventually(has_begun, seconds=90)
+    assert eventually(has_begun, seconds=PATIENCE)
     running.kill()
     running.wait()
 
 
 def press_ctrl_c(cli, arguments, has_begun):
+    table = re.compile(
+        r"^\[b\]slow +(\d+ min )?\d+ s +1 +Bash echo x >> log.*\n1 done, 1 under way, 1 waiting",
+        re.MULTILINE,
+    )
     terminal = Terminal(arguments, cli.project, 100, {})
     try:
-        table = terminal.until(
-            lambda text: "1 done, 1 under way, 1 waiting" in text and "Bash" in text
-        )
-        assert re.search(r"^\[b\]slow +\d+ s +1 +Bash echo x >> log", table, re.MULTILINE)
-        assert eventually(has_begun)
+        # One wait, which keeps reading: a terminal that nobody reads fills up and blocks.
+        terminal.until(lambda text: table.search(text) and has_begun(), seconds=PATIENCE)
         terminal.press("\x03")
+        terminal.process.timeout = PATIENCE
         assert terminal.exit_code() == 130
         assert "1 done, 2 without a result" in terminal.text
     finally:
@@ -146,7 +210,7 @@ def press_ctrl_c(cli, arguments, has_begun):
 
 @pytest.mark.parametrize("stop", [kill, press_ctrl_c])
 def test_a_stopped_batch_resumes_and_repeats_no_effect(batch, cli, source, project, tmp_path, stop):
-    slow = f"echo x >> log; touch {tmp_path}/begun; sleep 60"
+    slow = f"echo x >> log; touch {tmp_path}/begun; sleep {2 * PATIENCE}"
     tasks = [
         task("quick", source, "echo x > b"),
         task("[b]slow", source, slow, "echo y >> log"),
@@ -162,3 +226,10 @@ def test_a_stopped_batch_resumes_and_repeats_no_effect(batch, cli, source, proje
     assert "Skipping 1 finished task." in done.stderr
     assert contents(source, results["[b]slow"])["log"] == b"x\ny\n"
     assert contents(source, results["last"])["c"] == b"x\n"
+
+
+def test_progress_names_the_attempt():
+    progress = BatchProgress(Console(file=(said := io.StringIO())), 1, verbose=True)
+    news = AttemptEvent(attempt=2, event=Preparing(stage="Reading", done=0, total=1))
+    progress.progressed(task_of(task("a", "/repository")), news)
+    assert said.getvalue() == "a: attempt 2: reading (local model)\n"

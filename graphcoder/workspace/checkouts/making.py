@@ -12,6 +12,7 @@ from graphcoder.errors import GraphcoderError
 from graphcoder.locations import private_dir
 from graphcoder.workspace.checkouts.git import Git, GitError
 from graphcoder.workspace.checkouts.origins import is_local
+from graphcoder.workspace.editable import note_imports
 from graphcoder.workspace.janitor import remove_tree
 
 HISTORY = 50
@@ -54,6 +55,8 @@ def check_out(git: Git, origin: str, commit: str, checkout: Checkout) -> None:
         raise GraphcoderError(cause, _REMEDY) from None
     (checkout.root / ".git" / "FETCH_HEAD").unlink()
     shutil.copytree(checkout.root / ".git", checkout.base)
+    if is_local(origin):
+        note_imports(Path(origin), checkout.root)
 
 
 def _fetch_remote(git: Git, origin: str, commit: str, root: Path, spare: Path) -> None:

@@ -6,7 +6,6 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from graphcoder.errors import ActionError, UsageError
@@ -15,6 +14,7 @@ from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.shell import WHOLE_CHARS, CommandResult, run_command
 from graphcoder.workspace.copying import redirect
 from graphcoder.workspace.copying.copies import Budget, Copy
+from graphcoder.workspace.editable import with_own_imports
 from graphcoder.workspace.sandboxing.confine import StandIn, confined, swapped
 from graphcoder.workspace.sandboxing.sandbox import Sandbox, bubblewrap
 
@@ -79,7 +79,7 @@ async def run_in(
             thread=owner,
             max_chars=WHOLE_CHARS,
             wrapper=wrapper,
-            adjust=partial(environment, copy),
+            adjust=lambda usual: environment(copy, with_own_imports(copy.root, usual)),
         )
     finally:
         await background.stop_all(owner)
