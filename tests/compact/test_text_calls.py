@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from graphcoder.text import attach
 from tests.support.catalogs import serve_llama
 from tests.support.provider import fail, say
 from tests.support.repositories import fill
@@ -53,6 +54,7 @@ def test_a_call_in_the_text_runs(texting, provider, project, reply):
         f"It says:\n\n    <tool_call>{TOUCH}</tool_call>\n\nOdd.",
         f"The file holds:\n{TOUCH}\nwhich is JSON.",
         f"<think>\n{TAGGED}\n</think>\nNo need.",
+        f"I could do this:\n{TAGGED}\n</think>\nNo need.",
         '{"name": "left-pad", "version": "1.0"}',
         "<tool_call> is the tag that opens a call.",
     ],
@@ -64,8 +66,15 @@ def test_a_quotation_never_runs_and_is_shown_whole(texting, provider, project, r
     assert not (project / "m").exists()
 
 
-def test_a_call_copied_from_a_result_never_runs(texting, provider, project):
-    fill(project, {"notes.txt": TAGGED})
+def test_a_call_copied_from_an_attachment_never_runs(texting, provider, project):
+    provider.script(say(f"It holds:\n{TAGGED}"), say("A call."))
+    assert texting.run(attach("What is this?", TAGGED)).status == "done"
+    assert not (project / "m").exists()
+
+
+@pytest.mark.parametrize("text", [TAGGED, json.dumps(json.loads(TOUCH), indent=2)])
+def test_a_call_copied_from_a_result_never_runs(texting, provider, project, text):
+    fill(project, {"notes.txt": text})
     read = '<tool_call>{"name": "Read", "arguments": {"file_path": "notes.txt"}}</tool_call>'
     provider.script(say(read), say(f"It holds:\n{TAGGED}"), say("A call."))
     assert texting.run("go").status == "done"

@@ -6,6 +6,7 @@ import pytest
     [
         ("local/missing.gguf", "missing.gguf does not exist"),
         ("local/notes.gguf", "notes.gguf is not a GGUF file"),
+        ("local/~no-such-user/a.gguf", "a.gguf does not exist"),
         ("local/../a", "names no GGUF file and no repository"),
     ],
 )

@@ -9,7 +9,8 @@ from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.compact import renames, trace
 from graphcoder.graph.control import emit
-from graphcoder.graph.starting.setup import workspace_of
+from graphcoder.graph.planning.plans import has_more
+from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import State, stopped
 
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -30,6 +31,10 @@ _REFUSES = re.compile(
     re.I,
 )
 _NEEDS_NOTHING = re.compile(r"\balready\b|\bno changes? (is |are |was |were )?(need|necess)", re.I)
+_CHORE_ASKED = re.compile(r"\b(git|branch|commit|tag|remote|install|folder|directory)\b", re.I)
+_CHORE_COMMAND = re.compile(
+    r"\bgit (add|branch|checkout|commit|push|remote|stash|switch|tag)\b|\b(install|mkdir)\b"
+)
 _REMEDY = "Resume with a hint, or choose a stronger model with --model."
 
 
@@ -76,9 +81,7 @@ async def challenged(state: State, answer: str) -> State:
 async def _unfinished_rename(state: State) -> State:
     """Some of what is left may mean something else, so the model need not agree."""
     name = renames.old_name(trace.task_of(state)) if trace.has_changed_files(state) else None
-    if not (
-        name and (lines := await asyncio.to_thread(renames.leftovers, name, workspace_of(state)))
-    ):
+    if not (name and (lines := await asyncio.to_thread(renames.leftovers, state, name))):
         return {}
     places, corrected = "\n".join(lines), state["turn"].get("corrected", [])
     kind = hashlib.sha256(places.encode(errors="replace")).hexdigest()[:8]
@@ -91,7 +94,8 @@ async def _unfinished_rename(state: State) -> State:
 
 def _fault(state: State, words: str) -> _Fault | None:
     exchanges = list(trace.exchanges(state))
-    has_run = any(call["name"] == "Bash" for call, _ in exchanges)
+    commands = (result for call, result in exchanges if call["name"] == "Bash")
+    has_run = any(not history.facts_of(result).get("refused") for result in commands)
     is_first_turn = state["turn"]["start"] == 0
     # In a later turn, a question may be about what an earlier one did.
     is_about_now = is_first_turn or trace.intent(state) == "change"
@@ -103,9 +107,24 @@ def _fault(state: State, words: str) -> _Fault | None:
         return None
     if _REFUSES.search(words) and not any(result.status == "error" for _, result in exchanges):
         return _REFUSED
-    if is_about_now and _CLAIMS_EDIT.search(words) and not has_run:
+    is_about_plan = policy_of(state).mode == "plan" and "plan" in words.lower()
+    if is_about_now and _CLAIMS_EDIT.search(words) and not (has_run or is_about_plan):
         return _UNCHANGED
-    if trace.intent(state) != "change":
+    if trace.intent(state) != "change" or _owes_no_change(state):
         return None
     is_told = _UNCHANGED.kind in state["turn"].get("corrected", [])
     return None if is_told and _NEEDS_NOTHING.search(words) else _UNCHANGED
+
+
+def _owes_no_change(state: State) -> bool:
+    """A later subtask may make it, the user said no, or the work was a commit or the like."""
+    if has_more(state["turn"]):
+        return True
+    is_chore = _CHORE_ASKED.search(trace.task_of(state))
+    for call, result in trace.exchanges(state):
+        has_run = call["name"] == "Bash" and result.status != "error"
+        if is_chore and has_run and _CHORE_COMMAND.search(str(call["args"].get("command"))):
+            return True
+        if call["name"] in ("Edit", "Write", "Bash") and trace.is_denied_by_user(result):
+            return True
+    return False

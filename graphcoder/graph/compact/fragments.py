@@ -9,7 +9,8 @@ from graphcoder.search.languages import Grammar, grammar_for
 
 _COMMENT = re.compile(r"\s*(#|//|$)")
 _DECORATOR = re.compile(r"\s*@")
-_METHOD = re.compile(r"def \w+\(\s*(self|cls)\b")
+_DEF = re.compile(r"\s*(async )?def ")
+_METHOD = re.compile(r"\s*(async )?def \w+\(\s*(self|cls)\b")
 
 
 def edit_for(name: str, text: str, fragment: str) -> tuple[str, str] | None:
@@ -49,6 +50,8 @@ def _replacing(
     if len(namesakes) > 1:
         return None
     old = _from_code(lines[namesakes[0].start : namesakes[0].end], _COMMENT)
+    if _is_method(old) != _is_method(new):
+        return None
     old = old if _DECORATOR.match(new[0]) else _from_code(old, _DECORATOR)
     return "\n".join(old), _indented(new, like=old[0])
 
@@ -59,7 +62,7 @@ def _adding(
     """After the file's last definition, or after the last method of its only class."""
     outer = [each for each in present if not lines[each.start][:1].isspace()]
     siblings, gap = outer, "\n\n\n"
-    if any(map(_METHOD.match, new)):
+    if _is_method(new):
         if len(classes := [each for each in outer if each.is_container]) != 1:
             return None
         inside = [each for each in present if classes[0].start < each.start < classes[0].end]
@@ -69,6 +72,12 @@ def _adding(
     last = max(siblings, key=lambda each: (each.end, -each.start))
     old = "\n".join(lines[last.start : last.end])
     return old, old + gap + _indented(new, like=lines[last.start])
+
+
+def _is_method(lines: list[str]) -> bool:
+    """In Python. The signature may take several lines."""
+    first = next((n for n, line in enumerate(lines) if _DEF.match(line)), len(lines))
+    return _METHOD.match("\n".join(lines[first:])) is not None
 
 
 def _from_code(lines: list[str], lead: re.Pattern[str]) -> list[str]:

@@ -9,6 +9,7 @@ Intent = Literal["change", "answer", "unclear"]
 
 _LONGEST = 5000
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_SPACES = re.compile(r"\s{2,}")
 _OPENING = r"(?:^|[.?!:;,]\s+|\n|\b(?:please|and|then|(?:can|could|would) you|need to)\s+)\s*"
 _CHANGE = re.compile(
     _OPENING + r"(?:add|bump|change|convert|correct|create|decrease|delete|disable|edit|enable"
@@ -33,6 +34,8 @@ _HANDS_OFF = re.compile(
 def intent_of(task: str) -> Intent:
     """English only. `unclear` restricts nothing."""
     words = _CODE.sub("X", task.partition(ATTACHMENT)[0][:_LONGEST])
+    # The patterns would take quadratic time over a long run of blanks.
+    words = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", words)
     if _HANDS_OFF.search(words):
         return "answer"
     if _CHANGE.search(words):

@@ -1,6 +1,7 @@
 """Reads for the model what its task names. The reads pass the gate like its own."""
 
 import asyncio
+from functools import partial
 
 from langchain_core.messages import AIMessage, ToolCall
 
@@ -8,11 +9,9 @@ from graphcoder.graph import history
 from graphcoder.graph.acting.toolbox import tools_for
 from graphcoder.graph.compact import trace
 from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.starting.setup import policy_of
+from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.writing import UP_FRONT
-from graphcoder.policy.access import Access
-from graphcoder.policy.gate import decide
 from graphcoder.text import ATTACHMENT
 
 _SHARE = 0.2
@@ -34,20 +33,13 @@ async def opening_reads(state: State) -> State:
 def _reads(state: State) -> list[ToolCall]:
     from graphcoder.search.mentions.choosing import passages_for
 
-    policy = policy_of(state)
-
-    def is_allowed(name: str) -> bool:
-        """Nobody is asked about a read that the model did not call."""
-        call = ("Read", Access("read", name), {"file_path": name})
-        return decide(policy, *call, yes=False).verdict == "allow"
-
     # In a later round, the files that it has made or changed count as named.
     changed = (call for call, _ in trace.exchanges(state) if call["name"] in ("Edit", "Write"))
     names = dict.fromkeys(f"`{call['args'].get('file_path')}`" for call in changed)
     task = f"{trace.task_of(state).partition(ATTACHMENT)[0]}\n{' '.join(names)}"
     room = min(chars_for(state, _SHARE), _MOST_CHARS)
     calls = []
-    for passage in passages_for(task, policy.workspace, room, is_allowed):
+    for passage in passages_for(task, workspace_of(state), room, partial(trace.may_show, state)):
         lines = {} if passage.is_whole else {"offset": passage.first, "limit": passage.lines}
         arguments = {"file_path": passage.path, **lines}
         calls.append(ToolCall(name="Read", args=arguments, id=history.new_id()[:9]))

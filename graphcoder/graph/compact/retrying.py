@@ -20,6 +20,8 @@ _MOST_PLACES = 12
 _BRIEF_CHARS = 700
 # The statement that failed in pytest, and what it raised.
 _TELLING = re.compile(r"^(?:>|E) +(\S.*)$", re.M)
+# npm and others begin their banners with ">" too.
+_RAISED = re.compile(r"^E +\S", re.M)
 
 
 def afresh(state: State) -> State:
@@ -36,7 +38,8 @@ def afresh(state: State) -> State:
 
 def brief(output: str) -> str:
     """Of a failed check's output, what a small model can take in."""
-    if lines := list(dict.fromkeys(clip(line, 160) for line in _TELLING.findall(output))):
+    if _RAISED.search(output):
+        lines = list(dict.fromkeys(clip(line, 160) for line in _TELLING.findall(output)))
         return clip("\n".join(lines[:6]), _BRIEF_CHARS)
     return clip_middle(output, 2 * _BRIEF_CHARS)
 

@@ -48,7 +48,7 @@ def _before_any_change(state: State) -> set[str]:
     own = [reply for reply in replies if not reply.response_metadata.get(UP_FRONT)]
     results = [m for m in latest if isinstance(m, ToolMessage)]
     has_acted = any(m.name in ("Edit", "Write", "Bash") and m.status != "error" for m in results)
-    is_refused = any(history.text_of(m).startswith("Error: The user") for m in results)
+    is_refused = any(map(trace.is_denied_by_user, results))
     if has_acted or is_refused:
         return set()
     withheld = set() if _NEEDS_A_COMMAND.search(trace.task_of(state)) else {"Bash"}

@@ -11,6 +11,8 @@ from graphcoder.graph import history
 from graphcoder.graph.compact.intent import Intent, intent_of
 from graphcoder.graph.starting.setup import policy_of, workspace_of
 from graphcoder.graph.state import State
+from graphcoder.policy.access import Access
+from graphcoder.policy.gate import decide
 from graphcoder.workspace import files
 
 _MOST_FILES = 50
@@ -58,12 +60,25 @@ def seen_files(state: State) -> list[str]:
 
 
 def seen_text(state: State, name: str) -> str:
-    """A file as it is now; nothing unless the model has seen it. Blocks."""
+    """A file as it is now; nothing unless the model has seen it, and still may. Blocks."""
     workspace = workspace_of(state)
     with suppress(ActionError, OSError):
-        if workspace.name(path := workspace.resolve(name)) in seen_files(state):
+        path = workspace.resolve(name)
+        if workspace.name(path) in seen_files(state) and not workspace.hidden(path):
             return history.clean(files.read_text(path, _LARGEST_FILE))
     return ""
+
+
+def may_show(state: State, name: str) -> bool:
+    """Nobody is asked about a read that the model did not call. Blocks."""
+    call = ("Read", Access("read", name), {"file_path": name})
+    with suppress(ActionError):
+        return decide(policy_of(state), *call, yes=False).verdict == "allow"
+    return False
+
+
+def is_denied_by_user(result: ToolMessage) -> bool:
+    return history.text_of(result).startswith("Error: The user")
 
 
 def has_changed_files(state: State) -> bool:

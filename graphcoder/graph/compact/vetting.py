@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.graph.compact.renames import old_name
+from graphcoder.graph.compact.renames import names_that_go
 from graphcoder.tools.change import Proposal
 from graphcoder.tools.syntax import introduced_error
 
@@ -33,7 +33,10 @@ def vet(task: str, proposal: Proposal) -> None:
     if target.file is None or may_remove(task):
         return
     lost = _defined(target.path, target.file.text) - _defined(target.path, after.text)
-    names = ", ".join(sorted(lost - {old_name(task)})[:_MOST_NAMED])
+    renamed = names_that_go(task)
+    # A method may be known as `Server.Start`.
+    unasked = sorted(name for name in lost if renamed.isdisjoint(name.split(".")))
+    names = ", ".join(unasked[:_MOST_NAMED])
     is_gutted = len(after.text.split()) < _LEAST_SHARE * len(target.file.text.split())
     if names or is_gutted:
         raise ActionError(

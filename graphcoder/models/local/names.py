@@ -45,7 +45,7 @@ def is_local(spec: ModelSpec) -> bool:
 def source_of(name: str) -> Path | HubModel:
     rest = _DEFAULT if name == LOCAL else name.removeprefix(_PREFIX)
     if rest.lower().endswith(".gguf"):
-        return Path(rest).expanduser()
+        return _expanded(rest)
     if not (match := _REPOSITORY.fullmatch(rest)):
         raise UsageError(f"{name!r} names no GGUF file and no repository.", _FORMS)
     return HubModel(match[1], (match[2] or "").upper())
@@ -55,11 +55,11 @@ def anchored(name: str) -> str:
     """With an absolute path, so that the thread finds its model from any folder."""
     if not (name.startswith(_PREFIX) and name.lower().endswith(".gguf")):
         return name
-    return f"{_PREFIX}{Path(name.removeprefix(_PREFIX)).expanduser().absolute()}"
+    return f"{_PREFIX}{_expanded(name.removeprefix(_PREFIX)).absolute()}"
 
 
 def folder_of(spec: ModelSpec) -> Path:
-    return Path(spec.folder).expanduser().absolute() if spec.folder else data_dir() / "models"
+    return _expanded(spec.folder).absolute() if spec.folder else data_dir() / "models"
 
 
 def is_installed() -> bool:
@@ -91,6 +91,13 @@ def info(spec: ModelSpec) -> ModelInfo:
     return ModelInfo(
         spec.name, WINDOW, input_price=0, output_price=0, images=False, takes_schemas=True
     )
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:  # There is no such user.
+        return Path(path)
 
 
 def _check_file(path: Path) -> None:

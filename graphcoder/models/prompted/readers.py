@@ -1,12 +1,13 @@
 """Follows a plain reply as it streams, and makes of it the reply that native calls would give."""
 
 import json
+import re
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 from pydantic_core import from_json
 
 from graphcoder.models.arguments import CUT_OFF
@@ -19,6 +20,7 @@ from graphcoder.models.reply import PROBLEMS, Reply
 from graphcoder.text import storable
 
 _SHORT = 4000
+_LINE_NUMBER = re.compile(r"^\d+\t", re.MULTILINE)
 
 
 class TextReader(Listener):
@@ -26,7 +28,8 @@ class TextReader(Listener):
         self, listener: Listener, messages: Sequence[BaseMessage], tools: Sequence[Schema]
     ) -> None:
         self._listener = listener
-        self._results = [message.text for message in messages if isinstance(message, ToolMessage)]
+        # The user's side has attached files and the output of failed checks.
+        self._shown = [each for each in messages if isinstance(each, ToolMessage | HumanMessage)]
         self._tools = {tool["function"]["name"] for tool in tools}
         self._text = self._said = ""
         self._looked_at = 0
@@ -60,7 +63,8 @@ class TextReader(Listener):
             self._said = words
 
     def _is_quoted(self, call: WrittenCall) -> bool:
-        quoted = (each for text in self._results for each in tagged.calls_in(text))
+        texts = (_LINE_NUMBER.sub("", message.text) for message in self._shown)
+        quoted = (each for text in texts for each in tagged.calls_in(text))
         return not call.problem and call in quoted
 
     def _with(self, reply: Reply, words: str, calls: list[WrittenCall], **kept: str) -> Reply:
@@ -115,7 +119,7 @@ class StepReader(TextReader):
 def _so_far(text: str) -> dict[str, Any]:
     """Only to show progress, and to tell which call was cut off. Nothing runs from this."""
     try:
-        step = from_json(text, allow_partial="trailing-strings")
+        step = from_json(storable(text), allow_partial="trailing-strings")
     except ValueError:
         return {}
     return step if isinstance(step, dict) and step.keys() & {THOUGHT, "name"} else {}

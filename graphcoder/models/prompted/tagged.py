@@ -1,12 +1,13 @@
 """Finds the calls in a reply's text.
 
 A call starts a line, outside any code block. Anything else is a quotation, and so is a call that
-the model has only copied from a tool's result.
+the model has only copied from a tool's result or from the user's side.
 """
 
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
 _NAME = re.compile(r'\{\s*"name"\s*:\s*"([^"\\]{1,64})"')
 # Small models put real line breaks into strings, which can mean only one thing.
 _DECODER = json.JSONDecoder(strict=False)
+_LONGEST_QUOTE = 50_000
 _NO_ARGUMENTS = 'This call did not run. Write it as {"name": "…", "arguments": {…}}.'
 
 
@@ -35,8 +37,10 @@ def split(
     text: str, tools: Collection[str], is_quoted: Callable[[WrittenCall], bool]
 ) -> tuple[str, list[WrittenCall]]:
     """The words before the calls, and the calls. What follows them was written blind."""
-    skipped = 0
-    for start in _line_starts(text):
+    starts = list(_line_starts(text))
+    # Where the chat template opens the reasoning, the reply has only its end.
+    skipped = next((start for start in starts if text.startswith("</think>", start)), 0)
+    for start in starts:
         if start < skipped:
             continue
         calls, skipped = _calls_at(text, start)
@@ -53,7 +57,11 @@ def split(
 def calls_in(text: str) -> Iterator[WrittenCall]:
     """Whatever has the form of a call, wherever it stands."""
     for name in _NAME.finditer(text):
-        yield _call_at(text, name.start())[0]
+        # A failure costs as much as the text is long, so each gets only a piece.
+        with suppress(ValueError, RecursionError):
+            yield call_of(
+                _DECODER.raw_decode(text[name.start() : name.start() + _LONGEST_QUOTE])[0]
+            )
 
 
 def settled(text: str) -> int:

@@ -18,7 +18,6 @@ MOST_PASSAGES = 6
 _SECONDS = 2
 _MOST_FILES = 3000
 _LARGEST_FILE = 300_000
-_LONGEST_TASK = 4000
 _MOST_HAVING = 6
 """A name that more files use says little."""
 _MOST_PARSED = 12
@@ -34,7 +33,7 @@ def passages_for(
     task: str, workspace: Workspace, room: int, is_allowed: Callable[[str], bool]
 ) -> list[Passage]:
     """At most `room` characters in all, the most likely last. Blocks, for a few seconds at most."""
-    task = task[:_LONGEST_TASK]
+    task = task[: words.LONGEST_TASK]
     named, every = _sources(task, workspace)
     own = [source for source in every if not _ASIDE.search(source.path)]
     names = words.names_in(task)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 WORD = re.compile(r"[A-Za-z_]\w+")
 
+LONGEST_TASK = 4000
+"""The patterns take quadratic time over one long word."""
 _MOST_NAMES = 20
 _PATH = re.compile(r"[`\"']([^`\"'\n]{1,200})[`\"']|([\w@+~./-]+)")
 _FILE_NAME = re.compile(
@@ -29,7 +31,7 @@ def paths_in(task: str) -> Iterator[str]:
 
 
 def names_in(task: str) -> list[str]:
-    text = _FILE_NAME.sub(" ", task)
+    text = _FILE_NAME.sub(" ", task[:LONGEST_TASK])
     quoted = [word for span in _QUOTED.findall(text) for word in WORD.findall(span)]
     return _own([*_CODE_LIKE.findall(text), *quoted])
 
