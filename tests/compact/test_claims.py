@@ -69,6 +69,8 @@ def test_a_later_turn_may_tell_what_an_earlier_one_did(small, provider):
         ("Review the update logic, but don't change anything", "answer"),
         ("Why does it crash? Fix it.", "unclear"),
         ("What should it return?", "unclear"),
+        ("Why is it slow? Speed it up", "unclear"),
+        ("Is it slow? Explain why.", "answer"),
         ("Run the tests", "unclear"),
         ("Ändere den Port", "unclear"),
     ],

@@ -52,3 +52,10 @@ def test_a_thread_moves_between_native_and_constrained_calls(llama, provider):
     llama.run("again", profile="auto")
     assert llama.run("and again", profile="full").text == "Three."
     assert [len(turn.calls) for turn in provider.requests[-1].turns].count(1) == 2
+
+
+def test_renaming_a_file_is_offered_a_command(llama, provider, project):
+    fill(project, {"a.py": "x = 1\n"})
+    provider.script(step("Bash", command="mv a.py b.py"), step("finish", answer="Renamed."))
+    assert llama.run("Rename a.py to b.py").changed_files == ("a.py", "b.py")
+    assert "Bash" in offered(provider.requests[0])

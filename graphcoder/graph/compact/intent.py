@@ -41,5 +41,8 @@ def intent_of(task: str) -> Intent:
     if _CHANGE.search(words):
         return "unclear" if _QUESTION.match(words) else "change"
     if _QUESTION.search(words):
-        return "unclear" if _FAULT.search(words) else "answer"
+        # What follows a question may be an order in words that we do not know.
+        goes_on = words.rpartition("?")[2].strip(" \n\"')") if "?" in words else ""
+        is_more = goes_on and not _QUESTION.match(goes_on)
+        return "unclear" if is_more or _FAULT.search(words) else "answer"
     return "change" if _FAULT.search(words) else "unclear"

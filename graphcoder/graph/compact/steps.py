@@ -16,7 +16,11 @@ VERDICTS = ("VERDICT: APPROVE", "VERDICT: REQUEST_CHANGES")
 _GUIDED_STEPS = 3
 """After these, it may have found that the work lies elsewhere, or that there is none."""
 _EVERYWHERE = re.compile(r"\b(rename|replace|all|every\w*|each|throughout)\b", re.I)
-_NEEDS_A_COMMAND = re.compile(r"\b(delete|remove|move|install|chmod|executable|git)\b", re.I)
+_NEEDS_A_COMMAND = re.compile(
+    r"\b(delete|remove|move|install|chmod|executable|git)\b"
+    r"|\brename (the )?(file|folder|directory|[\w/`-]{1,200}\.\w{1,4}`? to)\b",
+    re.I,
+)
 
 
 def menu_for(state: State) -> Menu:
