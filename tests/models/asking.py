@@ -6,8 +6,8 @@ import os
 
 from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 
-from graphcoder.models.listener import Listener
 from graphcoder.models.client import close_connections, complete
+from graphcoder.models.listener import Listener
 from graphcoder.models.spec import ModelSpec
 from tests.support.provider import KEY, MODELS
 

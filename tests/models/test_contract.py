@@ -9,9 +9,9 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from graphcoder.models.listener import Listener
 from graphcoder.models.client import complete
 from graphcoder.models.errors import ModelError
+from graphcoder.models.listener import Listener
 from graphcoder.models.reply import call_problems
 from tests.models.asking import (
     RAW_ARGUMENT_ROUTES,
