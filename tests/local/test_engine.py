@@ -97,7 +97,7 @@ def test_a_string_can_be_given_its_start(launch):
 
 
 def test_a_reply_that_goes_in_circles_is_cut_off(launch):
-    schema = {"const": "again and " * 150}
+    schema = {"const": "a " * 400}
     assert 600 <= len(reply(launch(), "s", "go", schema=schema, max_tokens=2000)[0]) < 700
 
 

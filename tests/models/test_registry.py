@@ -92,7 +92,8 @@ def test_a_llama_router_is_read_without_loading_a_model(provider):
 def test_a_single_llama_model_is_described_by_its_props(provider, kind):
     serve_llama(provider, window=4096, vision=True)
     del provider.pages["/models"]
-    assert models(provider, kind) == [ModelInfo("tiny", 4096, loaded=True, images=True)]
+    described = ModelInfo("tiny", 4096, loaded=True, images=True, takes_schemas=True)
+    assert models(provider, kind) == [described]
 
 
 def test_a_list_is_kept_until_it_is_old_damaged_or_refreshed(provider):

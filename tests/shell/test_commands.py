@@ -23,6 +23,7 @@ def test_every_command_is_used_in_this_file():
 def test_commands_on_a_threads_changes_and_context(shell, provider, project):
     terminal = shell("--yes")
     terminal.do("help", "Ctrl-D")
+    terminal.do("/attempts", "Each task gets 1 attempt.")
     listing = terminal.do("/help", "Ctrl-D")
     assert [command.name for command in COMMANDS if command.usage not in listing] == []
     terminal.do("/udno", "Did you mean /undo?")

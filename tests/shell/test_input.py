@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder.ui.shell.status import Status
+from graphcoder.models.local import names
 from tests.support.agent import PLANNER
 from tests.support.provider import KEY, say
 from tests.support.repositories import fill
@@ -94,7 +95,12 @@ def test_the_settings_menu_opens_alone_or_before_a_task(shell, provider):
 def test_without_a_model_the_shell_says_what_to_do_and_stays(shell):
     terminal = shell(model=False)
     terminal.see("GEMINI_API_KEY")
-    terminal.do("hello", "GEMINI_API_KEY")
+    terminal.type("hello")
+    if names.is_installed():
+        terminal.see("Run SmolLM3-3B")
+        terminal.press("n")
+    terminal.see("GEMINI_API_KEY", after="▸ hello\n")
+    terminal.idle()
     terminal.do("/tools", "No model is set up")
     terminal.type("exit")
     assert (terminal.exit_code(), "To go on" in terminal.text) == (0, False)
