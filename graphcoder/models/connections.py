@@ -2,6 +2,9 @@
 
 import asyncio
 import os
+import ssl
+import threading
+from functools import cache
 from urllib.parse import urlsplit
 
 import httpx
@@ -17,6 +20,7 @@ _IDLE_SECONDS = 60
 
 # A connection belongs to the event loop that opened it.
 _clients: dict[asyncio.AbstractEventLoop, httpx.AsyncClient] = {}
+_reading = threading.Lock()
 
 
 async def http_client() -> httpx.AsyncClient:
@@ -55,10 +59,18 @@ def authorization(variable: str) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
+@cache
+def _certificates(*sources: str | None) -> ssl.SSLContext:
+    """Reading them takes a tenth of a second, which each of a batch's first tasks would spend."""
+    return httpx.create_ssl_context()
+
+
 def _new_client() -> httpx.AsyncClient:
     limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
     try:
-        return httpx.AsyncClient(limits=limits, mounts=dict.fromkeys(_NEVER_PROXIED))
+        with _reading:
+            verify = _certificates(*map(os.environ.get, ("SSL_CERT_FILE", "SSL_CERT_DIR")))
+        return httpx.AsyncClient(limits=limits, mounts=dict.fromkeys(_NEVER_PROXIED), verify=verify)
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
         remedy = "Check HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
         raise UsageError(f"Cannot set up HTTP: {error}", remedy) from error

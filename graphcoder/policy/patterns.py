@@ -11,6 +11,7 @@ from graphcoder.config.rules import escaped
 from graphcoder.workspace.finding.globs import translate
 
 _FIXED = re.compile(r"(?:\\.|[^*?[\\])*", re.DOTALL)
+_PLAIN_NAME = re.compile(r"(?!\.+$)[\w.*-]+")
 _ONE_FOLDER = re.compile(r"[^/]+/\*\*")
 
 
@@ -36,24 +37,34 @@ class PathPatterns:
         self._copy = copy
         self._root = root
         self._broad = broad
-        self._patterns = list(patterns)
-        choices = [
-            f"(?:{self._regex(pattern.removeprefix('!'))})(?:/.*)?(?P<p{index}>)"
-            for index, pattern in enumerate(self._patterns)
-        ]
         # macOS opens `.ENV` as `.env`.
-        case = re.IGNORECASE if broad and sys.platform == "darwin" else re.NOFLAG
-        self._compiled = re.compile("|".join(reversed(choices)), re.DOTALL | case)
+        self._flags = re.DOTALL | (re.I if broad and sys.platform == "darwin" else re.NOFLAG)
+        # Compiling them all takes longer than a small task's other work, and few are ever needed.
+        self._latest_first = [
+            (pattern, self._needed_word(bare), f"(?:{self._regex(bare)})(?:/.*)?")
+            for pattern in reversed(list(patterns))
+            for bare in [pattern.removeprefix("!")]
+        ]
+        self._compiled: dict[str, re.Pattern[str]] = {}
 
     def match(self, path: Path) -> str | None:
         """The pattern that covers `path`."""
         if self._copy and path.is_relative_to(self._copy.parent):
             path = self._root.parent / path.relative_to(self._copy.parent)
-        found = self._compiled.fullmatch(str(path))
-        if found is None or found.lastgroup is None:
-            return None
-        pattern = self._patterns[int(found.lastgroup[1:])]
-        return None if pattern.startswith("!") else pattern
+        text = str(path)
+        for pattern, word, regex in self._latest_first:
+            if word in text:
+                if regex not in self._compiled:
+                    self._compiled[regex] = re.compile(regex, self._flags)
+                if self._compiled[regex].fullmatch(text):
+                    return None if pattern.startswith("!") else pattern
+        return None
+
+    def _needed_word(self, pattern: str) -> str:
+        """What every matching path holds; nothing if that is unsure, as where a link may lead."""
+        if self._flags & re.I or not _PLAIN_NAME.fullmatch(pattern):
+            return ""
+        return max(pattern.split("*"), key=len)
 
     def _regex(self, pattern: str) -> str:
         if pattern.startswith("//"):

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 _TABLE = re.compile(r"^MAPPING\b[^=\n]*= (\{.*\})$", re.MULTILINE)
@@ -46,7 +47,13 @@ def _imported(source: Path) -> Iterator[str]:
     for prefix in dict.fromkeys([*prefixes, source / ".venv", source / "venv"]):
         with suppress(OSError):
             for packages in prefix.glob("lib/python*/site-packages"):
-                yield from _added_by(packages)
+                yield from _added_when(packages, packages.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=64)
+def _added_when(packages: Path, changed: int) -> list[str]:
+    """Every task of a batch asks, and these folders are large."""
+    return list(_added_by(packages))
 
 
 def _added_by(packages: Path) -> Iterator[str]:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from graphcoder.environment import command_environment
@@ -212,6 +213,11 @@ def _step_out_of(virtualenv: Path, environment: dict[str, str]) -> None:
     for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
         if name in environment and Path(environment[name]).resolve() == virtualenv:
             del environment[name]
-    folders = environment.get("PATH", os.defpath).split(os.pathsep)
-    folders.sort(key=lambda folder: Path(os.path.realpath(folder)) == virtualenv / "bin")
-    environment["PATH"] = os.pathsep.join(folders)
+    environment["PATH"] = _with_last(virtualenv / "bin", environment.get("PATH", os.defpath))
+
+
+@lru_cache(maxsize=8)
+def _with_last(last: Path, search_path: str) -> str:
+    folders = search_path.split(os.pathsep)
+    folders.sort(key=lambda folder: Path(os.path.realpath(folder)) == last)
+    return os.pathsep.join(folders)
