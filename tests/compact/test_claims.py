@@ -39,6 +39,11 @@ def test_a_run_that_never_happened_is_noticed_after_a_real_change(small, provide
     assert "No tool gave" in provider.requests[2].last
 
 
+def test_skipping_the_run_that_was_asked_for_is_an_error(small, provider):
+    provider.script(WRITE, *[say("It prints 1.")] * 2)
+    assert "did not try one" in small.run("Create a.py and run it").cause
+
+
 @pytest.mark.parametrize(
     ("task", "answers"),
     [

@@ -59,3 +59,13 @@ def test_renaming_a_file_is_offered_a_command(llama, provider, project):
     provider.script(step("Bash", command="mv a.py b.py"), step("finish", answer="Renamed."))
     assert llama.run("Rename a.py to b.py").changed_files == ("a.py", "b.py")
     assert "Bash" in offered(provider.requests[0])
+
+
+def test_a_run_that_the_task_asks_for_comes_before_the_answer(llama, provider):
+    for code in ("exit 1", "true"):
+        provider.script(
+            step("Write", file_path="a.sh", content=code), step("Bash", command="sh a.sh")
+        )
+    provider.script(step("finish", answer="It works."))
+    assert llama.run("Create a.sh, and run it", review=False).status == "done"
+    assert ["finish" in offered(request) for request in provider.requests] == [False] * 4 + [True]

@@ -34,7 +34,8 @@ def amend(state: State, reply: AIMessage) -> None:
 def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str, str] | None:
     given, task = call["args"], trace.words_of_user(state)
     if call["name"] == "Write" and isinstance(content := given.get("content"), str):
-        return None if may_remove(task) or old_name(task) else edit_for(name, text, content)
+        is_whole = may_remove(task) or trace.has_created(state, name)
+        return None if is_whole or old_name(task) else edit_for(name, text, content)
     old, new = given.get("old_string"), given.get("new_string")
     if call["name"] != "Edit" or given.get("replace_all"):
         return None

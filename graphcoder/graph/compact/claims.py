@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from graphcoder.events import Notice
 from graphcoder.graph import history
-from graphcoder.graph.compact import renames, trace
+from graphcoder.graph.acting.toolbox import tools_for
+from graphcoder.graph.compact import renames, running, trace
 from graphcoder.graph.control import emit
 from graphcoder.graph.planning.plans import has_more
 from graphcoder.graph.starting.setup import policy_of
@@ -49,6 +50,11 @@ _INVENTED = _Fault(
     "invented",
     "The model reported a result that no tool gave.",
     "No tool gave that result. Run the command with Bash, or say that you have not run it.",
+)
+_NOT_RUN = _Fault(
+    "not_run",
+    "The task asks for a run, and the model did not try one.",
+    "You have not run it yet. Run it with Bash.",
 )
 _REFUSED = _Fault(
     "refused",
@@ -104,7 +110,7 @@ def _fault(state: State, words: str) -> _Fault | None:
     if claims_run or _MADE_UP_RESULT.search(words):
         return _INVENTED
     if trace.has_changed_files(state):
-        return None
+        return _NOT_RUN if running.is_owed(state) and "Bash" in tools_for(state) else None
     if _REFUSES.search(words) and not any(result.status == "error" for _, result in exchanges):
         return _REFUSED
     is_about_plan = policy_of(state).mode == "plan" and "plan" in words.lower()

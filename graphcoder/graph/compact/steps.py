@@ -7,7 +7,8 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.acting import cycles
-from graphcoder.graph.compact import renames, retrying, trace
+from graphcoder.graph.acting.toolbox import tools_for
+from graphcoder.graph.compact import renames, retrying, running, trace
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.models.prompted.writing import UP_FRONT
@@ -35,6 +36,10 @@ def menu_for(state: State) -> Menu:
         withheld |= {"Edit", "Write"}
     elif intent == "change":
         withheld |= _before_any_change(state)
+    if running.has_just_failed(state):
+        withheld.add(FINISH)
+    elif running.is_owed(state) and "Bash" in tools_for(state):
+        withheld = (withheld - {"Bash"}) | {FINISH}
     if cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT:
         reply, _ = history.last_exchange(state["messages"])
         withheld |= {call["name"] for call in reply.tool_calls} if reply else set()

@@ -81,6 +81,11 @@ def is_denied_by_user(result: ToolMessage) -> bool:
     return history.text_of(result).startswith("Error: The user")
 
 
+def has_created(state: State, name: str) -> bool:
+    results = (result for call, result in exchanges(state) if call["name"] == "Write")
+    return any(history.text_of(result).startswith(f"Created {name} (") for result in results)
+
+
 def has_changed_files(state: State) -> bool:
     turn = state["turn"]
     effects = state.get("effects", [])[turn["scope_effects"] :]

@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 
 from graphcoder.errors import ActionError
+from graphcoder.graph.compact import trace
 from graphcoder.graph.compact.renames import names_that_go
+from graphcoder.graph.state import State
 from graphcoder.tools.change import Proposal
 from graphcoder.tools.syntax import introduced_error
 
@@ -22,15 +24,15 @@ def may_remove(task: str) -> bool:
     return _MAY_REMOVE.search(task) is not None
 
 
-def vet(task: str, proposal: Proposal) -> None:
+def vet(state: State, proposal: Proposal) -> None:
     """Raises ActionError. Blocks."""
-    target, after = proposal.target, proposal.after
+    target, after, task = proposal.target, proposal.after, trace.words_of_user(state)
     if error := introduced_error(target.path, target.file, after):
         raise ActionError(
             f"Nothing was changed, because that would be a syntax error: {error}. "
             "Send the change again, with complete lines and the right indentation."
         )
-    if target.file is None or may_remove(task):
+    if target.file is None or may_remove(task) or trace.has_created(state, target.name):
         return
     lost = _defined(target.path, target.file.text) - _defined(target.path, after.text)
     renamed = names_that_go(task)
