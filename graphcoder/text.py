@@ -57,6 +57,8 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+NOTE = "[graphcoder]"
+"""Starts a message on the user's side that is graphcoder's own word to the model."""
 ATTACHMENT = "\n\n<attached>\n"
 """Starts the part of a task that is data, not the user's own words."""
 

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 
 from graphcoder.environment import redact
 from graphcoder.storage import images
-from graphcoder.text import storable
+from graphcoder.text import NOTE, storable
 from graphcoder.tools.base import ToolResult
 
 Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
@@ -47,7 +47,7 @@ def task_message(text: str) -> HumanMessage:
 
 
 def note(text: str) -> HumanMessage:
-    content = f"[graphcoder] {clean(text)}"
+    content = f"{NOTE} {clean(text)}"
     return HumanMessage(content, id=new_id(), response_metadata={_KIND: "note"})
 
 

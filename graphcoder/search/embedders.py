@@ -1,13 +1,13 @@
 """Turns text into vectors: locally with ONNX, or through LiteLLM."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any, Protocol
 
 from graphcoder.environment import redact, set_for_ourselves
 from graphcoder.errors import GraphcoderError
+from graphcoder.models.hub_client import hub_client
 from graphcoder.text import one_line
 
 LOCAL = "Xenova/all-MiniLM-L6-v2"
@@ -148,20 +148,11 @@ def _pooled(session: Any, ids: list[int]) -> Vector:
     return vector
 
 
-def _hub() -> Any:
-    set_for_ourselves("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub
-
-    return huggingface_hub
-
-
 def _cached(name: str) -> str | None:
-    path = _hub().try_to_load_from_cache(LOCAL, name, revision=_REVISION)
+    path = hub_client().try_to_load_from_cache(LOCAL, name, revision=_REVISION)
     return path if isinstance(path, str) else None
 
 
 def _download(name: str) -> str:
     """The hub draws a progress bar, if there is a terminal."""
-    download = _hub().hf_hub_download
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    return str(download(LOCAL, name, revision=_REVISION, token=False))
+    return str(hub_client().hf_hub_download(LOCAL, name, revision=_REVISION, token=False))

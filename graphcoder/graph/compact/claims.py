@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from graphcoder.events import Notice
 from graphcoder.graph import history
-from graphcoder.graph.acting.toolbox import tools_for
 from graphcoder.graph.compact import renames, running, trace
+from graphcoder.graph.compact.intent import without_code
 from graphcoder.graph.control import emit
 from graphcoder.graph.planning.plans import has_more
 from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import State, stopped
 
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _EDITED = "(added|changed|corrected|created|edited|fixed|modified|removed|renamed|updated|written)"
 _CLAIMS_EDIT = re.compile(rf"\bI('ve| have)?( \w+ly| now)? ({_EDITED}|wrote)\b", re.I)
 _CLAIMS_RUN = re.compile(
@@ -70,7 +69,7 @@ _UNCHANGED = _Fault(
 
 async def challenged(state: State, answer: str) -> State:
     """What follows an answer of the executor, if anything does."""
-    if (fault := _fault(state, _CODE.sub("X", answer))) is None:
+    if (fault := _fault(state, without_code(answer))) is None:
         return await _unfinished_rename(state)
     corrected = state["turn"].get("corrected", [])
     if fault.kind in corrected:
@@ -110,7 +109,7 @@ def _fault(state: State, words: str) -> _Fault | None:
     if claims_run or _MADE_UP_RESULT.search(words):
         return _INVENTED
     if trace.has_changed_files(state):
-        return _NOT_RUN if running.is_owed(state) and "Bash" in tools_for(state) else None
+        return _NOT_RUN if running.is_owed(state) else None
     if _REFUSES.search(words) and not any(result.status == "error" for _, result in exchanges):
         return _REFUSED
     is_about_plan = policy_of(state).mode == "plan" and "plan" in words.lower()

@@ -31,9 +31,13 @@ _HANDS_OFF = re.compile(
 )
 
 
+def without_code(text: str) -> str:
+    return _CODE.sub("X", text)
+
+
 def intent_of(task: str) -> Intent:
     """English only. `unclear` restricts nothing."""
-    words = _CODE.sub("X", task.partition(ATTACHMENT)[0][:_LONGEST])
+    words = without_code(task.partition(ATTACHMENT)[0][:_LONGEST])
     # The patterns would take quadratic time over a long run of blanks.
     words = _SPACES.sub(lambda run: "\n" if "\n" in run[0] else " ", words)
     if _HANDS_OFF.search(words):

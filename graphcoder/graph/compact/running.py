@@ -3,6 +3,7 @@
 import re
 
 from graphcoder.graph import history
+from graphcoder.graph.acting.toolbox import tools_for
 from graphcoder.graph.compact import trace
 from graphcoder.graph.state import State
 
@@ -11,9 +12,8 @@ _MOST_FAILURES = 2
 
 
 def is_owed(state: State) -> bool:
-    """The task asks for a run, and no command was tried since the last change."""
-    steps = _steps(state)
-    return bool(steps) and steps[-1] == "changed"
+    """The task asks for a run, one can be made, and none was tried since the last change."""
+    return _steps(state)[-1:] == ["changed"] and "Bash" in tools_for(state)
 
 
 def has_just_failed(state: State) -> bool:

@@ -7,7 +7,6 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.acting import cycles
-from graphcoder.graph.acting.toolbox import tools_for
 from graphcoder.graph.compact import renames, retrying, running, trace
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
@@ -38,7 +37,7 @@ def menu_for(state: State) -> Menu:
         withheld |= _before_any_change(state)
     if running.has_just_failed(state):
         withheld.add(FINISH)
-    elif running.is_owed(state) and "Bash" in tools_for(state):
+    elif running.is_owed(state):
         withheld = (withheld - {"Bash"}) | {FINISH}
     if cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT:
         reply, _ = history.last_exchange(state["messages"])

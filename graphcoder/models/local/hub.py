@@ -4,7 +4,6 @@ The hub's own client starts again after an interruption, so the transfer is ours
 """
 
 import hashlib
-import logging
 import re
 import time
 from collections.abc import Callable
@@ -14,8 +13,8 @@ from typing import Any
 
 import httpx
 
-from graphcoder.environment import set_for_ourselves
 from graphcoder.models.errors import ModelError
+from graphcoder.models.hub_client import hub_client
 
 ATTEMPTS = 4
 """Of those in a row that bring no new bytes."""
@@ -39,7 +38,9 @@ class RemoteFile:
 
     def cached(self) -> Path | None:
         """The copy that another program has downloaded with the hub's client."""
-        found = _hub().try_to_load_from_cache(self.repository, self.name, revision=self.revision)
+        found = hub_client().try_to_load_from_cache(
+            self.repository, self.name, revision=self.revision
+        )
         return Path(found) if isinstance(found, str) else None
 
     def part_in(self, folder: Path) -> Path:
@@ -56,14 +57,14 @@ class RemoteFile:
 
 def list_files(repository: str) -> tuple[str, list[str]]:
     """The latest revision, and the names of its files."""
-    api = _hub().HfApi()
+    api = hub_client().HfApi()
     info = _asked(repository, lambda: api.model_info(repository, timeout=_SILENT_SECONDS))
     return info.sha, [file.rfilename for file in info.siblings or []]
 
 
 def describe(repository: str, revision: str, name: str) -> RemoteFile:
-    url = _hub().hf_hub_url(repository, name, revision=revision)
-    found = _asked(repository, lambda: _hub().get_hf_file_metadata(url))
+    url = hub_client().hf_hub_url(repository, name, revision=revision)
+    found = _asked(repository, lambda: hub_client().get_hf_file_metadata(url))
     if found.size is None:
         raise UnavailableError(f"Hugging Face gives no size for {name} of {repository}.")
     return RemoteFile(repository, revision, name, found.size, found.etag or revision)
@@ -95,9 +96,9 @@ def download(file: RemoteFile, folder: Path, advance: Callable[[int], None]) -> 
 
 
 def _append(file: RemoteFile, part: Path, advance: Callable[[int], None]) -> None:
-    url = _hub().hf_hub_url(file.repository, file.name, revision=file.revision)
+    url = hub_client().hf_hub_url(file.repository, file.name, revision=file.revision)
     have = part.stat().st_size
-    headers = _hub().utils.build_hf_headers() | {"Accept-Encoding": "identity"}
+    headers = hub_client().utils.build_hf_headers() | {"Accept-Encoding": "identity"}
     headers |= {"Range": f"bytes={have}-"} if have else {}
     # httpx drops the token when a redirect leaves the host.
     with httpx.stream(
@@ -146,12 +147,3 @@ def _unavailable(repository: str, status: int) -> UnavailableError:
         f"Hugging Face answered {status} for {repository}.",
         "Check its name. For a gated or private model, set HF_TOKEN.",
     )
-
-
-def _hub() -> Any:
-    set_for_ourselves("HF_HUB_DISABLE_TELEMETRY", "1")
-    import huggingface_hub
-    import huggingface_hub.utils
-
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    return huggingface_hub

@@ -15,7 +15,7 @@ from langchain_core.messages import (
 
 from graphcoder.models.prompted.menu import FINISH, Schema
 from graphcoder.prompts import prompt
-from graphcoder.text import clip
+from graphcoder.text import NOTE, clip
 
 THOUGHT = "thought"
 """The key in `response_metadata` of what a constrained reply began with."""
@@ -26,7 +26,6 @@ RESULT, RESULT_END = "<tool_response>", "</tool_response>"
 TOOLS_HERE = "\n\nFolder: "
 """The tools go before the part of a system prompt that varies, where more of it is cached."""
 
-_NOTE = "[graphcoder]"
 _LONGEST_TASK = 300
 _NEXT = f"If the task is done, call {FINISH}. If not, take the next step."
 _FINISH = f"{FINISH}(answer): Answer the user. Call it as soon as the task is done."
@@ -49,7 +48,7 @@ def plain(
             written += _steps(message, results, task) if constrained else _tagged(message, results)
         elif not isinstance(message, ToolMessage):
             written.append(message)
-            task = task if message.text.startswith(_NOTE) else clip(message.text, _LONGEST_TASK)
+            task = task if message.text.startswith(NOTE) else clip(message.text, _LONGEST_TASK)
     return written
 
 
