@@ -2,7 +2,7 @@
 
     uv run python -m benchmarks.workers ENV/bin/graphcoder
 
-ENV is the workers' environment, as in docs/workers.md. `redis-server` and PostgreSQL must be
+ENV is the workers' environment, as in docs/scale.md. `redis-server` and PostgreSQL must be
 installed; the benchmark starts its own on loopback.
 """
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from graphcoder.cli.main import app
 from graphcoder.config.settings import Settings
 from graphcoder.graph.wiring import build_graph
+from graphcoder.models.choice import DEFAULT_MODELS
 from graphcoder.ui.shell.commands import COMMANDS, INPUTS
 from graphcoder.ui.shell.keys import KEYS
 
@@ -79,6 +80,11 @@ def settings():
     return table(["key", "default", "meaning"], setting_rows(Settings))
 
 
+def default_models():
+    rows = [[f"`{variable}`", f"`{model}`"] for variable, model in DEFAULT_MODELS.items()]
+    return table(["variable", "model"], rows)
+
+
 def slash_commands():
     return table(["command", "meaning"], [[f"`{c.usage}`", c.help] for c in COMMANDS])
 
@@ -100,11 +106,12 @@ def diagram():
     return "\n".join(["```mermaid", "flowchart TD", *lines, "```"])
 
 
+PARTS = (commands, settings, default_models, slash_commands, shell_keys, diagram)
+
+
 def regenerated():
     """Each page, and the text that it should have."""
-    makers = {
-        make.__name__: make for make in (commands, settings, slash_commands, shell_keys, diagram)
-    }
+    makers = {make.__name__: make for make in PARTS}
 
     def filled(match):
         return f"{match[1]}{makers[match[2]]()}\n{match[3]}"

@@ -176,7 +176,7 @@ class Settings(Section):
         default=None, ge=1000, description="In tokens. Default: looked up, or 128,000."
     )
     profile: Profile = Field(
-        default="auto", description="`compact` for a [small model](local.md), `full`, or `auto`."
+        default="auto", description="[`compact`](#the-compact-profile), `full` or `auto`."
     )
     tool_calls: Calling = Field(
         default="auto", description="How the model calls: `native`, `text`, `schema` or `auto`."
@@ -200,10 +200,10 @@ class Settings(Section):
         default=(), description="Globs of the files to index. Default: all text files."
     )
     chroma_url: Annotated[Name, AfterValidator(_chroma_server)] = Field(
-        default="", description="A [Chroma server](stores.md#chroma) for search's vectors."
+        default="", description="A [Chroma server](scale.md#chroma) for search's vectors."
     )
     storage_url: StorageUrl = Field(
-        default="", repr=False, description="A [PostgreSQL database](stores.md) for threads."
+        default="", repr=False, description="A [database](scale.md#postgresql) for threads."
     )
     verbose: Toggle = Field(
         default="auto",
@@ -229,7 +229,7 @@ class Settings(Section):
         default=1,
         ge=1,
         le=MOST_ATTEMPTS,
-        description="How many [attempts](attempts.md) a task gets.",
+        description="How many [attempts](scale.md#attempts) a task gets.",
     )
     index_file: str = Field(default="INDEX.md", description="A project file to put in the prompt.")
     pass_env: Words = Field(default=(), description="API key variables that commands may see.")
@@ -238,7 +238,7 @@ class Settings(Section):
         default_factory=dict, description="Whether a tool asks, by its name."
     )
     hooks: dict[str, tuple[HookGroup, ...]] = Field(
-        default_factory=dict, description="An event's [hooks](hooks.md). All sources add up."
+        default_factory=dict, description="An event's [hooks](extending.md#hooks)."
     )
     disable_hooks: bool = Field(default=False, description="Run none of those hooks.")
     claude_user_settings: bool = Field(
