@@ -58,6 +58,8 @@ class Started:
     workspace: str
     model: str
     context_window: int
+    verbose: Literal["on", "auto", "off"] = "auto"
+    """How much the user's settings ask a front end to show."""
 
 
 @dataclass(frozen=True, kw_only=True)

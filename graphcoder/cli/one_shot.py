@@ -31,7 +31,7 @@ def run_once(
     job = Job(thread=thread, options=flags.options(), task="" if answer else text, answer=answer)
     streams = flags.output_format == OutputFormat.TEXT and sys.stdout.isatty()
     screen = LiveScreen(plain_console(sys.stdout if streams else sys.stderr))
-    progress = Progress(screen, streams=streams, verbose="on" if flags.verbose else "auto")
+    progress = Progress(screen, streams=streams, verbose="on" if flags.verbose else None)
     is_stream_json = flags.output_format == OutputFormat.STREAM_JSON
     can_ask = flags.interactive is not False and not is_stream_json and is_at_terminal()
 

@@ -23,11 +23,14 @@ _PERCENT_A_LINE = 20
 
 
 class Progress:
-    def __init__(self, screen: Screen, *, streams: bool, verbose: Switch) -> None:
-        """Unless it `streams`, answers are left out: the caller prints the last one elsewhere."""
+    def __init__(self, screen: Screen, *, streams: bool, verbose: Switch | None) -> None:
+        """Unless it `streams`, answers are left out: the caller prints the last one elsewhere.
+
+        Without `verbose`, the run's settings decide.
+        """
         self._screen = screen
         self._streams = streams
-        self._verbose, self._quiet = verbose == "on", verbose == "off"
+        self._level = verbose
         self._blocks = Blocks()
         self._reasoning: list[str] = []
         self._subjects: dict[str, str] = {}
@@ -36,6 +39,14 @@ class Progress:
         self._attempts: dict[int, Progress] = {}
         self._attempts_doing: dict[int, str] = {}
         self._doing = self._milestone = ""
+
+    @property
+    def _verbose(self) -> bool:
+        return self._level == "on"
+
+    @property
+    def _quiet(self) -> bool:
+        return self._level == "off"
 
     def handle(self, event: events.Event) -> None:
         if isinstance(event, events.ReasoningDelta):
@@ -75,6 +86,7 @@ class Progress:
             self._reasoning.clear()
 
     def _on_started(self, event: events.Started) -> None:
+        self._level = self._level or event.verbose
         place = f"Thread {event.thread_id} · {event.model} · {event.workspace}"
         self._line(Text(visible(place), "dim"))
 

@@ -152,3 +152,19 @@ def test_a_threads_name_used_again_in_another_repository_is_refused(cli, provide
     commit(tmp_path / "other", {"a": ""})
     done = cli.run("edit", "--thread", "fix", cwd=tmp_path / "other")
     assert (done.returncode, "belongs to another project" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "flags", "shown"),
+    [
+        ("on", [], ["PONDERING", "+x = 1"]),
+        ("off", [], []),
+        ("off", ["--verbose"], ["PONDERING", "+x = 1"]),
+    ],
+)
+def test_the_verbose_setting_holds_unless_the_flag_is_given(cli, provider, setting, flags, shown):
+    os.environ["GRAPHCODER_VERBOSE"] = setting
+    provider.script(calls(WRITE, reasoning="PONDERING"), say("Done."))
+    done = cli.run("--yes", "--no-review", *flags, "go")
+    assert "Write a.py" in done.stderr
+    assert [words for words in ("PONDERING", "+x = 1") if words in done.stderr] == shown

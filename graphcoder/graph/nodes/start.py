@@ -77,6 +77,7 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
             workspace=setup["workspace"],
             model=model,
             context_window=update["loop"]["window"],
+            verbose=setup["settings"].get("verbose", "auto"),
         )
     )
     return update
