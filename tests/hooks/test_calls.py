@@ -180,3 +180,11 @@ def test_an_async_hook_is_not_waited_for_and_cannot_block(agent, hooks, tmp_path
     agent.shell(f"touch {go}; until [ -e {over} ]; do sleep 0.01; done; echo ran")
     assert [output.strip() for output in agent.outputs()] == ["ran"]
     assert hooks.inputs("tool_name") == ["Bash"]
+
+
+def test_an_async_twin_does_not_disarm_a_hook(agent, hooks, project):
+    hooks.add("PreToolUse", "exit 2", "Write")
+    hooks.add("PreToolUse", "exit 2", **{"async": True})
+    agent.shell(WRITE)
+    assert not tree(project)
+    assert hooks.inputs("tool_name") == ["Write"]

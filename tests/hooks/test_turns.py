@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import pytest
 
@@ -9,6 +10,7 @@ from graphcoder.storage import catalog
 from graphcoder.threads.runner import Job, drive
 from tests.support.agent import SUMMARIZER
 from tests.support.hooks import answer, specific
+from tests.support.processes import is_running, written_pid
 from tests.support.provider import call, say
 
 WRITE = call("Write", file_path="a.txt", content="one\n")
@@ -98,3 +100,15 @@ def test_blocking_an_automatic_compaction_stops_the_turn(agent, hooks, provider)
     agent.run("talk", context_window=8000, profile="full")
     result = agent.run("more")
     assert (result.status, "KEEP IT" in result.cause) == ("context_full", True)
+
+
+def test_async_hooks_get_a_moment_at_the_exit_and_leave_nothing(cli, hooks, provider, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    os.environ["TMPDIR"] = str(scratch)
+    hooks.add("Stop", f"sleep 0.5; touch {tmp_path}/rung", **{"async": True})
+    hooks.add("Stop", f"echo $$ > {tmp_path}/pid; exec sleep 60", **{"async": True})
+    provider.script(say("Done."))
+    assert cli.run("go", cold=True).returncode == 0
+    assert (tmp_path / "rung").exists()
+    assert not is_running(written_pid(tmp_path / "pid"))
+    assert list(scratch.iterdir()) == []

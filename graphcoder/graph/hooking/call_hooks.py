@@ -25,7 +25,8 @@ _PATH_KEYS = ("file_path", "notebook_path", "path")
 
 async def before(state: State, call: ToolCall, prepared: Prepared) -> Ruling | None:
     """None if no hook is about this call. Raises Cancelled."""
-    if known := ruling_of(state, call):
+    rulings = state["loop"].get("rulings")
+    if rulings and (known := rulings.get(call_key(state, call))):
         return known
     if not hooks.listens(state, "PreToolUse", prepared.tool.name, prepared.alias):
         return None
@@ -43,11 +44,6 @@ async def before(state: State, call: ToolCall, prepared: Prepared) -> Ruling | N
     if heard.verdict == "allow":
         ruling["verdict"] = None
     return ruling
-
-
-def ruling_of(state: State, call: ToolCall) -> Ruling | None:
-    rulings = state["loop"].get("rulings")
-    return rulings.get(call_key(state, call)) if rulings else None
 
 
 def rulings_on(state: State, call: ToolCall, rulings: dict[str, Ruling]) -> dict[str, Ruling]:

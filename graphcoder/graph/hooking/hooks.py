@@ -16,6 +16,7 @@ from graphcoder.graph import transcript
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.history import clean_data
+from graphcoder.graph.hooking import detached
 from graphcoder.graph.starting.setup import copy_of, policy_of
 from graphcoder.graph.state import State
 from graphcoder.policy.hooks.matching import handlers_for
@@ -53,13 +54,13 @@ async def hear(state: State, occasion: Occasion) -> Heard:
         return Heard()
     with control().cancellable():
         given = await asyncio.to_thread(_input, state, occasion)
-        heard = added_up(clean_data(await gather(state, occasion, given)))
+        heard = added_up(clean_data(await _gather(state, occasion, given)))
     for notice in heard.notices:
         emit(Notice(text=notice))
     return heard
 
 
-async def gather(state: State, occasion: Occasion, given: dict[str, Any]) -> list[Output]:
+async def _gather(state: State, occasion: Occasion, given: dict[str, Any]) -> list[Output]:
     """The output of each hook, side by side. `given` is the whole input."""
     handlers = await asyncio.to_thread(_handlers, state, occasion)
     async with asyncio.TaskGroup() as group:
@@ -69,11 +70,12 @@ async def gather(state: State, occasion: Occasion, given: dict[str, Any]) -> lis
 
 
 def _handlers(state: State, occasion: Occasion) -> list[Handler]:
-    """A command that several sources or matchers name runs once."""
+    """A command that several sources or matchers name runs once, and `async` only if all say so."""
     settings = policy_of(state).settings
     matching = handlers_for(settings, occasion.event, occasion.subject, occasion.alias)
     wanted = (one for one in matching if not one.condition or occasion.meets(one.condition))
-    return list({(one.command, one.args): one for one in wanted}.values())
+    waited_for_last = sorted(wanted, key=lambda one: not one.detached)
+    return list({(one.command, one.args): one for one in waited_for_last}.values())
 
 
 async def _run(state: State, event: HookEvent, handler: Handler, given: dict[str, Any]) -> Output:
@@ -92,7 +94,7 @@ async def _run(state: State, event: HookEvent, handler: Handler, given: dict[str
     arguments = (command, text, Path(root), handler.timeout or usual, adjust, wrapper)
     try:
         if handler.detached:
-            await start_filter(*arguments)
+            detached.watch(await start_filter(*arguments))
             return {}
         return output_of(event, command, await run_filter(*arguments))
     except ActionError as error:

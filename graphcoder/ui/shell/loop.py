@@ -10,6 +10,7 @@ from typing import Any
 
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
+from graphcoder.graph.hooking import detached
 from graphcoder.graph.starting.slash_commands import COMMAND
 from graphcoder.models.choice import NoModelError
 from graphcoder.models.client import close_connections
@@ -37,6 +38,7 @@ async def converse(terminal: Terminal, opening: Opening, drawing: asyncio.Task[N
     try:
         await loop.run()
     finally:
+        await asyncio.to_thread(detached.wind_up)
         await background.stop_all()
         await close_connections()
     if (card := await choice.aside(catalog.card_of, session.thread)) is None:
