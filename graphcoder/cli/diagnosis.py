@@ -12,8 +12,8 @@ from typing import Literal
 
 from graphcoder.config import layers, sources
 from graphcoder.config.options import Options
-from graphcoder.config.settings import Settings
-from graphcoder.environment import is_key, keys_file, load_keys, redact
+from graphcoder.config.settings import RunSettings, Settings
+from graphcoder.environment import is_key, keys_file, redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import data_dir, private_dir
 from graphcoder.models import routes
@@ -45,12 +45,11 @@ class Finding:
 
 def diagnose(root: Path, options: Options) -> list[Finding]:
     try:
-        load_keys()
         layer, findings = _settings(root, options)
     except GraphcoderError as error:
         # Without the settings, whatever is said of keys and models would mislead.
         return [_failed("settings", error), _git(), _ripgrep(), _storage()]
-    settings = Settings.model_validate(layer)
+    settings = RunSettings.model_validate(layer)
     findings += _keys(settings)
     findings += asyncio.run(_models_and_providers(layer))
     findings += [_git(), _ripgrep(), _sandbox(settings), _storage()]
@@ -59,8 +58,7 @@ def diagnose(root: Path, options: Options) -> list[Finding]:
 
 
 def _settings(root: Path, options: Options) -> tuple[sources.Layer, list[Finding]]:
-    named = sources.from_file(Path(options.config), required=True) if options.config else {}
-    standing, notices = layers.standing(root, named)
+    standing, notices = layers.without_thread(root, options.config)
     layer = routes.routed([*standing, sources.from_options(options)])
     paths = [sources.user_file(), root / sources.PROJECT_FILE, options.config]
     files = [str(path) for path in paths if path and Path(path).is_file()]
@@ -80,7 +78,7 @@ def _keys(settings: Settings) -> list[Finding]:
 
 
 async def _models_and_providers(layer: sources.Layer) -> list[Finding]:
-    settings = Settings.model_validate(layer)
+    settings = RunSettings.model_validate(layer)
     try:
         specs, findings = _specs(layer), []
     except GraphcoderError as error:
@@ -100,7 +98,7 @@ async def _models_and_providers(layer: sources.Layer) -> list[Finding]:
 
 
 def _specs(layer: sources.Layer) -> list[ModelSpec]:
-    settings = Settings.model_validate(routes.with_model(layer)[0])
+    settings = RunSettings.model_validate(routes.with_model(layer)[0])
     specs = routes.models_of(settings)
     return list({(spec.base_url, spec.name): spec for spec in specs}.values())
 

@@ -12,6 +12,7 @@ from graphcoder.cli.flags import (
     OutputDir,
     OutputFormat,
     Provider,
+    Verbose,
     folder,
 )
 from graphcoder.cli.output import print_json, say
@@ -25,6 +26,7 @@ def doctor(
     config: Config = None,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
+    verbose: Verbose = False,
 ) -> None:
     """Check the settings, keys, providers, programs and storage. It sends no paid request."""
     from graphcoder.cli.diagnosis import diagnose

@@ -10,7 +10,8 @@ from typing import Annotated, Any, get_args
 
 from typer import Option
 
-from graphcoder.config.options import MOST_ATTEMPTS, Mode, Options, Profile, Switch
+from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile, Switch
+from graphcoder.errors import UsageError
 from graphcoder.storage.choice import choosing
 
 
@@ -37,8 +38,7 @@ BaseUrl = Annotated[
 ]
 Config = Annotated[Path | None, _option("Work", "A settings file, TOML or JSON.", metavar="FILE")]
 OutputDir = Annotated[
-    Path | None,
-    _option("Work", "The folder to work in, created if missing.", "--output-dir", metavar="DIR"),
+    Path | None, _option("Work", "The project's folder. Default: the current one.", metavar="DIR")
 ]
 RagEmbedder = Annotated[
     str | None,
@@ -48,6 +48,7 @@ RagIndexPattern = Annotated[
     list[str] | None, _option("Search", "Index only these files. Repeatable.", metavar="GLOB")
 ]
 Format = Annotated[OutputFormat, _option("Output", "How to print the result.", "--output-format")]
+Verbose = Annotated[bool, _option("Output", "Show tracebacks.", "--verbose")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,9 @@ class RunFlags:
         Profile | None,
         _option("Model", "compact (for small models), full or auto.", metavar="NAME"),
     ] = None
-    output_dir: OutputDir = None
+    output_dir: Annotated[
+        Path | None, _option("Work", "The folder to work in, created if missing.", metavar="DIR")
+    ] = None
     check: Annotated[
         list[str] | None,
         _option("Work", "A command that must pass. Repeatable.", metavar="COMMAND"),
@@ -104,8 +107,8 @@ class RunFlags:
     ] = None
     yes: Annotated[bool, _option("Bounds", "Approve all that would ask.", "--yes", "-y")] = False
     permission_mode: Annotated[
-        Mode | None,
-        _option("Bounds", f"One of: {', '.join(get_args(Mode))}.", metavar="MODE"),
+        ModeName | None,
+        _option("Bounds", f"One of: {', '.join(get_args(ModeName))}.", metavar="MODE"),
     ] = None
     sandbox: Annotated[
         bool | None,
@@ -161,14 +164,26 @@ def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
         with choosing(flags.output_dir, flags.config):
             command(flags=flags, **given)
 
-    parameters = [*own, *shared.values()]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+    return taking([*own, *shared.values()], wrapper)
+
+
+def taking(
+    parameters: list[inspect.Parameter], command: Callable[..., None]
+) -> Callable[..., None]:
+    """Typer makes a command's options of its signature."""
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
 
 
 def folder(output_dir: Path | None) -> Path:
     return (output_dir or Path()).expanduser().resolve()
+
+
+def existing_folder(output_dir: Path | None) -> Path:
+    if not (root := folder(output_dir)).is_dir():
+        raise UsageError(f"{root} is not a folder.", "Name one with --output-dir.")
+    return root
 
 
 def _switch(flag: bool | None) -> Switch | None:

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from graphcoder.cli.flags import Config, OutputDir, folder
+from graphcoder.cli.flags import Config, OutputDir, Verbose, existing_folder
 from graphcoder.cli.output import warn
-from graphcoder.errors import UsageError
 
 if TYPE_CHECKING:
     from graphcoder.config.settings import RunSettings
@@ -17,11 +16,10 @@ def mcp(
     bash: Annotated[bool, Option("--bash", help="Also let the client run commands.")] = False,
     output_dir: OutputDir = None,
     config: Config = None,
+    verbose: Verbose = False,
 ) -> None:
     """Serve the file tools and code search to an MCP client, on stdin and stdout."""
-    root = folder(output_dir)
-    if not root.is_dir():
-        raise UsageError(f"{root} is not a folder.", "Name one with --output-dir.")
+    root = existing_folder(output_dir)
     settings = _settings(root, config)
 
     import asyncio
@@ -33,20 +31,16 @@ def mcp(
 
 def _settings(root: Path, config: Path | None) -> "RunSettings":
     from graphcoder.config import layers, sources
-    from graphcoder.config.rules import unconsulted
     from graphcoder.config.settings import RunSettings
-    from graphcoder.environment import load_keys
-    from graphcoder.graph.starting.memory import config_layer
     from graphcoder.graph.starting.setup import resolve_folders
     from graphcoder.models.registry import hide_keys
 
-    load_keys()
-    standing, notices = layers.standing(root, config_layer(config, None))
+    standing, notices = layers.without_thread(root, config)
     merged = sources.overlay(standing)
     resolve_folders(merged.get("permissions", {}), "additionalDirectories", root)
     resolve_folders(merged, "sandbox_writable", root)
     settings = RunSettings.model_validate(merged)
     hide_keys(settings)
-    for notice in [*notices, *unconsulted(list(settings.permissions.deny))]:
+    for notice in notices:
         warn(notice)
     return settings

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from graphcoder.cli.flags import Config, Format, OutputDir, OutputFormat, Provider, folder
+from graphcoder.cli.flags import Config, Format, OutputDir, OutputFormat, Provider, Verbose, folder
 from graphcoder.cli.output import print_json, say, warn
 
 
@@ -16,23 +16,21 @@ def models(
     config: Config = None,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
+    verbose: Verbose = False,
 ) -> None:
     """List the providers' models, with their windows and prices."""
     import asyncio
 
-    from graphcoder.config import layers, sources
-    from graphcoder.config.settings import Settings
-    from graphcoder.environment import load_keys
+    from graphcoder.config import layers
+    from graphcoder.config.settings import RunSettings
     from graphcoder.models.connections import close_http_client
     from graphcoder.models.routes import routed
     from graphcoder.ui.models import Listing, as_text, listings
 
-    load_keys()
-    named = sources.from_file(config, required=True) if config else {}
-    standing, notices = layers.standing(folder(output_dir), named)
+    standing, notices = layers.without_thread(folder(output_dir), config)
     for notice in notices:
         warn(notice)
-    settings = Settings.model_validate(routed(standing))
+    settings = RunSettings.model_validate(routed(standing))
 
     async def ask() -> list[Listing]:
         try:

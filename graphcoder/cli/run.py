@@ -75,6 +75,8 @@ def resume(
     with reported(flags):
         if approve and deny:
             raise UsageError("--approve and --deny contradict each other.", "Give only one.")
+        if (approve or deny) and thread and catalog.names_transcript(thread):
+            raise UsageError("No call of a transcript ever runs.", "Leave out --approve or --deny.")
         found = to_resume(thread, flags.output_dir)
         text = " ".join(message or []).strip()
         if approve or deny:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from graphcoder.cli.flags import Verbose, taking
 from graphcoder.cli.output import warn
 from graphcoder.storage.choice import choosing
 
@@ -15,22 +16,23 @@ StoreConfig = Annotated[
     Path | None,
     Option(help="A settings file, for its `storage_url`.", metavar="FILE", show_default=False),
 ]
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_SHARED = (
+    inspect.Parameter("config", _KEYWORD, default=None, annotation=StoreConfig),
+    inspect.Parameter("verbose", _KEYWORD, default=False, annotation=Verbose),
+)
 
 
 def with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--config` to a command that has `--output-dir`."""
+    """Adds `--config` and `--verbose` to a command that has `--output-dir`."""
+    own = inspect.signature(command).parameters
+    added = {one.name: one for one in _SHARED if one.name not in own}
 
     @wraps(command)
-    def wrapper(*arguments: Any, config: Path | None = None, **given: Any) -> None:
-        with choosing(given.get("output_dir"), config) as chosen:
+    def wrapper(*arguments: Any, **given: Any) -> None:
+        with choosing(given.get("output_dir"), given.get("config")) as chosen:
             for notice in chosen.setting.notices:
                 warn(notice)
-            command(*arguments, **given)
+            command(*arguments, **{name: given[name] for name in given.keys() - added.keys()})
 
-    added = inspect.Parameter(
-        "config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=StoreConfig
-    )
-    parameters = [*inspect.signature(command).parameters.values(), added]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+    return taking([*own.values(), *added.values()], wrapper)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from graphcoder.cli.flags import OutputDir, folder
+from graphcoder.cli.flags import OutputDir, Verbose, folder
 from graphcoder.cli.output import say
 from graphcoder.cli.stores import StoreConfig
 from graphcoder.errors import UsageError
@@ -25,6 +25,7 @@ def studio(
     ] = None,
     browser: Annotated[bool, Option(help="Open Studio in the browser.")] = True,
     config: StoreConfig = None,
+    verbose: Verbose = False,
 ) -> None:
     """Debug the graph in LangGraph Studio, on the current folder."""
     if not (find_spec("langgraph_cli") and find_spec("langgraph_api")):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from graphcoder.cli.flags import Format, OutputDir, OutputFormat, folder
+from graphcoder.cli.flags import Format, OutputDir, OutputFormat, existing_folder, folder
 from graphcoder.cli.output import print_json, say, warn
 from graphcoder.cli.stores import with_store
 from graphcoder.errors import ActionError, UsageError
@@ -123,20 +123,20 @@ def import_transcript(
     output_dir: OutputDir = None,
 ) -> None:
     """Make a thread of a transcript, and print its ID. Nothing in it runs."""
-    say(_imported(file, catalog.new_id() if name is None else name, output_dir))
+    say(_imported(file, catalog.new_id() if name is None else name, existing_folder(output_dir)))
 
 
 def to_resume(name: str | None, output_dir: Path | None) -> str:
     """The thread that an ID names, or a new one that is made of a transcript."""
     if name is not None and catalog.names_transcript(name):
-        return _imported(Path(name), catalog.new_id(), output_dir)
+        return _imported(Path(name), catalog.new_id(), folder(output_dir))
     return catalog.find(name, folder(output_dir))
 
 
-def _imported(file: Path, thread: str, output_dir: Path | None) -> str:
+def _imported(file: Path, thread: str, root: Path) -> str:
     from graphcoder.threads.transcripts.importing import import_file
 
-    warn(str(asyncio.run(import_file(file, thread, folder(output_dir)))))
+    warn(str(asyncio.run(import_file(file, thread, root))))
     return thread
 
 

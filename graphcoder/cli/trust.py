@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from graphcoder.cli.flags import OutputDir, folder
+from graphcoder.cli.flags import OutputDir, Verbose, folder
 from graphcoder.cli.output import say
 from graphcoder.errors import UsageError
 
@@ -16,6 +16,7 @@ def trust(
     yes: Annotated[bool, Option("--yes", "-y", help="Agree without being asked.")] = False,
     revoke: Annotated[bool, Option("--revoke", help="Take the consent back.")] = False,
     output_dir: OutputDir = None,
+    verbose: Verbose = False,
 ) -> None:
     """Show what this project's own settings would enable, and agree to it."""
     from graphcoder.config import storage_url

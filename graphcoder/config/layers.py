@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from graphcoder.config import claude, hooks, mcp_servers, sources, storage_url, trust
+from graphcoder.config.rules import unconsulted
 from graphcoder.config.sources import Layer
+from graphcoder.environment import load_keys
 
 
 def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
@@ -24,3 +26,11 @@ def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
         claude_files.append(claude.user_file())
     notices += claude.problems(claude_files) + mcp_servers.problems(root / mcp_servers.PROJECT_FILE)
     return layers, notices + hooks.unsupported(sources.overlay(layers).get("hooks", {}))
+
+
+def without_thread(root: Path, config: str | Path | None) -> tuple[list[Layer], list[str]]:
+    """`standing`, for a command that runs no turn. It also loads the keys."""
+    load_keys()
+    layers, notices = standing(root, sources.from_config(config) if config else {})
+    rules = sources.overlay(layers).get("permissions", {})
+    return layers, notices + unconsulted([*rules.get("deny", []), *rules.get("ask", [])])

@@ -61,9 +61,8 @@ class Entry(BaseModel):
         return {value: mark for value, mark in found.items() if len(value) >= _SHORTEST_SECRET}
 
     def _variables(self) -> Iterator[re.Match[str]]:
-        for text in (self.command, *self.args, *self.env.values(), self.url):
-            yield from _VARIABLE.finditer(text)
-        for text in self.headers.values():
+        values = (*self.env.values(), *self.headers.values())
+        for text in (self.command, *self.args, self.url, *values):
             yield from _VARIABLE.finditer(text)
 
 

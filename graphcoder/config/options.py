@@ -9,6 +9,8 @@ Switch = Literal["on", "auto", "off"]
 Profile = Literal["auto", "compact", "full"]
 Calling = Literal["auto", "native", "text", "schema"]
 Mode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
+ModeName = Literal[Mode, "auto"]
+"""`auto` is read as `acceptEdits`."""
 MOST_ATTEMPTS = 8
 
 
@@ -46,7 +48,7 @@ class Options:
     """`compact` suits small models. `auto` chooses by the model and its window."""
     config: str | Path | None = None
     """A settings file, TOML or JSON."""
-    permission_mode: Mode | None = None
+    permission_mode: ModeName | None = None
     """What happens to calls that no rule covers. Never remembered."""
     sandbox: bool | None = None
     """Whether commands run in the sandbox. A thread stays in it until this is False."""

@@ -35,6 +35,11 @@ def _switched(value: Any) -> Any:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
 
+def _our_mode(mode: Any) -> Any:
+    """Claude Code's `auto` accepts edits, and has a model judge the rest. Here the user does."""
+    return "acceptEdits" if mode == "auto" else mode
+
+
 def _by_our_names(tools: Any) -> Any:
     if not isinstance(tools, dict):
         return tools
@@ -120,7 +125,7 @@ class Permissions(Section):
     allow: Words = Field(default=(), description="Rules for calls that run without asking.")
     ask: Words = Field(default=(), description="Rules for calls that ask first.")
     deny: Words = Field(default=(), description="Rules for calls that are refused.")
-    default_mode: Mode = Field(
+    default_mode: Annotated[Mode, BeforeValidator(_our_mode)] = Field(
         default="default", alias="defaultMode", description="What happens where no rule applies."
     )
     additional_directories: Words = Field(

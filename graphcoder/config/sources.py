@@ -18,7 +18,7 @@ from graphcoder.config.saving import saved_rules, saved_rules_file
 from graphcoder.config.settings import OTHER_NAMES, Settings
 from graphcoder.errors import UsageError
 from graphcoder.locations import settings_dir
-from graphcoder.text import decode_saved
+from graphcoder.text import decode_saved, storable
 
 Layer = dict[str, Any]
 
@@ -38,6 +38,12 @@ def from_file(path: Path, *, required: bool = False) -> Layer:
     if not required and not path.is_file():
         return {}
     return anchored(from_bytes(read_bytes(path), path), path.absolute().parent.resolve())
+
+
+def from_config(path: str | Path) -> Layer:
+    """The file that `--config` names, with its path, which the gate protects."""
+    layer = from_file(Path(path), required=True)
+    return layer | {"config_file": storable(str(Path(path).absolute()))}
 
 
 def read_bytes(path: Path) -> bytes:

@@ -5,9 +5,11 @@ import os
 import sys
 
 import pytest
+import typer
 
-from graphcoder.cli.main import main
+from graphcoder.cli.main import app, main
 from graphcoder.cli.spelling import meant_command
+from scripts.generate_docs import leaf_commands
 from tests.support.catalogs import configure, listed, offer, serve_llama
 from tests.support.provider import KEY, fail
 from tests.support.repositories import fill
@@ -157,3 +159,11 @@ def test_a_script_gets_a_result_object_for_wrong_usage(command, arguments, words
     assert (code, result["type"], result["status"]) == (2, "result", "error")
     assert words in result["cause"]
     assert words in err
+
+
+def test_every_command_takes_the_flag_that_shows_a_traceback(command):
+    commands = leaf_commands(typer.main.get_command(app))
+    assert [name for name, one in commands if "verbose" not in {p.name for p in one.params}] == []
+    assert "Traceback" not in command("undo", "nothing")[2]
+    code, _, err = command("undo", "nothing", "--verbose")
+    assert (code, "Traceback" in err, "There is no thread" in err) == (2, True, True)

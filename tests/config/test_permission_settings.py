@@ -8,6 +8,7 @@ from graphcoder.config.saving import save_allow_rule
 from graphcoder.config.sources import from_file
 from graphcoder.graph.starting.setup import policy_of, set_up
 from tests.support.programs import needs
+from tests.support.provider import call
 from tests.support.repositories import fill
 
 PROJECT = ".graphcoder/config.toml"
@@ -69,7 +70,7 @@ def test_a_sandbox_that_is_unavailable_refuses_the_run(project):
         ('permissions.ask = ["Bash()"]', "'Bash()'"),
         ('permissions.allow = ["*"]', "must name its tool"),
         ('permissions.deny = ["Read(!a)"]', "no exceptions"),
-        ('permissions.defaultMode = "auto"', "acceptEdits"),
+        ('permissions.defaultMode = "always"', "acceptEdits"),
         ("permissions.additionalDirs = []", "Did you mean `additionalDirectories`?"),
         ('tools.bash.approval = "never"', "'ask' or 'auto'"),
         ('tools.bash.aproval = "ask"', "approval"),
@@ -137,3 +138,9 @@ def test_a_saved_rule_holds_for_that_project_and_is_kept_outside_it(home, projec
     for rule in ("Bash(", "Bash(a)\nBash(b)"):
         with pytest.raises(UsageError):
             save_allow_rule(project, rule)
+
+
+def test_the_auto_mode_accepts_edits_and_asks_about_commands(cli, provider, project):
+    provider.script(call("Write", file_path="a.txt", content=""), call("Bash", command="touch b"))
+    code, result = cli.result("go", "--permission-mode", "auto", *cli.model)
+    assert (code, result["changed_files"], result["waiting"]["tool"]) == (5, ["a.txt"], "Bash")

@@ -61,7 +61,7 @@ def test_what_we_do_not_know_costs_only_itself(project):
     table = {
         "model": "opus",
         "statusLine": {"type": "command"},
-        "permissions": {"deny": ["Bash(", 7, "Bash(rm *)"], "defaultMode": "auto", "new": 1},
+        "permissions": {"deny": ["Bash(", 7, "Bash(rm *)"], "defaultMode": "always", "new": 1},
         "hooks": {"Stop": [{"hooks": handlers}, {"matcher": "(", "hooks": handlers[1:2]}, 3]},
     }
     table["hooks"] |= on("Notification", "ring")

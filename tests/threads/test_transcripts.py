@@ -225,3 +225,28 @@ def test_the_resume_command_takes_a_file(cli, provider, project):
     assert (code, outcome["text"]) == (0, "Hello again.")
     assert "Two files." in provider.requests[0].text
     assert list(tree(project)) == ["old.jsonl"]
+
+
+def test_resuming_a_file_without_a_message_carries_on_only_what_is_unfinished(
+    cli, provider, project
+):
+    (project / "open.jsonl").write_text("\n".join(map(json.dumps, CLAUDE)))
+    (project / "over.jsonl").write_text("\n".join(map(json.dumps, CLAUDE[:9])))
+    code, outcome = cli.result("resume", "over.jsonl", *cli.model)
+    assert (code, outcome["text"], provider.requests) == (0, "Two files.", [])
+    provider.script(say("Carried on."))
+    code, outcome = cli.result("resume", "open.jsonl", "--yes", *cli.model)
+    assert (code, outcome["text"], outcome["changed_files"]) == (0, "Carried on.", [])
+    assert "has no result" in provider.requests[0].last
+
+
+def test_a_file_that_cannot_be_taken_up_leaves_no_thread(cli, project):
+    (project / "old.jsonl").write_text("\n".join(map(json.dumps, CLAUDE)))
+    for words, arguments in {
+        "Cannot read": ["resume", "gone.jsonl", *cli.model],
+        "No call of a transcript": ["resume", "old.jsonl", "--approve", *cli.model],
+        "is not a folder": ["threads", "import", "old.jsonl", "--output-dir", "nowhere"],
+    }.items():
+        done = cli(*arguments)
+        assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+    assert catalog.cards() == []

@@ -5,7 +5,6 @@ from pathlib import Path
 from graphcoder.config import sources, trust
 from graphcoder.config.sources import Layer
 from graphcoder.graph.state import Setup
-from graphcoder.text import storable
 
 _FROM_ANY_SOURCE = ("model", "provider", "base_url", "checks", "sandbox", "max_cost")
 _FROM_FLAGS = (
@@ -72,8 +71,7 @@ def flags_to_keep(flags: Layer) -> Layer:
 def config_layer(path: str | Path | None, earlier: Setup | None) -> Layer:
     """The `--config` file of this run, or else the one that the thread was given."""
     if path:
-        layer = sources.from_file(Path(path), required=True)
-        return layer | {"config_file": storable(str(Path(path).absolute()))}
+        return sources.from_config(path)
     if not (stored := earlier.get("config", {}) if earlier else {}):
         return {}
     # A command may have edited the file since, so it can now only tighten what is allowed.
