@@ -82,6 +82,8 @@ def test_a_turn_that_stopped_in_the_planner_or_between_subtasks_resumes_there(ag
         ("How does the parser build its tree, then add nodes and remove the empty ones?", False),
         ('Change the greeting to "create, then update, then delete" in the settings page', False),
         (attach("fix this", "add, remove, then build and write " * 20), False),
+        ("Make the design of the login page match the rest, then stop", False),
+        ("Design a schema for orders, scaffold the service and generate a client", True),
         (TASK, True),
         ("Add a cache to the client, update its docs and write tests for expiry", True),
         ("Please:\n- rename User to Account everywhere\n- update the migration guide", True),

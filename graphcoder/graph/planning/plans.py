@@ -20,6 +20,8 @@ _ACTION = re.compile(
     r"|port|refactor|remove|rename|replace|rewrite|set up|split|update|upgrade|write)\b",
     re.I,
 )
+# Also common in questions ("What does it generate?"), so they only count towards a plan.
+_MAKING = re.compile(r"(?<!\bthe )\b(design|develop|generate|scaffold)\b", re.I)
 _SEQUENCE = re.compile(
     r"[,;.]?\s+(?:and\s+)?(?:then|after that|afterwards|finally)\b,?\s+|[;.]\s+next,\s+", re.I
 )
@@ -32,10 +34,10 @@ _DONE = "it is done as the task describes"
 
 def needs_plan(task: str) -> bool:
     """True for a task with several pieces of work. A wrong guess costs little either way."""
-    words = _QUOTED.sub(" ", _typed(task)).strip()
+    words = _own_words(task)
     if len(words) < 50 or is_question(words):
         return False
-    actions = len(_ACTION.findall(words))
+    actions = len(_ACTION.findall(words)) + len(_MAKING.findall(words))
     is_ordered = bool(_SEQUENCE.search(words)) or len(_LIST_ITEM.findall(words)) > 1
     return actions >= 3 or (actions == 2 and (is_ordered or len(words) > 200))
 
@@ -46,7 +48,7 @@ def is_question(task: str) -> bool:
 
 def only_asks(task: str) -> bool:
     """Surer than `is_question`: "Show a spinner" is work, and so is "Why is it slow? Fix it"."""
-    words = _QUOTED.sub(" ", _typed(task)).strip()
+    words = _own_words(task)
     is_phrased_so = words.endswith("?") or words.lower().startswith(("explain", "describe"))
     return is_question(words) and is_phrased_so and not _ACTION.search(words)
 
@@ -92,6 +94,10 @@ def assignment(plan: Sequence[Subtask], current: int) -> str:
 
 def _typed(task: str) -> str:
     return task.partition(ATTACHMENT)[0][:_LONGEST_JUDGED]
+
+
+def _own_words(task: str) -> str:
+    return _QUOTED.sub(" ", _typed(task)).strip()
 
 
 def _json_items(reply: str) -> list[Any]:

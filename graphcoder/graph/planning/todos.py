@@ -10,17 +10,10 @@ _MARKS = {"completed": "x", "in_progress": ">", "pending": " "}
 
 
 def of_plan(plan: Sequence[Subtask], finished: int) -> list[Todo]:
-    return [
-        {
-            "content": subtask["goal"],
-            "status": "completed"
-            if n < finished
-            else "in_progress"
-            if n == finished
-            else "pending",
-        }
-        for n, subtask in enumerate(plan)
-    ]
+    todos = [Todo(content=subtask["goal"], status="pending") for subtask in plan]
+    for number, todo in enumerate(todos[: finished + 1]):
+        todo["status"] = "completed" if number < finished else "in_progress"
+    return todos
 
 
 def updated(state: State, todos: list[Todo]) -> State:
