@@ -33,6 +33,10 @@ class Local:
         self._options = options
         self._settings = Settings()
 
+    @property
+    def chroma_url(self) -> str:
+        return self._settings.chroma_url
+
     async def prepare(self) -> list[str]:
         self._settings, notices = await solving.common_settings(self._options)
         permissions = self._settings.permissions
@@ -66,7 +70,7 @@ class Local:
             report("resuming")
             return Job(thread=thread, options=options)
         report("checking out")
-        return await solving.begin(task, checkout, options)
+        return await solving.begin(task, checkout, options, self.chroma_url)
 
 
 async def _unfinished_thread(checkout: Checkout) -> str | None:

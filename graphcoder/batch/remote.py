@@ -43,6 +43,7 @@ _RERUN = "Run the batch again to submit it afresh."
 
 class Remote:
     resumes = False
+    chroma_url = ""
 
     def __init__(self, url: str, options: Options) -> None:
         _refuse_the_servers_options(options)

@@ -29,6 +29,10 @@ class Engine(Protocol):
     resumes: bool
     """Whether a task that ended unfinished can go on from where it stopped."""
 
+    @property
+    def chroma_url(self) -> str:
+        """The server that holds the vectors of this machine's checkouts, once prepared."""
+
     async def prepare(self) -> list[str]:
         """Returns any notices. Raises GraphcoderError if no task could succeed."""
 
@@ -64,7 +68,7 @@ async def run_batch(
     waiting = [task for task in tasks if task.id not in finished]
     watcher.skipped(list(finished.values()))
     notices = await engine.prepare() if waiting else []
-    await asyncio.to_thread(_sweep, places, tasks, waiting, results.is_new)
+    await asyncio.to_thread(_sweep, places, engine, tasks, waiting, results.is_new)
     for notice in await asyncio.to_thread(results.make_way, tasks) + notices:
         watcher.notice(notice)
     slots = asyncio.Semaphore(jobs)
@@ -85,7 +89,7 @@ async def run_batch(
         await asyncio.to_thread(results.add, outcome)
         watcher.ended(outcome)
         can_resume = engine.resumes and outcome.status in UNFINISHED
-        await asyncio.to_thread(_put_away, places, checkout, can_resume=can_resume)
+        await asyncio.to_thread(_put_away, places, engine, checkout, can_resume=can_resume)
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -108,18 +112,20 @@ def make_room(jobs: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
 
 
-def _sweep(places: Places, tasks: Sequence[Task], waiting: Sequence[Task], is_new: bool) -> None:
+def _sweep(
+    places: Places, engine: Engine, tasks: Sequence[Task], waiting: Sequence[Task], is_new: bool
+) -> None:
     """Put away what is left of finished and changed tasks, and of an output that was removed."""
     listed = {places.checkout(task).folder.stem for task in tasks}
     needed = set(map(places.checkout, waiting))
     with explained(places.folder):
         for checkout in places.checkouts():
             if is_new or (checkout.folder.stem in listed and checkout not in needed):
-                _put_away(places, checkout, can_resume=False)
+                _put_away(places, engine, checkout, can_resume=False)
 
 
-def _put_away(places: Places, checkout: Checkout, *, can_resume: bool) -> None:
-    is_begun = checkout.base.is_dir()
-    solving.release(checkout, remove=not (is_begun and (can_resume or places.keeps_checkouts)))
+def _put_away(places: Places, engine: Engine, checkout: Checkout, *, can_resume: bool) -> None:
+    is_kept = checkout.base.is_dir() and (can_resume or places.keeps_checkouts)
+    solving.release(checkout, engine.chroma_url, remove=not is_kept)
     if not can_resume:
         forget_threads(checkout)

@@ -65,9 +65,9 @@ def options_for(task: Task, checkout: Checkout, options: Options, settings: Sett
     return replace(options, workspace=checkout.root, checks=checks)
 
 
-async def begin(task: Task, checkout: Checkout, options: Options) -> Job:
+async def begin(task: Task, checkout: Checkout, options: Options, chroma_url: str) -> Job:
     """A clean checkout, and the job that starts the task in a new thread."""
-    await asyncio.to_thread(release, checkout, remove=True)
+    await asyncio.to_thread(release, checkout, chroma_url, remove=True)
     await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
     readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
     thread = f"{readable}-{catalog.new_id()}"
@@ -99,7 +99,7 @@ async def solve(
     return await _with_git(partial(_outcome, task, checkout, result, state))
 
 
-def release(checkout: Checkout, *, remove: bool) -> None:
+def release(checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
     """Free what this process holds of a checkout. `remove` also frees the disk. Blocks."""
     forget_scanner(checkout.root)
     # Importing it takes long, and only a process that has searched can hold an index.
@@ -110,7 +110,7 @@ def release(checkout: Checkout, *, remove: bool) -> None:
     if remove:
         # An index that stays is swept away when the next one is made.
         with suppress(GraphcoderError):
-            remove_indexes(checkout.root)
+            remove_indexes(checkout.root, chroma_url)
         if thread := noted_thread(checkout):
             remove_copies(thread)
         # First, so that a kill cannot leave half a checkout to be resumed.

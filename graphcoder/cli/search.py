@@ -14,6 +14,7 @@ from graphcoder.errors import UsageError
 from graphcoder.text import count
 
 if TYPE_CHECKING:
+    from graphcoder.config.settings import RunSettings
     from graphcoder.search.index import Index
     from graphcoder.search.results import Found
 
@@ -87,12 +88,12 @@ def index(
 ) -> None:
     """Build the search index now, or carry on a build that was stopped."""
     if remove:
-        from graphcoder.environment import load_keys
         from graphcoder.search.upkeep import remove_indexes, sweep
 
-        load_keys()
-        removed = remove_indexes(folder(output_dir))
-        sweep()
+        root = folder(output_dir)
+        settings, _ = _settings(root, config, Options())
+        removed = remove_indexes(root, settings.chroma_url)
+        sweep(settings.chroma_url)
         say("Removed this folder's index." if removed else "This folder has no index.")
         return
     from graphcoder.ui.stages import stages
@@ -110,22 +111,28 @@ def _open(
     patterns: list[str] | None,
     announce: Callable[[str], None],
 ) -> "Index":
-    from graphcoder.config import layers, sources
     from graphcoder.config.rules import unconsulted
-    from graphcoder.config.settings import RunSettings
-    from graphcoder.environment import load_keys
     from graphcoder.policy.policy import Policy
     from graphcoder.search.index import Index
 
     root = folder(output_dir)
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder.", "Name one with --output-dir.")
-    load_keys()
-    named = sources.from_file(config, required=True) if config else {}
-    standing, notices = layers.standing(root, named)
-    given = sources.from_options(Options(rag_embedder=embedder, rag_index_pattern=patterns))
-    settings = RunSettings.model_validate(sources.overlay([*standing, given]))
+    options = Options(rag_embedder=embedder, rag_index_pattern=patterns)
+    settings, notices = _settings(root, config, options)
     for notice in [*notices, *unconsulted(list(settings.permissions.deny))]:
         warn(notice)
     workspace = Policy(root, settings).workspace
     return Index.of(workspace, settings, announce)
+
+
+def _settings(root: Path, config: Path | None, options: Options) -> tuple["RunSettings", list[str]]:
+    from graphcoder.config import layers, sources
+    from graphcoder.config.settings import RunSettings
+    from graphcoder.environment import load_keys
+
+    load_keys()
+    named = sources.from_file(config, required=True) if config else {}
+    standing, notices = layers.standing(root, named)
+    given = sources.from_options(options)
+    return RunSettings.model_validate(sources.overlay([*standing, given])), notices

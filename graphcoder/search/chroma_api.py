@@ -23,8 +23,10 @@ _CHECK = "Check that it runs, and `chroma_url`."
 class ChromaServer:
     """Every method blocks, and raises VectorsError."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, is_configured: bool = True) -> None:
+        """The user's token is for the server that `chroma_url` names, and no other gets it."""
         self.url = url
+        self._is_configured = is_configured
         self._client: httpx.Client | None = None
 
     def check(self) -> None:
@@ -87,7 +89,7 @@ class ChromaServer:
         raise self._failure(f"does not answer as Chroma 1 does (status {reply.status_code})")
 
     def _new_client(self) -> httpx.Client:
-        key = os.environ.get(KEY, "").strip()
+        key = os.environ.get(KEY, "").strip() if self._is_configured else ""
         return httpx.Client(
             base_url=f"{self.url}/api/v2",
             headers={"Authorization": f"Bearer {key}", "X-Chroma-Token": key} if key else {},

@@ -122,7 +122,7 @@ class Index:
     def _held(self, deadline: Deadline) -> Iterator[tuple[_Kept, Meaning]]:
         patterns = tuple(sorted(self.patterns))
         with _opening:
-            kept = _kept(Folder.of(self.workspace.root, patterns), patterns)
+            kept = _kept(Folder.of(self.workspace.root, patterns), patterns, self.server)
         if not kept.lock.acquire(timeout=min(deadline.remaining(), LOCK_SECONDS)):
             raise BusyError("Another search is updating the index.", "Try again.")
         try:
@@ -148,9 +148,9 @@ def close_indexes(root: Path) -> None:
                 meaning.close()
 
 
-def _kept(folder: Folder, patterns: tuple[str, ...]) -> _Kept:
+def _kept(folder: Folder, patterns: tuple[str, ...], server: str) -> _Kept:
     if folder not in _all_kept:
         if folder.recorded_root() is None:
-            upkeep.sweep()
+            upkeep.sweep(server)
         _all_kept[folder] = _Kept(folder, Mirror(patterns))
     return _all_kept[folder]

@@ -113,10 +113,10 @@ class ServedVectors:
         return record
 
 
-def drop_collection(path: Path) -> None:
-    """Delete the collection that this record names. Raises VectorsError."""
+def drop_collection(path: Path, chroma_url: str) -> None:
+    """Delete the collection that this record names, on whichever server. Raises VectorsError."""
     if record := _read(path):
-        with closing(ChromaServer(record.url)) as server:
+        with closing(ChromaServer(record.url, is_configured=record.url == chroma_url)) as server:
             try:
                 server.drop(record.name)
             except VectorsError as error:

@@ -16,6 +16,7 @@ from graphcoder.batch.outcomes import Outcome, failure
 from graphcoder.batch.protocol import GRAPH_NAME
 from graphcoder.batch.tasks import Task, task_of
 from graphcoder.config.options import Options
+from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.answers import Answer
@@ -64,31 +65,28 @@ async def _outcome(request: Any) -> Outcome:
         model = settings.model or ""
         checkout = await asyncio.to_thread(_temporary_checkout)
         try:
-            options = solving.options_for(
-                task, checkout, terms.limited(request, settings), settings
-            )
-            foreign = [check for check in task.checks if check not in settings.checks]
-            with choosing(checkout.folder, options.config):
-                return await _solved(task, checkout, options, foreign)
+            limited = terms.limited(request, settings)
+            with choosing(checkout.folder, limited.config):
+                return await _solved(task, checkout, limited, settings)
         finally:
-            await asyncio.to_thread(solving.release, checkout, remove=True)
+            await asyncio.to_thread(solving.release, checkout, settings.chroma_url, remove=True)
     except Exception as error:
         return failure(task, error, model)
 
 
-async def _solved(task: Task, checkout: Checkout, options: Options, foreign: list[str]) -> Outcome:
-    job = await solving.begin(task, checkout, options)
+async def _solved(task: Task, checkout: Checkout, limited: Options, settings: Settings) -> Outcome:
+    options = solving.options_for(task, checkout, limited, settings)
+    job = await solving.begin(task, checkout, options, settings.chroma_url)
+    foreign = [check for check in task.checks if check not in settings.checks]
     await asyncio.to_thread(require_permitted, foreign, options)
     control = Control()
     control.foreign_checks = frozenset(foreign)
     outcome = await solving.solve(task, checkout, job, lambda _: None, control, _deny)
     if outcome.status == "budget":
         return replace(outcome, remedy="Run the batch again to try afresh, with a higher cap.")
-    return (
-        outcome
-        if outcome.status in ("done", "error")
-        else replace(outcome, remedy=solving.TO_RETRY)
-    )
+    if outcome.status not in ("done", "error"):
+        return replace(outcome, remedy=solving.TO_RETRY)
+    return outcome
 
 
 async def _deny(question: ApprovalNeeded) -> Answer:

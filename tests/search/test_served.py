@@ -6,14 +6,18 @@ import shutil
 import pytest
 
 from graphcoder import UsageError
+from graphcoder.batch import solving
+from graphcoder.cli import search as commands
 from graphcoder.config import sources
 from graphcoder.search import chroma_api, upkeep
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import indexes_dir
+from graphcoder.workspace.checkouts.making import Checkout
 from tests.search.shop import paths, shop, view
 from tests.support.embeddings import GEMINI, OPENAI
 from tests.support.provider import call, say
 from tests.support.relay import Relay
+from tests.support.site import Site
 
 
 def test_checkouts_embedders_and_machines_keep_apart(served, project, embeddings, home, tmp_path):
@@ -88,6 +92,41 @@ def test_a_dead_server_leaves_words_and_costs_no_vector(
         with pytest.raises(VectorsError, match="Delete the collection graphcoder-"):
             upkeep.remove_indexes(project)
     assert list(indexes_dir().iterdir()) == []
+
+
+@pytest.mark.parametrize("is_configured", [True, False])
+@pytest.mark.parametrize("removal", ["command", "sweep", "batch"])
+def test_the_token_goes_only_to_the_server_that_is_configured(
+    served, project, embeddings, removal, is_configured
+):
+    checkout = Checkout(project / "old")
+    os.environ[chroma_api.KEY] = "CANARY"
+    with Relay(served.port) as relay:
+        url = f"http://127.0.0.1:{relay.port}"
+        shop(checkout.root, embedder=OPENAI, server=url).build()
+        sent = b"".join(relay.passed)
+        assert b"Authorization: Bearer CANARY" in sent and b"X-Chroma-Token: CANARY" in sent
+
+        relay.passed.clear()
+        today = os.environ["GRAPHCODER_CHROMA_URL"] = url if is_configured else served.url
+        if removal == "command":
+            commands.index(remove=True, output_dir=checkout.root)
+        elif removal == "batch":
+            solving.release(checkout, today, remove=True)
+        else:
+            shutil.rmtree(checkout.root)
+            paths(shop(project / "new"), "cart", quick=True)
+    assert served.sizes() == []
+    assert (b"CANARY" in b"".join(relay.passed)) == is_configured
+
+
+def test_a_server_that_wants_a_token_says_where_to_put_it(project):
+    with Site() as site:
+        counting = "/api/v2/tenants/default_tenant/databases/default_database/collections_count"
+        site.serve(counting, status=401)
+        found = shop(project, server=site.url()).search("password")
+    assert f"refused the request. Put its token in {chroma_api.KEY}." in found.notes[0]
+    assert "Authorization" not in site.requests[0].headers
 
 
 def test_another_kind_of_server_is_named_as_such(project, provider):

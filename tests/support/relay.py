@@ -13,6 +13,7 @@ class Relay:
         self.port = self._listener.getsockname()[1]
         # "up" passes bytes on, "silent" swallows them, and "down" hangs up.
         self.state = "up"
+        self.passed = []
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -36,6 +37,7 @@ class Relay:
         with suppress(OSError):
             while (data := source.recv(65536)) and self.state != "down":
                 if self.state == "up":
+                    self.passed.append(data)
                     sink.sendall(data)
         _hang_up(source)
         _hang_up(sink)
