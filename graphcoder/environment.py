@@ -24,10 +24,9 @@ OUTER_ENVIRONMENT = "GRAPHCODER_OUTER_ENVIRONMENT"
 """JSON: what commands get, in a server that has filled its own environment with its settings."""
 
 STORAGE_URL = "GRAPHCODER_STORAGE_URL"
-_PASSWORD_NAME = "storage_url"
 
 _added: set[str] = set()
-_passwords: set[tuple[str, str, str]] = set()
+_passwords: set[tuple[str, str, str, str]] = set()
 _named_keys: set[str] = set()
 
 
@@ -63,9 +62,9 @@ def treat_as_keys(names: Iterable[str]) -> None:
     _named_keys.update(filter(None, names))
 
 
-def treat_as_password(password: str, before: str, after: str) -> None:
-    """Hide the database's password. A short one may be a common word, so only in its setting."""
-    _passwords.add((before, password, after))
+def treat_as_password(password: str, before: str, after: str, name: str = "storage_url") -> None:
+    """Hide the password in `name`. A short one may be a common word, so only in its setting."""
+    _passwords.add((name, before, password, after))
 
 
 def is_key(name: str) -> bool:
@@ -95,19 +94,19 @@ def redact(text: str) -> str:
 
 def added_marker(old: str, new: str) -> str | None:
     """A stand-in for a key that `new` has more of than `old`."""
-    names = {*os.environ, *([_PASSWORD_NAME] if _passwords else [])}
+    names = {*os.environ, *(name for name, *_ in tuple(_passwords))}
     markers = (match[0] for match in _MARKER.finditer(new) if match[1] in names)
     return next((marker for marker in markers if new.count(marker) > old.count(marker)), None)
 
 
 def _holds_password(name: str, value: str) -> bool:
-    is_bare = "PASS" in name.upper() and any(value == known for _, known, _ in tuple(_passwords))
+    is_bare = "PASS" in name.upper() and any(value == known for *_, known, _ in tuple(_passwords))
     return name == STORAGE_URL or is_bare or _without_passwords(value) != value
 
 
 def _without_passwords(text: str) -> str:
-    marker = f"[{_PASSWORD_NAME} hidden]"
-    for before, password, after in tuple(_passwords):
+    for name, before, password, after in sorted(_passwords):
+        marker = f"[{name} hidden]"
         if len(password) >= _SHORTEST_KEY:
             text = _without(password, text, marker)
         else:

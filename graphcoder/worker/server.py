@@ -60,9 +60,9 @@ def hide_stores() -> None:
         set_for_ourselves(name, url)
         for found in (*_IN_LOGIN.finditer(url), *_IN_QUERY.finditer(url)):
             for spelling in {found["password"], unquote(found["password"])}:
-                treat_as_password(spelling, found["before"], found["after"])
+                treat_as_password(spelling, found["before"], found["after"], name)
     if implied := os.environ.get("PGPASSWORD"):
-        treat_as_password(implied, before="PGPASSWORD=", after="")
+        treat_as_password(implied, before="PGPASSWORD=", after="", name="PGPASSWORD")
 
 
 def _require_token(host: str) -> None:

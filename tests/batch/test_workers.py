@@ -23,8 +23,9 @@ from graphcoder.worker.guard import Guard
 from graphcoder.worker.server import hide_stores
 from graphcoder.worker.terms import VARIABLE, Terms
 from tests.support.batches import contents, obeying, read_results, task, write_tasks
-from tests.support.processes import eventually
+from tests.support.processes import eventually, free_port
 from tests.support.provider import Provider
+from tests.support.relay import Relay
 from tests.support.repositories import commit, fill
 
 SECRET = "a-token-for-the-tests"
@@ -51,8 +52,7 @@ def dev_server(folder):
     graphs = {GRAPH_NAME: "graphcoder.worker.served:graph"}
     config = {"dependencies": ["."], "graphs": graphs, "http": {"app": "./guarded.py:app"}}
     fill(folder, {"langgraph.json": json.dumps(config), "guarded.py": APP})
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     options = ["--no-browser", "--no-reload", "--allow-blocking", "--port", str(port)]
     quiet = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true"}
 
@@ -69,12 +69,14 @@ def dev_server(folder):
     ) as server:
         try:
             assert eventually(is_listening, seconds=90)
-            yield f"http://127.0.0.1:{port}"
+            yield port
         finally:
             server.kill()
 
 
-def test_a_server_does_a_batch_and_a_rerun_reattaches(cli, provider, source, project, tmp_path):
+def test_a_rerun_reattaches_to_its_server_and_outlasts_an_outage(
+    cli, provider, source, project, tmp_path
+):
     set_terms(provider, source, yes=True)
     os.environ[TOKEN] = SECRET
     commit(tmp_path / "private", {"secret": "x"})
@@ -84,17 +86,24 @@ def test_a_server_does_a_batch_and_a_rerun_reattaches(cli, provider, source, pro
         task("private", tmp_path / "private"),
     ]
     file = write_tasks(project / "tasks.jsonl", *tasks)
-    with dev_server(tmp_path / "server") as url:
+    with dev_server(tmp_path / "server") as port, Relay(port) as relay:
+        url = f"http://127.0.0.1:{relay.port}"
         first = cli.start("batch", file, "--server", url, "--jobs", "1")
         eventually(lambda: (tmp_path / "begun").exists() or first.poll(), seconds=90)
         assert first.poll() is None, first.communicate()[1]
         first.send_signal(signal.SIGINT)
         assert first.wait() == 130
+
+        second = cli.start("batch", file, "--server", url + "/", "--verbose")
+        assert any("slow: running" in line for line in second.stderr)
+        relay.state = "down"
+        assert any("slow: waiting for the server" in line for line in second.stderr)
         (tmp_path / "go").touch()
-        done = cli("batch", file, "--server", url + "/")
+        relay.state = "up"
+        told = second.stderr.read()
 
         results = read_results(project / "results.jsonl")
-        assert (done.returncode, results["slow"]["verified"]) == (1, True), done.stderr
+        assert (second.wait(), results["slow"]["verified"]) == (1, True), told
         assert contents(source, results["slow"])["b"] == b"[]\n"
         assert "does not take the repository" in results["private"]["cause"]
         assert len(provider.requests) == 3, "the slow task ran once"
@@ -176,7 +185,9 @@ def test_the_stores_reach_no_command_and_only_their_passwords_are_hidden(
     ordinary = f"{redis} postgresql://postgres@db/app"
     result = work(task("a", source, f"echo {ordinary} [$REDIS_URL$DATABASE_URL] > b"))
     assert contents(source, result)["b"] == f"{ordinary} []\n".encode()
-    assert "hunter2" not in environment.redact(database)
+    hidden = environment.redact(database)
+    assert hidden == database.replace("hunter2", "[DATABASE_URL hidden]")
+    assert environment.added_marker(database, hidden) == "[DATABASE_URL hidden]"
 
 
 def test_the_guard_wants_the_token_or_else_a_local_program():
