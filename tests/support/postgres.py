@@ -52,6 +52,18 @@ class Postgres:
         values = [value for row in rows for value in row]
         return b"\n".join(v if isinstance(v, bytes) else repr(v).encode() for v in values)
 
+    def shape(self):
+        """Every column, index and constraint."""
+        queries = (
+            """SELECT table_name, column_name, data_type, is_nullable, column_default
+            FROM information_schema.columns WHERE table_schema = 'graphcoder'
+            ORDER BY table_name, ordinal_position""",
+            "SELECT indexdef FROM pg_indexes WHERE schemaname = 'graphcoder' ORDER BY 1",
+            """SELECT conrelid::regclass::text, pg_get_constraintdef(oid) FROM pg_constraint
+            WHERE connamespace = 'graphcoder'::regnamespace ORDER BY 1, 2""",
+        )
+        return [row for query in queries for row in self.sql(query)]
+
     def empty(self):
         from graphcoder.storage.postgres.store import close_all
 

@@ -84,3 +84,15 @@ def test_its_attempts_are_shown_and_their_winner_applied(version, agent, provide
     result = agent.run()
     assert (result.verified, result.text, result.usage.requests) == (True, "Done by 1.", 1)
     assert sorted(tree(project)) == ["a.txt", "new", "new/b.txt"]
+
+
+def test_a_shared_store_of_each_format_migrates_to_what_a_new_one_is(database, agent):
+    from graphcoder.storage.postgres import schema
+
+    assert catalog.cards() == []
+    new = database.shape()
+    for version in range(1, len(schema.MIGRATIONS) + 1):
+        database.empty()
+        database.sql("SET ROLE agent;" + (FIXTURES / f"postgres-{version}.sql").read_text())
+        assert agent.shell(f"touch {version}").changed_files == (str(version),)
+        assert database.shape() == new, "a change of the schema needs a migration of its own"
