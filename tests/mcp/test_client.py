@@ -13,6 +13,7 @@ from graphcoder.config.trust import Project
 from tests.support.processes import eventually, is_running
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
+from tests.support.terminal import ENTER, TAB
 
 INCREMENT = call("mcp__small__increment")
 DONE = say("Done.")
@@ -185,6 +186,31 @@ def test_the_shell_keeps_revives_and_shows_servers_which_end_with_it(shell, prov
     assert "Traceback" not in terminal.text
     terminal.process.kill(9)
     assert eventually(lambda: not any(map(is_running, small.pids())))
+
+
+def test_a_restart_replaces_one_server_or_all(shell, provider, small):
+    small.offer("increment").install(others={"other": {"command": "false"}})
+    provider.script(INCREMENT, say("First."), INCREMENT, say("Second."))
+    terminal = shell("--yes")
+    terminal.do("one", "First.")
+    [first] = small.pids()
+    terminal.do("/mcp restart nope", "There is no server nope")
+    terminal.do("/mcp restart other", "failed")
+    assert is_running(first)
+
+    small.offer("increment", "relay")
+    terminal.press("/mcp restart sm")
+    terminal.see("restart small", after="/mcp restart sm")
+    terminal.press(TAB + ENTER)
+    terminal.see("small  connected  2 tools")
+    assert not is_running(first)
+    terminal.do("two", "Second.")
+    assert provider.requests[-1].last == "1", "the count begins again"
+    assert "mcp__small__relay" in offered(provider.requests[-1])
+
+    small.install(others={"other": small.entry})
+    assert "failed" not in terminal.do("/mcp restart", "other")
+    assert sorted(map(is_running, small.pids())) == [False, False, True, True]
 
 
 @pytest.mark.parametrize("text", ['{"mcpServers": {', '{"servers": {"a": {"command": "a"}}}'])

@@ -112,6 +112,8 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
     assert re.search(r"\[big\] .* \d% \$0\.0\d", terminal.text)
     terminal.press("/model sm")
     terminal.see("\n small", after="/model sm")
+    terminal.press("all o")
+    terminal.see("small other", after="/model small o")
     terminal.press(CTRL_C)
     terminal.do("/model small", "Model: small, through openrouter")
     terminal.do("/prompt list", "terse.md")

@@ -27,15 +27,8 @@ class Status:
     def line(self, width: int) -> StyleAndTextTuples:
         """The folder, and then the model, give way in a narrow window."""
         percent = round(100 * self.context_tokens / self.window) if self.window else 0
-        level = (
-            "critical"
-            if percent >= CRITICAL_FROM
-            else "warning"
-            if percent >= WARNING_FROM
-            else "dim"
-        )
         figures: StyleAndTextTuples = [
-            (f"class:{level}", f" {tokens(self.context_tokens)} {percent}%"),
+            (f"class:{_level(percent)}", f" {tokens(self.context_tokens)} {percent}%"),
             ("class:dim", " $?" if self.cost is None else f" {money(self.cost)}"),
         ]
         if self.mode != "default":
@@ -45,6 +38,12 @@ class Status:
         label = f"[{_end(visible(name or '…'), room - 2)}]"
         folder = _end(visible(_from_home(self.root)), room - get_cwidth(label) - 1)
         return [("class:model", label), ("", f" {folder}".rstrip()), *figures]
+
+
+def _level(percent: int) -> str:
+    if percent >= CRITICAL_FROM:
+        return "critical"
+    return "warning" if percent >= WARNING_FROM else "dim"
 
 
 def _from_home(path: Path) -> str:

@@ -75,7 +75,7 @@ COMMANDS = (
         "/model [NAME [PROVIDER]]",
         "Show or switch the model.",
         switches.model,
-        switches.model_names,
+        switches.model_choices,
     ),
     Command(
         "/provider [NAME]",
@@ -83,7 +83,7 @@ COMMANDS = (
         switches.provider,
         switches.provider_choices,
     ),
-    Command("/models", "List the providers' models.", switches.models),
+    Command("/models [PROVIDER]", "List the models.", switches.models, switches.provider_names),
     Command(
         "/prompt [ACTION]",
         "Your own prompt: list, set NAME, clear, show.",

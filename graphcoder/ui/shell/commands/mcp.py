@@ -1,7 +1,5 @@
 """`/mcp`."""
 
-from collections.abc import Iterator
-
 from graphcoder.errors import UsageError
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.state import State
@@ -34,10 +32,9 @@ async def show(session: Session, argument: str) -> None:
         session.show_table((tool["name"], one_line(tool["description"], 80)) for tool in tools)
 
 
-def choices(session: Session) -> Iterator[str]:
-    yield _RESTART
-    if session.setup:
-        yield from mcp.addresses(State(setup=session.setup))
+def choices(session: Session) -> list[str]:
+    names = list(mcp.addresses(State(setup=session.setup))) if session.setup else []
+    return [_RESTART, *names, *(f"{_RESTART} {name}" for name in names)]
 
 
 def _state(offer: Offer) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from typing import cast
 
 from graphcoder.config import saving
 from graphcoder.config.options import Mode, Switch
+from graphcoder.config.settings import Settings
 from graphcoder.config.user_prompts import prompt_names, prompts_dir, read_prompt
 from graphcoder.errors import UsageError
 from graphcoder.graph.context.system_prompt import fresh_prompt
@@ -39,7 +40,8 @@ async def model(session: Session, argument: str) -> None:
         name, _, provider = argument.partition(" ")
         where = {"provider": provider.strip(), "base_url": ""} if provider else {}
         await _switch_model(session, model=name, **where)
-        if (known := await asyncio.to_thread(model_names, session)) and name not in known:
+        known = await asyncio.to_thread(_listed, session.settings, session.settings.provider)
+        if known and name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             guess = f" Did you mean {close[0]}?" if close else ""
             session.say(f"The provider does not list {name}.{guess}", "yellow")
@@ -70,20 +72,27 @@ async def models(session: Session, argument: str) -> None:
         session.say(table)
 
 
-def model_names(session: Session) -> list[str]:
-    name = session.settings.provider
-    return [m.id for m in cached_models(name, providers_of(session.settings)[name])] if name else []
+def model_choices(session: Session) -> list[str]:
+    settings = session.settings
+    others = [name for name in providers_of(settings) if name != settings.provider]
+    elsewhere = [f"{model} {name}" for name in others for model in _listed(settings, name)]
+    return _listed(settings, settings.provider) + elsewhere
+
+
+def provider_names(session: Session) -> list[str]:
+    return list(providers_of(session.settings))
 
 
 def provider_choices(session: Session) -> list[str]:
-    names = list(providers_of(session.settings))
+    names = provider_names(session)
     return [*names, "refresh", *(f"refresh {name}" for name in names)]
 
 
 async def prompt(session: Session, argument: str) -> None:
     action, _, name = argument.partition(" ")
     if action == "list":
-        session.say("\n".join(prompt_names()) or f"There are none. Save them in {prompts_dir()}.")
+        names = await asyncio.to_thread(prompt_names)
+        session.say("\n".join(names) or f"There are none. Save them in {prompts_dir()}.")
         return
     if action == "show":
         state = session.state | {"setup": session.require_setup()}
@@ -92,7 +101,7 @@ async def prompt(session: Session, argument: str) -> None:
         )
         return
     if action == "set":
-        read_prompt(name.strip())
+        await asyncio.to_thread(read_prompt, name.strip())
         await session.switch(active_prompt=name.strip())
     elif action == "clear":
         await session.switch(active_prompt="")
@@ -119,11 +128,12 @@ async def check(session: Session, argument: str) -> None:
         raise UsageError(
             f"The checks are named: {'; '.join(named)}", "They run instead of any other."
         )
-    now = saving.chosen_check(session.root)
+    now = await asyncio.to_thread(saving.chosen_check, session.root)
     if now is None:
         now = await asyncio.to_thread(usual_test_command, session.root) or ""
     with session.interruptible(""):
-        saving.choose_check(session.root, await session.choose_check(now, given=argument))
+        command = await session.choose_check(now, given=argument)
+        await asyncio.to_thread(saving.choose_check, session.root, command)
 
 
 async def plan(session: Session, task: str) -> None:
@@ -165,6 +175,12 @@ async def _switch_model(session: Session, **changes: str | None) -> None:
         session.options = before
         await session.switch()
         raise
+
+
+def _listed(settings: Settings, provider: str) -> list[str]:
+    """The models that the provider had when it was last asked. Blocks."""
+    entry = providers_of(settings).get(provider)
+    return [model.id for model in cached_models(provider, entry)] if entry else []
 
 
 def _say_model(session: Session) -> None:
