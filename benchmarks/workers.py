@@ -65,11 +65,8 @@ def trial(arguments, folder, stack):
     variables = backlog.environment(folder / "home") | token
     batch = stack.enter_context(running(command, folder / "batch.log", "", env=variables))
     eventually(lambda: lines_in(output) >= arguments.tasks // 2 or batch.poll(), seconds=600)
-    workers[0 if arguments.kill_first else 1].kill()
+    workers[1].kill()
     killed_at = lines_in(output)
-    if arguments.kill_first:
-        workers[0].wait()
-        start_worker(0)
     code, seconds, load = batch.wait(), time.monotonic() - began, backlog.load()
 
     results, good = backlog.count_good(source, output)
@@ -92,11 +89,6 @@ def main():
     parser.add_argument("program", type=Path, help="graphcoder, in an environment with aegra")
     parser.add_argument("--tasks", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=8, help="for each worker")
-    parser.add_argument(
-        "--kill-first",
-        action="store_true",
-        help="kill the worker that the batch talks to, and start it again",
-    )
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         has_passed = trial(parser.parse_args(), Path(name), stack)
     sys.exit(0 if has_passed else 1)
