@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -99,16 +100,8 @@ async def run_command(
 
     Children that it leaves behind count as `thread`'s. Raises ActionError if it cannot start.
     """
-    process = Process(
-        command, cwd, lambda: adjust(_environment(cwd, passed_variables)), timeout, wrapper
-    )
-    background.track(thread, process)
-    try:
-        await wait(process.exited)
-    except asyncio.CancelledError:
-        raise await _cancel(process, max_chars) from None
-    if process.failure:
-        raise ActionError(process.failure)
+    process = _launch(command, cwd, timeout, passed_variables, thread, wrapper, adjust)
+    await _reach(process, process.exited, max_chars)
     _remember(thread, command, process)
     return CommandResult(process.take_output(max_chars), process.exit_code, process.timed_out)
 
@@ -130,16 +123,8 @@ async def start_command(
 ) -> str:
     """Start `command` in the background, and return its ID for `background.find`."""
     background.check_room(thread)
-    process = Process(
-        command, cwd, lambda: adjust(_environment(cwd, passed_variables)), None, wrapper
-    )
-    background.track(thread, process)
-    try:
-        await wait(process.started)
-    except asyncio.CancelledError:
-        raise await _cancel(process, STREAM_CHARS) from None
-    if process.failure:
-        raise ActionError(process.failure)
+    process = _launch(command, cwd, None, passed_variables, thread, wrapper, adjust)
+    await _reach(process, process.started)
     return background.remember(thread, process)
 
 
@@ -148,10 +133,7 @@ async def run_filter(
 ) -> Filtered:
     """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
     process = await start_filter(command, text, cwd, timeout, adjust, wrapper)
-    try:
-        await wait(process.exited)
-    except asyncio.CancelledError:
-        raise await _cancel(process, STREAM_CHARS) from None
+    await _reach(process, process.exited)
     stdout, stderr = (capture.take(WHOLE_CHARS) for capture in process.record)
     return Filtered(stdout, stderr, process.exit_code)
 
@@ -160,15 +142,37 @@ async def start_filter(
     command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
 ) -> Process:
     fed = _fed(text, wrapper or contextlib.nullcontext(()))
-    process = Process(command, cwd, lambda: adjust(_environment(cwd, ())), timeout, fed)
-    background.track(_FILTERS, process)
+    process = _launch(command, cwd, timeout, (), _FILTERS, fed, adjust)
+    await _reach(process, process.started)
+    return process
+
+
+def _launch(
+    command: str,
+    cwd: Path,
+    timeout: float | None,
+    passed: Collection[str],
+    owner: str,
+    wrapper: Wrapper | None,
+    adjust: Adjust,
+) -> Process:
+    process = Process(command, cwd, lambda: adjust(_environment(cwd, passed)), timeout, wrapper)
+    background.track(owner, process)
+    return process
+
+
+async def _reach(process: Process, stage: Future[None], max_chars: int = STREAM_CHARS) -> None:
+    """Raises ActionError if the command could not start. Being cancelled ends the command."""
     try:
-        await wait(process.started)
+        await wait(stage)
     except asyncio.CancelledError:
-        raise await _cancel(process, STREAM_CHARS) from None
+        process.stop()
+        # A second cancellation only cuts the wait short: the command ends all the same.
+        with contextlib.suppress(asyncio.CancelledError):
+            await wait(process.gone)
+        raise CommandCancelled(process.take_output(max_chars)) from None
     if process.failure:
         raise ActionError(process.failure)
-    return process
 
 
 @contextlib.contextmanager
@@ -187,14 +191,6 @@ def _remember(thread: str, command: str, process: Process) -> None:
         _failures[thread] = (command, combine(*streams))
     for oldest in list(_failures)[:-_REMEMBERED_FAILURES]:
         _failures.pop(oldest, None)
-
-
-async def _cancel(process: Process, max_chars: int) -> CommandCancelled:
-    process.stop()
-    # A second cancellation only cuts the wait short: the command ends all the same.
-    with contextlib.suppress(asyncio.CancelledError):
-        await wait(process.gone)
-    return CommandCancelled(process.take_output(max_chars))
 
 
 def _environment(cwd: Path, passed: Collection[str]) -> dict[str, str]:
