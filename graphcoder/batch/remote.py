@@ -5,7 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Awaitable, Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ import httpx
 from langgraph_sdk.client import LangGraphClient
 
 from graphcoder.batch import places
-from graphcoder.batch.outcomes import Outcome, failure
+from graphcoder.batch.outcomes import Outcome, failure, for_task
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS, TOKEN, is_loopback, request_for, token
 from graphcoder.batch.results import OUTCOME
 from graphcoder.batch.tasks import Task
@@ -160,13 +160,7 @@ def _outcome(task: Task, output: Any) -> Outcome:
         why = error.get("message") if isinstance(error, dict) else error
         cause = f"The server gave no result: {one_line(str(why or 'its run was stopped'), 300)}"
         return failure(task, GraphcoderError(cause, _RERUN))
-    return replace(
-        outcome,
-        id=task.id,
-        instance_id=task.id,
-        repository=task.repository,
-        task_digest=task.digest,
-    )
+    return for_task(task, outcome)
 
 
 def _address(text: str) -> httpx.URL:

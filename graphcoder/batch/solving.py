@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from graphcoder.batch.outcomes import Outcome
+from graphcoder.batch.outcomes import Outcome, outcome_of
 from graphcoder.batch.places import forget_threads, note_thread, noted_thread
 from graphcoder.batch.tasks import Task
 from graphcoder.config.options import Options
@@ -39,6 +39,7 @@ from graphcoder.workspace.janitor import remove_tree
 from graphcoder.workspace.snapshots import Snapshots
 from graphcoder.workspace.snapshots.scan import forget_scanner
 from graphcoder.workspace.snapshots.store import store_path
+from graphcoder.workspace.stoppable import in_thread
 
 T = TypeVar("T")
 
@@ -122,25 +123,8 @@ def release(checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
 def _outcome(task: Task, checkout: Checkout, result: Result, state: State, git: Git) -> Outcome:
     wanted, by_checks = _new_files(checkout.root, result.thread_id, state)
     spent = (Usage(**account) for account in state.get("spent", {}).values())
-    outcome = Outcome(
-        id=task.id,
-        instance_id=task.id,
-        status=result.status,
-        verified=result.verified,
-        text=result.text,
-        changed_files=result.changed_files,
-        checks=result.checks,
-        failed_before=result.failed_before,
-        review=result.review,
-        usage=sum(spent, Usage()),
-        cause=result.cause,
-        remedy=result.remedy,
-        thread_id=result.thread_id,
-        repository=task.repository,
-        commit=checkout.commit(),
-        task_digest=task.digest,
-        model_name_or_path=state["setup"]["settings"]["model"],
-    )
+    outcome = outcome_of(task, result, state["setup"]["settings"]["model"])
+    outcome = replace(outcome, usage=sum(spent, Usage()), commit=checkout.commit())
     try:
         return replace(outcome, model_patch=patch_of(git, checkout, wanted, by_checks))
     except GraphcoderError as error:
@@ -160,10 +144,4 @@ def _new_files(root: Path, thread: str, state: State) -> tuple[set[str], set[str
 
 async def _with_git(work: Callable[[Git], T]) -> T:
     git = Git()
-    working = asyncio.ensure_future(asyncio.to_thread(work, git))
-    try:
-        return await asyncio.shield(working)
-    except asyncio.CancelledError:
-        git.stop()
-        await asyncio.gather(working, return_exceptions=True)
-        raise
+    return await in_thread(partial(work, git), git.stop)

@@ -23,6 +23,7 @@ from graphcoder.text import count
 from graphcoder.workspace.copying.copies import Budget
 from graphcoder.workspace.copying.trials import can_mount
 from graphcoder.workspace.copying.working import Layout, WorkingCopy, measure
+from graphcoder.workspace.stoppable import in_thread
 
 T = TypeVar("T")
 
@@ -143,13 +144,8 @@ async def _make(
 async def _bounded(work: Callable[[Budget], T]) -> T:
     """In a thread, which has ended by the time that this raises Cancelled."""
     budget = Budget()
-    running = asyncio.ensure_future(asyncio.to_thread(work, budget))
-    try:
-        with control().cancellable():
-            return await asyncio.shield(running)
-    finally:
-        budget.abandoned.set()
-        await asyncio.gather(running, return_exceptions=True)
+    with control().cancellable():
+        return await in_thread(partial(work, budget), budget.abandoned.set)
 
 
 def _first_state(state: State, layout: Layout, number: int, total: int) -> State:

@@ -17,6 +17,7 @@ from graphcoder.workspace.copying.copies import Budget, Copy
 from graphcoder.workspace.editable import with_own_imports
 from graphcoder.workspace.sandboxing.confine import StandIn, confined, swapped
 from graphcoder.workspace.sandboxing.sandbox import Sandbox, bubblewrap
+from graphcoder.workspace.stoppable import in_thread
 
 # An install would point the user's own environment at a copy that is about to be removed.
 _NO_INSTALLS = {"UV_NO_SYNC": "1", "PIP_DRY_RUN": "1", "POETRY_VIRTUALENVS_CREATE": "false"}
@@ -36,12 +37,9 @@ async def temporary_copy(
         make(copy, budget)
         return copy
 
-    making = asyncio.ensure_future(asyncio.to_thread(begin))
     try:
-        yield await asyncio.shield(making)
+        yield await in_thread(begin, budget.abandoned.set)
     finally:
-        budget.abandoned.set()
-        await asyncio.gather(making, return_exceptions=True)
         for home in homes:
             await asyncio.to_thread(janitor.remove_tree, home)
 
