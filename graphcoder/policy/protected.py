@@ -10,6 +10,7 @@ from graphcoder.config.sources import user_file
 from graphcoder.config.trust import PROJECT_FILES
 from graphcoder.environment import keys_file
 from graphcoder.locations import attempts_dir, data_dir, settings_dir
+from graphcoder.workspace.sandboxing.guarded import POWERFUL
 
 KEY_FILES = ("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem")
 UNREADABLE = (
@@ -23,7 +24,6 @@ UNREADABLE = (
     "//proc/*/environ",
 )
 UNWRITABLE = (".git/", ".venv/", "node_modules/", "__pycache__/", "*.pyc")
-_POWERFUL = (".graphcoder", ".claude", ".mcp.json")
 _STORES = ("threads", "snapshots", "search")
 
 
@@ -53,9 +53,9 @@ def own_secrets(work_folders: Sequence[Path]) -> list[str]:
 def powerful(root: Path, config_file: str) -> list[str]:
     """Patterns for the files that decide what a later run may do."""
     # Named one by one, so that a file is covered too if one of these links to it.
-    places = [root / name for name in _POWERFUL] + [root / name for name in PROJECT_FILES]
+    places = [root / name for name in POWERFUL] + [root / name for name in PROJECT_FILES]
     places += [user_file(), keys_file(), consents_dir()]
     places += [Path(config_file)] if config_file else []
     if not root.is_relative_to(os.path.realpath(settings_dir())):
         places.append(settings_dir())
-    return [*_POWERFUL, *map(absolute_pattern, places)]
+    return [*POWERFUL, *map(absolute_pattern, places)]

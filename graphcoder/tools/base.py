@@ -47,6 +47,13 @@ class Seen:
     numbered_lines: int
     """Lines 1 to this still have the numbers of a Read that is in the request."""
 
+    @classmethod
+    def after(cls, sighting: Sighting, before: "Seen | None") -> "Seen":
+        lines = sighting["lines"]
+        if not sighting["shown"]:
+            lines = min(lines, before.numbered_lines) if before else 0
+        return cls(sighting["digest"], lines)
+
 
 @dataclass(frozen=True)
 class ToolContext:

@@ -89,8 +89,13 @@ def write_bytes(path: Path, data: bytes, mode: int | None = None) -> None:
             _overwrite(target, data, mode)
 
 
+def temporary_beside(path: Path) -> Path:
+    """A new name, of the kind that listings and snapshots pass over."""
+    return path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8) + TEMPORARY_SUFFIX)
+
+
 def _replace(target: Path, data: bytes, mode: int | None, old: os.stat_result | None) -> None:
-    temporary = target.with_name(TEMPORARY_PREFIX + secrets.token_hex(8) + TEMPORARY_SUFFIX)
+    temporary = temporary_beside(target)
     # With 0o666 the kernel applies the umask. Otherwise the content is private until fchmod.
     first_mode = 0o666 if mode is None else 0o600
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, first_mode)

@@ -3,13 +3,13 @@
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.processes import free_port
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
 
@@ -29,8 +29,7 @@ Server.prototype.listen = function (port, ready) {
 
 @pytest.fixture
 def everything_url(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     fill(tmp_path, {"loopback.cjs": ON_LOOPBACK})
     command = ["node", "--require", tmp_path / "loopback.cjs", EVERYTHING, "streamableHttp"]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}

@@ -13,15 +13,9 @@ from langgraph_sdk import get_sync_client
 
 from tests.support import attempts
 from tests.support.agent import SUBAGENT
-from tests.support.processes import eventually
+from tests.support.processes import eventually, free_port
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def test_a_copied_thread_runs_an_edit_pauses_and_resumes(cli, agent, provider, project, home):

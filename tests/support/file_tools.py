@@ -17,10 +17,8 @@ class Caller:
     def __call__(self, tool, **arguments):
         result = asyncio.run(tool.run(tool.arguments.model_validate(arguments), self.ctx))
         if sighting := result.sighting:
-            path, lines = Path(sighting["path"]), sighting["lines"]
-            if not sighting["shown"]:
-                lines = min(lines, self.seen[path].numbered_lines if path in self.seen else 0)
-            self.seen[path] = Seen(sighting["digest"], lines)
+            path = Path(sighting["path"])
+            self.seen[path] = Seen.after(sighting, self.seen.get(path))
         return result
 
     def preview(self, tool, **arguments):

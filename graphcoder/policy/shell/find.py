@@ -10,9 +10,9 @@ from pathlib import Path
 
 from graphcoder.policy.shell.sweeps import entries_of
 from graphcoder.policy.shell.words import UNKNOWN
+from graphcoder.policy.shell.wrappers import FIND_COMMANDS
 from graphcoder.workspace.finding.listing import Deadline
 
-_COMMANDS = ("-exec", "-execdir", "-ok", "-okdir")
 _PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")
 _ENDS_OF_TERMS = (")", "-o", "-or", ",")
 _MOST_WORDS = 200
@@ -31,10 +31,15 @@ _Test = Callable[[_Visit, bool], bool | None]
 """Is told whether find is sure to get this far. Returns None if the outcome is not known."""
 
 
+def starts_in(words: Sequence[str]) -> list[str]:
+    """The paths before the expression."""
+    return list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
+
+
 def found_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
     """Shallow ones first, until the deadline. In doubt, a path is among them."""
     rest = list(dropwhile(lambda word: word in ("-H", "-L", "-P"), words))
-    starts = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), rest))
+    starts = starts_in(rest)
     tests = rest[len(starts) :]
     expression = _Expression(tests if len(tests) <= _MOST_WORDS else [])
     follows = not {"-L", "-follow"}.isdisjoint(words)
@@ -94,7 +99,7 @@ class _Expression:
             test = self._alternatives()
             self._takes(")")
             return test
-        if word in (*_COMMANDS, *_PRINTS):
+        if word in (*FIND_COMMANDS, *_PRINTS):
             return self._action(word)
         if word == "-prune" and self._prunes:
             return _prune
@@ -107,12 +112,12 @@ class _Expression:
 
     def _action(self, word: str) -> _Test:
         self._has_action = True
-        while word in _COMMANDS and self._words and self._next() not in (";", "+"):
+        while word in FIND_COMMANDS and self._words and self._next() not in (";", "+"):
             continue
 
         def give(visit: _Visit, is_sure: bool) -> bool | None:
             visit.is_given = True
-            return None if word in _COMMANDS else True
+            return None if word in FIND_COMMANDS else True
 
         return give
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import digits
 
 from graphcoder.policy.shell import git_files
 from graphcoder.policy.shell.git_files import Command
@@ -12,11 +13,10 @@ from graphcoder.policy.shell.options import Arguments, Grammar, split
 from graphcoder.policy.shell.usage import Sweep, Usage
 from graphcoder.workspace.git import read_git
 
-_DIGITS = "0123456789"
 _SUMMARIES = ("stat", "numstat", "shortstat", "name-only", "name-status", "no-patch", "quiet", "s")
 _PATCHES = ("p", "u", "U", "patch", "unified", "word-diff", "check", "L", "c", "cc")
 _HISTORY = Grammar(
-    f"bpsuwzMUi{_DIGITS}",
+    f"bpsuwzMUi{digits}",
     "nSG",
     "stat numstat shortstat name-only name-status no-patch quiet patch unified word-diff check "
     "cached staged color no-color no-ext-diff exit-code diff-filter= oneline graph decorate all "
@@ -30,7 +30,7 @@ _COMMANDS = {
     "log": _HISTORY,
     "show": _HISTORY,
     "blame": Grammar("wsel", "L", "porcelain date"),
-    "grep": Grammar(f"cEFhHiIlLnoPvw{_DIGITS}", "eABC", "line-number ignore-case count cached"),
+    "grep": Grammar(f"cEFhHiIlLnoPvw{digits}", "eABC", "line-number ignore-case count cached"),
     "ls-files": Grammar("cdmosz", "", "cached deleted modified others stage exclude-standard"),
     "ls-tree": Grammar("rdtlz", "", "name-only"),
     "rev-parse": Grammar("q", "", "abbrev-ref short verify show-toplevel is-inside-work-tree"),
@@ -42,7 +42,7 @@ _COMMANDS = {
     "remote": Grammar("v", "", "verbose push all"),
     "stash": Grammar("", "nm", "oneline date="),
     "reflog": Grammar("", "n", "oneline all date= format"),
-    "shortlog": Grammar(f"sne{_DIGITS}", "", "summary numbered email all no-merges since= until="),
+    "shortlog": Grammar(f"sne{digits}", "", "summary numbered email all no-merges since= until="),
     "check-ignore": Grammar("nqv", "", "verbose quiet"),
     "config": Grammar("", "", "get get-all local global show-origin"),
 }

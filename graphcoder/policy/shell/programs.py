@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise, product, takewhile
 from pathlib import Path
+from string import digits
 
-from graphcoder.policy.shell import searches
+from graphcoder.policy.shell import find, searches
 from graphcoder.policy.shell.options import Arguments, Grammar, split
 from graphcoder.policy.shell.usage import Usage, reader
 
-_DIGITS = "0123456789"
 _NO_FILES = (
     *("echo", "true", "false", ":", "pwd", "whoami", "id", "uname", "nproc", "seq", "tr"),
     *("basename", "dirname", "which", "type", "sleep"),
 )
-_ENDS = Grammar(f"qvz{_DIGITS}", "nc", "lines= bytes= quiet verbose")
+_ENDS = Grammar(f"qvz{digits}", "nc", "lines= bytes= quiet verbose")
 _SUMS = Grammar("bt", "", "tag")
 _PLAIN_READERS = {
     "cat": Grammar("AbeEnstTuv", "", "number show-all show-ends squeeze-blank"),
@@ -124,11 +124,8 @@ def _jq(words: Sequence[str]) -> Usage:
         del rest[index - 1 : index + 2]
     given = split(rest, _JQ)
     usage = reader(given, given.operands[0 if given.has("f", "from-file") else 1 :])
-    return (
-        replace(usage, plain=False)
-        if _JQ_REACHES_OUT.search(" ".join(given.operands[:1]))
-        else usage
-    )
+    reaches_out = _JQ_REACHES_OUT.search(" ".join(given.operands[:1]))
+    return replace(usage, plain=False) if reaches_out else usage
 
 
 def _zip(words: Sequence[str]) -> Usage:
@@ -152,7 +149,7 @@ def _sed(words: Sequence[str]) -> Usage:
 
 
 def _find(words: Sequence[str]) -> Usage:
-    starts = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
+    starts = find.starts_in(words)
     tests = iter(words[len(starts) :])
     for word in tests:
         if _FIND_VALUED.fullmatch(word):

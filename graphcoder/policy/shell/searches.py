@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
+from string import digits
 
 from graphcoder.policy.shell.options import Arguments, Grammar, split
 from graphcoder.policy.shell.usage import Sweep, Usage, reader
 from graphcoder.policy.shell.words import without_braces
 
-_DIGITS = "0123456789"
 _GREP = Grammar(
-    f"abcEFGhHiIlLnoPqrRsTUvwxzZ{_DIGITS}",
+    f"abcEFGhHiIlLnoPqrRsTUvwxzZ{digits}",
     "eABCm",
     "regexp= include= exclude= exclude-dir= context= after-context= before-context= max-count= "
     "color colour recursive line-number ignore-case count files-with-matches only-matching "

@@ -47,11 +47,9 @@ def swept(sweep: Sweep, cwd: Path, given: str, deadline: Deadline) -> Iterator[t
 
 
 def _is_skipped(sweep: Sweep, path: Path, is_folder: bool, ignores: Ignores | None) -> bool:
-    ending = "/" if is_folder else ""
-    for file in ignores.files if ignores else ():
-        # A `!name` line brings back even a dot file.
-        if (verdict := file.verdict(f"{path}{ending}", path.name + ending)) is not None:
-            return verdict
+    # A `!name` line brings back even a dot file.
+    if ignores and (verdict := ignores.verdict(path, is_folder)) is not None:
+        return verdict
     return sweep.skips_dot_files and path.name.startswith(".")
 
 

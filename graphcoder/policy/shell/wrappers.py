@@ -49,7 +49,7 @@ _WRAPPERS = {
     "uv run": _Wrapper("--with -p --python --extra --group --project --package"),
     "poetry run": _Wrapper(),
 }
-_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+FIND_COMMANDS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
 def program_of(words: Sequence[Word]) -> str:
@@ -108,5 +108,5 @@ def run_by_find(words: Sequence[Word]) -> list[Sequence[Word]]:
         return []
     texts = [word.text for word in words]
     ends = [index for index, text in enumerate(texts) if text in (";", "+")] + [len(texts)]
-    starts = [index + 1 for index, text in enumerate(texts) if text in _FIND_ACTIONS]
+    starts = [index + 1 for index, text in enumerate(texts) if text in FIND_COMMANDS]
     return [words[start : next(end for end in ends if end >= start)] for start in starts]

@@ -26,7 +26,7 @@ T = TypeVar("T")
 StoredCard = dict[str, Any]
 
 MOST_CONNECTIONS = 4
-_PAUSES = (0.05, 0.15)
+_PAUSES = (0, 0.05, 0.15)
 """The server takes a moment to notice that a lock's holder was killed."""
 
 _CARDS = """
@@ -65,11 +65,7 @@ class SharedStore:
         """Under the thread's lock, if this process holds it."""
         if lock := self._held.get(thread or ""):
             return lock.run(work)
-        # A connection may have died while it was idle, and so may each of the others.
-        for _ in [link for link in self._links if link.is_alive]:
-            with suppress(LostError):
-                return self._link().run(work)
-        return self._link().run(work)
+        return self._past_dead_links(lambda: self._link().run(work))
 
     def lock_of(self, thread: str) -> locks.Lock:
         return self._held[thread]
@@ -144,19 +140,18 @@ class SharedStore:
 
     def _acquire(self, thread: str) -> locks.Lock:
         for pause in _PAUSES:
-            if lock := self._try_live_links(thread):
-                return lock
             time.sleep(pause)
-        if lock := self._try_live_links(thread):
-            return lock
+            if lock := self._past_dead_links(lambda: self._try(thread)):
+                return lock
         machine = self.run(lambda connection: locks.holder(connection, thread))
         raise busy(thread, f" on {machine}" if machine and machine != this_machine() else "")
 
-    def _try_live_links(self, thread: str) -> locks.Lock | None:
+    def _past_dead_links(self, attempt: Callable[[], T]) -> T:
+        """A connection may have died while it was idle, and so may each of the others."""
         for _ in [link for link in self._links if link.is_alive]:
             with suppress(LostError):
-                return self._try(thread)
-        return self._try(thread)
+                return attempt()
+        return attempt()
 
     def _try(self, thread: str) -> locks.Lock | None:
         asked = time.monotonic()

@@ -18,7 +18,7 @@ from graphcoder.policy.gate import decide
 from graphcoder.policy.policy import Policy
 from graphcoder.search.results import Found
 from graphcoder.text import clip, storable
-from graphcoder.tools.base import Seen, Sighting, Tool, ToolContext, ToolResult
+from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult
 from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
 from graphcoder.tools.schema import function_schema, parse_arguments
 from graphcoder.tools.search import SEARCH_CODE
@@ -116,8 +116,8 @@ class _Desk:
         if decision.outside:
             context = replace(context, workspace=context.workspace.admitting(decision.outside))
         result = await tool.run(arguments, context)
-        if result.sighting:
-            self._note(result.sighting)
+        if sighting := result.sighting:
+            self._seen[sighting["path"]] = Seen.after(sighting, self._seen.get(sighting["path"]))
         return result
 
     def _context(self) -> ToolContext:
@@ -133,12 +133,6 @@ class _Desk:
             takes_images=False,
             search=lambda query: asyncio.to_thread(self._search, query),
         )
-
-    def _note(self, sighting: Sighting) -> None:
-        lines, before = sighting["lines"], self._seen.get(sighting["path"])
-        if not sighting["shown"]:
-            lines = min(lines, before.numbered_lines) if before else 0
-        self._seen[sighting["path"]] = Seen(sighting["digest"], lines)
 
     def _search(self, query: str) -> Found:
         from graphcoder.search.index import Index

@@ -1,13 +1,12 @@
 """A three-way merge of text, byte for byte."""
 
 import codecs
-import re
 from bisect import bisect
 from itertools import pairwise
 
 from graphcoder.workspace.contents.diffs import changes
+from graphcoder.workspace.contents.textfile import split_lines
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 _Edit = tuple[int, int, tuple[str, ...]]
@@ -30,7 +29,7 @@ def merge(base: bytes, one: bytes, other: bytes, *, overrule: bool = False) -> b
         return None
     if any("\0" in text for text in texts):
         return None
-    lines, *sides = map(_LINE.findall, texts)
+    lines, *sides = map(split_lines, texts)
     first, second = (_edits(lines, side) for side in sides)
     if overrule:
         second = [edit for edit in second if not _overlaps_any(edit, first)]

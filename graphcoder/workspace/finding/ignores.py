@@ -71,12 +71,16 @@ class Ignores:
         return Ignores(_load(folder, folder / ".gitignore") + files)
 
     def covers(self, path: Path, is_folder: bool) -> bool:
+        return self.verdict(path, is_folder) is True
+
+    def verdict(self, path: Path, is_folder: bool) -> bool | None:
+        """False if a `!` rule brings it back, and None if no rule matches."""
         ending = "/" if is_folder else ""
         for file in self.files:
             verdict = file.verdict(f"{path}{ending}", path.name + ending)
             if verdict is not None:
                 return verdict
-        return False
+        return None
 
 
 def _load(folder: Path, source: Path) -> tuple[_RuleFile, ...]:

@@ -15,7 +15,8 @@ from graphcoder.workspace.git import read_git
 from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
 SEARCH_SECONDS = 10.0
-_POWER_NAMES = (".graphcoder", ".claude", ".mcp.json")
+POWERFUL = (".graphcoder", ".claude", ".mcp.json")
+"""What decides, in a project, what a later run may do."""
 # Installed packages and caches are most of the files, and hold none of the user's secrets.
 _BULK = frozenset({"node_modules", "site-packages", "__pycache__", ".cache", ".npm"})
 _GIT_SETTINGS = ("config", "config.worktree", "commondir", "hooks")
@@ -52,7 +53,7 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
     found.hidden |= {scratch.root(), attempts_dir()}
     for place in (workspace.root, *workspace.also):
         search.look_in(place, math.inf)
-        names = (place / name for name in _POWER_NAMES)
+        names = (place / name for name in POWERFUL)
         found.reserved |= {_real(path) for path in names if sandbox.read_only(path)}
     for place in map(_real, sandbox.writable):
         search.look_in(place, 2)

@@ -1,13 +1,12 @@
 """Puts files into a stored state: all of them, or as far as can be managed none."""
 
 import os
-import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from graphcoder.errors import ActionError, GraphcoderError
-from graphcoder.workspace.files import TEMPORARY_PREFIX, TEMPORARY_SUFFIX, write_bytes
+from graphcoder.workspace.files import temporary_beside, write_bytes
 from graphcoder.workspace.snapshots import FileChange, Snapshots
 from graphcoder.workspace.snapshots.entries import PERMISSIONS, SYMLINK
 
@@ -63,7 +62,7 @@ def _put(snapshots: Snapshots, root: Path, file: FileChange) -> None:
         return
     # A link is itself replaced. Writing through it would change some other file.
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8) + TEMPORARY_SUFFIX)
+    temporary = temporary_beside(path)
     if file.after.mode == SYMLINK:
         temporary.symlink_to(os.fsdecode(content))
     else:
