@@ -17,8 +17,8 @@ from graphcoder.graph.reducers import REWIND, append, append_messages, merge, me
 from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
 from graphcoder.tools.mcp.servers import Offer
+from graphcoder.workspace.checks.failures import Baseline
 from graphcoder.workspace.copying.working import Layout
-from graphcoder.workspace.failures import Baseline
 from graphcoder.workspace.skills import Skill
 from graphcoder.workspace.snapshots import Change
 

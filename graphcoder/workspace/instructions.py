@@ -1,14 +1,15 @@
-"""Instructions beyond the project's top-level ones: the user's own, and those of subfolders."""
+"""Reads the instructions for the model: the user's, the project's, and those of subfolders."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from graphcoder.errors import ActionError
 from graphcoder.locations import settings_dir
 from graphcoder.workspace.files import read_text
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.project import MAX_INSTRUCTION_CHARS
 
+MAX_INSTRUCTION_CHARS = 40_000
 _NAMES = ("AGENTS.md", "CLAUDE.md")
 # What is installed there was written for its own project's agents.
 _FOREIGN = frozenset({"node_modules", "site-packages", ".venv", ".git"})
@@ -21,7 +22,20 @@ def may_show(workspace: Workspace, path: Path) -> bool:
 
 
 def user_instructions() -> str:
-    return _text(settings_dir() / "AGENTS.md", MAX_INSTRUCTION_CHARS)
+    return _text(settings_dir() / "AGENTS.md")
+
+
+def instruction_files(workspace: Workspace, index_file: str) -> dict[str, str]:
+    """The text of AGENTS.md, CLAUDE.md and the index file, by name, without repeats."""
+    found: dict[str, str] = {}
+    for name in filter(None, (*_NAMES, index_file)):
+        with suppress(ActionError):
+            path = workspace.resolve(name)
+            if not any(map(workspace.hidden, (workspace.spelled(name), path))):
+                text = _text(path, name=name)
+                if text and text not in found.values():
+                    found[name] = text
+    return found
 
 
 def nested_instructions(workspace: Workspace, touched: Path, max_chars: int) -> dict[str, str]:
@@ -40,11 +54,11 @@ def nested_instructions(workspace: Workspace, touched: Path, max_chars: int) -> 
     return found
 
 
-def _text(path: Path, max_chars: int) -> str:
+def _text(path: Path, max_chars: int = MAX_INSTRUCTION_CHARS, name: str = "") -> str:
     try:
         text = read_text(path, 4 * max_chars + 4).strip()
     except ActionError:
         return ""
     if len(text) > max_chars:
-        return f"{text[:max_chars]}\n[Cut here. Read {path} for the rest.]"
+        return f"{text[:max_chars]}\n[Cut here. Read {name or path} for the rest.]"
     return text

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder.events import Check
-from graphcoder.workspace.project import comparable
+from graphcoder.workspace.checks.detecting import comparable
 from tests.support.agent import REVIEWER
 from tests.support.provider import call, say
 from tests.support.repositories import fill

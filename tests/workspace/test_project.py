@@ -1,7 +1,8 @@
 import pytest
 
+from graphcoder.workspace.checks.detecting import usual_test_command
+from graphcoder.workspace.instructions import instruction_files
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.project import instruction_files, usual_test_command
 from tests.support.repositories import fill
 
 NODE = '{"scripts": {"test": "vitest run"}}'
@@ -54,3 +55,10 @@ def test_instructions_are_decoded_not_repeated_and_bounded(project):
     files = instruction_files(Workspace(project), "MAP.md")
     assert (list(files), files["AGENTS.md"]) == (["AGENTS.md", "MAP.md"], "Règle.")
     assert files["MAP.md"].endswith("x\n[Cut here. Read MAP.md for the rest.]")
+
+
+@pytest.mark.parametrize("denied", ["CLAUDE.md", "notes.md"])
+def test_linked_instructions_are_skipped_if_either_name_is_denied(project, denied):
+    fill(project, {"notes.md": "CANARY"})
+    (project / "CLAUDE.md").symlink_to("notes.md")
+    assert instruction_files(Workspace(project, hidden=lambda path: path.name == denied), "") == {}

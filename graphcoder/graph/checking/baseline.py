@@ -17,12 +17,18 @@ from graphcoder.graph.starting.setup import at_origin, sandbox_of, settings_of
 from graphcoder.graph.state import State
 from graphcoder.text import clip
 from graphcoder.tools.base import ToolContext
+from graphcoder.workspace.checks.failures import (
+    Baseline,
+    Failure,
+    is_no_worse,
+    new_tests,
+    read_failure,
+)
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.shell import whole_output
 from graphcoder.workspace.copying.copies import Budget, Copy
 from graphcoder.workspace.copying.earlier import Work, fill_as_before
 from graphcoder.workspace.copying.trials import run_in, temporary_copy
-from graphcoder.workspace.failures import Baseline, Failure, is_no_worse, new_tests, read_failure
 
 _MOST_LISTED = 20
 

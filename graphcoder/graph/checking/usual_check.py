@@ -6,7 +6,7 @@ from graphcoder.config.saving import choose_check, chosen_check
 from graphcoder.graph.control import control
 from graphcoder.graph.starting.setup import at_origin, workspace_of
 from graphcoder.graph.state import State
-from graphcoder.workspace.project import usual_test_command
+from graphcoder.workspace.checks.detecting import usual_test_command
 
 
 async def usual_check(state: State) -> tuple[str, bool]:

@@ -14,8 +14,7 @@ from graphcoder.graph.state import State, View
 from graphcoder.prompts import prompt
 from graphcoder.workspace.finding.listing import outline
 from graphcoder.workspace.git import git_state
-from graphcoder.workspace.instructions import user_instructions
-from graphcoder.workspace.project import instruction_files
+from graphcoder.workspace.instructions import instruction_files, user_instructions
 
 _OUTLINE_CHARS = 400
 

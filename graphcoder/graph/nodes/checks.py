@@ -20,7 +20,7 @@ from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import CheckRun, State, Turn, applied, combined, stopped
 from graphcoder.text import clip_middle
-from graphcoder.workspace.project import comparable
+from graphcoder.workspace.checks.detecting import comparable
 
 _LONGEST_FAILURES = 12_000
 _NO_TESTS = re.compile(r"^(no tests ran|Ran 0 tests) in ", re.MULTILINE)

@@ -20,7 +20,8 @@ from graphcoder.ui.models import models_table
 from graphcoder.ui.safe import readable
 from graphcoder.ui.shell.dialogs import Menu
 from graphcoder.ui.shell.session import Session
-from graphcoder.workspace.project import instruction_files, usual_test_command
+from graphcoder.workspace.checks.detecting import usual_test_command
+from graphcoder.workspace.instructions import instruction_files
 
 MODES: tuple[Mode, ...] = typing.get_args(Mode)
 

@@ -1,4 +1,4 @@
-"""What a project says about itself: its instructions, and how it is tested."""
+"""Detects the command that runs a project's tests."""
 
 import json
 import re
@@ -9,9 +9,7 @@ from pathlib import Path
 
 from graphcoder.errors import ActionError
 from graphcoder.workspace.files import read_text
-from graphcoder.workspace.paths import Workspace
 
-MAX_INSTRUCTION_CHARS = 40_000
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "test*/**/test*.py", "test*/**/*_test.py")
 _NESTED_PYTHON_TESTS = ("*/tests/test_*.py", "src/*/tests/test_*.py")
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run"}
@@ -28,23 +26,6 @@ _TO_THE_END = {
     "pytest -q": "--verbosity=-1 -rfE --maxfail=0 --continue-on-collection-errors",
     "cargo test": "--no-fail-fast",
 }
-
-
-def instruction_files(workspace: Workspace, index_file: str) -> dict[str, str]:
-    """The text of AGENTS.md, CLAUDE.md and the index file, by name, without repeats."""
-    found: dict[str, str] = {}
-    for name in filter(None, ("AGENTS.md", "CLAUDE.md", index_file)):
-        try:
-            path = workspace.resolve(name)
-            text = "" if workspace.hidden(path) else read_text(path, 4 * MAX_INSTRUCTION_CHARS)
-        except ActionError:
-            continue
-        text = text.strip()
-        if len(text) > MAX_INSTRUCTION_CHARS:
-            text = f"{text[:MAX_INSTRUCTION_CHARS]}\n[Cut here. Read {name} for the rest.]"
-        if text and text not in found.values():
-            found[name] = text
-    return found
 
 
 def usual_test_command(root: Path, search_path: str | None = None) -> str | None:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from graphcoder.text import storable
-from graphcoder.workspace.raised import exceptions
+from graphcoder.workspace.checks.raised import exceptions
 
 MOST_NAMED = 5000
 _CUT = re.compile(r"^\[… (about )?[\d,]+ characters cut …\]$", re.MULTILINE)

@@ -1,0 +1,1 @@
+"""A project's checks: which command runs its tests, and what that says of their failures."""
