@@ -5,14 +5,14 @@ import pytest
 
 from graphcoder.graph.context import changed_files
 from graphcoder.storage import catalog, seen
-from tests.support.file_tools import make_files
 from tests.support.provider import call, calls, say
+from tests.support.repositories import fill
 
 
 @pytest.fixture
 def having_read(agent, provider, project):
     def read(contents):
-        make_files(project, contents)
+        fill(project, contents)
         provider.script(calls(*(call("Read", file_path=name) for name in contents)), say("Read."))
         agent.run("read")
 
@@ -30,14 +30,14 @@ def next_turn(agent, *replies):
 def test_each_change_is_told_once_and_is_no_read(agent, project, having_read, monkeypatch):
     monkeypatch.setattr(changed_files, "_SETTLED_SECONDS", 0)
     having_read({"a.txt": "one\ntwo\n", "b.txt": "b\n"})
-    make_files(project, {"a.txt": "one\nTWO\n"})
+    fill(project, {"a.txt": "one\nTWO\n"})
     told = next_turn(agent, call("Write", file_path="a.txt", content="mine\n"))
     assert "a.txt has changed" in told
     assert told.endswith("@@ -1,2 +1,2 @@\n one\n-two\n+TWO")
     assert "changed since you read it" in agent.outputs()[0]
     assert agent.requests()[-1].text.count("+TWO") == 1
 
-    make_files(project, {"a.txt": "one\nTWO\nthree\n"})
+    fill(project, {"a.txt": "one\nTWO\nthree\n"})
     (project / "b.txt").unlink()
     told = next_turn(agent)
     assert " TWO\n+three" in told
@@ -57,8 +57,8 @@ def test_the_models_own_edit_is_no_news_but_a_commands_is(agent, having_read):
 def test_nothing_is_shown_that_read_would_not_show(agent, project, home, having_read):
     having_read(dict.fromkeys(("denied.txt", "asks.txt", "link.txt"), "old\n"))
     rules = {"deny": ["Read(denied.txt)"], "ask": ["Read(asks.txt)"]}
-    make_files(home, {"config.toml": json.dumps({"permissions": rules})})
-    make_files(project, dict.fromkeys(("denied.txt", "asks.txt", ".env"), "CANARY\n"))
+    fill(home, {"config.toml": json.dumps({"permissions": rules})})
+    fill(project, dict.fromkeys(("denied.txt", "asks.txt", ".env"), "CANARY\n"))
     (project / "link.txt").unlink()
     (project / "link.txt").symlink_to(".env")
     told = next_turn(agent)
@@ -71,7 +71,7 @@ def test_diffs_and_copies_are_bounded_and_hold_no_key(agent, project, having_rea
     os.environ["SOME_API_KEY"] = key = "secret-0123456789"
     having_read({"long.txt": f"{key}\n", "huge.txt": "x\n" * seen.MAX_BYTES, "bin.txt": "a\n"})
     changes = {"long.txt": f"{key}\n" + "new\n" * 5000, "huge.txt": "y\n", "bin.txt": b"\0\0"}
-    make_files(project, changes)
+    fill(project, changes)
     told = next_turn(agent)
     assert all(f"{name} has changed" in told for name in changes)
     assert len(told) < changed_files.DIFF_CHARS + 500

@@ -5,8 +5,8 @@ import pytest
 from graphcoder.graph.starting.slash_commands import expanded
 from graphcoder.text import attach
 from graphcoder.workspace.paths import Workspace
-from tests.support.file_tools import make_files
 from tests.support.provider import call, calls, say
+from tests.support.repositories import fill
 
 
 def read(name):
@@ -14,12 +14,12 @@ def read(name):
 
 
 def deny(home, *rules):
-    make_files(home, {"config.toml": json.dumps({"permissions": {"deny": rules}})})
+    fill(home, {"config.toml": json.dumps({"permissions": {"deny": rules}})})
 
 
 def test_the_users_instructions_come_before_the_projects(agent, provider, project, home):
-    make_files(home, {"AGENTS.md": "Be brïef.\r\n".encode("utf-16")})
-    make_files(project, {"AGENTS.md": "Use tabs."})
+    fill(home, {"AGENTS.md": "Be brïef.\r\n".encode("utf-16")})
+    fill(project, {"AGENTS.md": "Use tabs."})
     provider.script(say("Hi."))
     agent.run("hello")
     system = provider.requests[0].system
@@ -28,7 +28,7 @@ def test_the_users_instructions_come_before_the_projects(agent, provider, projec
 
 def test_a_folders_instructions_come_once_when_it_is_first_touched(agent, provider, project):
     instructions = {"a/AGENTS.md": "OUTER", "a/CLAUDE.md": "OUTER", "a/b/CLAUDE.md": "INNER"}
-    make_files(project, instructions | {"c/AGENTS.md": "LISTED", "a/b/x": "x", "a/y": "y"})
+    fill(project, instructions | {"c/AGENTS.md": "LISTED", "a/b/x": "x", "a/y": "y"})
     provider.script(read("c/gone"), read("a/b/x"), read("a/y"), call("LS", path="c"), say("Ok."))
     agent.run("look")
     _, after_failure, after_x, _, after_listing = provider.requests
@@ -42,11 +42,11 @@ def test_a_folders_instructions_come_once_when_it_is_first_touched(agent, provid
 
 def test_a_projects_files_lead_to_nothing_outside_or_denied(agent, provider, project, home):
     deny(home, "Read(private.md)", "Read(c/AGENTS.md)")
-    make_files(project.parent, {"outside.md": "CANARY"})
+    fill(project.parent, {"outside.md": "CANARY"})
     secrets = ("private.md", "c/AGENTS.md", "node_modules/AGENTS.md")
     touched = ("a/x", "b/x", "c/x", "node_modules/x")
-    make_files(project, dict.fromkeys(secrets, "CANARY") | dict.fromkeys(touched, "x"))
-    make_files(project, {".claude/skills/real/SKILL.md": "Real."})
+    fill(project, dict.fromkeys(secrets, "CANARY") | dict.fromkeys(touched, "x"))
+    fill(project, {".claude/skills/real/SKILL.md": "Real."})
     for target, links in {
         project.parent / "outside.md": ("a/AGENTS.md", ".claude/skills/a/SKILL.md"),
         project / "private.md": ("b/AGENTS.md", ".claude/commands/b.md", ".claude/skills/real/b"),
@@ -64,9 +64,9 @@ def test_a_projects_files_lead_to_nothing_outside_or_denied(agent, provider, pro
 def test_skills_are_listed_by_name_and_loaded_on_demand(agent, provider, project, home):
     release = "---\r\nname: release\r\ndescription: Use when: shipping\r\n---\r\nTag it first."
     manual = "---\ndisable-model-invocation: true\n---\nManual only."
-    make_files(project, {".claude/skills/r/SKILL.md": release, ".claude/skills/m/SKILL.md": manual})
+    fill(project, {".claude/skills/r/SKILL.md": release, ".claude/skills/m/SKILL.md": manual})
     own = {"release/SKILL.md": "Beaten.", "tidy/SKILL.md": "# Tidy up", "tidy/more.md": "Details."}
-    make_files(home / "skills", own)
+    fill(home / "skills", own)
     loads = call("Skill", skill="release"), call("Skill", skill="tidy", file="more.md")
     provider.script(calls(*loads), say("Ok."))
     assert agent.run("ship", yes=False).status == "done"
@@ -90,13 +90,13 @@ def test_skills_are_listed_by_name_and_loaded_on_demand(agent, provider, project
     ],
 )
 def test_arguments(project, body, typed, task):
-    make_files(project, {".claude/commands/git/fix-it.md": body})
+    fill(project, {".claude/commands/git/fix-it.md": body})
     assert expanded(Workspace(project), typed) == task
 
 
 def test_a_command_is_a_task_and_runs_nothing(agent, provider, project):
     command = "---\nallowed-tools: Bash\n---\nGreet $1. !`touch m`"
-    make_files(project, {".graphcoder/commands/greet.md": command})
+    fill(project, {".graphcoder/commands/greet.md": command})
     provider.script(call("Bash", command="touch m"))
     assert agent.run("/greet Ada", yes=False).status == "awaiting_approval"
     assert provider.requests[0].last == "Greet Ada. !`touch m`"

@@ -4,7 +4,7 @@ import os
 
 from graphcoder.search.index import Index
 from graphcoder.workspace.paths import Workspace
-from tests.support.file_tools import make_files
+from tests.support.repositories import fill
 
 SHOP = {
     "auth.py": 'def check_password(user, password):\n    """Verify credentials at login."""\n',
@@ -14,7 +14,7 @@ SHOP = {
 
 
 def shop(root, more=None, hidden=(), **options):
-    make_files(root, SHOP | (more or {}))
+    fill(root, SHOP | (more or {}))
     return view(root, hidden, **options)
 
 

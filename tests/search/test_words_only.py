@@ -12,9 +12,8 @@ from graphcoder.search import scanning, upkeep
 from graphcoder.search.folder import BusyError, Folder, indexes_dir
 from graphcoder.workspace.finding.listing import Deadline
 from tests.search.shop import many, paths, shop, view
-from tests.support.file_tools import make_files
 from tests.support.provider import KEY
-from tests.support.repositories import git
+from tests.support.repositories import fill, git
 
 
 def find(index, query):
@@ -74,7 +73,7 @@ def test_what_is_not_source_is_left_out(project):
 
 
 def test_patterns_narrow_the_index(project):
-    make_files(project, dict.fromkeys(["a.py", "a.js", "src/b.py", "src/gen.py"], "needle"))
+    fill(project, dict.fromkeys(["a.py", "a.js", "src/b.py", "src/gen.py"], "needle"))
     index = view(project, patterns=["**/*.py", "!gen.py"])
     assert sorted(find(index, "needle")) == ["a.py", "src/b.py"]
 

@@ -1,11 +1,11 @@
-from tests.support.file_tools import make_files
 from tests.support.provider import say
+from tests.support.repositories import fill
 from tests.support.terminal import TAB
 
 
 def test_a_markdown_command_is_listed_completed_and_run(shell, provider, project):
     command = "---\ndescription: Mend a bug\nargument-hint: [number]\n---\nMend bug $1."
-    make_files(project / ".claude/commands", {"fix-bug.md": command, "help.md": "Never used."})
+    fill(project / ".claude/commands", {"fix-bug.md": command, "help.md": "Never used."})
     terminal = shell()
     listing = terminal.do("/help", "Ctrl-D")
     assert "/fix-bug [number]" in listing

@@ -6,6 +6,7 @@ from pathlib import Path
 from graphcoder.tools.base import Seen, ToolContext
 from graphcoder.tools.read import READ
 from graphcoder.workspace.paths import Workspace
+from tests.support.repositories import fill
 
 
 class Caller:
@@ -29,12 +30,6 @@ class Caller:
 
     def having_read(self, name, data):
         """Make a file and read it."""
-        make_files(self.ctx.workspace.root, {name: data})
+        fill(self.ctx.workspace.root, {name: data})
         self(READ, file_path=name)
         return self.ctx.workspace.root / name
-
-
-def make_files(root, contents):
-    for name, data in contents.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data.encode() if isinstance(data, str) else data)

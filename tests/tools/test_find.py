@@ -7,8 +7,9 @@ from graphcoder.tools import find
 from graphcoder.tools.find import GLOB, GREP, LS
 from graphcoder.workspace.files import MAX_FILE_BYTES
 from graphcoder.workspace.finding import grep
-from tests.support.file_tools import Caller, make_files
+from tests.support.file_tools import Caller
 from tests.support.programs import needs
+from tests.support.repositories import fill
 
 EVERYTHING = [(GLOB, {"pattern": "**/*"}), (GREP, {"pattern": "."}), (LS, {})]
 every_tool = pytest.mark.parametrize(("tool", "given"), EVERYTHING, ids=["Glob", "Grep", "LS"])
@@ -27,7 +28,7 @@ def either_engine(request, monkeypatch):
 
 def test_glob_lists_the_newest_first(project, call):
     for age, name in enumerate(["src/new.ts", "a.js", "skip.py", "src/deep/old.js"]):
-        make_files(project, {name: ""})
+        fill(project, {name: ""})
         os.utime(project / name, (0, 1000 - age))
     assert call.lines(GLOB, pattern="**/*.{js,ts}") == ["src/new.ts", "a.js", "src/deep/old.js"]
     assert call.lines(GLOB, pattern="deep/*", path="src") == ["src/deep/old.js"]
@@ -53,13 +54,13 @@ def test_a_glob_does_not_leave_its_folder(call, pattern):
     ],
 )
 def test_grep(project, call, either_engine, given, expected):
-    make_files(project, {"a.py": "X = 0\nx = 1\n", "src/b.md": "x\nxx", "out/c.py": "x"})
-    make_files(project, {".gitignore": "out/"})
+    fill(project, {"a.py": "X = 0\nx = 1\n", "src/b.md": "x\nxx", "out/c.py": "x"})
+    fill(project, {".gitignore": "out/"})
     assert call.lines(GREP, pattern="x", **given) == expected
 
 
 def test_grep_shows_the_part_of_a_huge_line_that_matches(project, call, either_engine):
-    make_files(project, {"min.js": "a" * 3_000_000 + "needle" + "b" * 2_000_000})
+    fill(project, {"min.js": "a" * 3_000_000 + "needle" + "b" * 2_000_000})
     content = call(GREP, pattern="needle").content
     assert "aneedleb" in content
     assert content.endswith("[line cut from 5,000,006 characters]")
@@ -67,7 +68,7 @@ def test_grep_shows_the_part_of_a_huge_line_that_matches(project, call, either_e
 
 
 def test_grep_stops_at_its_cap_and_says_so(project, call, either_engine):
-    make_files(project, {"many": "needle\n" * 200_000})
+    fill(project, {"many": "needle\n" * 200_000})
     assert call.lines(GREP, pattern="needle")[199:] == [
         "many:200:needle",
         "[Cut after 200 results. Narrow the pattern, path or glob.]",
@@ -76,7 +77,7 @@ def test_grep_stops_at_its_cap_and_says_so(project, call, either_engine):
 
 def test_grep_names_what_it_could_not_search(project, call, either_engine, monkeypatch):
     monkeypatch.setattr(grep, "LINE_SECONDS", 0.05)
-    make_files(project, {"huge": "text\n" * 2000, "slow": "a" * 100 + "é"})
+    fill(project, {"huge": "text\n" * 2000, "slow": "a" * 100 + "é"})
     os.truncate(project / "huge", MAX_FILE_BYTES + 1)
     assert call.lines(GREP, pattern="^(a|aa)+$")[1:] == [
         "[The pattern is too slow for a line in slow. Simplify it.]",
@@ -85,7 +86,7 @@ def test_grep_names_what_it_could_not_search(project, call, either_engine, monke
 
 
 def test_ls_lists_one_level_with_folders_first(project, call):
-    make_files(project, {"a": "", "src/b": "", ".env.example": ""})
+    fill(project, {"a": "", "src/b": "", ".env.example": ""})
     (project / "empty").mkdir()
     assert call.lines(LS) == ["empty/", "src/", ".env.example", "a"]
     assert call.lines(LS, path="src") == ["b"]
@@ -95,7 +96,7 @@ def test_ls_lists_one_level_with_folders_first(project, call):
 @every_tool
 def test_what_is_left_out_shows_by_no_route(project, call, either_engine, tool, given):
     secrets = ["private.txt", "vault/key", ".git/config", "../outside/file", "debug.log"]
-    make_files(project, dict.fromkeys(secrets, "CANARY") | {".gitignore": "*.log\n.*", "ok": "ok"})
+    fill(project, dict.fromkeys(secrets, "CANARY") | {".gitignore": "*.log\n.*", "ok": "ok"})
     for number, target in enumerate([*secrets[:4], "vault", "../outside"]):
         (project / f"link{number}").symlink_to(target)
     assert call(tool, **given).content in ("ok", "ok:1:ok")
@@ -107,7 +108,7 @@ def test_what_is_left_out_shows_by_no_route(project, call, either_engine, tool, 
 @every_tool
 @pytest.mark.parametrize("max_chars", [300, 50_000])
 def test_results_are_capped_and_say_so(project, tool, given, max_chars):
-    make_files(project, {f"file{number}": "x" for number in range(510)})
+    fill(project, {f"file{number}": "x" for number in range(510)})
     rows = Caller(project, max_chars).lines(tool, **given)
     assert rows[-1].startswith("[Cut")
     assert len(rows) <= 501
@@ -116,7 +117,7 @@ def test_results_are_capped_and_say_so(project, tool, given, max_chars):
 
 @every_tool
 def test_running_out_of_time_is_reported(project, call, monkeypatch, tool, given):
-    make_files(project, {"a": "x"})
+    fill(project, {"a": "x"})
     monkeypatch.setattr(find, "SEARCH_SECONDS", 0)
     assert "this is incomplete" in call(tool, **given).content
 
@@ -133,7 +134,7 @@ def test_an_unusable_path_is_explained(project, call, tool, given, path, message
 @every_tool
 def test_a_name_that_is_not_utf8_can_be_listed(project, call, tool, given):
     try:
-        make_files(project, {"caf\udce9": "x"})
+        fill(project, {"caf\udce9": "x"})
     except OSError:
         pytest.skip("this file system takes only UTF-8 names")
     assert call(tool, **given).content.startswith("caf\ufffd")

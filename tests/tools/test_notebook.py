@@ -8,7 +8,8 @@ from graphcoder.errors import ActionError
 from graphcoder.tools.edit import EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.notebook import NOTEBOOK_EDIT
 from graphcoder.tools.read import READ
-from tests.support.file_tools import Caller, make_files
+from tests.support.file_tools import Caller
+from tests.support.repositories import fill
 
 
 def saved_by_jupyter():
@@ -123,7 +124,7 @@ def test_calls_that_cannot_work_change_nothing(use, path, project):
         edit(use, cell_id="two")
     assert path.read_text() == saved_by_jupyter()
 
-    make_files(project, {"n.ipynb": "<<<<<<< HEAD\n" + saved_by_jupyter()})
+    fill(project, {"n.ipynb": "<<<<<<< HEAD\n" + saved_by_jupyter()})
     with pytest.raises(ActionError, match="changed since"):
         edit(use, cell_id="two", new_source="x")
     assert use.lines(READ, file_path="n.ipynb")[0] == "1\t<<<<<<< HEAD"

@@ -5,19 +5,20 @@ import pytest
 from graphcoder.errors import ActionError
 from graphcoder.tools.read import READ
 from graphcoder.workspace.files import MAX_FILE_BYTES, digest
-from tests.support.file_tools import Caller, make_files
+from tests.support.file_tools import Caller
+from tests.support.repositories import fill
 
 
 @pytest.fixture
 def call(project):
-    make_files(project, {"long": "".join(f"line {n}\n" for n in range(1, 1201))})
+    fill(project, {"long": "".join(f"line {n}\n" for n in range(1, 1201))})
     return Caller(project, hidden=["secrets.py"])
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_lines_are_numbered_whatever_the_file_is_saved_as(project, call, codec):
     data = "é\r\na\fb\u2028c\x85\rlast".encode(codec)
-    make_files(project, {"a": data})
+    fill(project, {"a": data})
     result = call(READ, file_path="a")
     assert result.content == "1\té\n2\ta\fb\u2028c\x85\n3\tlast"
     sighting = {"path": str(project / "a"), "digest": digest(data), "shown": True, "lines": 3}
@@ -54,7 +55,7 @@ def test_the_result_fits_the_window_and_ends_at_a_line(project, call):
 
 @pytest.mark.parametrize("max_chars", [500, 50_000])
 def test_a_very_long_line_is_clipped(project, max_chars):
-    make_files(project, {"a": "x" * 100_000})
+    fill(project, {"a": "x" * 100_000})
     content = Caller(project, max_chars)(READ, file_path="a").content
     assert content.endswith("x… [line cut from 100,000 characters]")
     assert len(content) <= min(max_chars, 2100)
@@ -83,7 +84,7 @@ def test_an_empty_file_says_so(project, call):
     ],
 )
 def test_a_read_that_cannot_be_done_says_why(project, call, given, message):
-    make_files(project, {"src/parser.py": "", "secrets.py": "", "image": b"\x89PNG\0", "huge": ""})
+    fill(project, {"src/parser.py": "", "secrets.py": "", "image": b"\x89PNG\0", "huge": ""})
     os.truncate(project / "huge", MAX_FILE_BYTES + 1)
     os.mkfifo(project / "pipe")
     with pytest.raises(ActionError, match=message):

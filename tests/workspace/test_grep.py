@@ -7,8 +7,8 @@ from graphcoder.errors import ActionError
 from graphcoder.workspace.finding import grep
 from graphcoder.workspace.finding.grep import Search
 from graphcoder.workspace.finding.listing import Deadline
-from tests.support.file_tools import make_files
 from tests.support.programs import needs
+from tests.support.repositories import fill
 
 FILES = {
     "plain": "one\nTwo words\n\nx <one> a&b {1, 2} --flag",
@@ -39,7 +39,7 @@ def found(project, pattern, ignore_case=False):
 @needs("rg")
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_results_are_the_same_with_and_without_ripgrep(project, monkeypatch, pattern):
-    make_files(project, FILES)
+    fill(project, FILES)
     with_ripgrep = [found(project, pattern, ignore_case) for ignore_case in (False, True)]
     monkeypatch.setenv("PATH", "")
     assert [found(project, pattern, ignore_case) for ignore_case in (False, True)] == with_ripgrep
@@ -49,12 +49,12 @@ def test_results_are_the_same_with_and_without_ripgrep(project, monkeypatch, pat
     "pattern", [r"\ATwo", r"words\Z", r"words(?!\s)", r"words\s*+$", "^Two.*s$"]
 )
 def test_a_pattern_sees_one_line_at_a_time(project, pattern):
-    make_files(project, {"a": "one\nTwo words\nthree"})
+    fill(project, {"a": "one\nTwo words\nthree"})
     assert found(project, pattern) == [("a", 2, "Two words")]
 
 
 def test_lines_are_the_lines_that_read_shows(project):
-    make_files(project, FILES)
+    fill(project, FILES)
     assert {name: number for name, number, _ in found(project, "^one$")} == {
         **dict.fromkeys(["plain", "crlf", "utf8", "-dash"], 1),
         **dict.fromkeys(["cr", "separators", "legacy", "utf16", "utf32"], 2),
@@ -64,12 +64,12 @@ def test_lines_are_the_lines_that_read_shows(project):
 @needs("rg")
 def test_ripgrep_rules_files_out_without_the_users_config_or_keys(project, tmp_path, monkeypatch):
     wrapper = f'#!/bin/sh\nenv > "{tmp_path}/env"\nexec "{shutil.which("rg")}" "$@"\n'
-    make_files(tmp_path, {"bin/rg": wrapper, "config": "--invert-match\n"})
+    fill(tmp_path, {"bin/rg": wrapper, "config": "--invert-match\n"})
     (tmp_path / "bin/rg").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("RIPGREP_CONFIG_PATH", str(tmp_path / "config"))
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-key")
-    make_files(project, {"a": "needle\n", "b": "hay\n"})
+    fill(project, {"a": "needle\n", "b": "hay\n"})
     candidates = Search("needle", False, Deadline()).candidates(sorted(project.iterdir()))
     assert list(candidates) == [project / "a"]
     assert "made-up-key" not in (tmp_path / "env").read_text()
@@ -77,7 +77,7 @@ def test_ripgrep_rules_files_out_without_the_users_config_or_keys(project, tmp_p
 
 def test_a_catastrophic_pattern_is_given_up(project, monkeypatch):
     monkeypatch.setattr(grep, "LINE_SECONDS", 0.05)
-    make_files(project, {"a": "a" * 100 + "!"})
+    fill(project, {"a": "a" * 100 + "!"})
     search = Search("^(a|aa)+$", False, Deadline())
     assert list(search.hits(project / "a")) == []
     assert search.too_slow == [project / "a"]

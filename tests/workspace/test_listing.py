@@ -4,8 +4,8 @@ import subprocess
 
 from graphcoder.workspace.finding.listing import Deadline, outline, walk
 from graphcoder.workspace.paths import Workspace
-from tests.support.file_tools import make_files
 from tests.support.programs import needs
+from tests.support.repositories import fill
 
 RULES = [
     *("*", "*/", "*.log", "a", "a/", "/a", "a/*", "a/**", "a/b", "**/b/", "a/**/x.log", "b/*.py"),
@@ -24,7 +24,7 @@ def test_ignore_rules_mean_what_they_mean_to_git(project):
     subprocess.run(["git", "init", "-q"], cwd=project, check=True)
     folders = ["", "a/", "b/", "a/a/", "a/b/", "b/a/b/"]
     files = ["x.log", "m.py", "1", "#c", "s "]
-    make_files(project, {folder + file: "" for folder in folders for file in files})
+    fill(project, {folder + file: "" for folder in folders for file in files})
     chance = random.Random(1)
     for _ in range(80):
         rules = {
@@ -34,7 +34,7 @@ def test_ignore_rules_mean_what_they_mean_to_git(project):
             )
             for source in (".gitignore", "a/.gitignore", ".git/info/exclude")
         }
-        make_files(project, rules)
+        fill(project, rules)
         command = ["git", "ls-files", "-z", "--others", "--exclude-standard"]
         listed = subprocess.check_output(command, cwd=project, text=True).split("\0")[:-1]
         assert sorted(names(project)) == sorted(listed), rules
@@ -42,25 +42,25 @@ def test_ignore_rules_mean_what_they_mean_to_git(project):
 
 def test_nested_rules_hold_outside_a_repository_and_from_any_start(project):
     rules = {".gitignore": "\ufeff*.log\r\n.gitignore\r\n", "src/.gitignore": "!keep.log"}
-    make_files(project, rules | {"a.log": "", "src/b.log": "", "src/keep.log": "", "z": ""})
+    fill(project, rules | {"a.log": "", "src/b.log": "", "src/keep.log": "", "z": ""})
     assert names(project) == ["z", "src/keep.log"]
     assert names(project, project / "src") == ["src/keep.log"]
 
 
 def test_a_workspace_inside_a_repository_follows_its_rules(project):
-    make_files(project, {".git/HEAD": "", ".gitignore": "*.log", "app/a.log": "", "app/b": ""})
+    fill(project, {".git/HEAD": "", ".gitignore": "*.log", "app/a.log": "", "app/b": ""})
     assert names(project / "app") == ["b"]
 
 
 def test_an_ignored_folder_can_be_walked_by_name(project):
-    make_files(project, {".gitignore": "*", "vendor/lib/a.js": ""})
+    fill(project, {".gitignore": "*", "vendor/lib/a.js": ""})
     assert names(project) == []
     assert names(project, project / "vendor") == ["vendor/lib/a.js"]
 
 
 def test_only_visible_regular_files_are_walked(project):
-    make_files(project, {"a": "", "private/key": "", "sub/.git/config": "", "../outside": ""})
-    make_files(project, {".graphcoder-1.tmp": ""})
+    fill(project, {"a": "", "private/key": "", "sub/.git/config": "", "../outside": ""})
+    fill(project, {".graphcoder-1.tmp": ""})
     os.mkfifo(project / ".gitignore")
     links = {"good": "a", "loop": "loop", "up": ".", "dangling": "none", "out": "../outside"}
     links |= {"secret": "private/key", "config": "sub/.git/config", "pipe": ".gitignore"}
@@ -71,7 +71,7 @@ def test_only_visible_regular_files_are_walked(project):
 
 
 def test_a_walk_stops_at_its_deadline(project):
-    make_files(project, {"a/1": "", "b/2": ""})
+    fill(project, {"a/1": "", "b/2": ""})
     deadline = Deadline()
     files = walk(Workspace(project), deadline=deadline)
     assert next(files).name == "1"
@@ -81,7 +81,7 @@ def test_a_walk_stops_at_its_deadline(project):
 
 
 def test_the_outline_shows_shallow_folders_first(project):
-    make_files(project, {".gitignore": "dist", "dist/x": "", "a/b/c.py": "", "z/y.py": "", "r": ""})
+    fill(project, {".gitignore": "dist", "dist/x": "", "a/b/c.py": "", "z/y.py": "", "r": ""})
     assert outline(Workspace(project), 1000).split("\n") == [
         "./: a/ z/ r .gitignore",
         "a/: b/",
@@ -91,7 +91,7 @@ def test_the_outline_shows_shallow_folders_first(project):
 
 
 def test_the_outline_keeps_to_its_size(project):
-    make_files(project, {f"d{a}/f{b}": "" for a in range(5) for b in range(40)})
+    fill(project, {f"d{a}/f{b}": "" for a in range(5) for b in range(40)})
     assert all(len(outline(Workspace(project), size)) <= size for size in range(0, 400, 13))
     text = outline(Workspace(project), 300)
     assert "(+10 more)" in text
