@@ -14,7 +14,7 @@ from graphcoder.graph.context.system_prompt import fresh_prompt
 from graphcoder.graph.starting.setup import model_for, policy_of, workspace_of
 from graphcoder.models.choice import check_model
 from graphcoder.models.local.names import is_local
-from graphcoder.models.registry import cached_models, providers_of
+from graphcoder.models.registry import cached_models, provider_named, providers_of
 from graphcoder.text import count
 from graphcoder.ui.models import models_table
 from graphcoder.ui.safe import readable
@@ -56,8 +56,9 @@ async def provider(session: Session, argument: str) -> None:
             which = name.strip() or session.settings.provider or None
             session.say(await models_table(session.settings, provider=which, refresh=True))
         return
-    if argument:
-        await _switch_model(session, provider=argument, model=None, base_url="")
+    if argument and argument != session.settings.provider:
+        usual = provider_named(argument, session.settings).default_model
+        await _switch_model(session, provider=argument, model=usual or None, base_url="")
     _say_model(session)
     if not argument:
         providers = providers_of(session.settings)
