@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.agent import APPROVE, REVIEWER
+from tests.support.agent import APPROVE, PLANNER, REVIEWER
 from tests.support.provider import MODELS, call, calls, fail, say
 from tests.support.repositories import commit
 
@@ -168,3 +168,14 @@ def test_the_verbose_setting_holds_unless_the_flag_is_given(cli, provider, setti
     done = cli.run("--yes", "--no-review", *flags, "go")
     assert "Write a.py" in done.stderr
     assert [words for words in ("PONDERING", "+x = 1") if words in done.stderr] == shown
+
+
+def test_flags_switch_planning_and_search(cli, provider):
+    provider.when(PLANNER, say("No plan."))
+    provider.script(say("One."), say("Two."))
+    assert cli.run("--use-planning", "--no-rag", "--no-interactive", "-p", "go").stdout == "One.\n"
+    planning, working = provider.requests
+    assert (PLANNER in planning.system, "SearchCode" in working.tools) == (True, False)
+    cli.run("-c", "--no-planning", "Add a cache, update its docs and write tests for its expiry")
+    [again] = provider.requests[2:]
+    assert "SearchCode" not in again.tools, "the thread remembers"
