@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from graphcoder.errors import UsageError
@@ -85,7 +86,7 @@ def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
 
 def redact(text: str) -> str:
     """Replace the value of every API key in the environment by its name."""
-    for name in filter(is_key, list(os.environ)):
+    for name in _keys_among(tuple(os.environb), frozenset(_named_keys)):
         value = os.environ.get(name, "").strip()
         if len(value) >= _SHORTEST_KEY:
             text = _without(value, text, f"[{name} hidden]")
@@ -97,6 +98,12 @@ def added_marker(old: str, new: str) -> str | None:
     names = {*os.environ, *(name for name, *_ in tuple(_passwords))}
     markers = (match[0] for match in _MARKER.finditer(new) if match[1] in names)
     return next((marker for marker in markers if new.count(marker) > old.count(marker)), None)
+
+
+@lru_cache(maxsize=4)
+def _keys_among(names: tuple[bytes, ...], named: frozenset[str]) -> list[str]:
+    """Every text that is stored is redacted, several times a step."""
+    return [name for name in map(os.fsdecode, names) if name in named or _KEY_NAME.fullmatch(name)]
 
 
 def _holds_password(name: str, value: str) -> bool:

@@ -1,6 +1,5 @@
 """`batch`."""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ from typer import Argument, Option
 from graphcoder.cli.flags import RunFlags, with_run_flags
 from graphcoder.cli.run import reported
 from graphcoder.errors import UsageError
+from graphcoder.loading import loading_the_agent
 
 MOST_JOBS = 256
 
@@ -47,10 +47,8 @@ def batch(
         from graphcoder.batch.tasks import read_tasks
 
         tasks, notices = read_tasks(file.expanduser())
-        gc.disable()
-        from graphcoder.cli.batching import Order, run_order
+        with loading_the_agent():
+            from graphcoder.cli.batching import Order, run_order
 
-        gc.freeze()
-        gc.enable()
         jobs = jobs or (4 if server is None else 64)
         raise typer.Exit(run_order(Order(tasks, output, jobs, server, flags), notices))

@@ -1,6 +1,5 @@
 """`run` and `resume`."""
 
-import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from graphcoder.cli.piped import piped_text
 from graphcoder.cli.threads import to_resume
 from graphcoder.errors import UsageError
 from graphcoder.events import Result
+from graphcoder.loading import loading_the_agent
 from graphcoder.storage import catalog
 from graphcoder.text import attach
 
@@ -132,12 +132,9 @@ def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
 def _turn(
     flags: RunFlags, thread: str, text: str, decision: Literal["approve", "deny"] | None = None
 ) -> None:
-    # The imports make a million objects that live for ever. Collecting among them is wasted time.
-    gc.disable()
-    from graphcoder.cli.one_shot import run_once
+    with loading_the_agent():
+        from graphcoder.cli.one_shot import run_once
 
-    gc.freeze()
-    gc.enable()
     raise typer.Exit(run_once(flags, thread, text, decision))
 
 

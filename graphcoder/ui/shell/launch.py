@@ -1,12 +1,12 @@
 """Shows the prompt, and loads the rest while the user types."""
 
 import asyncio
-import gc
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
 from graphcoder.config.options import Options
+from graphcoder.loading import loading_the_agent
 from graphcoder.ui.shell.history import PrivateHistory
 from graphcoder.ui.shell.status import Status
 from graphcoder.ui.shell.terminal import Terminal
@@ -39,7 +39,5 @@ async def open_shell(opening: Opening) -> str:
 
 
 def _load() -> None:
-    gc.disable()
-    import_module("graphcoder.ui.shell.loop")
-    gc.freeze()
-    gc.enable()
+    with loading_the_agent():
+        import_module("graphcoder.ui.shell.loop")
