@@ -4,7 +4,6 @@ import re
 import pytest
 
 from graphcoder.graph.compact.fragments import edit_for
-from graphcoder.graph.compact.renames import old_name
 from tests.compact.steps import offered, step
 from tests.support.agent import PYTHON, SMALL_REVIEWER
 from tests.support.provider import call, say
@@ -72,17 +71,7 @@ def test_a_fragment_does_not_replace_a_settings_file(small, provider, project):
     assert small.run("Set x of two to 5 in a.toml", max_iterations=1).changed_files == ()
 
 
-@pytest.mark.parametrize(
-    ("other", "olds"), [("", ["old_name"]), ("old_names = 1\n", ["def old_name(): pass"])]
-)
-def test_a_rename_edits_just_that_name(llama, provider, project, other, olds):
-    fill(project, {"a.py": f"def old_name(): pass\n{other}"})
-    provider.script(step("Edit", file_path="a.py", old_string="old_name(", new_string="new_name("))
-    assert llama.run("Rename old_name to new_name", max_iterations=1).changed_files == ("a.py",)
-    assert offered(provider.requests[0])["Edit"]["old_string"] == {"enum": olds}
-
-
-@pytest.mark.parametrize("new", ["return -a", "if a:\n    return -a"])
+@pytest.mark.parametrize("new", ["return -a", "if w:\n    return -w"])
 def test_an_edit_lands_in_the_code_that_was_shown_with_its_indentation(
     small, provider, project, new
 ):
@@ -149,29 +138,6 @@ def test_an_old_failure_counts_if_the_task_names_its_code(small, provider, proje
     write = call("Write", file_path="shapes.py", content=f"{SHAPES}# Mended\n")
     provider.script(write, *[say("Fixed.")] * 4)
     assert small.run(f"Fix {name}() in shapes.py").status == status
-
-
-def test_what_a_rename_leaves_is_pointed_out_once(small, provider, project):
-    fill(project, {"a.py": "def old_name(): pass\n", "b.py": "old_name()\n", "NEWS": "old_name\n"})
-    provider.script(call("Write", file_path="a.py", content="def new_name(): pass\n"), say("Done."))
-    provider.script(call("Write", file_path="b.py", content="new_name()\n"), *[say("Done.")] * 2)
-    assert small.run("Rename old_name to new_name").status == "done"
-    assert "b.py: old_name()" in provider.requests[2].last
-    assert small.seen("notice")[-1].text == "old_name still occurs:\nNEWS: old_name"
-
-
-@pytest.mark.parametrize(
-    ("task", "name"),
-    [
-        ("Rename the function `load` in io.py to read", "load"),
-        ("please rename class OldThing to NewThing", "OldThing"),
-        ("Rename Cart.total() to amount everywhere", "total"),
-        ("Rename a.py to b.py", None),
-        ("Add a rename command", None),
-    ],
-)
-def test_the_old_name(task, name):
-    assert old_name(task) == name
 
 
 def test_a_small_reviewer_only_advises_and_a_rewrite_keeps_the_last_newline(

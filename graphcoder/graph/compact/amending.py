@@ -8,9 +8,8 @@ from pathlib import Path
 from langchain_core.messages import AIMessage, ToolCall
 
 from graphcoder.graph import history
-from graphcoder.graph.compact import trace
+from graphcoder.graph.compact import imports, renames, trace
 from graphcoder.graph.compact.fragments import edit_for
-from graphcoder.graph.compact.renames import old_name
 from graphcoder.graph.compact.vetting import may_remove
 from graphcoder.graph.state import State
 from graphcoder.tools.matching import lines_with
@@ -29,17 +28,45 @@ def amend(state: State, reply: AIMessage) -> None:
         if text and (edit := _edit_meant(state, call, str(name), text)):
             call["name"] = "Edit"
             call["args"] = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
+    if len(reply.tool_calls) == 1:
+        reply.tool_calls[:0] = _add_imports(state, reply.tool_calls[0])
+
+
+def _add_imports(state: State, call: ToolCall) -> list[ToolCall]:
+    """A Write gets them at its top. An Edit needs another before it, which is returned."""
+    given, name = call["args"], str(call["args"].get("file_path"))
+    text = trace.seen_text(state, name)
+    if call["name"] == "Write" and isinstance(content := given.get("content"), str):
+        if statements := imports.missing_imports(name, text, content):
+            at = imports.place_for_imports(content)
+            given["content"] = content[:at] + imports.with_imports(statements, content[at:])
+        return []
+    old, new = given.get("old_string"), given.get("new_string")
+    if call["name"] != "Edit" or not (isinstance(old, str) and isinstance(new, str)):
+        return []
+    statements = imports.missing_imports(name, text, text.replace(old, new))
+    at = imports.place_for_imports(text) if statements else len(text)
+    if not (line := text[at:].partition("\n")[0]):
+        return []
+    edit = _widened(text, range(at, at + len(line)), line, imports.with_imports(statements, line))
+    if not edit or text.replace(*edit).count(old) != 1:
+        return []
+    arguments = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
+    return [ToolCall(name="Edit", args=arguments, id=history.new_id()[:9], type="tool_call")]
 
 
 def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str, str] | None:
     given, task = call["args"], trace.words_of_user(state)
     if call["name"] == "Write" and isinstance(content := given.get("content"), str):
         is_whole = may_remove(task) or trace.has_created(state, name)
-        return None if is_whole or old_name(task) else edit_for(name, text, content)
+        return None if is_whole or renames.old_name(task) else edit_for(name, text, content)
     old, new = given.get("old_string"), given.get("new_string")
-    if call["name"] != "Edit" or given.get("replace_all"):
+    if call["name"] != "Edit" or not (old and isinstance(old, str) and isinstance(new, str)):
         return None
-    if not (old and isinstance(old, str) and isinstance(new, str)):
+    if old == renames.old_name(task) and (span := renames.span_of_word(text, old)):
+        lines = text[span.start : span.stop]
+        return _widened(text, span, lines, renames.word(old).sub(lambda _: new, lines))
+    if given.get("replace_all"):
         return None
     if text.count(old) > 1:
         at = _on_line(text, old, given.get("line")) or _where_shown(text, old, _shown(state, name))

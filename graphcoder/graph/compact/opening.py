@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, ToolCall
 
 from graphcoder.graph import history
 from graphcoder.graph.acting.toolbox import tools_for
-from graphcoder.graph.compact import trace
+from graphcoder.graph.compact import renames, trace
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State
@@ -36,7 +36,10 @@ def _reads(state: State) -> list[ToolCall]:
     # In a later round, the files that it has made or changed count as named.
     changed = (call for call, _ in trace.exchanges(state) if call["name"] in ("Edit", "Write"))
     names = dict.fromkeys(f"`{call['args'].get('file_path')}`" for call in changed)
-    task = f"{trace.task_of(state).partition(ATTACHMENT)[0]}\n{' '.join(names)}"
+    words = trace.task_of(state).partition(ATTACHMENT)[0]
+    if old := renames.old_name(words):
+        names[f"`{old}`"] = None
+    task = f"{words}\n{' '.join(names)}"
     room = min(chars_for(state, _SHARE), _MOST_CHARS)
     calls = []
     for passage in passages_for(task, workspace_of(state), room, partial(trace.may_show, state)):

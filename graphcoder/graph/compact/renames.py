@@ -8,12 +8,20 @@ from typing import Any
 from graphcoder.graph.compact import trace
 from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State
-from graphcoder.models.prompted.menu import Menu
+from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.text import ATTACHMENT
 from graphcoder.workspace.finding.grep import Search
 from graphcoder.workspace.finding.listing import Deadline, walk
 
-_RENAME = re.compile(r"\brename\b([^\n]{1,200}?)\s(?:to|as|into)\s+[`'\"]?([A-Za-z_]\w*)", re.I)
+_RENAME = re.compile(
+    r"\b(?:rename\b|change the name of\b)(?P<before>[^\n]{1,200}?)\s(?:to|as|into)\s+[`'\"]?\w"
+    r"|(?:^|(?<=[.!?:] ))(?P<subject>(?:[^\n.]|\.\w){1,200}?)"
+    r"\s(?:should|must|needs to|ought to) be (?:called|named|renamed(?: to)?)\s+[`'\"]?\w+"
+    r"[()`'\"]*(?: instead| everywhere| throughout)?(?:[.,;]|$)",
+    re.I | re.M,
+)
+_NO_NAME = re.compile(r"(a|it|its|after|before|first|last|once|twice|again|\w+ly)", re.I)
+"""As in "save() should be called twice"."""
 # As in "the rename function fails to start", "a command to rename" and "do not rename".
 _NOT_ASKED = re.compile(
     r"(\b(a|the|its|fix|not|never|don\Wt)\s+|[`.-]"
@@ -22,25 +30,46 @@ _NOT_ASKED = re.compile(
 )
 _NAMING = re.compile(r"\b(renam\w+|names?)\b", re.I)
 _BECOMES = re.compile(r"\b(\w+)[()`'\"]*\s(?:to|as|into|->|→)\s")
-_NAME = re.compile(r"[A-Za-z_]\w+")
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
 _CODE_LIKE = re.compile(r"_|.[A-Z]")
+_FILE = re.compile(r"\S+\.(py|[jt]sx?|go|rs|rb|java|cp{0,2}|h|json|toml|ya?ml|md|txt|sh)\b(?!\()")
+_KINDS = frozenset(
+    {"the", "class", "function", "method", "variable", "constant", "file", "field", "attribute"}
+    | {"property", "parameter", "argument", "module", "exception", "setting", "helper", "it"}
+)
 _LONGEST_TASK = 2000
 _LONGEST_LINE = 600
+_LONGEST_SPAN = 1200
 _MOST_LINES = 8
 _SECONDS = 2
 
 
 def old_name(task: str) -> str | None:
-    """Of "rename the function old in a.py to new"."""
+    """Of "rename the function old in a.py to new", or "old should be called new"."""
     words = task.partition(ATTACHMENT)[0][:_LONGEST_TASK]
     asked = (m for m in _RENAME.finditer(words) if not _NOT_ASKED.search(words[: m.start()]))
     if not (match := next(asked, None)):
         return None
-    subject = re.split(r"\s(?:in|of|across|throughout|everywhere)\b", match[1])[0]
-    names = _NAME.findall(re.sub(r"\S+\.\w{1,4}\b(?!\()", " ", subject))
+    if match["subject"] and _NO_NAME.fullmatch(re.findall(r"\w+", match[0])[-1]):
+        return None
+    phrase = match["before"] or match["subject"]
+    subject = re.split(r"\s(?:in|of|on|across|throughout|everywhere)\b|,", phrase.strip(", "))[0]
+    names = _NAME.findall(_FILE.sub(" ", subject))
     likely = [name for name in names if _CODE_LIKE.search(name)]
-    kinds = ("the", "class", "function", "method", "variable", "constant", "file", "field")
-    return next(reversed(likely or [name for name in names if name not in kinds]), None)
+    return next(reversed(likely or [name for name in names if name.lower() not in _KINDS]), None)
+
+
+def word(name: str) -> re.Pattern[str]:
+    return re.compile(rf"\b{name}\b")
+
+
+def span_of_word(text: str, name: str) -> range | None:
+    """From its first use to its last, if that is short, and it is also part of longer names."""
+    uses = list(word(name).finditer(text))
+    if not uses or len(uses) == text.count(name):
+        return None
+    span = range(uses[0].start(), uses[-1].end())
+    return span if len(span) <= _LONGEST_SPAN else None
 
 
 def names_that_go(task: str) -> set[str]:
@@ -54,19 +83,30 @@ def next_edit(state: State, seen: Sequence[str]) -> Menu | None:
     """While files that it has seen have the old name, an Edit is of that name. Blocks."""
     if not (name := old_name(trace.task_of(state))):
         return None
-    word = re.compile(rf"\b{name}\b")
-    texts = {path: text for path in seen if word.search(text := trace.seen_text(state, path))}
+    whole = word(name)
+    texts = {path: text for path in seen if whole.search(text := trace.seen_text(state, path))}
     if not texts:
         return None
     choices: dict[tuple[str, str], Sequence[Any]] = {("Edit", "file_path"): list(texts)}
-    # Where it is also part of a longer name, each place needs an Edit of its own.
-    if all(text.count(name) == len(word.findall(text)) for text in texts.values()):
+    if all(_is_one_edit(text, name) for text in texts.values()):
+        # The new name is among the words that follow it.
+        later = whole.split(trace.task_of(state)[:_LONGEST_TASK], maxsplit=1)[-1]
+        others = [each for each in dict.fromkeys(_NAME.findall(later)) if each != name]
         choices |= {("Edit", "old_string"): [name], ("Edit", "replace_all"): [True]}
+        choices["Edit", "new_string"] = others
     else:
         lines = (line.strip() for text in texts.values() for line in text.split("\n"))
-        short = (line for line in lines if len(line) < _LONGEST_LINE and word.search(line))
+        short = (line for line in lines if len(line) < _LONGEST_LINE and whole.search(line))
         choices["Edit", "old_string"] = list(dict.fromkeys(short))[:50]
-    return Menu(frozenset({"Write"}), choices)
+    # A plain word such as `load` may also name something else, which only the model can tell.
+    is_distinct = name != name.lower() or "_" in name
+    is_stuck = any(result.status == "error" for _, result in trace.exchanges(state))
+    others_withheld = {FINISH, "Read", "Grep", "Bash"} if is_distinct and not is_stuck else set()
+    return Menu(frozenset({"Write", *others_withheld}), choices)
+
+
+def _is_one_edit(text: str, name: str) -> bool:
+    return text.count(name) == len(word(name).findall(text)) or bool(span_of_word(text, name))
 
 
 def leftovers(state: State, name: str) -> list[str]:

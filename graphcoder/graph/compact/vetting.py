@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphcoder.errors import ActionError
 from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.imports import newly_undefined
 from graphcoder.graph.compact.renames import names_that_go
 from graphcoder.graph.state import State
 from graphcoder.tools.change import Proposal
@@ -32,10 +33,17 @@ def vet(state: State, proposal: Proposal) -> None:
             f"Nothing was changed, because that would be a syntax error: {error}. "
             "Send the change again, with complete lines and the right indentation."
         )
+    renamed, before = names_that_go(task), target.file.text if target.file else ""
+    # Half way through a rename or a removal, some names are undefined.
+    is_growing = not (renamed or may_remove(task))
+    if is_growing and (unknown := newly_undefined(target.name, before, after.text)):
+        raise ActionError(
+            f"Nothing was changed, because {', '.join(unknown[:_MOST_NAMED])} would be undefined. "
+            f"Use only names that {target.name} defines or imports."
+        )
     if target.file is None or may_remove(task) or trace.has_created(state, target.name):
         return
     lost = _defined(target.path, target.file.text) - _defined(target.path, after.text)
-    renamed = names_that_go(task)
     # A method may be known as `Server.Start`.
     unasked = sorted(name for name in lost if renamed.isdisjoint(name.split(".")))
     names = ", ".join(unasked[:_MOST_NAMED])

@@ -1,0 +1,74 @@
+"""Finds the names that new Python code uses and nothing defines. A small model forgets imports."""
+
+import ast
+import re
+import sys
+import warnings
+
+_SOURCE_NAME = "<new code>"
+_LONGEST_PARSED = 300_000
+_HOMES = {
+    "collections": ("Counter", "OrderedDict", "defaultdict", "deque", "namedtuple"),
+    "dataclasses": ("dataclass",),
+    "pathlib": ("Path",),
+    "typing": ("Any", "Callable", "Dict", "Iterable", "List", "Optional", "Set", "Tuple", "Union"),
+}
+_AMBIGUOUS = ("datetime",)
+"""Each is both a module and a name in it."""
+
+
+def newly_undefined(name: str, before: str, after: str) -> list[str]:
+    if not name.endswith(".py") or len(after) > _LONGEST_PARSED:
+        return []
+    undefined = _undefined(name, after)
+    return sorted(undefined - _undefined(name, before)) if undefined else []
+
+
+def missing_imports(name: str, before: str, after: str) -> str:
+    """The statements for those that can only be from the standard library."""
+    statements = (_statement(word, after) for word in newly_undefined(name, before, after))
+    return "".join(sorted(filter(None, statements), key=lambda line: line.startswith("from")))
+
+
+def place_for_imports(text: str) -> int:
+    """The offset of the first statement, apart from a docstring and `__future__` imports."""
+    tree = _parsed(text)
+    for statement in tree.body if tree else ():
+        is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        if not (is_text or getattr(statement, "module", "") == "__future__"):
+            first = min(n.lineno for n in [statement, *getattr(statement, "decorator_list", ())])
+            return sum(len(line) + 1 for line in text.split("\n")[: first - 1])
+    return len(text)
+
+
+def with_imports(statements: str, code: str) -> str:
+    has_imports = code.startswith(("import ", "from "))
+    return f"{statements}{code}" if has_imports else f"{statements}\n\n{code}"
+
+
+def _statement(word: str, text: str) -> str:
+    if word in sys.stdlib_module_names and word not in _AMBIGUOUS:
+        return f"import {word}\n" if re.search(rf"(?<![\w.]){word}\.\w", text) else ""
+    return next((f"from {home} import {word}\n" for home in _HOMES if word in _HOMES[home]), "")
+
+
+def _undefined(name: str, text: str) -> set[str]:
+    from pyflakes.checker import Checker
+    from pyflakes.messages import UndefinedName
+
+    if (tree := _parsed(text)) is None:
+        return set()
+    try:
+        messages = Checker(tree, name).messages
+    except RecursionError:
+        return set()
+    return {str(each.message_args[0]) for each in messages if isinstance(each, UndefinedName)}
+
+
+def _parsed(text: str) -> ast.Module | None:
+    # The parser would print its warnings. `catch_warnings` is not safe in a thread.
+    warnings.filterwarnings("ignore", module=_SOURCE_NAME)
+    try:
+        return ast.parse(text, _SOURCE_NAME)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None

@@ -1,0 +1,42 @@
+import pytest
+
+from tests.support.provider import call
+from tests.support.repositories import fill
+
+SHAPES = '"""Shapes."""\n\n@cache\ndef side(a):\n    return a\n'
+
+
+@pytest.mark.parametrize(
+    ("content", "written"),
+    [
+        ("print(sys.argv)\n", "import sys\n\n\nprint(sys.argv)\n"),
+        (
+            "#!/bin/python\nimport os\nPath(re.escape(os.sep))\n",
+            "#!/bin/python\nimport re\nfrom pathlib import Path\nimport os\n"
+            "Path(re.escape(os.sep))\n",
+        ),
+        ("from os import *\nprint(sys.argv, sep)\n", "from os import *\nprint(sys.argv, sep)\n"),
+    ],
+)
+def test_a_new_file_gets_the_imports_that_it_lacks(small, provider, project, content, written):
+    provider.script(call("Write", file_path="a.py", content=content))
+    small.run("Create a.py", max_iterations=1)
+    assert (project / "a.py").read_text() == written
+
+
+def test_an_added_function_gets_its_import_in_an_edit_of_its_own(small, provider, project):
+    fill(project, {"shapes.py": SHAPES})
+    disc = "def disc(r):\n    return math.pi * r * r\n"
+    provider.script(call("Write", file_path="shapes.py", content=disc))
+    small.run("Add disc() to shapes.py", max_iterations=1)
+    expected = SHAPES.replace("@cache", "import math\n\n\n@cache") + f"\n\n{disc}"
+    assert (project / "shapes.py").read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "name"), [("print(total)\n", "total"), ("datetime.now()\n", "datetime")]
+)
+def test_a_name_that_nothing_defines_is_refused(small, provider, project, content, name):
+    provider.script(call("Write", file_path="a.py", content=content))
+    assert small.run("Create a.py", max_iterations=1).changed_files == ()
+    assert f"{name} would be undefined" in small.outputs()[-1]
