@@ -5,13 +5,14 @@ A checkpoint is written after a step. The journal covers the time inside the ste
 
 import asyncio
 import json
+import sqlite3
 import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-import aiosqlite
+from graphcoder.storage.checkpointer import Clerk
 
 Entry = dict[str, Any]
 
@@ -77,30 +78,22 @@ class Pulse:
 
 
 class SqliteJournal:
-    def __init__(self, connection: aiosqlite.Connection, lock: asyncio.Lock, pulse: Pulse) -> None:
+    def __init__(self, connection: sqlite3.Connection, clerk: Clerk, pulse: Pulse) -> None:
         self._connection = connection
-        self._lock = lock
+        self._clerk = clerk
         self._pulse = pulse
 
     async def read(self, key: str) -> Entry | None:
         query = "SELECT entry FROM journal WHERE key = ?"
-        async with self._lock:
-            rows = list(await self._connection.execute_fetchall(query, (key,)))
+        rows = await self._clerk.do(lambda: self._connection.execute(query, (key,)).fetchall())
         return dict(json.loads(rows[0][0])) if rows else None
 
     async def write(self, key: str, entry: Entry) -> None:
-        async with self._lock:
-            await self._write(key, entry)
+        await self._clerk.do(self._write, key, json.dumps(entry))
 
     @asynccontextmanager
     async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
-        async with self._lock:
-            # This one commit waits for the disk, and takes the checkpoints before it along.
-            # So not even a power cut can make a started call look new.
-            await self._connection.execute("PRAGMA synchronous = FULL")
-            await self._connection.execute("DELETE FROM journal")
-            await self._write(key, entry)
-            await self._connection.execute("PRAGMA synchronous = NORMAL")
+        await self._clerk.do(self._start, key, json.dumps(entry))
         beating = asyncio.create_task(self._pulse.beat())
         try:
             yield
@@ -110,7 +103,14 @@ class SqliteJournal:
     def last_alive_ns(self) -> int:
         return self._pulse.last_ns()
 
-    async def _write(self, key: str, entry: Entry) -> None:
-        query = "INSERT OR REPLACE INTO journal VALUES (?, ?)"
-        await self._connection.execute(query, (key, json.dumps(entry)))
-        await self._connection.commit()
+    def _start(self, key: str, entry: str) -> None:
+        # This one commit waits for the disk, and takes the checkpoints before it along.
+        # So not even a power cut can make a started call look new.
+        self._connection.execute("PRAGMA synchronous = FULL")
+        self._connection.execute("DELETE FROM journal")
+        self._write(key, entry)
+        self._connection.execute("PRAGMA synchronous = NORMAL")
+
+    def _write(self, key: str, entry: str) -> None:
+        self._connection.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, entry))
+        self._connection.commit()

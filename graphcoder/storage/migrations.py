@@ -1,6 +1,6 @@
 """The stored format's versions. A migration that has been released is never changed."""
 
-import aiosqlite
+import sqlite3
 
 from graphcoder.errors import GraphcoderError
 
@@ -10,16 +10,16 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 )
 
 
-async def migrate(connection: aiosqlite.Connection) -> None:
-    [(version,)] = await connection.execute_fetchall("PRAGMA user_version")
+def migrate(connection: sqlite3.Connection) -> None:
+    [(version,)] = connection.execute("PRAGMA user_version")
     if version > len(MIGRATIONS):
         raise GraphcoderError(
             f"This thread is stored in format {version}, by a newer graphcoder.",
             f"Upgrade graphcoder: this one reads formats up to {len(MIGRATIONS)}.",
         )
     for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
-        await connection.execute("BEGIN IMMEDIATE")
+        connection.execute("BEGIN IMMEDIATE")
         for statement in statements:
-            await connection.execute(statement)
-        await connection.execute(f"PRAGMA user_version = {number}")
-        await connection.commit()
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {number}")
+        connection.commit()
