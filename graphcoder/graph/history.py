@@ -81,7 +81,8 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
 
 def facts_of(message: AnyMessage) -> dict[str, Any]:
     """What was stored beside a result: `sighting`, `exit_code`, `waiting`, `refused`, `image`."""
-    artifact = message.artifact if isinstance(message, ToolMessage) else None
+    # This runs on every message at every step, and `isinstance` is slow on pydantic's classes.
+    artifact = message.artifact if message.type == "tool" else None
     return artifact if isinstance(artifact, dict) else {}
 
 

@@ -33,28 +33,29 @@ class ChatEndpoint(StreamingChatModel):
         run_manager: Any = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        body = {
+        fields = {
             "model": self.spec.name,
-            "messages": history.encode(messages, self.spec),
             "stream": True,
             **({"stop": stop} if stop else {}),
             **self.parameters,
             **kwargs,
         }
+        rest = json.dumps(fields, separators=(",", ":")).encode()
+        body = b"".join([b'{"messages":', history.as_json(messages, self.spec), b",", rest[1:]])
         draft = Draft(self.spec, messages, kwargs.get("tools"))
         async with aclosing(draft.follow(self._events(body, draft))) as chunks:
             async for chunk in chunks:
                 yield chunk
         yield draft.last_chunk()
 
-    async def _events(self, body: dict[str, Any], draft: Draft) -> AsyncGenerator[Event, None]:
+    async def _events(self, body: bytes, draft: Draft) -> AsyncGenerator[Event, None]:
         spec = self.spec
         client = await http_client()
         try:
             async with client.stream(
                 "POST",
                 address(spec.base_url or "", "/chat/completions"),
-                content=json.dumps(body, separators=(",", ":")),
+                content=body,
                 headers={"Content-Type": "application/json", **authorization(spec.key_variable)},
                 # The draft bounds the silence, which keep-alive comments must not reset.
                 timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),

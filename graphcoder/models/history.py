@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
+from graphcoder.models.prefixes import Prefixes
 from graphcoder.models.reply import AUTHOR
 from graphcoder.models.spec import ModelSpec
 from graphcoder.text import storable, storable_data
@@ -32,6 +33,9 @@ _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 # Providers refuse a message without content.
 _EMPTY = "(empty)"
 
+_written: Prefixes[tuple[bytes, set[str]]] = Prefixes()
+_gathered: Prefixes[set[str]] = Prefixes()
+
 
 def author(spec: ModelSpec) -> str:
     """Names the model on its messages. A digest, because an address may hold a password."""
@@ -43,8 +47,11 @@ def is_by(message: BaseMessage, model: str) -> bool:
 
 
 def used_ids(messages: Sequence[BaseMessage]) -> set[str]:
-    replies = (message for message in messages if isinstance(message, AIMessage))
-    return {bare_id(call["id"] or "") for reply in replies for call in reply.tool_calls}
+    done, used = _gathered.find(messages, None) or (0, set())
+    replies = (message for message in messages[done:] if isinstance(message, AIMessage))
+    used = used | {bare_id(call["id"] or "") for reply in replies for call in reply.tool_calls}
+    _gathered.keep(messages, None, used)
+    return used.copy()
 
 
 def bare_id(call_id: str) -> str:
@@ -61,8 +68,25 @@ def unused_id(call_id: str, used: Container[str], seed: str) -> str:
 
 def encode(messages: Sequence[BaseMessage], spec: ModelSpec) -> list[dict[str, Any]]:
     """One dict for each message."""
+    return _encode(messages, author(spec), set())
+
+
+def as_json(messages: Sequence[BaseMessage], spec: ModelSpec) -> bytes:
+    """What `encode` gives, as an array."""
     model = author(spec)
-    used: set[str] = set()
+    found = _written.find(messages, model)
+    # A result needs the IDs that its reply was sent with.
+    if not (found and found[0] < len(messages) and isinstance(messages[found[0]], AIMessage)):
+        found = (0, (b"", set()))
+    done, (earlier, used) = found
+    used = used.copy()
+    new = json.dumps(_encode(messages[done:], model, used), separators=(",", ":")).encode()
+    whole = b"".join([earlier[:-1], b",", new[1:]]) if done else new
+    _written.keep(messages, model, (whole, used))
+    return whole
+
+
+def _encode(messages: Sequence[BaseMessage], model: str, used: set[str]) -> list[dict[str, Any]]:
     sent_ids: dict[str, str] = {}
     encoded = []
     for message in messages:

@@ -1,5 +1,7 @@
 """Whatever the history and the view, the request is valid."""
 
+import json
+from copy import deepcopy
 from itertools import count
 
 from hypothesis import given, settings
@@ -8,8 +10,11 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 
 from graphcoder.graph.context.compaction import tail_start
 from graphcoder.graph.context.request import build_request
+from graphcoder.graph.context.size import request_chars
 from graphcoder.graph.history import check_message, note
 from graphcoder.graph.state import fresh_loop
+from graphcoder.models.history import as_json, encode, used_ids
+from graphcoder.models.spec import ModelSpec
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 texts = st.sampled_from(["", " ", "short", "long " * 200])
@@ -79,6 +84,21 @@ def test_a_compacted_history_is_always_valid(data):
     untouched = [message.model_copy(deep=True) for message in messages]
     assert_valid(build_request(messages, data.draw(views(len(messages)))))
     assert messages == untouched
+
+
+@settings(seeded, max_examples=60)
+@given(st.data())
+def test_a_request_that_is_built_step_by_step_is_the_same_as_one_built_at_once(data):
+    # The parts use the same call IDs again.
+    messages = [message for _ in range(3) for message in data.draw(histories())]
+    view, spec = data.draw(views(len(messages) // 2)), ModelSpec(name="any")
+    for length in range(len(messages) + 1):
+        grown = build_request(messages[:length], view)
+        sent, chars, ids = as_json(grown, spec), request_chars(grown, []), used_ids(grown)
+        fresh = build_request([*map(deepcopy, messages[:1]), *messages[1:]][:length], view)
+        assert grown == fresh
+        assert json.loads(sent) == encode(fresh, spec)
+        assert (chars, ids) == (request_chars(fresh, []), used_ids(fresh))
 
 
 def test_a_call_and_its_results_are_kept_or_dropped_together():

@@ -47,6 +47,8 @@ def _known(state: State) -> dict[str, str]:
     """The digests of the latest files in the request, as the model last heard of them."""
     known: dict[str, str] = {}
     for message in reversed(state["messages"][state["view"].get("cut", 0) :]):
+        if message.type == "ai":
+            continue
         sighting = history.facts_of(message).get("sighting")
         told = message.response_metadata.get(_TOLD, {})
         for path, digest in ({sighting["path"]: sighting["digest"]} if sighting else told).items():

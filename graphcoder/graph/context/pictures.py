@@ -13,7 +13,7 @@ from graphcoder.storage import images
 
 async def with_images(request: Sequence[AnyMessage], thread: str) -> Sequence[AnyMessage]:
     """Every marker on the user's side counts, so those from elsewhere must be inert by now."""
-    if not any(map(images_in, request)):
+    if not any(images_in(message) for message in request if message.type == "human"):
         return request
     return await asyncio.to_thread(lambda: [_filled(message, thread) for message in request])
 

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 
 from graphcoder.graph.history import facts_of, images_in, is_check, is_from_user, kind_of, text_of
 from graphcoder.graph.state import View
+from graphcoder.models.prefixes import Prefixes
 from graphcoder.storage.images import inert
 from graphcoder.text import clip_middle
 from graphcoder.tools.base import Seen
@@ -25,9 +26,31 @@ _NO_ROOM = "left out to save room"
 _NO_VISION = "this model cannot see images"
 _NO_RESULT = "Error: this call was interrupted, and has no result."
 
+_built: Prefixes[list[AnyMessage]] = Prefixes()
+
 
 def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage]:
-    return [SystemMessage(view["system"]), *_alternating(_illustrated(shown(messages, view)))]
+    done, earlier = _built.find(messages, view) or (0, [])
+    if earlier and done == len(messages):
+        return list(earlier)
+    if earlier and _begins_an_exchange(done, messages, view):
+        rest = _paired(_span(messages, view, done, len(messages)))
+        request = [*earlier[:-1], *_alternating(_illustrated(rest), after=earlier[-1])]
+    else:
+        request = [
+            SystemMessage(view["system"]),
+            *_alternating(_illustrated(shown(messages, view))),
+        ]
+    _built.keep(messages, view.copy(), request)
+    return list(request)
+
+
+def _begins_an_exchange(index: int, messages: Sequence[AnyMessage], view: View) -> bool:
+    """Nothing from such a message on changes how those before it are shown."""
+    message = messages[index]
+    is_reply = isinstance(message, AIMessage) and bool(message.tool_calls) and not is_check(message)
+    hidden_until = max([view.get("cut", 0), *(fold["end"] for fold in view.get("folds", []))])
+    return is_reply and index >= hidden_until
 
 
 def shown(messages: Sequence[AnyMessage], view: View) -> Iterator[AnyMessage]:
@@ -148,9 +171,11 @@ def _illustrated(messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
             yield HumanMessage("\n".join(["[graphcoder] What you have just read:", *markers]))
 
 
-def _alternating(messages: Iterable[AnyMessage]) -> list[AnyMessage]:
+def _alternating(
+    messages: Iterable[AnyMessage], after: AnyMessage | None = None
+) -> list[AnyMessage]:
     """Start and end with the user's side, and never let one side speak twice."""
-    request: list[AnyMessage] = []
+    request: list[AnyMessage] = [after] if after else []
     for message in messages:
         previous = request[-1] if request else None
         if isinstance(message, AIMessage):

@@ -11,6 +11,7 @@ from graphcoder.graph.context.request import build_request
 from graphcoder.graph.history import images_in, text_of
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
+from graphcoder.models.prefixes import Prefixes
 from graphcoder.storage import images
 
 UNKNOWN_WINDOW = 128_000
@@ -22,6 +23,8 @@ _ENVELOPE = 30
 _PIXELS_PER_TOKEN = 750
 _IMAGE_TOKENS = (250, 1600)
 """The least and the most for one image. Providers scale large ones down."""
+
+_counted: Prefixes[int] = Prefixes()
 
 
 def message_chars(messages: Iterable[AnyMessage]) -> int:
@@ -40,7 +43,10 @@ def _image_chars(marker: str) -> int:
 
 
 def request_chars(request: Sequence[AnyMessage], tools: Sequence[dict[str, Any]]) -> int:
-    return message_chars(request) + len(json.dumps(tools))
+    done, chars = _counted.find(request, None) or (0, 0)
+    chars += message_chars(request[done:])
+    _counted.keep(request, None, chars)
+    return chars + len(json.dumps(tools))
 
 
 def request_tokens(state: State) -> int:
