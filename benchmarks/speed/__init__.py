@@ -1,0 +1,1 @@
+"""What graphcoder itself costs in time, memory, storage and tokens."""
