@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from graphcoder.cli.flags import Config, OutputDir, RagEmbedder, RagIndexPattern, folder
+from graphcoder.cli.flags import (
+    Config,
+    OutputDir,
+    RagEmbedder,
+    RagIndexPattern,
+    Verbose,
+    existing_folder,
+    folder,
+)
 from graphcoder.cli.output import is_at_terminal, say, warn
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
@@ -17,8 +25,6 @@ if TYPE_CHECKING:
     from graphcoder.config.settings import RunSettings
     from graphcoder.search.index import Index
     from graphcoder.search.results import Found
-
-Verbose = Annotated[bool, Option("--verbose", help="Show tracebacks.")]
 
 
 def search(
@@ -111,16 +117,13 @@ def _open(
     patterns: list[str] | None,
     announce: Callable[[str], None],
 ) -> "Index":
-    from graphcoder.config.rules import unconsulted
     from graphcoder.policy.policy import Policy
     from graphcoder.search.index import Index
 
-    root = folder(output_dir)
-    if not root.is_dir():
-        raise UsageError(f"{root} is not a folder.", "Name one with --output-dir.")
+    root = existing_folder(output_dir)
     options = Options(rag_embedder=embedder, rag_index_pattern=patterns)
     settings, notices = _settings(root, config, options)
-    for notice in [*notices, *unconsulted(list(settings.permissions.deny))]:
+    for notice in notices:
         warn(notice)
     workspace = Policy(root, settings).workspace
     return Index.of(workspace, settings, announce)
@@ -129,10 +132,7 @@ def _open(
 def _settings(root: Path, config: Path | None, options: Options) -> tuple["RunSettings", list[str]]:
     from graphcoder.config import layers, sources
     from graphcoder.config.settings import RunSettings
-    from graphcoder.environment import load_keys
 
-    load_keys()
-    named = sources.from_file(config, required=True) if config else {}
-    standing, notices = layers.standing(root, named)
+    standing, notices = layers.without_thread(root, config)
     given = sources.from_options(options)
     return RunSettings.model_validate(sources.overlay([*standing, given])), notices
