@@ -93,7 +93,7 @@ def test_a_string_can_be_given_its_start(launch):
     menu = Menu(starts={("Write", "content"): 'class Shape("a"):'})
     step = schema_of([{"function": function}], menu)["anyOf"][0]["properties"]
     schema = step["arguments"]["properties"]["content"]
-    assert reply(launch(), "s", "go", schema=schema, max_tokens=20)[0].startswith('"class Shape')
+    assert reply(launch(), "s", "go", schema=schema, max_tokens=20)[0].startswith('"class Shape(')
 
 
 def test_a_reply_that_goes_in_circles_is_cut_off(launch):

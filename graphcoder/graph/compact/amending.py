@@ -8,7 +8,7 @@ from pathlib import Path
 from langchain_core.messages import AIMessage, ToolCall
 
 from graphcoder.graph import history
-from graphcoder.graph.compact import imports, renames, trace
+from graphcoder.graph.compact import additions, imports, renames, trace
 from graphcoder.graph.compact.fragments import edit_for
 from graphcoder.graph.compact.vetting import may_remove
 from graphcoder.graph.state import State
@@ -58,8 +58,10 @@ def _add_imports(state: State, call: ToolCall) -> list[ToolCall]:
 def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str, str] | None:
     given, task = call["args"], trace.words_of_user(state)
     if call["name"] == "Write" and isinstance(content := given.get("content"), str):
-        is_whole = may_remove(task) or trace.has_created(state, name)
-        return None if is_whole or renames.old_name(task) else edit_for(name, text, content)
+        is_whole = may_remove(task) or trace.has_created(state, name) or renames.old_name(task)
+        if is_whole and not _is_addition(task, content):
+            return None
+        return edit_for(name, text, content, additions.class_for(task, text))
     old, new = given.get("old_string"), given.get("new_string")
     if call["name"] != "Edit" or not (old and isinstance(old, str) and isinstance(new, str)):
         return None
@@ -75,6 +77,11 @@ def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str
         return None
     # It often writes methods as if they stood alone.
     return edit_for(name, text, new) or (_reindented(name, text, old, new) if old in text else None)
+
+
+def _is_addition(task: str, content: str) -> bool:
+    addition = additions.asked_for(task)
+    return addition is not None and content.lstrip().startswith(f"def {addition.name}(")
 
 
 def _shown(state: State, name: str) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from graphcoder.events import Notice
 from graphcoder.graph import history
-from graphcoder.graph.compact import renames, running, trace
+from graphcoder.graph.compact import additions, renames, running, trace
 from graphcoder.graph.compact.intent import without_code
 from graphcoder.graph.control import emit
 from graphcoder.graph.planning.plans import has_more
@@ -69,7 +69,7 @@ _UNCHANGED = _Fault(
 
 async def challenged(state: State, answer: str) -> State:
     """What follows an answer of the executor, if anything does."""
-    if (fault := _fault(state, without_code(answer))) is None:
+    if (fault := _fault(state, without_code(answer)) or await _not_added(state)) is None:
         return await _unfinished_rename(state)
     corrected = state["turn"].get("corrected", [])
     if fault.kind in corrected:
@@ -81,6 +81,17 @@ async def challenged(state: State, answer: str) -> State:
         "messages": [history.note(fault.correction)],
         "turn": {"corrected": [*corrected, fault.kind]},
     }
+
+
+async def _not_added(state: State) -> _Fault | None:
+    is_due = trace.has_changed_files(state) and not _owes_no_change(state)
+    if not (is_due and (addition := await asyncio.to_thread(additions.missing, state))):
+        return None
+    return _Fault(
+        "not_added",
+        f"The task asks for {addition.name}(), and the model did not define it.",
+        f"The task is not done. Nothing defines {addition.name}() yet. Add it with Write.",
+    )
 
 
 async def _unfinished_rename(state: State) -> State:

@@ -13,8 +13,8 @@ _DEF = re.compile(r"\s*(async )?def ")
 _METHOD = re.compile(r"\s*(async )?def \w+\(\s*(self|cls)\b")
 
 
-def edit_for(name: str, text: str, fragment: str) -> tuple[str, str] | None:
-    """The old and the new text.
+def edit_for(name: str, text: str, fragment: str, owner: str = "") -> tuple[str, str] | None:
+    """The old and the new text. `owner` is the class that a new method is for.
 
     None unless the fragment is only functions, and one is new or changed and has a clear place.
     """
@@ -24,7 +24,9 @@ def edit_for(name: str, text: str, fragment: str) -> tuple[str, str] | None:
     edits = []
     for own_name, new in _functions(grammar, textwrap.dedent(fragment).strip("\n")):
         namesakes = [each for each in present if each.name == own_name]
-        edit = _replacing(lines, namesakes, new) if namesakes else _adding(lines, present, new)
+        new = _evenly_indented(new)
+        edit = _replacing(lines, namesakes, new) if namesakes else None
+        edit = edit if namesakes else _adding(lines, present, new, owner)
         if edit is None or text.count(edit[0]) != 1:
             return None
         edits += [edit] if edit[0] != edit[1] else []
@@ -57,21 +59,33 @@ def _replacing(
 
 
 def _adding(
-    lines: list[str], present: Sequence[Definition], new: list[str]
+    lines: list[str], present: Sequence[Definition], new: list[str], owner: str
 ) -> tuple[str, str] | None:
-    """After the file's last definition, or after the last method of its only class."""
+    """After the file's last definition, or after the last method of its class."""
     outer = [each for each in present if not lines[each.start][:1].isspace()]
     siblings, gap = outer, "\n\n\n"
     if _is_method(new):
-        if len(classes := [each for each in outer if each.is_container]) != 1:
+        classes = [each for each in outer if each.is_container and owner in ("", each.name)]
+        if len(classes) != 1:
             return None
         inside = [each for each in present if classes[0].start < each.start < classes[0].end]
         siblings, gap = inside, "\n\n"
     if not siblings:
         return None
     last = max(siblings, key=lambda each: (each.end, -each.start))
-    old = "\n".join(lines[last.start : last.end])
+    # Its last lines will do, if they occur only there.
+    text, starts = "\n".join(lines), range(last.end - 1, -1, -1)
+    endings = ("\n".join(lines[start : last.end]) for start in starts)
+    old = next(ending for ending in endings if text.count(ending) == 1 or text.startswith(ending))
     return old, old + gap + _indented(new, like=lines[last.start])
+
+
+def _evenly_indented(lines: list[str]) -> list[str]:
+    """It may begin a method at the margin, and go on as if inside the class."""
+    head, *body = lines
+    if _METHOD.match(head) and all(line.startswith(" " * 8) for line in body if line.strip()):
+        return [head, *(line[4:] for line in body)]
+    return lines
 
 
 def _is_method(lines: list[str]) -> bool:

@@ -18,7 +18,7 @@ _CHANGE = re.compile(
     r"|turn (?:on|off)|update|upgrade|write)\b",
     re.I,
 )
-_FAULT = re.compile(r"\b(should|expected|instead of|ought to|must|needs? to)\b", re.I)
+_FAULT = re.compile(r"\b(should|expected|instead of|ought to|must|needs? (to|an?))\b", re.I)
 _QUESTION = re.compile(
     r"(?:^|[.?!:;,]\s+|\n)\s*(?:(?:at|by|for|from|in|on|to|under|with) )?"
     r"(?:what|where|why|who|which|how|explain|describe|tell me"

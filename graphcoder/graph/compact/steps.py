@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.acting import cycles
-from graphcoder.graph.compact import renames, retrying, running, trace
+from graphcoder.graph.compact import additions, renames, retrying, running, trace
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.models.prompted.writing import UP_FRONT
@@ -42,7 +42,8 @@ def menu_for(state: State) -> Menu:
     if cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT:
         reply, _ = history.last_exchange(state["messages"])
         withheld |= {call["name"] for call in reply.tool_calls} if reply else set()
-    special = retrying.way_out(state) or renames.next_edit(state, seen) or Menu()
+    special = additions.next_write(state) or retrying.way_out(state)
+    special = special or renames.next_edit(state, seen) or Menu()
     if ("Edit", "line") not in special.choices:
         withheld.add("line")
     choices = {("Edit", "file_path"): seen, **special.choices}

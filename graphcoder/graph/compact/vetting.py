@@ -5,6 +5,7 @@ from pathlib import Path
 
 from graphcoder.errors import ActionError
 from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.additions import asked_for
 from graphcoder.graph.compact.imports import newly_undefined
 from graphcoder.graph.compact.renames import names_that_go
 from graphcoder.graph.state import State
@@ -16,13 +17,15 @@ _MAY_REMOVE = re.compile(
     r"|empty the|rid\b|shorte|simplif|split|unused)",
     re.I,
 )
+_ORDERS_REMOVAL = re.compile(r"\b(delete|drop|merge|move|remove|replace|rewrite)\b(?![(`])", re.I)
 _LONGEST_PARSED = 300_000
 _MOST_NAMED = 5
 _LEAST_SHARE = 0.6
 
 
 def may_remove(task: str) -> bool:
-    return _MAY_REMOVE.search(task) is not None
+    # In "add a method that removes an item", nothing of the code is to go.
+    return (_ORDERS_REMOVAL if asked_for(task) else _MAY_REMOVE).search(task) is not None
 
 
 def vet(state: State, proposal: Proposal) -> None:
@@ -34,14 +37,15 @@ def vet(state: State, proposal: Proposal) -> None:
             "Send the change again, with complete lines and the right indentation."
         )
     renamed, before = names_that_go(task), target.file.text if target.file else ""
+    may_lose = may_remove(task)
     # Half way through a rename or a removal, some names are undefined.
-    is_growing = not (renamed or may_remove(task))
+    is_growing = not (renamed or may_lose)
     if is_growing and (unknown := newly_undefined(target.name, before, after.text)):
         raise ActionError(
             f"Nothing was changed, because {', '.join(unknown[:_MOST_NAMED])} would be undefined. "
             f"Use only names that {target.name} defines or imports."
         )
-    if target.file is None or may_remove(task) or trace.has_created(state, target.name):
+    if target.file is None or may_lose or trace.has_created(state, target.name):
         return
     lost = _defined(target.path, target.file.text) - _defined(target.path, after.text)
     # A method may be known as `Server.Start`.

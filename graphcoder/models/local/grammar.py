@@ -46,7 +46,7 @@ def _rule(schema: Any) -> str:
         return _object(schema["properties"], schema.get("required", ()))
     kind = schema.get("type")
     if start := _START.fullmatch(str(schema.get("pattern"))):
-        return rf'"\"{start[1]}" char* "\""'
+        return rf'"\"{start[1].replace("[(]", "(")}" char* "\""'
     if kind == "array" and "items" in schema:
         item = _rule(schema["items"])
         return f'"[" ({item} (", " {item})*)? "]"'

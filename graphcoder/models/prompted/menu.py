@@ -9,8 +9,8 @@ FINISH = "finish"
 ANY_TEXT = r'([^"\\\x00-\x1f]|[\\]["\\nrt])*'
 """llama.cpp holds a pattern against a string as JSON writes it, with its escapes."""
 _LONGEST_THOUGHT = 400
-_PLAIN = re.compile(r"^[\w :=#/,<>!@-]*", re.ASCII)
-"""What means itself in a pattern and in JSON."""
+_PLAIN = re.compile(r"^[\w :=#/,<>!@(-]*", re.ASCII)
+"""What means itself in JSON, and but for the bracket in a pattern."""
 
 Schema = dict[str, Any]
 
@@ -58,10 +58,8 @@ def _narrowed(function: Schema, menu: Menu) -> Schema:
             required = required if name in required else [*required, name]
     for (tool, name), start in menu.starts.items():
         if tool == function["name"] and name in properties:
-            properties[name] = {
-                "type": "string",
-                "pattern": f"^{_PLAIN.findall(start)[0]}{ANY_TEXT}$",
-            }
+            plain = _PLAIN.findall(start)[0].replace("(", "[(]")
+            properties[name] = {"type": "string", "pattern": f"^{plain}{ANY_TEXT}$"}
     narrowed = {"properties": properties, "required": required}
     return parameters | narrowed if properties else {"type": "object"}
 
