@@ -1,16 +1,21 @@
-"""Blobs and trees, as git's loose objects."""
+"""Blobs and trees, as git's objects: loose, or packed where many come at once."""
 
 import hashlib
 import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from graphcoder.errors import GraphcoderError
+from graphcoder.workspace.snapshots import packs
 from graphcoder.workspace.snapshots.entries import TREE, Entry
 
+PACKED_FROM = 32
+_PACK_BYTES = 8 * 1024 * 1024
 _ID = re.compile("[0-9a-f]{40}")
 _TREE_ROW = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
 
@@ -21,6 +26,18 @@ class Objects:
     def __init__(self, store: Path) -> None:
         self._store = store
         self._trees: dict[str, dict[bytes, Entry]] = {}
+        self._gathered: dict[str, packs.Object] | None = None
+        self._gathered_bytes = 0
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """What is written in this block is stored only once it has ended without an error."""
+        self._gathered = {}
+        try:
+            yield
+            self._flush(self._gathered)
+        finally:
+            self._gathered = None
 
     def write_blob(self, content: bytes) -> str:
         return self._write(b"blob", content)
@@ -34,13 +51,7 @@ class Objects:
         return Entry(TREE, self._write(b"tree", b"".join(rows)))
 
     def read(self, object_id: str) -> bytes:
-        try:
-            data = zlib.decompress(self._path(object_id).read_bytes())
-        except (FileNotFoundError, zlib.error) as error:
-            raise self._lost(object_id) from error
-        if _digest(data) != object_id:
-            raise self._lost(object_id)
-        return data.partition(b"\0")[2]
+        return self._read(object_id)[1]
 
     def read_tree(self, object_id: str) -> Mapping[bytes, Entry]:
         if object_id not in self._trees:
@@ -53,22 +64,72 @@ class Objects:
     def children(self, entry: Entry | None) -> Mapping[bytes, Entry]:
         return self.read_tree(entry.blob) if entry and entry.mode == TREE else {}
 
-    def stored(self) -> Iterator[tuple[str, Path]]:
-        for path in (self._store / "objects").glob("??/*"):
-            yield path.parent.name + path.name, path
+    def keep_only(self, needed: Container[str]) -> None:
+        for path in list((self._store / "objects").glob("??/*")):
+            if path.parent.name + path.name not in needed:
+                path.unlink()
+        for pack in self._packs[:]:
+            if all(object_id in needed for object_id in pack):
+                continue
+            kept = {}
+            for object_id in filter(needed.__contains__, pack):
+                with suppress(GraphcoderError):
+                    kept[object_id] = self._read(object_id)
+            self._flush(kept)
+            self._packs.remove(pack)
+            pack.path.with_suffix(".idx").unlink()
+        whole = {pack.path.stem for pack in self._packs}
+        for path in list((self._store / "objects/pack").glob("*")):
+            if path.stem not in whole:
+                path.unlink()
+
+    @cached_property
+    def _packs(self) -> list[packs.Pack]:
+        return packs.packs_in(self._store / "objects/pack")
+
+    def _read(self, object_id: str) -> packs.Object:
+        with suppress(FileNotFoundError, zlib.error):
+            data = zlib.decompress(self._path(object_id).read_bytes())
+            if _digest(data) == object_id:
+                return data.partition(b" ")[0], data.partition(b"\0")[2]
+        for pack in self._packs:
+            with suppress(FileNotFoundError, LookupError, zlib.error):
+                if _digest(_framed(*(found := pack.read(object_id)))) == object_id:
+                    return found
+        raise self._lost(object_id)
 
     def _write(self, kind: bytes, content: bytes) -> str:
-        data = b"%s %d\0%s" % (kind, len(content), content)
-        object_id = _digest(data)
-        path = self._path(object_id)
-        try:
-            # A power cut can leave an empty file under the right name.
-            if path.stat().st_size:
-                return object_id
-        except FileNotFoundError:
-            pass
-        write_whole(self._store, path, zlib.compress(data, 1))
+        object_id = _digest(_framed(kind, content))
+        if self._has(object_id):
+            return object_id
+        if self._gathered is None:
+            self._flush({object_id: (kind, content)})
+            return object_id
+        self._gathered[object_id] = (kind, content)
+        self._gathered_bytes += len(content)
+        if self._gathered_bytes > _PACK_BYTES:
+            self._flush(self._gathered)
+            self._gathered, self._gathered_bytes = {}, 0
         return object_id
+
+    def _has(self, object_id: str) -> bool:
+        with suppress(FileNotFoundError):
+            # A power cut can leave an empty file under the right name.
+            if self._path(object_id).stat().st_size:
+                return True
+        return any(object_id in pack for pack in self._packs)
+
+    def _flush(self, objects: Mapping[str, packs.Object]) -> None:
+        if len(objects) < PACKED_FROM:
+            for object_id, each in objects.items():
+                write_whole(self._store, self._path(object_id), zlib.compress(_framed(*each), 1))
+            return
+        name, pack, index = packs.encode(objects)
+        path = self._store / f"objects/pack/{name}.pack"
+        write_whole(self._store, path, pack)
+        write_whole(self._store, path.with_suffix(".idx"), index)
+        if all(known.path != path for known in self._packs):
+            self._packs.append(packs.Pack(path, index))
 
     def _path(self, object_id: str) -> Path:
         if not _ID.fullmatch(object_id):
@@ -100,6 +161,10 @@ def write_whole(store: Path, path: Path, data: bytes) -> None:
 
 def _owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def _framed(kind: bytes, content: bytes) -> bytes:
+    return b"%s %d\0%s" % (kind, len(content), content)
 
 
 def _digest(data: bytes) -> str:

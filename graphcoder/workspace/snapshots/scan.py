@@ -97,10 +97,11 @@ class Scanner:
                 return UNSEEN
             # Put back only after a complete scan: half of one must not pass for up to date.
             top, self._top = self._top, _Folder(self._top.path)
-            if self._hashes is None or self._hashes.generation != store.generation():
-                top, self._hashes = _Folder(top.path), Hashes(store)
+            hashes, self._hashes = self._hashes, None
+            if hashes is None or hashes.generation != store.generation():
+                top, hashes = _Folder(top.path), Hashes(store)
             try:
-                tree = _Walk(self._tracked, self._hashes, store.objects).run(top)
+                tree = _Walk(self._tracked, hashes, store.objects).run(top)
             except _TooLargeError as error:
                 self._retry_at = started + max(RETRY_SECONDS, 20 * (time.monotonic() - started))
                 self.limitation = (
@@ -108,7 +109,7 @@ class Scanner:
                     "not what commands do. Work in a smaller folder, or add to its .gitignore."
                 )
                 return UNSEEN
-            self._top = top
+            self._top, self._hashes = top, hashes
             self.limitation = self._describe_gaps()
             return tree
 
@@ -158,7 +159,8 @@ class _Walk:
     def run(self, top: _Folder) -> Entry:
         self._tracked.start_scan()
         self._survey(top, outer_scope(top.path), 0)
-        tree = self._store(top)
+        with self._objects.gathering():
+            tree = self._store(top)
         self._hashes.save_if_worthwhile(_files_under(top))
         return tree
 

@@ -70,10 +70,8 @@ class Store:
             for name in ("objects", "refs", "included"):
                 _remove(self.path / name)
             return
-        needed = self._reachable(snapshots)
-        for object_id, path in list(self.objects.stored()):
-            if object_id not in needed:
-                path.unlink()
+        private_dir(self.path / "tmp")
+        self.objects.keep_only(self._reachable(snapshots))
 
     def prepare(self) -> None:
         if (self.path / "generation").exists():

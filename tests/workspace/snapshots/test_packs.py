@@ -1,0 +1,70 @@
+import os
+import time
+
+import pytest
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.workspace.snapshots import Snapshots, forget, objects, scan
+from graphcoder.workspace.snapshots.store import store_path
+from tests.support.programs import needs
+from tests.support.repositories import fill, git
+
+MANY = {f"src/file{n}": b"%d" % n * n * n for n in range(2 * objects.PACKED_FROM)}
+
+
+def stored(project, pattern="*/*"):
+    return list((store_path(project) / "objects").glob(pattern))
+
+
+def before_their_removal(project, snapshots, token, changed):
+    for name in MANY:
+        (project / name).unlink()
+    return {name: before for name, (before, _) in changed(snapshots, token).items()}
+
+
+@pytest.mark.parametrize("size", [10, 9_000_000])
+def test_many_files_are_stored_in_few_and_come_back_whole(project, snapshots, changed, size):
+    files = MANY | {"src/file7": os.urandom(size)}
+    fill(project, files)
+    token = snapshots.take()
+    assert stored(project, "pack/*.pack") and len(stored(project)) < objects.PACKED_FROM + 8
+    assert before_their_removal(project, snapshots, token, changed) == files
+
+
+@needs("git")
+def test_git_can_read_a_pack(project, snapshots):
+    fill(project, MANY)
+    token = snapshots.take()
+    assert git(store_path(project), "show", f"{token}:workspace/src/file50") == MANY["src/file50"]
+    git(store_path(project), "fsck", "--full")
+
+
+def test_forgetting_takes_a_threads_files_out_of_a_shared_pack(project, snapshots, changed):
+    fill(project, MANY | {"big": os.urandom(500_000)})
+    Snapshots(project, "dropped").take()
+    (project / "big").unlink()
+    token = snapshots.take()
+    forget(project, "dropped")
+    assert sum(path.stat().st_size for path in stored(project)) < 20_000
+    assert before_their_removal(project, snapshots, token, changed) == MANY
+
+
+@pytest.mark.parametrize("suffix", ["pack", "idx"])
+@pytest.mark.parametrize("length", [0, 100])
+def test_a_pack_that_was_cut_short_is_written_again(project, snapshots, changed, suffix, length):
+    fill(project, MANY)
+    snapshots.take()
+    os.truncate(*stored(project, f"pack/*.{suffix}"), length)
+    scan.forget_scanner(project)
+    assert before_their_removal(project, snapshots, snapshots.take(), changed) == MANY
+
+
+def test_files_of_a_pack_that_could_not_be_written_are_read_again(project, snapshots, changed):
+    snapshots.take()
+    fill(project, MANY)
+    time.sleep(0.06)
+    (in_the_way := store_path(project) / "objects/pack").touch()
+    with pytest.raises(GraphcoderError, match="Cannot use the snapshot store"):
+        snapshots.take()
+    in_the_way.unlink()
+    assert before_their_removal(project, snapshots, snapshots.take(), changed) == MANY
