@@ -85,7 +85,8 @@ async def solve(
     ask: Ask | None = None,
 ) -> Outcome:
     """If this is cancelled, the turn first stops in good order, so that it can be resumed."""
-    driving = asyncio.create_task(drive(job, report, control, ask))
+    ended: list[State] = []
+    driving = asyncio.create_task(drive(replace(job, on_end=ended.append), report, control, ask))
     try:
         result = await asyncio.shield(driving)
     except asyncio.CancelledError:
@@ -96,7 +97,7 @@ async def solve(
         # A turn that ends leaves these for the next one, but a batch has no next turn.
         await pool.release(job.thread)
         await asyncio.to_thread(lambda: remove_tree(scratch.folder_of(job.thread)))
-    state = await read_state(job.thread)
+    state = ended[0] if ended else await read_state(job.thread)
     return await _with_git(partial(_outcome, task, checkout, result, state))
 
 

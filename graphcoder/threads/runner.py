@@ -44,6 +44,8 @@ class Job:
     demand: Demand | None = None
     keeps_commands: bool = False
     """Let background commands run on, for a later turn in this process."""
+    on_end: Callable[[State], None] | None = None
+    """Is given the state in which the turn was left, unless an error ended it."""
 
 
 async def drive(
@@ -119,6 +121,8 @@ class _Run:
                 result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
                 result = replace(result, waiting=question)
             await asyncio.to_thread(save_card, thread.id, self._state, result.status)
+            if self._job.on_end:
+                self._job.on_end(self._state)
             return result
 
     async def _entry(self, thread: Thread) -> tuple[Any, dict[str, Answer]]:

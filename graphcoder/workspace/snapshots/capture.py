@@ -24,6 +24,7 @@ stamp_of: Callable[[os.stat_result], Stamp] = operator.attrgetter(
     "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode"
 )
 
+_FIRST_READ_BYTES = 16_384
 _SECOND = 1_000_000_000
 # Reading less than this again is cheaper than rewriting the file of hashes.
 _WORTH_SAVING_BYTES = 4 * 1024 * 1024
@@ -62,9 +63,11 @@ def read_regular(path: bytes) -> bytes:
     """Read up to one byte past the limit, without following a link or waiting on a pipe."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        content = b""
-        while chunk := os.read(descriptor, min(1 << 20, MAX_FILE_BYTES + 1 - len(content))):
+        # Each read first allocates all that it asks for, and most files are small.
+        content, size = b"", _FIRST_READ_BYTES
+        while chunk := os.read(descriptor, min(size, MAX_FILE_BYTES + 1 - len(content))):
             content += chunk
+            size = max(size, 4 * len(content))
         return content
     finally:
         os.close(descriptor)

@@ -84,6 +84,11 @@ class Objects:
                 path.unlink()
 
     @cached_property
+    def _folders(self) -> set[str]:
+        """Those that loose objects lie in. It spares a new store a look for each of its files."""
+        return set(os.listdir(self._store / "objects"))  # noqa: PTH208
+
+    @cached_property
     def _packs(self) -> list[packs.Pack]:
         return packs.packs_in(self._store / "objects/pack")
 
@@ -115,14 +120,15 @@ class Objects:
     def _has(self, object_id: str) -> bool:
         with suppress(FileNotFoundError):
             # A power cut can leave an empty file under the right name.
-            if self._path(object_id).stat().st_size:
+            if object_id[:2] in self._folders and self._path(object_id).stat().st_size:
                 return True
         return any(object_id in pack for pack in self._packs)
 
     def _flush(self, objects: Mapping[str, packs.Object]) -> None:
         if len(objects) < PACKED_FROM:
             for object_id, each in objects.items():
-                write_whole(self._store, self._path(object_id), zlib.compress(_framed(*each), 1))
+                write_whole(self._store, self._path(object_id), packs.deflated(_framed(*each)))
+                self._folders.add(object_id[:2])
             return
         name, pack, index = packs.encode(objects)
         path = self._store / f"objects/pack/{name}.pack"

@@ -22,6 +22,7 @@ _INDEX_HEAD = b"\xfftOc\0\0\0\2"
 _IDS_AT = len(_INDEX_HEAD) + 256 * 4
 _ID_BYTES = 20
 _ROW_BYTES = _ID_BYTES + 4 + 4
+_SMALL_BYTES = 4096
 _CHUNK = 16_384
 
 
@@ -99,13 +100,21 @@ def _load(path: Path, stamps: tuple[tuple[int, int], ...]) -> Pack | None:
     return Pack(path, index) if is_whole and _sealed(index[:-_ID_BYTES]) == index else None
 
 
+def deflated(data: bytes) -> bytes:
+    """For a small file, clearing zlib's usual 256 KB of tables would take longer than the rest."""
+    if len(data) > _SMALL_BYTES:
+        return zlib.compress(data, 1)
+    stream = zlib.compressobj(1, wbits=12, memLevel=4)
+    return stream.compress(data) + stream.flush()
+
+
 def _row(kind: bytes, content: bytes) -> bytes:
     head, size = [_KINDS[kind] << 4 | len(content) & 15], len(content) >> 4
     while size:
         head[-1] |= 0x80
         head.append(size & 0x7F)
         size >>= 7
-    return bytes(head) + zlib.compress(content, 1)
+    return bytes(head) + deflated(content)
 
 
 def _sealed(data: bytes) -> bytes:
