@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.evaluation.sandbox import CHECKOUT
 
 TEMPERATURE = 0.1
+"""graphcoder's default, which it raises by itself for another try at a failed change."""
 REPLY_TOKENS = 1024
 _SUBMIT_BLOCK = re.compile(r"```\w*\s*echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT\s*```")
 
@@ -67,7 +68,6 @@ class Graphcoder:
         home.mkdir(parents=True, exist_ok=True)
         variables = {
             "GRAPHCODER_HOME": str(home),
-            "GRAPHCODER_SAMPLER__TEMPERATURE": str(settings.temperature),
             "GRAPHCODER_SAMPLER__MAX_NEW_TOKENS": str(settings.reply_tokens),
         }
         # `-m` imports from the current folder: this checkout, and not the task's modules.

@@ -9,6 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graphcoder import events
 from graphcoder.config.settings import Role
 from graphcoder.graph import spending
+from graphcoder.graph.compact import tries
 from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.context.pictures import with_images
 from graphcoder.graph.control import Cancelled, control, emit, thread_id
@@ -80,6 +81,8 @@ async def ask(
     compact = is_compact(state)
     if compact and spec.max_tokens is None:
         spec = replace(spec, max_tokens=window // 4)
+    if compact and role == "executor" and tries.is_another_try(state):
+        spec = replace(spec, default_temperature=tries.TEMPERATURE)
     shared = control().allowance if control().attempt else None
     with control().cancellable():
         if shared:

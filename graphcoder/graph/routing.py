@@ -37,7 +37,7 @@ def after_answer(state: State) -> Literal["summarizer", "checks", "finish"]:
 
 
 def after_checks(state: State) -> Literal["gate", "reviewer", "executor", "summarizer", "finish"]:
-    if state["turn"]["checking"]:
+    if state["turn"]["checking"] or history.unanswered(state["messages"]):
         return "gate"
     if history.kind_of(state["messages"][-1]) == "note":
         return limits(state)

@@ -40,6 +40,8 @@ class Comparison:
     failed_before: bool = False
     news: str = ""
     """What the executor should know of a failure that is new."""
+    is_futile: bool = False
+    """A small model was to mend these tests, and has made things no better."""
 
 
 async def compare(state: State, command: str) -> Comparison:
@@ -63,7 +65,10 @@ async def compare(state: State, command: str) -> Comparison:
         return Comparison(baselines, news=news)
     # A small model's word that it has fixed something counts for less than that code's own test.
     is_owed = is_compact(state) and concerns_task(state, now["tests"])
-    return Comparison(baselines, is_no_worse(before, now) and not is_owed, _news(before, now))
+    is_better = is_no_worse(before, now) and len(now["tests"]) < len(before["tests"])
+    is_futile = is_compact(state) and concerns_task(state, before["tests"]) and not is_better
+    failed_before = is_no_worse(before, now) and not is_owed
+    return Comparison(baselines, failed_before, _news(before, now), is_futile)
 
 
 async def _baseline(state: State, command: str, as_run: str, context: ToolContext) -> Baseline:

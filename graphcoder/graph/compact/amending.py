@@ -9,15 +9,13 @@ from langchain_core.messages import AIMessage, ToolCall
 
 from graphcoder.graph import history
 from graphcoder.graph.compact import additions, imports, renames, trace
-from graphcoder.graph.compact.fragments import edit_for
+from graphcoder.graph.compact.fragments import edit_for, widened
 from graphcoder.graph.compact.vetting import may_remove
 from graphcoder.graph.state import State
 from graphcoder.tools.matching import lines_with
 from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace.contents.charsets import Charset
 from graphcoder.workspace.contents.textfile import TextFile
-
-_MOST_CONTEXT = 12
 
 
 def amend(state: State, reply: AIMessage) -> None:
@@ -48,7 +46,7 @@ def _add_imports(state: State, call: ToolCall) -> list[ToolCall]:
     at = imports.place_for_imports(text) if statements else len(text)
     if not (line := text[at:].partition("\n")[0]):
         return []
-    edit = _widened(text, range(at, at + len(line)), line, imports.with_imports(statements, line))
+    edit = widened(text, range(at, at + len(line)), line, imports.with_imports(statements, line))
     if not edit or text.replace(*edit).count(old) != 1:
         return []
     arguments = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
@@ -67,12 +65,12 @@ def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str
         return None
     if old == renames.old_name(task) and (span := renames.span_of_word(text, old)):
         lines = text[span.start : span.stop]
-        return _widened(text, span, lines, renames.word(old).sub(lambda _: new, lines))
+        return widened(text, span, lines, renames.word(old).sub(lambda _: new, lines))
     if given.get("replace_all"):
         return None
     if text.count(old) > 1:
         at = _on_line(text, old, given.get("line")) or _where_shown(text, old, _shown(state, name))
-        return _widened(text, at, old, new) if at else None
+        return widened(text, at, old, new) if at else None
     if old in text and not _breaks(name, text, old, new):
         return None
     # It often writes methods as if they stood alone.
@@ -108,16 +106,6 @@ def _where_shown(text: str, old: str, shown: list[str]) -> range | None:
         return None
     start = text.index(having[0]) + having[0].index(old)
     return range(start, start + len(old))
-
-
-def _widened(text: str, at: range, old: str, new: str) -> tuple[str, str] | None:
-    """With as many neighbouring lines as single the place out."""
-    before, after = text[: at.start].split("\n"), text[at.stop :].split("\n")
-    for lines in range(1, _MOST_CONTEXT):
-        start, end = "\n".join(before[-lines:]), "\n".join(after[:lines])
-        if text.count(start + old + end) == 1:
-            return start + old + end, start + new + end
-    return None
 
 
 def _reindented(name: str, text: str, old: str, new: str) -> tuple[str, str] | None:

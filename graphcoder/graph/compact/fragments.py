@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphcoder.search.definitions import Definition, definitions
 from graphcoder.search.languages import Grammar, grammar_for
 
+_MOST_CONTEXT = 12
 _COMMENT = re.compile(r"\s*(#|//|$)")
 _DECORATOR = re.compile(r"\s*@")
 _DEF = re.compile(r"\s*(async )?def ")
@@ -31,6 +32,16 @@ def edit_for(name: str, text: str, fragment: str, owner: str = "") -> tuple[str,
             return None
         edits += [edit] if edit[0] != edit[1] else []
     return edits[0] if len(edits) == 1 else None
+
+
+def widened(text: str, at: range, old: str, new: str) -> tuple[str, str] | None:
+    """With as many neighbouring lines as single the place out."""
+    before, after = text[: at.start].split("\n"), text[at.stop :].split("\n")
+    for lines in range(1, _MOST_CONTEXT):
+        start, end = "\n".join(before[-lines:]), "\n".join(after[:lines])
+        if text.count(start + old + end) == 1:
+            return start + old + end, start + new + end
+    return None
 
 
 def _functions(grammar: Grammar, fragment: str) -> list[tuple[str, list[str]]]:

@@ -15,6 +15,7 @@ from graphcoder.policy.access import Access
 from graphcoder.policy.gate import decide
 from graphcoder.workspace import files
 
+VETO = "Nothing was changed, because"
 _MOST_FILES = 50
 _LARGEST_FILE = 300_000
 
@@ -79,6 +80,10 @@ def may_show(state: State, name: str) -> bool:
 
 def is_denied_by_user(result: ToolMessage) -> bool:
     return history.text_of(result).startswith("Error: The user")
+
+
+def is_vetoed(result: ToolMessage) -> bool:
+    return history.text_of(result).startswith(f"Error: {VETO}")
 
 
 def has_created(state: State, name: str) -> bool:

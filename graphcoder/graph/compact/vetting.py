@@ -33,7 +33,7 @@ def vet(state: State, proposal: Proposal) -> None:
     target, after, task = proposal.target, proposal.after, trace.words_of_user(state)
     if error := introduced_error(target.path, target.file, after):
         raise ActionError(
-            f"Nothing was changed, because that would be a syntax error: {error}. "
+            f"{trace.VETO} that would be a syntax error: {error}. "
             "Send the change again, with complete lines and the right indentation."
         )
     renamed, before = names_that_go(task), target.file.text if target.file else ""
@@ -42,7 +42,7 @@ def vet(state: State, proposal: Proposal) -> None:
     is_growing = not (renamed or may_lose)
     if is_growing and (unknown := newly_undefined(target.name, before, after.text)):
         raise ActionError(
-            f"Nothing was changed, because {', '.join(unknown[:_MOST_NAMED])} would be undefined. "
+            f"{trace.VETO} {', '.join(unknown[:_MOST_NAMED])} would be undefined. "
             f"Use only names that {target.name} defines or imports."
         )
     if target.file is None or may_lose or trace.has_created(state, target.name):
@@ -54,7 +54,7 @@ def vet(state: State, proposal: Proposal) -> None:
     is_gutted = len(after.text.split()) < _LEAST_SHARE * len(target.file.text.split())
     if names or is_gutted:
         raise ActionError(
-            f"Nothing was changed, because that would delete {names or 'much of the file'}. "
+            f"{trace.VETO} that would delete {names or 'much of the file'}. "
             f"Send the change again, and keep everything else that {target.name} has."
         )
 

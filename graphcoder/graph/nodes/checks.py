@@ -15,6 +15,7 @@ from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.usual_check import usual_check
 from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.compact.retrying import brief
+from graphcoder.graph.compact.tries import taking_back
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.starting.setup import settings_of
@@ -112,6 +113,8 @@ async def _record(state: State) -> State:
             check["outcome"] = "failed_before"
         elif comparison.news:
             check["news"] = comparison.news
+        if comparison.is_futile:
+            check["futile"] = True
     passed, failed_before = check["outcome"] == "passed", check["outcome"] == "failed_before"
     emit(Checked(command=command, passed=passed, failed_before=failed_before, output=output))
     return {"turn": recorded}
@@ -133,7 +136,10 @@ async def _conclude(state: State) -> State:
     ended: Turn = {"checking": False}
     if failed := [check["command"] for check in turn["checks"] if check["outcome"] == "failed"]:
         cause = f"Still failing: {'; '.join(failed)}"
-        return combined({"turn": ended}, send_back(state, _failures(state), "checks_failed", cause))
+        back = await _taken_back(state) or send_back(
+            state, _failures(state), "checks_failed", cause
+        )
+        return combined({"turn": ended}, back)
     passed = any(check["outcome"] == "passed" for check in turn["checks"])
     own, others = await asyncio.to_thread(_rewritten_by_checks, state)
     # A check that rewrites other files, such as its own log, can only outdate another check.
@@ -146,6 +152,15 @@ async def _conclude(state: State) -> State:
     if settings_of(state).review and turn["review"] == "skipped":
         return {"turn": ended}
     return {"turn": ended, "loop": stopped("done", "")}
+
+
+async def _taken_back(state: State) -> State:
+    (run, *others), loop = state["turn"]["checks"], state["loop"]
+    if others or not run.get("futile") or loop["steps"] >= loop["last_step"]:
+        return {}
+    # New failures are those of code that will be gone.
+    note = "Fix the code with one small Edit." if "news" in run else _failures(state)
+    return await asyncio.to_thread(taking_back, state, note)
 
 
 def _rewritten_by_checks(state: State) -> tuple[set[str], set[str]]:

@@ -9,6 +9,7 @@ from graphcoder.graph import history
 from graphcoder.graph.acting.text_calls import written_call
 from graphcoder.graph.acting.toolbox import schemas_for, tools_for
 from graphcoder.graph.asking import Progress, ask
+from graphcoder.graph.compact import tries
 from graphcoder.graph.compact.claims import challenged
 from graphcoder.graph.compact.opening import opening_reads
 from graphcoder.graph.compact.profile import is_compact
@@ -32,11 +33,13 @@ async def executor(state: State) -> State:
     inbox = control().inbox if state["loop"]["role"] == "executor" else []
     prompts = inbox.copy()
     inbox.clear()
-    typed = await turn_hooks.admit_typed(state, prompts)
-    update = combined(typed, await reminders.due(applied(state, typed)))
+    update = tries.before_step(state) if is_compact(state) else {}
+    update = combined(update, await turn_hooks.admit_typed(applied(state, update), prompts))
+    update = combined(update, await reminders.due(applied(state, update)))
     if is_compact(state) and (reads := await opening_reads(applied(state, update))):
         return combined(update, reads)
-    step = await _step(applied(state, update))
+    answer = tries.answer(applied(state, update)) if is_compact(state) else None
+    step = State(messages=[answer]) if answer else await _step(applied(state, update))
     update = combined(update, step)
     if not step.get("messages"):
         return update

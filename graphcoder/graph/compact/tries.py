@@ -1,0 +1,92 @@
+"""Lets a small model have several fresh tries at a bug that a test shows.
+
+It cannot learn from a wrong fix: it defends it, or piles another on it. But one of a few
+independent tries is often right, and the test tells which.
+"""
+
+import os
+
+from langchain_core.messages import AIMessage, ToolCall
+
+from graphcoder.graph import history
+from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
+from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.fragments import widened
+from graphcoder.graph.compact.retrying import afresh
+from graphcoder.graph.state import Fold, State, combined
+from graphcoder.models.prompted.writing import THOUGHT
+from graphcoder.workspace.contents.textfile import TextFile
+
+MOST_TRIES = 8
+TEMPERATURE = 0.8
+"""At the usual one, each try would be the same."""
+_THEN = "graphcoder_then"
+"""In the metadata of a reply that takes a change back: the note that is to follow it."""
+
+
+def taking_back(state: State, note: str) -> State:
+    """The Edit that restores the one file that the turn has changed, if it may. Blocks."""
+    turn, snapshots = state["turn"], snapshots_of(state)
+    if _taken_back(state) >= MOST_TRIES - 1 or turn["scope_start"] != turn["start"]:
+        return {}
+    files = changed_files(snapshots, effects_in_scope(state))
+    if turn["plan"] or len(files) != 1 or (entry := files[0].before) is None:
+        return {}
+    before, name = TextFile.decode(snapshots.read(entry)), files[0].path
+    now = trace.seen_text(state, name)
+    if not (before and now and (edit := _edit_between(now, history.clean(before.text)))):
+        return {}
+    arguments = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
+    call = ToolCall(name="Edit", args=arguments, id=history.new_id()[:9])
+    words, metadata = "That did not help, so it is taken back.", {_THEN: note}
+    reply = AIMessage(words, id=history.new_id(), tool_calls=[call], response_metadata=metadata)
+    return {"messages": [reply], "turn": {"owes_checks": True}}
+
+
+def before_step(state: State) -> State:
+    """Leaves a failed try out of the request."""
+    messages = state["messages"]
+    reply, results = history.last_exchange(messages)
+    if reply is None or not results:
+        return {}
+    if note := reply.response_metadata.get(_THEN):
+        sent: State = {"messages": [history.note(note)], "turn": {"sent_back": len(messages)}}
+        return combined(sent, afresh(state), {"loop": {"trail": []}})
+    fold = Fold(start=len(messages) - len(results) - 1, end=len(messages), text="")
+    folds = state["view"].get("folds", [])
+    return {"view": {"folds": [*folds, fold]}} if _was_refused(state) and fold not in folds else {}
+
+
+def answer(state: State) -> AIMessage | None:
+    """In a later try the checks follow the Edit at once, and its reason serves as the answer."""
+    reply, results = history.last_exchange(state["messages"])
+    if not (reply and results and _taken_back(state)) or _THEN in reply.response_metadata:
+        return None
+    if not all(result.name == "Edit" and result.status == "success" for result in results):
+        return None
+    reason = reply.response_metadata.get(THOUGHT) or history.text_of(reply)
+    name = reply.tool_calls[-1]["args"]["file_path"]
+    return AIMessage(f"{reason}\nChanged {name}.".strip(), id=history.new_id())
+
+
+def is_another_try(state: State) -> bool:
+    return bool(_taken_back(state)) or _was_refused(state)
+
+
+def _taken_back(state: State) -> int:
+    return sum(_THEN in m.response_metadata for m in state["messages"][state["turn"]["start"] :])
+
+
+def _was_refused(state: State) -> bool:
+    """The last Edit would have done harm. Shown that, the model sends it again."""
+    _, results = history.last_exchange(state["messages"])
+    return len(results) == 1 and results[0].name == "Edit" and trace.is_vetoed(results[0])
+
+
+def _edit_between(old: str, new: str) -> tuple[str, str] | None:
+    olds, news = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    head = len(os.path.commonprefix([olds, news]))
+    tail = len(os.path.commonprefix([olds[head:][::-1], news[head:][::-1]]))
+    start, kept = len("".join(olds[:head])), len("".join(olds[len(olds) - tail :]))
+    at = range(start, len(old) - kept)
+    return widened(old, at, old[at.start : at.stop], new[start : len(new) - kept])
