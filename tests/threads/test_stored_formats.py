@@ -2,11 +2,14 @@
 
 import asyncio
 import tarfile
+import zlib
 
 import pytest
 
+from graphcoder.errors import GraphcoderError
 from graphcoder.storage import catalog
 from graphcoder.storage.migrations import MIGRATIONS
+from graphcoder.storage.serializer import Serializer
 from graphcoder.threads.attempts import attempt_diff
 from graphcoder.threads.opening import hold
 from graphcoder.threads.showing import describe
@@ -96,3 +99,12 @@ def test_a_shared_store_of_each_format_migrates_to_what_a_new_one_is(database, a
         database.sql("SET ROLE agent;" + (FIXTURES / f"postgres-{version}.sql").read_text())
         assert agent.shell(f"touch {version}").changed_files == (str(version),)
         assert database.shape() == new, "a change of the schema needs a migration of its own"
+
+
+def test_a_large_value_is_stored_deflated_and_its_damage_is_reported():
+    serializer, text = Serializer("here"), "line\n" * 20_000
+    kind, blob = serializer.dumps_typed(text)
+    assert (kind, zlib.decompress(blob)) == ("msgpack+zlib", b"\xdb\0\1\x86\xa0" + text.encode())
+    assert serializer.loads_typed((kind, blob)) == text
+    with pytest.raises(GraphcoderError, match="damaged"):
+        serializer.loads_typed((kind, blob[:-5]))
