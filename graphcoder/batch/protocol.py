@@ -1,6 +1,5 @@
 """What a batch and a worker agree on. Either may be the older release, so names here stay."""
 
-import ipaddress
 import os
 from typing import Any
 
@@ -33,10 +32,3 @@ def token() -> str:
     if not (text.isascii() and text.isprintable()):
         raise UsageError(f"{TOKEN} holds characters that no token has.", "Copy it again.")
     return text
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 import httpx
 from langgraph_sdk.client import LangGraphClient
 
+from graphcoder.addresses import is_loopback
 from graphcoder.batch import places
 from graphcoder.batch.outcomes import Outcome, failure, for_task
-from graphcoder.batch.protocol import GRAPH_NAME, LIMITS, TOKEN, is_loopback, request_for, token
+from graphcoder.batch.protocol import GRAPH_NAME, LIMITS, TOKEN, request_for, token
 from graphcoder.batch.results import OUTCOME
 from graphcoder.batch.tasks import Task
 from graphcoder.config import sources

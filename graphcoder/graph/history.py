@@ -14,6 +14,7 @@ from graphcoder.tools.base import ToolResult
 Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
 """A note is graphcoder's word to the model. A check is a Bash call that the model never sees."""
 
+DENIED = "The user denied this call, so it did not run."
 _KIND = "graphcoder_kind"
 
 

@@ -71,8 +71,8 @@ async def list_models(
     return models
 
 
-def cached_models(name: str, provider: ProviderSettings) -> list[ModelInfo]:
-    """The last list, however old. It belongs to the address, so a change of `name` keeps it."""
+def cached_models(provider: ProviderSettings) -> list[ModelInfo]:
+    """The last list, however old. It belongs to the address, whatever the provider's name."""
     return cache.read(provider)
 
 

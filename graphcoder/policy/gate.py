@@ -76,6 +76,11 @@ def decide(
     return Decision("ask" if reason else "allow", reason, outside, addresses)
 
 
+def verdict_on_reading(policy: Policy, path: str) -> Verdict:
+    """For showing a file that the model has not asked for. Blocks, and raises like `decide`."""
+    return decide(policy, "Read", Access("read", path), {"file_path": path}, yes=False).verdict
+
+
 def _examine_both_places(command: str, found: Findings, sandboxed: bool) -> None:
     """A command in a copy may reach its files by the origin's path, and the origin's neighbours."""
     policy = found.policy

@@ -10,6 +10,7 @@ from graphcoder.policy import protected
 from graphcoder.policy.patterns import PathPatterns
 from graphcoder.policy.rules import RuleList
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
 _LIKE_EDIT = ("MultiEdit", "ReplaceLines", "NotebookEdit")
 
@@ -37,6 +38,14 @@ class Policy:
         self.deny = RuleList(permissions.deny, "deny", root, copy)
         also = tuple(map(Path, permissions.additional_directories))
         self.workspace = Workspace(copy or root, also, self.hidden, root if copy else None)
+
+    @property
+    def sandbox(self) -> Sandbox | None:
+        settings = self.settings
+        if not settings.sandbox:
+            return None
+        writable = tuple(map(Path, settings.sandbox_writable))
+        return Sandbox(self.workspace, settings.sandbox_network, writable, self.read_only)
 
     @cached_property
     def of_origin(self) -> "Policy":

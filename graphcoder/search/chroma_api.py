@@ -8,6 +8,7 @@ from typing import Any
 
 import httpx
 
+from graphcoder.addresses import is_loopback
 from graphcoder.environment import redact
 from graphcoder.search.embedders import VectorsError
 from graphcoder.text import one_line
@@ -16,7 +17,6 @@ KEY = "GRAPHCODER_CHROMA_API_KEY"
 QUICK_SECONDS, QUERY_SECONDS, PATIENT_SECONDS = 3, 10, 60
 
 _COLLECTIONS = "/tenants/default_tenant/databases/default_database/collections"
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CHECK = "Check that it runs, and `chroma_url`."
 
 
@@ -94,7 +94,7 @@ class ChromaServer:
             base_url=f"{self.url}/api/v2",
             headers={"Authorization": f"Bearer {key}", "X-Chroma-Token": key} if key else {},
             # A proxy from the environment would not reach loopback.
-            trust_env=httpx.URL(self.url).host not in _LOOPBACK,
+            trust_env=not is_loopback(httpx.URL(self.url).host),
         )
 
     def _failure(self, what: str, remedy: str = _CHECK) -> VectorsError:

@@ -7,8 +7,8 @@ import asyncio
 import json
 import sqlite3
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,7 +64,15 @@ class Pulse:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    async def beat(self) -> None:
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        task = asyncio.create_task(self._beat())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    async def _beat(self) -> None:
         while True:
             with suppress(OSError):
                 self._path.touch(mode=0o600)
@@ -94,11 +102,8 @@ class SqliteJournal:
     @asynccontextmanager
     async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
         await self._clerk.do(self._start, key, json.dumps(entry))
-        beating = asyncio.create_task(self._pulse.beat())
-        try:
+        with self._pulse.beating():
             yield
-        finally:
-            beating.cancel()
 
     def last_alive_ns(self) -> int:
         return self._pulse.last_ns()

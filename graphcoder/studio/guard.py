@@ -15,10 +15,11 @@ from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from graphcoder.addresses import is_loopback
+
 STUDIO_ORIGIN = "https://smith.langchain.com"
 LIFELINE = "GRAPHCODER_STUDIO_LIFELINE"
 """The variable that names a pipe from `graphcoder studio`. The server ends when it closes."""
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class OnlyStudio:
@@ -37,7 +38,7 @@ class OnlyStudio:
 
 def _is_welcome(headers: Headers) -> bool:
     host = headers.get("host", "")
-    is_local = urlsplit(f"//{host}").hostname in _LOOPBACK
+    is_local = is_loopback(urlsplit(f"//{host}").hostname or "")
     return is_local and headers.get("origin") in (None, STUDIO_ORIGIN, f"http://{host}")
 
 

@@ -79,7 +79,7 @@ async def listing_of(name: str, provider: ProviderSettings, *, refresh: bool) ->
     try:
         return Listing(name, provider, await list_models(name, provider, refresh=refresh))
     except GraphcoderError as error:
-        old = await asyncio.to_thread(cached_models, name, provider)
+        old = await asyncio.to_thread(cached_models, provider)
         return Listing(name, provider, [replace(model, loaded=None) for model in old], error)
 
 

@@ -11,7 +11,8 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from graphcoder.batch.protocol import TOKEN, is_loopback, token
+from graphcoder.addresses import is_loopback
+from graphcoder.batch.protocol import TOKEN, token
 
 _PASSED_ON = ("origin", "forwarded", "x-forwarded-for", "x-real-ip")
 

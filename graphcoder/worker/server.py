@@ -10,8 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
 
+from graphcoder.addresses import is_loopback
 from graphcoder.batch import solving
-from graphcoder.batch.protocol import TOKEN, is_loopback, token
+from graphcoder.batch.protocol import TOKEN, token
 from graphcoder.batch.running import make_room
 from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings

@@ -98,9 +98,9 @@ def test_a_single_llama_model_is_described_by_its_props(provider, kind):
 
 def test_a_list_is_kept_until_it_is_old_damaged_or_refreshed(provider):
     mine = entry(provider, "openrouter")
-    assert cached_models("mine", mine) == []
+    assert cached_models(mine) == []
     offer(provider, listed("first"))
-    assert models(provider) == cached_models("mine", mine)
+    assert models(provider) == cached_models(mine)
 
     offer(provider, listed("second"))
     assert models(provider)[0].id == "first"

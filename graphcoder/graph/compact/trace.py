@@ -11,8 +11,7 @@ from graphcoder.graph import history
 from graphcoder.graph.compact.intent import Intent, intent_of
 from graphcoder.graph.starting.setup import policy_of, workspace_of
 from graphcoder.graph.state import State
-from graphcoder.policy.access import Access
-from graphcoder.policy.gate import decide
+from graphcoder.policy.gate import verdict_on_reading
 from graphcoder.workspace import files
 
 VETO = "Nothing was changed, because"
@@ -72,14 +71,13 @@ def seen_text(state: State, name: str) -> str:
 
 def may_show(state: State, name: str) -> bool:
     """Nobody is asked about a read that the model did not call. Blocks."""
-    call = ("Read", Access("read", name), {"file_path": name})
     with suppress(ActionError):
-        return decide(policy_of(state), *call, yes=False).verdict == "allow"
+        return verdict_on_reading(policy_of(state), name) == "allow"
     return False
 
 
 def is_denied_by_user(result: ToolMessage) -> bool:
-    return history.text_of(result).startswith("Error: The user")
+    return history.text_of(result).startswith(f"Error: {history.DENIED}")
 
 
 def is_vetoed(result: ToolMessage) -> bool:

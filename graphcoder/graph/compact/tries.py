@@ -4,7 +4,7 @@ It cannot learn from a wrong fix: it defends it, or piles another on it. But one
 independent tries is often right, and the test tells which.
 """
 
-import os
+from itertools import takewhile
 
 from langchain_core.messages import AIMessage, ToolCall
 
@@ -85,8 +85,12 @@ def _was_refused(state: State) -> bool:
 
 def _edit_between(old: str, new: str) -> tuple[str, str] | None:
     olds, news = old.splitlines(keepends=True), new.splitlines(keepends=True)
-    head = len(os.path.commonprefix([olds, news]))
-    tail = len(os.path.commonprefix([olds[head:][::-1], news[head:][::-1]]))
+    head = _shared(olds, news)
+    tail = _shared(olds[head:][::-1], news[head:][::-1])
     start, kept = len("".join(olds[:head])), len("".join(olds[len(olds) - tail :]))
     at = range(start, len(old) - kept)
     return widened(old, at, old[at.start : at.stop], new[start : len(new) - kept])
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))

@@ -17,8 +17,7 @@ from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import thread_id
 from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import State
-from graphcoder.policy.access import Access
-from graphcoder.policy.gate import decide
+from graphcoder.policy.gate import verdict_on_reading
 from graphcoder.storage import seen
 from graphcoder.text import clip
 from graphcoder.tools.notebook_file import cells_or_none
@@ -68,8 +67,7 @@ def _notes(state: State, thread: str, known: dict[str, str]) -> list[AnyMessage]
             if now == before:
                 _keep(thread, path, now)
                 continue
-            call = ("Read", Access("read", name), {"file_path": name})
-            verdict = decide(policy, *call, yes=False).verdict
+            verdict = verdict_on_reading(policy, name)
             if verdict == "deny":
                 continue
             told[name], shown = now, policy.workspace.name(path)

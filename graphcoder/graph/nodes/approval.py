@@ -12,7 +12,7 @@ from graphcoder.events import Notice
 from graphcoder.graph.acting.answers import Answer, waiting_call
 from graphcoder.graph.acting.calls import arguments_of, caller, prepare, ticket_of
 from graphcoder.graph.control import emit
-from graphcoder.graph.history import clean, unanswered
+from graphcoder.graph.history import DENIED, clean, unanswered
 from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import Loop, State, Ticket, applied, stopped
 from graphcoder.text import clip_middle, storable, storable_data
@@ -36,7 +36,7 @@ async def approval(state: State) -> State:
         ticket = await _approved(state, call, answer)
         ticket["reason"] = f"{ticket['reason']}{said}".strip()
         return granted(state, answer.grant) | State(loop={"batch": [ticket]})
-    reason = f"The user denied this call, so it did not run.{said}"
+    reason = DENIED + said
     loop: Loop = {"batch": [Ticket(call_id=question.call_id, verdict="deny", reason=reason)]}
     if answer.decision == "stop":
         loop |= stopped("cancelled", "Stopped at your denial.")

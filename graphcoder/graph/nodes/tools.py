@@ -140,7 +140,7 @@ def _is_failed_edit(state: State, call: ToolCall, result: ToolResult) -> bool:
         return False
     settings = settings_of(state)
     was_wanted = settings.permissions.default_mode != "plan"
-    return was_wanted and bool(settings.checks) and not result.content.startswith("The user")
+    return was_wanted and bool(settings.checks) and not result.content.startswith(history.DENIED)
 
 
 def _watch_for_cycles(state: State, update: State) -> State:

@@ -112,12 +112,7 @@ def workspace_of(state: State) -> Workspace:
 
 
 def sandbox_of(state: State) -> sandbox.Sandbox | None:
-    policy = policy_of(state)
-    settings = policy.settings
-    if not settings.sandbox:
-        return None
-    writable = tuple(map(Path, settings.sandbox_writable))
-    return sandbox.Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
+    return policy_of(state).sandbox
 
 
 @lru_cache(maxsize=512)

@@ -1,6 +1,5 @@
 """The journal of effects, written over the connection that holds the thread's lock."""
 
-import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -34,11 +33,8 @@ class PostgresJournal:
     @asynccontextmanager
     async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
         await self._write(key, entry, alone=True)
-        beating = asyncio.create_task(self._pulse.beat())
-        try:
+        with self._pulse.beating():
             yield
-        finally:
-            beating.cancel()
 
     def last_alive_ns(self) -> int:
         return self._pulse.last_ns()

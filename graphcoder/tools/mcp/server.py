@@ -24,7 +24,6 @@ from graphcoder.tools.schema import function_schema, parse_arguments
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.finding.listing import Deadline
-from graphcoder.workspace.sandboxing.sandbox import Sandbox
 
 _THREAD = "mcp"
 _MOST_HITS = 8
@@ -122,14 +121,12 @@ class _Desk:
 
     def _context(self) -> ToolContext:
         policy, settings = self._policy, self._policy.settings
-        writable = tuple(map(Path, settings.sandbox_writable))
-        sandbox = Sandbox(policy.workspace, settings.sandbox_network, writable, policy.read_only)
         return ToolContext(
             workspace=policy.workspace,
             thread=_THREAD,
             seen=lambda path: self._seen.get(str(path)),
             passed_variables=settings.pass_env,
-            sandbox=sandbox if settings.sandbox else None,
+            sandbox=policy.sandbox,
             takes_images=False,
             search=lambda query: asyncio.to_thread(self._search, query),
         )

@@ -182,7 +182,7 @@ async def _switch_model(session: Session, **changes: str | None) -> None:
 def _listed(settings: Settings, provider: str) -> list[str]:
     """The models that the provider had when it was last asked. Blocks."""
     entry = providers_of(settings).get(provider)
-    return [model.id for model in cached_models(provider, entry)] if entry else []
+    return [model.id for model in cached_models(entry)] if entry else []
 
 
 def _say_model(session: Session) -> None:
