@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from graphcoder.errors import ActionError
+from graphcoder.workspace.commands.shell import search_path_in
 from graphcoder.workspace.files import read_text
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "test*/**/test*.py", "test*/**/*_test.py")
@@ -30,6 +31,7 @@ _TO_THE_END = {
 
 def usual_test_command(root: Path, search_path: str | None = None) -> str | None:
     """The first test command that suits the project and whose program is installed."""
+    search_path = search_path or search_path_in(root)
     for command in chain(_python(root, search_path), _node(root), _others(root)):
         program = command.split()[0]
         if shutil.which(root / program if "/" in program else program, path=search_path):

@@ -193,6 +193,11 @@ def _remember(thread: str, command: str, process: Process) -> None:
         _failures.pop(oldest, None)
 
 
+def search_path_in(cwd: Path) -> str:
+    """The PATH of a command that runs there. Blocks."""
+    return _environment(cwd, ()).get("PATH", os.defpath)
+
+
 def _environment(cwd: Path, passed: Collection[str]) -> dict[str, str]:
     environment = command_environment(passed) | _UNATTENDED | {"PWD": str(cwd)}
     own = Path(sys.prefix).resolve()
