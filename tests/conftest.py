@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -97,3 +98,14 @@ def shell(provider, project):
     with Terminals(provider, project) as terminals:
         yield terminals.open
     assert provider.rejections == []
+
+
+@pytest.fixture
+def pytest_on_path(tmp_path_factory):
+    """A Python of the user's that has pytest. Our own would be moved to the end of PATH."""
+    folder = tmp_path_factory.mktemp("bin")
+    for name, arguments in (("python", ""), ("pytest", "-m pytest")):
+        (folder / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" {arguments} "$@"\n')
+        (folder / name).chmod(0o755)
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"

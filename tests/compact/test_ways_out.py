@@ -136,7 +136,7 @@ def test_an_old_failure_counts_if_the_task_names_its_code(small, provider, proje
     fill(project, {"shapes.py": SHAPES, "Makefile": f"test:\n\t{PYTHON} -m unittest t\n"})
     fill(project, {"t.py": old_failure})
     write = call("Write", file_path="shapes.py", content=f"{SHAPES}# Mended\n")
-    provider.script(write, *[say("Fixed.")] * 4)
+    provider.script(write, *[say("Fixed.")] * 5)
     assert small.run(f"Fix {name}() in shapes.py").status == status
 
 

@@ -1,10 +1,12 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 from graphcoder.events import Check
+from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace.checks.detecting import comparable
 from tests.support.agent import REVIEWER
 from tests.support.provider import call, say
@@ -16,12 +18,6 @@ PROJECT = {"lib.py": "X = 1\n", "test_lib.py": "import lib\ndef test_x():\n    a
 
 def write(content):
     return call("Write", file_path="a.txt", content=content)
-
-
-@pytest.fixture
-def pytest_on_path():
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
 
 def test_a_failure_goes_back_to_the_executor_and_the_fix_is_verified(agent, provider):
@@ -162,3 +158,18 @@ def test_what_an_interrupted_turn_changed_is_checked_by_the_next(agent, provider
     result = agent.run("carry on")
     assert (result.verified, result.changed_files) == (True, ("a.txt",))
     assert "make a.txt good\n\ncarry on" in agent.requests(REVIEWER)[0].last
+
+
+@pytest.mark.skipif(Path(sys.prefix).parent != SOURCE_DIR.parent, reason="needs the clone's .venv")
+def test_under_uv_run_the_check_is_detected_as_commands_will_find_it(
+    agent, provider, project, tmp_path_factory
+):
+    """The user's own Python, which has no pytest, comes first for them."""
+    theirs = tmp_path_factory.mktemp("bin")
+    (theirs / "python").symlink_to(shutil.which("false"))
+    os.environ["PATH"] = os.pathsep.join(
+        [str(Path(sys.executable).parent), str(theirs), os.defpath]
+    )
+    fill(project, {"test_a.py": "def test_a(): pass\n"})
+    provider.script(write("x"), say("Done."))
+    assert agent.run("go").verified

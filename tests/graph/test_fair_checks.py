@@ -1,8 +1,6 @@
 import os
 import shutil
-import sys
 import venv
-from pathlib import Path
 
 import pytest
 
@@ -130,9 +128,10 @@ def test_files_that_were_added_removed_or_made_runnable_are_put_back(
     assert "It passed before your changes." in agent.requests()[2].last
 
 
-def test_failures_are_compared_even_if_the_model_sees_only_a_few(agent, provider, project):
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="--tb=no")
+def test_failures_are_compared_even_if_the_model_sees_only_a_few(
+    agent, provider, project, pytest_on_path
+):
+    os.environ["PYTEST_ADDOPTS"] = "--tb=no"
     cases = "@pytest.mark.parametrize('n', range(400))\ndef test_n(n): assert n == lib.X"
     fill(project, {"lib.py": "X = 200\n", "test_lib.py": f"import lib, pytest\n{cases}"})
     provider.script(bash("echo X = 201 > lib.py"), say("Done."))
@@ -142,9 +141,7 @@ def test_failures_are_compared_even_if_the_model_sees_only_a_few(agent, provider
     assert news.splitlines()[1:3] == ["- FAILED test_lib.py::test_n[200]", ""]
 
 
-def test_pytest_is_compared_whatever_its_settings_say(agent, provider, project):
-    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+def test_pytest_is_compared_whatever_its_settings_say(agent, provider, project, pytest_on_path):
     fill(project, {"lib.py": LIB, "test_lib.py": TESTS, "test_extra.py": "import absent"})
     settings = "[pytest]\naddopts = -x -q -rs --junitxml=out.xml"
     fill(project, {"pytest.ini": settings, ".gitignore": "*.xml"})

@@ -101,7 +101,7 @@ def test_a_call_without_a_name_does_not_run(provider, endpoint):
         '{"n": 1e999}',
         '{"n": 99999999999999999999}',
         '{"n": ' + "[" * 300 + "]" * 300 + "}",
-        '{"n": ' + "[" * 5000,
+        '{"n": ' + "[" * 100_000,
         '{"text": "a\nb"}',
         "{'path': 'a'}",
         '{"path": "a"} and then',
