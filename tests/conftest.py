@@ -101,7 +101,7 @@ def shell(provider, project):
 
 
 @pytest.fixture
-def pytest_on_path(tmp_path_factory):
+def users_pytest(tmp_path_factory):
     """A Python of the user's that has pytest. Our own would be moved to the end of PATH."""
     folder = tmp_path_factory.mktemp("bin")
     for name, arguments in (("python", ""), ("pytest", "-m pytest")):

@@ -93,7 +93,7 @@ def test_a_check_that_hangs_fails_at_its_timeout(agent, provider, home):
     assert "timed out" in agent.requests()[2].last
 
 
-def test_the_usual_tests_are_detected_and_pass_the_gate(agent, provider, project, pytest_on_path):
+def test_the_usual_tests_are_detected_and_pass_the_gate(agent, provider, project, users_pytest):
     fill(project, PROJECT)
     provider.script(call("Bash", command="echo 'X = 2' > lib.py"), say("Done."))
     asked = []
@@ -104,7 +104,7 @@ def test_the_usual_tests_are_detected_and_pass_the_gate(agent, provider, project
 
 
 def test_a_detected_check_that_is_denied_leaves_the_turn_unverified(
-    agent, provider, project, pytest_on_path
+    agent, provider, project, users_pytest
 ):
     fill(project, PROJECT)
     provider.script(write("x"), say("Done."))
@@ -112,14 +112,14 @@ def test_a_detected_check_that_is_denied_leaves_the_turn_unverified(
     assert (result.status, result.verified, result.checks) == ("done", False, ())
 
 
-def test_no_review_also_skips_detected_tests(agent, provider, project, pytest_on_path):
+def test_no_review_also_skips_detected_tests(agent, provider, project, users_pytest):
     fill(project, PROJECT)
     provider.script(write("x"), say("Done."))
     assert agent.run("go", review=False).checks == ()
 
 
 def test_a_detected_command_that_finds_no_tests_verifies_nothing(
-    agent, provider, project, pytest_on_path
+    agent, provider, project, users_pytest
 ):
     fill(project, {"test_empty.py": ""})
     provider.script(write("x"), say("Done."))

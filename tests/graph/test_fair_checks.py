@@ -129,7 +129,7 @@ def test_files_that_were_added_removed_or_made_runnable_are_put_back(
 
 
 def test_failures_are_compared_even_if_the_model_sees_only_a_few(
-    agent, provider, project, pytest_on_path
+    agent, provider, project, users_pytest
 ):
     os.environ["PYTEST_ADDOPTS"] = "--tb=no"
     cases = "@pytest.mark.parametrize('n', range(400))\ndef test_n(n): assert n == lib.X"
@@ -141,7 +141,7 @@ def test_failures_are_compared_even_if_the_model_sees_only_a_few(
     assert news.splitlines()[1:3] == ["- FAILED test_lib.py::test_n[200]", ""]
 
 
-def test_pytest_is_compared_whatever_its_settings_say(agent, provider, project, pytest_on_path):
+def test_pytest_is_compared_whatever_its_settings_say(agent, provider, project, users_pytest):
     fill(project, {"lib.py": LIB, "test_lib.py": TESTS, "test_extra.py": "import absent"})
     settings = "[pytest]\naddopts = -x -q -rs --junitxml=out.xml"
     fill(project, {"pytest.ini": settings, ".gitignore": "*.xml"})
