@@ -55,11 +55,15 @@ class Objects:
 
     def read_tree(self, object_id: str) -> Mapping[bytes, Entry]:
         if object_id not in self._trees:
-            self._trees[object_id] = {
-                name: Entry(int(mode, 8), raw_id.hex())
-                for mode, name, raw_id in _TREE_ROW.findall(self.read(object_id))
-            }
+            self._trees[object_id] = self.read_tree_once(object_id)
         return self._trees[object_id]
+
+    def read_tree_once(self, object_id: str) -> dict[bytes, Entry]:
+        """Without remembering it."""
+        return {
+            name: Entry(int(mode, 8), raw_id.hex())
+            for mode, name, raw_id in _TREE_ROW.findall(self.read(object_id))
+        }
 
     def children(self, entry: Entry | None) -> Mapping[bytes, Entry]:
         return self.read_tree(entry.blob) if entry and entry.mode == TREE else {}
@@ -75,7 +79,8 @@ class Objects:
             for object_id in filter(needed.__contains__, pack):
                 with suppress(GraphcoderError):
                     kept[object_id] = self._read(object_id)
-            self._flush(kept)
+            # A power cut must not cost other threads what has long been on the disk.
+            _sync(self._flush(kept))
             self._packs.remove(pack)
             pack.path.with_suffix(".idx").unlink()
         whole = {pack.path.stem for pack in self._packs}
@@ -92,12 +97,20 @@ class Objects:
     def _packs(self) -> list[packs.Pack]:
         return packs.packs_in(self._store / "objects/pack")
 
+    def _each_pack(self) -> Iterator[packs.Pack]:
+        """Last come those that others have written since this operation began."""
+        yield from self._packs
+        known = {pack.path for pack in self._packs}
+        new = [p for p in packs.packs_in(self._store / "objects/pack") if p.path not in known]
+        self._packs.extend(new)
+        yield from new
+
     def _read(self, object_id: str) -> packs.Object:
         with suppress(FileNotFoundError, zlib.error):
             data = zlib.decompress(self._path(object_id).read_bytes())
             if _digest(data) == object_id:
                 return data.partition(b" ")[0], data.partition(b"\0")[2]
-        for pack in self._packs:
+        for pack in self._each_pack():
             with suppress(FileNotFoundError, LookupError, zlib.error):
                 if _digest(_framed(*(found := pack.read(object_id)))) == object_id:
                     return found
@@ -124,18 +137,20 @@ class Objects:
                 return True
         return any(object_id in pack for pack in self._packs)
 
-    def _flush(self, objects: Mapping[str, packs.Object]) -> None:
+    def _flush(self, objects: Mapping[str, packs.Object]) -> list[Path]:
+        """Returns the files that it wrote."""
         if len(objects) < PACKED_FROM:
             for object_id, each in objects.items():
                 write_whole(self._store, self._path(object_id), packs.deflated(_framed(*each)))
                 self._folders.add(object_id[:2])
-            return
+            return [self._path(object_id) for object_id in objects]
         name, pack, index = packs.encode(objects)
         path = self._store / f"objects/pack/{name}.pack"
         write_whole(self._store, path, pack)
         write_whole(self._store, path.with_suffix(".idx"), index)
         if all(known.path != path for known in self._packs):
             self._packs.append(packs.Pack(path, index))
+        return [path, path.with_suffix(".idx")]
 
     def _path(self, object_id: str) -> Path:
         if not _ID.fullmatch(object_id):
@@ -163,6 +178,15 @@ def write_whole(store: Path, path: Path, data: bytes) -> None:
     except OSError:
         scratch.unlink(missing_ok=True)
         raise
+
+
+def _sync(files: list[Path]) -> None:
+    for path in {each for file in files for each in (file, file.parent, file.parent.parent)}:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _owner_only(path: str, flags: int) -> int:

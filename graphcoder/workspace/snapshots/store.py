@@ -87,8 +87,8 @@ class Store:
         pending = list(trees)
         while pending:
             try:
-                # Read by a fresh reader, or every tree of every thread would stay in memory.
-                entries = Objects(self.path).read_tree(pending.pop())
+                # Or every tree of every thread would stay in memory.
+                entries = self.objects.read_tree_once(pending.pop())
             except GraphcoderError:
                 continue
             for entry in entries.values():

@@ -5,7 +5,8 @@ import pytest
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.workspace.snapshots import Snapshots, forget, objects, scan
-from graphcoder.workspace.snapshots.store import store_path
+from graphcoder.workspace.snapshots.compare import Snapshot
+from graphcoder.workspace.snapshots.store import open_store, store_path
 from tests.support.programs import needs
 from tests.support.repositories import fill, git
 
@@ -68,3 +69,29 @@ def test_files_of_a_pack_that_could_not_be_written_are_read_again(project, snaps
         snapshots.take()
     in_the_way.unlink()
     assert before_their_removal(project, snapshots, snapshots.take(), changed) == MANY
+
+
+def test_a_pack_that_another_thread_writes_meanwhile_is_found(project, snapshots):
+    snapshots.take()
+    with open_store(project) as store:
+        store.objects.write_blob(b"This looks at the packs that there are.")
+        fill(project, MANY)
+        token = Snapshots(project, "other").take()
+        entry = Snapshot.load(store.objects, token).find(store.objects, b"src/file50")
+        assert store.objects.read(entry.blob) == MANY["src/file50"]
+
+
+@pytest.mark.parametrize("kept", [3, len(MANY)])
+def test_what_leaves_a_pack_is_on_the_disk_before_the_pack_goes(
+    project, snapshots, monkeypatch, kept
+):
+    fill(project, MANY | {"dropped": b"gone"})
+    Snapshots(project, "dropped").take()
+    for name in ["dropped", *list(MANY)[kept:]]:
+        (project / name).unlink()
+    snapshots.take()
+    before, (index,), synced = set(stored(project)), stored(project, "pack/*.idx"), set()
+    monkeypatch.setattr(os, "fsync", lambda fd: index.exists() and synced.add(os.fstat(fd).st_ino))
+    forget(project, "dropped")
+    new = set(stored(project)) - before
+    assert new and {each.stat().st_ino for path in new for each in (path, path.parent)} <= synced
