@@ -1,38 +1,36 @@
 """Saves a step the work on all earlier messages, which would make a long turn quadratic."""
 
-import threading
+import weakref
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_MOST_KEPT = 64
 _WORTH_KEEPING = 8
 
 
 class Prefixes(Generic[T]):
-    """What was worked out for the latest lists, each of which is known by its first item.
+    """What was worked out for lists. Each is known by its first item, and forgotten with it.
 
-    The items must not change. `terms` is whatever else the work depends on.
+    So a value must not hold that item. The items must not change. `terms` is whatever else the
+    work depends on.
     """
 
     def __init__(self) -> None:
         self._kept: dict[int, tuple[list[object], object, T]] = {}
-        self._lock = threading.Lock()
 
     def find(self, items: Sequence[object], terms: object) -> tuple[int, T] | None:
         """The length of the kept list that `items` begins with, and what was kept for it."""
         if not items or (kept := self._kept.get(id(items[0]))) is None:
             return None
-        start, kept_terms, value = kept
-        is_same = kept_terms == terms and list(items[: len(start)]) == start
-        return (len(start), value) if is_same else None
+        others, kept_terms, value = kept
+        length = 1 + len(others)
+        is_same = kept_terms == terms and list(items[1:length]) == others
+        return (length, value) if is_same else None
 
     def keep(self, items: Sequence[object], terms: object, value: T) -> None:
         if len(items) < _WORTH_KEEPING:
             return
-        with self._lock:
-            self._kept.pop(id(items[0]), None)
-            self._kept[id(items[0])] = (list(items), terms, value)
-            if len(self._kept) > _MOST_KEPT:
-                del self._kept[next(iter(self._kept))]
+        if (key := id(items[0])) not in self._kept:
+            weakref.finalize(items[0], self._kept.pop, key, None).atexit = False
+        self._kept[key] = (list(items[1:]), terms, value)

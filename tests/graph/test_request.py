@@ -1,6 +1,7 @@
 """Whatever the history and the view, the request is valid."""
 
 import json
+import weakref
 from copy import deepcopy
 from itertools import count
 
@@ -99,6 +100,15 @@ def test_a_request_that_is_built_step_by_step_is_the_same_as_one_built_at_once(d
         assert grown == fresh
         assert json.loads(sent) == encode(fresh, spec)
         assert (chars, ids) == (request_chars(fresh, []), used_ids(fresh))
+
+
+def test_nothing_of_a_request_outlives_its_history():
+    messages = [kind("words") for _ in range(10) for kind in (HumanMessage, AIMessage)]
+    request = build_request(messages, {"system": "Be brief."})
+    as_json(request, ModelSpec(name="any")), request_chars(request, []), used_ids(request)
+    watched = [*map(weakref.ref, messages + request)]
+    del messages, request
+    assert not any(each() for each in watched)
 
 
 def test_a_call_and_its_results_are_kept_or_dropped_together():

@@ -37,10 +37,9 @@ def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage
         rest = _paired(_span(messages, view, done, len(messages)))
         request = [*earlier[:-1], *_alternating(_illustrated(rest), after=earlier[-1])]
     else:
-        request = [
-            SystemMessage(view["system"]),
-            *_alternating(_illustrated(shown(messages, view))),
-        ]
+        # A kept request that held the first message itself would keep the history alive.
+        own = [*(first.model_copy() for first in messages[:1]), *messages[1:]]
+        request = [SystemMessage(view["system"]), *_alternating(_illustrated(shown(own, view)))]
     _built.keep(messages, view.copy(), request)
     return list(request)
 
