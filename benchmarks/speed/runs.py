@@ -31,9 +31,15 @@ class Run:
 
     @property
     def gaps(self):
-        """For each step, the seconds from the model's call to the next request."""
-        pairs = itertools.pairwise(self.exchanges)
-        return [after.received - before.answered for before, after in pairs if before.is_step]
+        """For each step, our seconds from the model's call to the next step's request."""
+        gaps = []
+        for before, after in itertools.pairwise(self.exchanges):
+            if before.is_step:
+                gaps.append(0.0)
+            # A compaction goes on after its summary.
+            if gaps:
+                gaps[-1] += after.received - before.answered
+        return gaps
 
 
 class Place:
