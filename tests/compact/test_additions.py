@@ -21,6 +21,10 @@ BOX = BAG.replace("Bag", "Box")
         ("Add a function that multiplies", None),
         ("Add a call to the function exit()", None),
         ("Add a helper function", None),
+        ("Add a function called when the timer fires", None),
+        ("Add a test for a parse_date function", None),
+        ("Add logging and a `print()` function call", None),
+        ("Fix it. Do not add a `helper()` function.", None),
     ],
 )
 def test_what_a_task_asks_to_add(task, addition):

@@ -34,7 +34,7 @@ def test_an_added_function_gets_its_import_in_an_edit_of_its_own(small, provider
 
 
 @pytest.mark.parametrize(
-    ("content", "name"), [("print(total)\n", "total"), ("datetime.now()\n", "datetime")]
+    ("content", "name"), [("print(total)\n", "total"), ("token.strip()\n", "token")]
 )
 def test_a_name_that_nothing_defines_is_refused(small, provider, project, content, name):
     provider.script(call("Write", file_path="a.py", content=content))

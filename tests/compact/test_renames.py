@@ -21,6 +21,13 @@ def test_one_edit_renames_a_file_and_leaves_longer_names_alone(llama, provider, 
     assert menu["Edit"]["new_string"] == {"enum": ["to", "new"]}
 
 
+def test_a_rename_that_keeps_some_uses_may_end(llama, provider, project):
+    fill(project, {"a.py": "def old_name(): pass\n", "b.py": "old_name()\n"})
+    provider.script(RENAME, step("finish", answer="Renamed."))
+    llama.run("Rename old_name to new, except in b.py", max_iterations=2)
+    assert "finish" in offered(provider.requests[1])
+
+
 def test_far_apart_and_among_longer_names_each_place_takes_an_edit(llama, provider, project):
     fill(project, {"a.py": f"def old_name(): pass\n{FAR}old_names = old_name()\n"})
     provider.script(step("Edit", file_path="a.py", old_string="f old_name", new_string="f new"))
@@ -61,6 +68,9 @@ def test_what_a_rename_leaves_is_pointed_out_once(small, provider, project):
         ("Names matter. The class Item should be called Product, in all files.", "Item"),
         ("save() should be called twice.", None),
         ("save() must be called before load()", None),
+        ("close_db should be called here.", None),
+        ("The log_file should be named App.log", None),
+        ("Change the name of the default_user to admin", None),
         ("Rename a.py to b.py", None),
         ("Add a rename command", None),
     ],

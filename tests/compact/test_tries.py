@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from graphcoder.graph.compact.tries import MOST_TRIES, TEMPERATURE
 from tests.compact.steps import step
 from tests.support.agent import PYTHON
@@ -64,3 +66,57 @@ def test_an_edit_that_would_break_the_syntax_is_not_shown_again(llama, provider,
     first, second = provider.requests[:2]
     assert second.body["messages"] == first.body["messages"]
     assert second.body["temperature"] == TEMPERATURE
+
+
+@pytest.mark.parametrize("reads_again", [False, True])
+def test_what_the_user_saved_meanwhile_is_never_taken_back(llama, provider, project, reads_again):
+    def save(request):
+        with (project / "shapes.py").open("a") as file:
+            file.write("# Mine\n")
+        return step("Read", file_path="shapes.py") if reads_again else FINISH
+
+    fill(project, FILES)
+    provider.script(edit("w - h"), save, *[FINISH] * reads_again)
+    provider.script(edit("h - w", "w - h"), FINISH, edit("w * h", "h - w"), FINISH)
+    assert llama.run(TASK).verified
+    assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*") + "# Mine\n"
+
+
+@pytest.mark.parametrize("task", ["Add a docstring to area()", "Fix the docstring of area()"])
+def test_a_change_that_was_not_for_the_test_stays(llama, provider, project, task):
+    fill(project, FILES)
+    provider.script(edit('h):\n    """Area."""', "h):"), FINISH, edit("w * h"), FINISH)
+    assert llama.run(task).verified
+    assert "Area." in (project / "shapes.py").read_text()
+
+
+def test_a_helper_goes_with_the_try_that_added_it(llama, provider, project):
+    fill(project, FILES)
+    provider.script(edit("sub(w, h)\n\n\ndef sub(a, b):\n    return a - b"), FINISH, edit("w * h"))
+    assert llama.run(TASK).verified
+    assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*")
+
+
+def test_after_the_user_denies_it_nothing_more_is_taken_back(llama, provider, project):
+    fill(project, FILES)
+    provider.script(edit("w - h"), FINISH, edit("h - w", "w - h"), FINISH)
+    provider.script(edit("w * h", "h - w"), FINISH)
+    denied = []
+
+    def approve(question):
+        is_back = "+    return w + h" in question.preview
+        denied.extend([question] * is_back)
+        return not is_back
+
+    assert llama.run(TASK, approve, yes=False).verified
+    assert len(denied) == 1
+
+
+@pytest.mark.parametrize(("name", "check"), [("area", "shapes.X"), ("it", "shapes.BoxArea")])
+def test_a_bugs_test_is_known_by_part_of_the_name_or_by_its_output(
+    llama, provider, project, name, check
+):
+    test = f"import unittest, shapes\nclass T(unittest.TestCase):\n def test_{name}(self):\n"
+    fill(project, FILES | {"shapes.py": "X = BoxArea = 0\n", "t.py": f"{test}  assert {check}\n"})
+    provider.script(edit("0.0", "0"), FINISH, edit("1", "0"))
+    assert llama.run("Fix BoxArea in shapes.py").verified

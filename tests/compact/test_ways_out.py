@@ -82,6 +82,14 @@ def test_an_edit_lands_in_the_code_that_was_shown_with_its_indentation(
     assert (project / "shapes.py").read_text() == LONG.replace(old, new.replace("\n", "\n    "), 1)
 
 
+def test_lines_quoted_from_the_margin_and_a_patterns_boundary_are_amended(small, provider, project):
+    fill(project, {"a.py": "def f(a):\n    if a:\n        return 1\n"})
+    old, new = "if a:\n    return 1", "if a:\n    return r'\bx'"
+    provider.script(call("Edit", file_path="a.py", old_string=old, new_string=new))
+    small.run("Fix f() in a.py", max_iterations=1)
+    assert (project / "a.py").read_text() == "def f(a):\n    if a:\n        return r'\\bx'\n"
+
+
 def test_code_may_go_if_the_task_says_so(small, provider, project):
     fill(project, {"shapes.py": SHAPES})
     provider.script(call("Write", file_path="shapes.py", content="\n"), say("Removed."))

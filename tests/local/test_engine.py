@@ -88,6 +88,17 @@ def test_whatever_it_says_under_a_schema_is_that_json_as_python_writes_it(launch
         assert text.startswith(json.dumps({"pick": awkward}, ensure_ascii=False)[:-1] + ", ")
 
 
+def test_a_backslash_as_in_a_pattern_comes_back_as_json(launch):
+    from graphcoder.models.local.engine import Request
+
+    grammar = r'root ::= "\"\\d+\\n\\\\w\""'
+    events = launch().reply(
+        Request([{"role": "user", "content": "go"}], 0, 50, grammar), Work(print, print)
+    )
+    text = "".join(event["choices"][0].get("delta", {}).get("content", "") for event in events)
+    assert json.loads(text) == "\\d+\n\\w"
+
+
 def test_a_string_can_be_given_its_start(launch):
     function = {"name": "Write", "parameters": {"properties": {"content": {"type": "string"}}}}
     menu = Menu(starts={("Write", "content"): 'class Shape("a"):'})

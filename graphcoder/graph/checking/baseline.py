@@ -11,7 +11,7 @@ from graphcoder.graph import history
 from graphcoder.graph.acting.calls import arguments_of, prepare
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
 from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.retrying import concerns_task
+from graphcoder.graph.compact.retrying import concerns_task, is_about_a_bug
 from graphcoder.graph.control import command_owner, control, emit
 from graphcoder.graph.starting.setup import at_origin, sandbox_of, settings_of
 from graphcoder.graph.state import State
@@ -64,9 +64,10 @@ async def compare(state: State, command: str) -> Comparison:
         news = "It passed before your changes." if before == "passed" else ""
         return Comparison(baselines, news=news)
     # A small model's word that it has fixed something counts for less than that code's own test.
-    is_owed = is_compact(state) and concerns_task(state, now["tests"])
+    is_owed = is_compact(state) and concerns_task(state, now["tests"], output)
     is_better = is_no_worse(before, now) and len(now["tests"]) < len(before["tests"])
-    is_futile = is_compact(state) and concerns_task(state, before["tests"]) and not is_better
+    is_fix = is_compact(state) and is_about_a_bug(state)
+    is_futile = is_fix and concerns_task(state, before["tests"], output) and not is_better
     failed_before = is_no_worse(before, now) and not is_owed
     return Comparison(baselines, failed_before, _news(before, now), is_futile)
 

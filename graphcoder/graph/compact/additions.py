@@ -9,17 +9,24 @@ from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.text import ATTACHMENT
 
 _LONGEST_TASK = 2000
-_ASKED = r"\b(?:add|create|define|give|implement|needs?|write)\b[^\n]{0,120}?\ban?\s+(?:new\s+)?"
-_KIND = r"(?P<kind>function|method)"
+_ASKED = (
+    r"(?<!not )(?<!n't )(?<!never )\b(?:add|create|define|give|implement|needs?|write)\s"
+    # As in "give the class a", and not as in "add a test for a".
+    r"(?:(?!\b(?:and|for|of|that|to|which)\b)[^\n]){0,120}?\ban?\s+(?:new\s+)?"
+)
+_KIND = r"(?P<kind>function|method)\b(?!\s+call\b)"
+_SNAKE = r"(?=\w{1,80}_)\w{1,80}"
 _WORDINGS = [
     re.compile(_ASKED + wording, re.I)
     for wording in (
-        rf"`?(?P<name>\w+)(?:\([^()\n]*\)`?|`)\s+{_KIND}\b",
-        rf"(?P<name>\w+_\w+)\s+{_KIND}\b",
-        rf"{_KIND},?\s+(?:called|named)\s+`?(?P<name>\w+)",
-        rf"{_KIND},?\s+`?(?P<name>\w+(?=[(`])|\w+_\w+)",
+        rf"`?(?P<name>\w{{1,80}})(?:\([^()\n]*\)`?|`)\s+{_KIND}",
+        rf"(?P<name>{_SNAKE})\s+{_KIND}",
+        rf"{_KIND},?\s+(?:(?:called|named)\s+)?`?(?P<name>\w{{1,80}}(?=[(`])|{_SNAKE})",
+        rf"{_KIND},?\s+(?:called|named)\s+(?P<name>\w{{1,80}})(?=,|\s(?:that|which|to|in)\b)",
     )
 ]
+_FILE_NAME = re.compile(r"\b[\w-]{1,200}\.\w{1,4}\b(?!\()")
+_NEW_FILE = re.compile(r"\b(new|separate|own) (file|module)\b", re.I)
 _MOST_REFUSALS = 2
 
 
@@ -51,12 +58,12 @@ def next_write(state: State) -> Menu | None:
         trace.task_of(state),
         sum(r.status == "error" for _, r in trace.exchanges(state)),
     )
-    if failures >= _MOST_REFUSALS or trace.intent(state) != "change":
+    if failures >= _MOST_REFUSALS or trace.intent(state) != "change" or _NEW_FILE.search(task):
         return None
     if not (addition := missing(state)):
         return None
     seen = _python_files(state)
-    named = [name.rpartition("/")[2] for name in re.findall(r"[\w/-]+\.\w{1,4}\b(?!\()", task)]
+    named = _FILE_NAME.findall(task[:_LONGEST_TASK])
     homes = [name for name in seen if name.rpartition("/")[2] in named] if named else seen
     if addition.is_method:
         homes = [name for name in homes if class_for(task, trace.seen_text(state, name))]

@@ -3,6 +3,8 @@
 That happens before the gate, so rules, hooks and the user see the call that will really run.
 """
 
+import re
+import textwrap
 from pathlib import Path
 
 from langchain_core.messages import AIMessage, ToolCall
@@ -21,6 +23,10 @@ from graphcoder.workspace.contents.textfile import TextFile
 def amend(state: State, reply: AIMessage) -> None:
     """Changes the reply's calls in place. Blocks."""
     for call in reply.tool_calls:
+        for key in ("content", "new_string"):
+            if isinstance(value := call["args"].get(key), str):
+                # It means a pattern's word boundary, and JSON reads a backspace.
+                call["args"][key] = value.replace("\b", r"\b")
         name = call["args"].get("file_path")
         text = trace.seen_text(state, name) if isinstance(name, str) else ""
         if text and (edit := _edit_meant(state, call, str(name), text)):
@@ -74,7 +80,17 @@ def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str
     if old in text and not _breaks(name, text, old, new):
         return None
     # It often writes methods as if they stood alone.
-    return edit_for(name, text, new) or (_reindented(name, text, old, new) if old in text else None)
+    shifted = _reindented(name, text, old, new) if old in text else _dedented(text, old, new)
+    return edit_for(name, text, new) or shifted
+
+
+def _dedented(text: str, old: str, new: str) -> tuple[str, str] | None:
+    """It quotes indented lines as if they stood at the margin."""
+    for indent in sorted(set(re.findall(r"^[ \t]+(?=\S)", text, re.M))):
+        if f"\n{text}".count(f"\n{textwrap.indent(old, indent)}") == 1:
+            real = textwrap.indent(old, indent)
+            return (real, textwrap.indent(new, indent)) if text.count(real) == 1 else None
+    return None
 
 
 def _is_addition(task: str, content: str) -> bool:

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import sys
 import warnings
 
 _SOURCE_NAME = "<new code>"
@@ -13,8 +12,12 @@ _HOMES = {
     "pathlib": ("Path",),
     "typing": ("Any", "Callable", "Dict", "Iterable", "List", "Optional", "Set", "Tuple", "Union"),
 }
-_AMBIGUOUS = ("datetime",)
-"""Each is both a module and a name in it."""
+_MODULES = frozenset(
+    {"argparse", "bisect", "collections", "csv", "functools", "hashlib", "heapq", "itertools"}
+    | {"json", "logging", "math", "os", "pathlib", "random", "re", "shutil", "statistics"}
+    | {"subprocess", "sys", "tempfile", "textwrap", "time", "unittest", "uuid"}
+)
+"""Not those that are also the usual name of a variable or a class, as `token` and `datetime`."""
 
 
 def newly_undefined(name: str, before: str, after: str) -> list[str]:
@@ -47,7 +50,7 @@ def with_imports(statements: str, code: str) -> str:
 
 
 def _statement(word: str, text: str) -> str:
-    if word in sys.stdlib_module_names and word not in _AMBIGUOUS:
+    if word in _MODULES:
         return f"import {word}\n" if re.search(rf"(?<![\w.]){word}\.\w", text) else ""
     return next((f"from {home} import {word}\n" for home in _HOMES if word in _HOMES[home]), "")
 

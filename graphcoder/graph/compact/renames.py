@@ -16,12 +16,11 @@ from graphcoder.workspace.finding.listing import Deadline, walk
 _RENAME = re.compile(
     r"\b(?:rename\b|change the name of\b)(?P<before>[^\n]{1,200}?)\s(?:to|as|into)\s+[`'\"]?\w"
     r"|(?:^|(?<=[.!?:] ))(?P<subject>(?:[^\n.]|\.\w){1,200}?)"
-    r"\s(?:should|must|needs to|ought to) be (?:called|named|renamed(?: to)?)\s+[`'\"]?\w+"
-    r"[()`'\"]*(?: instead| everywhere| throughout)?(?:[.,;]|$)",
+    r"\s(?:should|must|needs to|ought to) be (?:called|named|renamed(?: to)?)\s+(?P<new>[`'\"]?\w+)"
+    r"[()`'\"]*(?: instead| everywhere| throughout)?(?:[.,;](?!\w)|$)",
     re.I | re.M,
 )
-_NO_NAME = re.compile(r"(a|it|its|after|before|first|last|once|twice|again|\w+ly)", re.I)
-"""As in "save() should be called twice"."""
+_KEEPS_SOME = re.compile(r"\b(but|except|keep|leave|only|not)\b|n\Wt\b", re.I)
 # As in "the rename function fails to start", "a command to rename" and "do not rename".
 _NOT_ASKED = re.compile(
     r"(\b(a|the|its|fix|not|never|don\Wt)\s+|[`.-]"
@@ -33,10 +32,11 @@ _BECOMES = re.compile(r"\b(\w+)[()`'\"]*\s(?:to|as|into|->|→)\s")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _CODE_LIKE = re.compile(r"_|.[A-Z]")
 _FILE = re.compile(r"\S+\.(py|[jt]sx?|go|rs|rb|java|cp{0,2}|h|json|toml|ya?ml|md|txt|sh)\b(?!\()")
-_KINDS = frozenset(
-    {"the", "class", "function", "method", "variable", "constant", "file", "field", "attribute"}
-    | {"property", "parameter", "argument", "module", "exception", "setting", "helper", "it"}
+_KINDS_OF_CODE = frozenset(
+    {"argument", "attribute", "class", "constant", "exception", "field", "function", "helper"}
+    | {"method", "module", "parameter", "property", "variable"}
 )
+_KINDS = _KINDS_OF_CODE | {"the", "file", "setting", "it"}
 _LONGEST_TASK = 2000
 _LONGEST_LINE = 600
 _LONGEST_SPAN = 1200
@@ -50,13 +50,20 @@ def old_name(task: str) -> str | None:
     asked = (m for m in _RENAME.finditer(words) if not _NOT_ASKED.search(words[: m.start()]))
     if not (match := next(asked, None)):
         return None
-    if match["subject"] and _NO_NAME.fullmatch(re.findall(r"\w+", match[0])[-1]):
-        return None
     phrase = match["before"] or match["subject"]
+    if "rename" not in match[0].lower() and not _is_about_code(phrase, match["new"]):
+        return None
     subject = re.split(r"\s(?:in|of|on|across|throughout|everywhere)\b|,", phrase.strip(", "))[0]
     names = _NAME.findall(_FILE.sub(" ", subject))
     likely = [name for name in names if _CODE_LIKE.search(name)]
     return next(reversed(likely or [name for name in names if name.lower() not in _KINDS]), None)
+
+
+def _is_about_code(phrase: str, new: str | None) -> bool:
+    """Not "change the name of the user to admin", nor "save() should be called twice"."""
+    if new:
+        return new != new.lower() or "_" in new or new.startswith("`")
+    return "(" in phrase or not _KINDS_OF_CODE.isdisjoint(phrase.lower().split())
 
 
 def word(name: str) -> re.Pattern[str]:
@@ -81,7 +88,7 @@ def names_that_go(task: str) -> set[str]:
 
 def next_edit(state: State, seen: Sequence[str]) -> Menu | None:
     """While files that it has seen have the old name, an Edit is of that name. Blocks."""
-    if not (name := old_name(trace.task_of(state))):
+    if not (name := old_name(trace.task_of(state))) or "alias" in trace.task_of(state):
         return None
     whole = word(name)
     texts = {path: text for path in seen if whole.search(text := trace.seen_text(state, path))}
@@ -101,7 +108,8 @@ def next_edit(state: State, seen: Sequence[str]) -> Menu | None:
     # A plain word such as `load` may also name something else, which only the model can tell.
     is_distinct = name != name.lower() or "_" in name
     is_stuck = any(result.status == "error" for _, result in trace.exchanges(state))
-    others_withheld = {FINISH, "Read", "Grep", "Bash"} if is_distinct and not is_stuck else set()
+    is_forced = is_distinct and not (is_stuck or _KEEPS_SOME.search(trace.task_of(state)))
+    others_withheld = {FINISH, "Read", "Grep", "Bash"} if is_forced else set()
     return Menu(frozenset({"Write", *others_withheld}), choices)
 
 

@@ -2,14 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from graphcoder.graph import history
 from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.additions import asked_for
+from graphcoder.graph.compact.renames import word
 from graphcoder.graph.state import Fold, State
 from graphcoder.models.prompted.menu import Menu
 from graphcoder.search.mentions.words import names_in
-from graphcoder.text import clip, clip_middle
+from graphcoder.text import ATTACHMENT, clip, clip_middle
 from graphcoder.tools.matching import lines_with
 
 _EDIT_KEYS = ("file_path", "old_string", "new_string")
@@ -22,6 +24,11 @@ _BRIEF_CHARS = 700
 _TELLING = re.compile(r"^(?:>|E) +(\S.*)$", re.M)
 # npm and others begin their banners with ">" too.
 _RAISED = re.compile(r"^E +\S", re.M)
+_BUG = re.compile(r"\b(fix|bug|wrong|broken|incorrect\w*|should|expected|instead of)\b", re.I)
+_MERE_WORDS = re.compile(
+    r"\b(docstring|comment|typo|spelling|wording|annotation|type hint)s?\b", re.I
+)
+_NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
 def afresh(state: State) -> State:
@@ -44,10 +51,26 @@ def brief(output: str) -> str:
     return clip_middle(output, 2 * _BRIEF_CHARS)
 
 
-def concerns_task(state: State, tests: Iterable[str]) -> bool:
-    """True if one of these failing tests is named after code that the task names."""
-    names = [_letters(name) for name in names_in(trace.task_of(state))]
-    letters = " ".join(_letters(test.partition("[")[0].rpartition(".py")[2]) for test in tests)
+def is_about_a_bug(state: State) -> bool:
+    task = trace.task_of(state).partition(ATTACHMENT)[0]
+    is_fix = _BUG.search(task) and not _MERE_WORDS.search(task) and not asked_for(task)
+    return trace.intent(state) == "change" and bool(is_fix)
+
+
+def concerns_task(state: State, tests: Sequence[str], output: str) -> bool:
+    """True if one of these failing tests is named after code that the task names.
+
+    For a bug, part of such a name will do, and so will the name in the failure's output.
+    """
+    names = names_in(trace.task_of(state))
+    if tests and is_about_a_bug(state):
+        if any(len(name) > 3 and word(name).search(output) for name in names):
+            return True
+        names += [part for name in names for part in _NAME_PART.findall(name)]
+    names = [_letters(name) for name in names]
+    # A test's file is named after a whole module, which says little about a new feature.
+    cut = "/" if is_about_a_bug(state) else ".py"
+    letters = " ".join(_letters(test.partition("[")[0].rpartition(cut)[2]) for test in tests)
     return trace.intent(state) == "change" and any(len(n) > 3 and n in letters for n in names)
 
 

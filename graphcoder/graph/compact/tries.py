@@ -4,7 +4,7 @@ It cannot learn from a wrong fix: it defends it, or piles another on it. But one
 independent tries is often right, and the test tells which.
 """
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from langchain_core.messages import AIMessage, ToolCall
 
@@ -20,25 +20,21 @@ from graphcoder.workspace.contents.textfile import TextFile
 MOST_TRIES = 8
 TEMPERATURE = 0.8
 """At the usual one, each try would be the same."""
-_THEN = "graphcoder_then"
-"""In the metadata of a reply that takes a change back: the note that is to follow it."""
 
 
 def taking_back(state: State, note: str) -> State:
     """The Edit that restores the one file that the turn has changed, if it may. Blocks."""
-    turn, snapshots = state["turn"], snapshots_of(state)
-    if _taken_back(state) >= MOST_TRIES - 1 or turn["scope_start"] != turn["start"]:
+    turn, earlier = state["turn"], _takings_back(state)
+    if len(earlier) >= MOST_TRIES - 1 or not all(earlier):
         return {}
-    files = changed_files(snapshots, effects_in_scope(state))
-    if turn["plan"] or len(files) != 1 or (entry := files[0].before) is None:
+    if turn["plan"] or turn["scope_start"] != turn["start"] or not (change := _own_change(state)):
         return {}
-    before, name = TextFile.decode(snapshots.read(entry)), files[0].path
-    now = trace.seen_text(state, name)
-    if not (before and now and (edit := _edit_between(now, history.clean(before.text)))):
+    name, before, after = change
+    if trace.seen_text(state, name) != after or not (edit := _edit_between(after, before)):
         return {}
     arguments = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
     call = ToolCall(name="Edit", args=arguments, id=history.new_id()[:9])
-    words, metadata = "That did not help, so it is taken back.", {_THEN: note}
+    words, metadata = "That did not help, so it is taken back.", {trace.TAKES_BACK: note}
     reply = AIMessage(words, id=history.new_id(), tool_calls=[call], response_metadata=metadata)
     return {"messages": [reply], "turn": {"owes_checks": True}}
 
@@ -49,7 +45,7 @@ def before_step(state: State) -> State:
     reply, results = history.last_exchange(messages)
     if reply is None or not results:
         return {}
-    if note := reply.response_metadata.get(_THEN):
+    if note := reply.response_metadata.get(trace.TAKES_BACK):
         sent: State = {"messages": [history.note(note)], "turn": {"sent_back": len(messages)}}
         return combined(sent, afresh(state), {"loop": {"trail": []}})
     fold = Fold(start=len(messages) - len(results) - 1, end=len(messages), text="")
@@ -60,7 +56,10 @@ def before_step(state: State) -> State:
 def answer(state: State) -> AIMessage | None:
     """In a later try the checks follow the Edit at once, and its reason serves as the answer."""
     reply, results = history.last_exchange(state["messages"])
-    if not (reply and results and _taken_back(state)) or _THEN in reply.response_metadata:
+    if (
+        not (reply and results and _takings_back(state)[-1:] == [True])
+        or trace.TAKES_BACK in reply.response_metadata
+    ):
         return None
     if not all(result.name == "Edit" and result.status == "success" for result in results):
         return None
@@ -70,11 +69,34 @@ def answer(state: State) -> AIMessage | None:
 
 
 def is_another_try(state: State) -> bool:
-    return bool(_taken_back(state)) or _was_refused(state)
+    return bool(_takings_back(state)) or _was_refused(state)
 
 
-def _taken_back(state: State) -> int:
-    return sum(_THEN in m.response_metadata for m in state["messages"][state["turn"]["start"] :])
+def _takings_back(state: State) -> list[bool]:
+    """Whether each one of this turn worked."""
+    pairs = pairwise(state["messages"][state["turn"]["start"] :])
+    results = (result for reply, result in pairs if trace.TAKES_BACK in reply.response_metadata)
+    return [getattr(result, "status", "") == "success" for result in results]
+
+
+def _own_change(state: State) -> tuple[str, str, str] | None:
+    """The one file that the turn has changed, with its text before and after.
+
+    None if anybody but the model's calls has changed it in between.
+    """
+    snapshots, effects = snapshots_of(state), effects_in_scope(state)
+    if len(files := changed_files(snapshots, effects)) != 1:
+        return None
+    steps = zip(effects, snapshots.steps([effect["change"] for effect in effects]), strict=True)
+    chain = [(e["source"], f) for e, changed in steps for f in changed if f.path == files[0].path]
+    is_unbroken = all(first.after == then.before for (_, first), (_, then) in pairwise(chain))
+    if not is_unbroken or any(source != "call" for source, _ in chain):
+        return None
+    ends = (chain[0][1].before, chain[-1][1].after)
+    before, after = (end and TextFile.decode(snapshots.read(end)) for end in ends)
+    if not (before and after):
+        return None
+    return files[0].path, history.clean(before.text), history.clean(after.text)
 
 
 def _was_refused(state: State) -> bool:

@@ -8,6 +8,7 @@ from graphcoder.graph.compact import trace
 from graphcoder.graph.compact.additions import asked_for
 from graphcoder.graph.compact.imports import newly_undefined
 from graphcoder.graph.compact.renames import names_that_go
+from graphcoder.graph.history import last_exchange
 from graphcoder.graph.state import State
 from graphcoder.tools.change import Proposal
 from graphcoder.tools.syntax import introduced_error
@@ -30,6 +31,9 @@ def may_remove(task: str) -> bool:
 
 def vet(state: State, proposal: Proposal) -> None:
     """Raises ActionError. Blocks."""
+    reply, _ = last_exchange(state["messages"])
+    if reply and trace.TAKES_BACK in reply.response_metadata:
+        return
     target, after, task = proposal.target, proposal.after, trace.words_of_user(state)
     if error := introduced_error(target.path, target.file, after):
         raise ActionError(

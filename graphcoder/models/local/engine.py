@@ -15,6 +15,7 @@ import numpy as np
 
 from graphcoder.models.draft import Event
 from graphcoder.models.errors import ContextOverflowError, ModelError
+from graphcoder.models.local.grammar import as_json
 from graphcoder.models.local.memory import Memory, shared
 from graphcoder.models.local.sampling import Sampler
 from graphcoder.models.local.vocabulary import Message, Vocabulary
@@ -84,7 +85,7 @@ class Engine:
         known = self._evaluate(prompt, request.messages[0], work)
         limit = min(request.max_tokens or self._window, self._window - len(prompt))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        text, finish, written = "", "length", 0
+        raw, text, finish, written = "", "", "length", 0
         with closing(Sampler(self._vocabulary.handle, request.temperature, request.grammar)) as own:
             while written < limit:
                 token = own.pick(self._logits())
@@ -92,7 +93,8 @@ class Engine:
                 if self._vocabulary.is_end(token):
                     finish = "stop"
                     break
-                text += (piece := decoder.decode(self._vocabulary.piece(token)))
+                raw += decoder.decode(self._vocabulary.piece(token))
+                text += (piece := (as_json(raw) if request.grammar else raw)[len(text) :])
                 yield {"choices": [{"delta": {"content": piece}}]}
                 if any(word in text[-len(word) - len(piece) :] for word in request.stop):
                     finish = "stop"

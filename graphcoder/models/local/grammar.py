@@ -13,7 +13,8 @@ from graphcoder.models.prompted.menu import ANY_TEXT
 
 _RULES = r"""
 char ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})
-string ::= "\"" char* "\""
+loose ::= char | "\\" [dDsSwWAZ.(){}*+?|$^\x5B\x5D-]
+string ::= "\"" loose* "\""
 integer ::= "-"? ("0" | [1-9] [0-9]{0,15})
 number ::= integer ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,2})?
 boolean ::= "true" | "false"
@@ -23,6 +24,7 @@ object ::= "{" (string ": " value (", " string ": " value)*)? "}"
 value ::= string | number | boolean | null | array | object
 """
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
+_ESCAPE = re.compile(r"\\(.?)")
 _START = re.compile(rf'\^([^"\\]*){re.escape(ANY_TEXT)}\$')
 # llama.cpp refuses a longer repetition.
 _LONGEST_BOUND = 1000
@@ -31,6 +33,18 @@ _LONGEST_BOUND = 1000
 def grammar_of(schema: dict[str, Any]) -> str:
     """Keywords that it does not know constrain nothing."""
     return f"root ::= {_rule(schema)}{_RULES}"
+
+
+def as_json(text: str) -> str:
+    r"""The grammar lets it write a pattern's `\d` as in code. Refused that, it writes nonsense.
+
+    A last backslash is held back, so the result for a longer text begins with this one.
+    """
+    return _ESCAPE.sub(lambda found: _escape(found[1]), text)
+
+
+def _escape(letter: str) -> str:
+    return letter and ("\\" if letter in '"\\/bfnrtu' else "\\\\") + letter
 
 
 def _rule(schema: Any) -> str:
@@ -46,7 +60,7 @@ def _rule(schema: Any) -> str:
         return _object(schema["properties"], schema.get("required", ()))
     kind = schema.get("type")
     if start := _START.fullmatch(str(schema.get("pattern"))):
-        return rf'"\"{start[1].replace("[(]", "(")}" char* "\""'
+        return rf'"\"{start[1].replace("[(]", "(")}" loose* "\""'
     if kind == "array" and "items" in schema:
         item = _rule(schema["items"])
         return f'"[" ({item} (", " {item})*)? "]"'
