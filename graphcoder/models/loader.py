@@ -55,8 +55,10 @@ def _load() -> None:
         # Lets LiteLLM mend what Anthropic would refuse, such as thinking that is switched on
         # in the middle of another model's calls.
         litellm.modify_params = True
-        # The first request would otherwise load the bundled tokenizers, on the event loop.
-        litellm.token_counter(model="gpt-5", text="warm")
+        # Where a provider counts no tokens, we estimate them. Its tokenizers take 100 MB.
+        litellm.disable_token_counter = True
+        # Some providers use this one all the same, and would load it on the event loop.
+        importlib.import_module("litellm.litellm_core_utils.default_encoding")
         importlib.import_module("graphcoder.models.hosted")
         # LiteLLM has pointed this into its own package, which the user's commands must not inherit.
         bundled = os.environ.pop(_TOKENIZER_FOLDER, "")

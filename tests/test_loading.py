@@ -1,0 +1,42 @@
+"""What a launch imports. benchmarks/speed has the times."""
+
+import subprocess
+import sys
+
+from tests.support.provider import say
+
+HEAVY = {"chromadb", "litellm", "mcp", "numpy", "openai", "prompt_toolkit", "websockets"}
+
+
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "graphcoder", *map(str, arguments)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_does_not_wait_for_the_agent():
+    output, modules = imported_by("--help")
+    assert "resume" in output and "typer" in modules
+    assert not modules & {*HEAVY, "langchain_core", "langgraph", "httpx"}
+
+
+def test_a_run_on_an_endpoint_imports_nothing_that_it_does_not_use(provider, project):
+    provider.script(say("Hello."))
+    options = ["--base-url", provider.url, "--model", "any", "--output-dir", project]
+    output, modules = imported_by("hi", *options)
+    assert output == "Hello.\n" and "langgraph.graph" in modules
+    assert not modules & {*HEAVY, "langsmith.types.run", "langgraph_sdk.client"}
+
+
+def test_a_postponed_package_is_whole_once_it_is_used():
+    program = """
+from graphcoder.loading import loading_the_agent
+with loading_the_agent():
+    import graphcoder.graph.wiring
+import langsmith
+from langgraph_sdk import get_client
+print(get_client.__name__, langsmith.types.Run.__name__, langsmith.RunTree(name="a").name)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "get_client Run a\n", done.stderr
