@@ -105,6 +105,8 @@ class CheckRun(TypedDict):
     outcome: Literal["passed", "failed", "failed_before", "not_run"]
     news: NotRequired[str]
     """Which of its failures are new, for the executor."""
+    idle: NotRequired[bool]
+    """Only in the compact profile: it passed, but is not known to have failed before."""
     futile: NotRequired[bool]
     """Only in the compact profile: the change is worth taking back."""
 

@@ -120,3 +120,13 @@ def test_a_bugs_test_is_known_by_part_of_the_name_or_by_its_output(
     fill(project, FILES | {"shapes.py": "X = BoxArea = 0\n", "t.py": f"{test}  assert {check}\n"})
     provider.script(edit("0.0", "0"), FINISH, edit("1", "0"))
     assert llama.run("Fix BoxArea in shapes.py").verified
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_tests_that_passed_before_verify_nothing_unless_the_user_named_them(
+    llama, provider, project, named
+):
+    fill(project, FILES | {"shapes.py": SHAPES.replace("+", "*")})
+    provider.script(edit("return -a", "return a"), FINISH)
+    result = llama.run("Fix side() in shapes.py", checks=["make test"] if named else None)
+    assert (result.status, result.checks[0].passed, result.verified) == ("done", True, named)

@@ -56,9 +56,7 @@ async def compare(state: State, command: str) -> Comparison:
     as_run = arguments_of(state, reply.tool_calls[0])["command"]
     output = whole_output(command_owner(), as_run) or stored
     now = await asyncio.to_thread(read_failure, output, exit_code)
-    if command not in baselines:
-        context = prepare(state, reply.tool_calls[0]).context
-        baselines = baselines | {command: await _baseline(state, command, as_run, context)}
+    baselines = await including(state, command)
     before = baselines[command]
     if isinstance(before, str):
         news = "It passed before your changes." if before == "passed" else ""
@@ -72,14 +70,27 @@ async def compare(state: State, command: str) -> Comparison:
     return Comparison(baselines, failed_before, _news(before, now), is_futile)
 
 
-async def _baseline(state: State, command: str, as_run: str, context: ToolContext) -> Baseline:
-    emit(Notice(text=f"`{command}` failed. Trying it on a copy without this turn's changes."))
+async def including(state: State, command: str) -> dict[str, Baseline]:
+    """The turn's baselines, with that of the check that the history ends with. Raises Cancelled."""
+    baselines = state["turn"].get("baselines") or {}
+    reply, (result,) = history.last_exchange(state["messages"])
+    if reply is None or command in baselines:
+        return baselines
+    ending = "passed" if result.status == "success" else "failed"
+    emit(Notice(text=f"`{command}` {ending}. Trying it on a copy without this turn's changes."))
+    call = reply.tool_calls[0]
+    as_run, context = arguments_of(state, call)["command"], prepare(state, call).context
+    otherwise = "The failure counts as new" if ending == "failed" else "It verifies nothing"
+    return baselines | {command: await _baseline(state, as_run, context, otherwise)}
+
+
+async def _baseline(state: State, as_run: str, context: ToolContext, otherwise: str) -> Baseline:
     try:
         with control().cancellable():
             return await _run_as_before(state, as_run, context)
     except (ActionError, GraphcoderError, OSError) as error:
         reason = history.clean(str(error)).rstrip(".")
-        emit(Notice(text=f"The failure counts as new, since that did not work: {reason}."))
+        emit(Notice(text=f"{otherwise}, since that did not work: {reason}."))
         return "unknown"
 
 

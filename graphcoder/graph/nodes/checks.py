@@ -22,6 +22,7 @@ from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import CheckRun, State, Turn, applied, combined, stopped
 from graphcoder.text import clip_middle
 from graphcoder.workspace.checks.detecting import comparable
+from graphcoder.workspace.checks.failures import Baseline
 
 _LONGEST_FAILURES = 12_000
 _NO_TESTS = re.compile(r"^(no tests ran|Ran 0 tests) in ", re.MULTILINE)
@@ -100,24 +101,37 @@ async def _record(state: State) -> State:
         check["outcome"] = "not_run"
         emit(Notice(text=f"`{command}` checked nothing: {reason}."))
         return {"turn": recorded}
-    if is_detected and check["outcome"] == "failed":
+    if is_detected and (check["outcome"] == "failed" or is_compact(state)):
         with control().skippable():
             try:
-                comparison = await baseline.compare(state, command)
+                recorded["baselines"] = await _compared(state, check)
             except Cancelled:
                 if control().cancelled:
                     raise
                 return _skipped(state)
-        recorded["baselines"] = comparison.baselines
-        if comparison.failed_before:
-            check["outcome"] = "failed_before"
-        elif comparison.news:
-            check["news"] = comparison.news
-        if comparison.is_futile:
-            check["futile"] = True
     passed, failed_before = check["outcome"] == "passed", check["outcome"] == "failed_before"
     emit(Checked(command=command, passed=passed, failed_before=failed_before, output=output))
     return {"turn": recorded}
+
+
+async def _compared(state: State, check: CheckRun) -> dict[str, Baseline]:
+    """Notes in `check` how it compares with a run from before the turn. Raises Cancelled."""
+    command = check["command"]
+    if check["outcome"] == "passed":
+        # A small model's change is often wrong in a way that no test sees.
+        baselines = await baseline.including(state, command)
+        check["idle"] = isinstance(baselines[command], str)
+        if baselines[command] == "passed":
+            emit(Notice(text="It passed there too, so it does not show that the task is done."))
+        return baselines
+    comparison = await baseline.compare(state, command)
+    if comparison.failed_before:
+        check["outcome"] = "failed_before"
+    elif comparison.news:
+        check["news"] = comparison.news
+    if comparison.is_futile:
+        check["futile"] = True
+    return comparison.baselines
 
 
 def _why_not_run(result: ToolMessage) -> str:
@@ -147,7 +161,7 @@ async def _conclude(state: State) -> State:
         return {"turn": _new_pass(state) | Turn(rechecked=True)}
     if passed and own:
         emit(Notice(text="The checks keep changing the files, so the last state is not verified."))
-    ended["verified"] = passed and not own
+    ended["verified"] = passed and not own and not any(c.get("idle") for c in turn["checks"])
     # An attempt that was applied has had its review.
     if settings_of(state).review and turn["review"] == "skipped":
         return {"turn": ended}
