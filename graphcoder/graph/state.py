@@ -133,6 +133,8 @@ class Turn(TypedDict, total=False):
     checking: bool
     """A pass of the checks is under way."""
     commands: list[str]
+    example: str
+    """Only in the compact profile: the one of them that tries the task's own example."""
     chosen: bool
     """The user chose the commands, so they need no approval."""
     skipped: bool

@@ -40,3 +40,42 @@ def test_a_name_that_nothing_defines_is_refused(small, provider, project, conten
     provider.script(call("Write", file_path="a.py", content=content))
     assert small.run("Create a.py", max_iterations=1).changed_files == ()
     assert f"{name} would be undefined" in small.outputs()[-1]
+
+
+BOX = "class Box{}:\n    kind = 1\n    def __init__(self): self.items = []\n    def f(self): {}\n"
+
+
+@pytest.mark.parametrize(
+    ("bases", "body", "is_refused"),
+    [
+        ("", "return [item for item in self.items if item == self.item]", True),
+        ("", "return self.items, self.kind, self.f, self.__class__", False),
+        ("", "self.size = 1; return self.size", False),
+        ("", "setattr(self, 'size', 1); return self.size", False),
+        ("(dict)", "return self.keys()", False),
+    ],
+)
+def test_an_attribute_that_nothing_sets_is_refused(
+    small, provider, project, bases, body, is_refused
+):
+    provider.script(call("Write", file_path="a.py", content=BOX.format(bases, body)))
+    small.run("Create a.py", max_iterations=1)
+    assert ("self.item would be undefined" in small.outputs()[-1]) is is_refused
+    assert (project / "a.py").exists() is not is_refused
+
+
+@pytest.mark.parametrize(
+    ("usage", "content", "is_written"),
+    [
+        ("python a.py 100", "print(100 * 2)\n", False),
+        ("python a.py 100", "print(sys.argv[1])\n", True),
+        ("python a.py < FILE", "print(input())\n", True),
+        ("python a.py", "print(2)\n", True),
+    ],
+)
+def test_a_script_must_read_the_arguments_that_the_task_gives_it(
+    small, provider, project, usage, content, is_written
+):
+    provider.script(call("Write", file_path="a.py", content=content))
+    small.run(f"Create a.py, for use as `{usage}`", max_iterations=1)
+    assert (project / "a.py").exists() is is_written

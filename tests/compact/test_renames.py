@@ -39,12 +39,23 @@ def test_far_apart_and_among_longer_names_each_place_takes_an_edit(llama, provid
 def test_a_plain_word_is_found_and_may_be_left_where_it_means_something_else(
     llama, provider, project
 ):
-    fill(project, {"a.py": "def load(): pass\n", "b.py": "json.load\n", "c.py": "a.load()\n"})
+    fill(project, {"a.py": "def load(): pass\n", "b.py": "yaml.load\n", "c.py": "a.load()\n"})
     edit = {"old_string": "load", "new_string": "read", "replace_all": True}
     provider.script(*(step("Edit", file_path=name, **edit) for name in ("a.py", "c.py")))
     provider.script(*[step("finish", answer="Renamed.")] * 2)
     assert llama.run("Rename load to read").changed_files == ("a.py", "c.py")
     assert "finish" in offered(provider.requests[2])
+
+
+def test_a_rename_leaves_the_standard_librarys_namesake_alone(llama, provider, project):
+    code = "import json\ndef load(f): return json.load(f)\nload(0)\n"
+    fill(project, {"a.py": code})
+    edit = {"old_string": "load", "new_string": "read", "replace_all": True}
+    provider.script(step("Edit", file_path="a.py", **edit), step("finish", answer="Renamed."))
+    assert llama.run("Rename load to read").status == "done"
+    assert (
+        project / "a.py"
+    ).read_text() == "import json\ndef read(f): return json.load(f)\nread(0)\n"
 
 
 def test_what_a_rename_leaves_is_pointed_out_once(small, provider, project):
@@ -66,6 +77,10 @@ def test_what_a_rename_leaves_is_pointed_out_once(small, provider, project):
         ("Rename the load function to read", "load"),
         ("Change the name of the class Item to Product", "Item"),
         ("Names matter. The class Item should be called Product, in all files.", "Item"),
+        ("MAX_SZ has a poor name. Call it MAX_BYTES instead.", "MAX_SZ"),
+        ("get_x() in a.py misleads; rename it to `read_x`.", "get_x"),
+        ("Add a helper beside get_x, and call it read_x", None),
+        ("get_x is slow, so call it once", None),
         ("save() should be called twice.", None),
         ("save() must be called before load()", None),
         ("close_db should be called here.", None),

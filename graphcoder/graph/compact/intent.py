@@ -15,7 +15,7 @@ _CHANGE = re.compile(
     _OPENING + r"(?:add|bump|change|convert|correct|create|decrease|delete|disable|edit|enable"
     r"|extract|fix|give (?!me|us)\w+|implement|increase|lower|make(?! sure)|modify|move|raise"
     r"|reduce|refactor|remove|rename|repair|replace|rewrite|set|switch"
-    r"|turn (?:on|off)|update|upgrade|write)\b",
+    r"|(?:call|name) it|turn (?:on|off)|update|upgrade|write)\b",
     re.I,
 )
 _FAULT = re.compile(r"\b(should|expected|instead of|ought to|must|needs? (to|an?))\b", re.I)

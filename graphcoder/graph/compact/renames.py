@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import islice
 from typing import Any
 
 from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.imports import COMMON_MODULES
 from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
@@ -19,6 +21,9 @@ _RENAME = re.compile(
     r"\s(?:should|must|needs to|ought to) be (?:called|named|renamed(?: to)?)\s+(?P<new>[`'\"]?\w+)"
     r"[()`'\"]*(?: instead| everywhere| throughout)?(?:[.,;](?!\w)|$)",
     re.I | re.M,
+)
+_CALLS_IT = re.compile(
+    r"(?<!not )(?<!n't )\b(?:(?:call|name) it|rename it to)\s+[`'\"]?(?-i:\w*(?:_|[A-Z]))", re.I
 )
 _KEEPS_SOME = re.compile(r"\b(but|except|keep|leave|only|not)\b|n\Wt\b", re.I)
 # As in "the rename function fails to start", "a command to rename" and "do not rename".
@@ -48,6 +53,12 @@ def old_name(task: str) -> str | None:
     """Of "rename the function old in a.py to new", or "old should be called new"."""
     words = task.partition(ATTACHMENT)[0][:_LONGEST_TASK]
     asked = (m for m in _RENAME.finditer(words) if not _NOT_ASKED.search(words[: m.start()]))
+    if it := _CALLS_IT.search(words):
+        earlier = _NAME.findall(_FILE.sub(" ", words[: it.start()]))
+        likely = [name for name in earlier if _CODE_LIKE.search(name)]
+        is_new = re.search(r"\b(add|create|define|write|extract|make)\b", words[: it.start()], re.I)
+        if len(set(likely)) == 1 and not is_new:
+            return str(likely[0])
     if not (match := next(asked, None)):
         return None
     phrase = match["before"] or match["subject"]
@@ -67,7 +78,10 @@ def _is_about_code(phrase: str, new: str | None) -> bool:
 
 
 def word(name: str) -> re.Pattern[str]:
-    return re.compile(rf"\b{name}\b")
+    """Not as in `json.load`, which is none of the project's."""
+    homes = (home for home in (*COMMON_MODULES, "os.path") if hasattr(import_module(home), name))
+    foreign = "".join(rf"(?<!\b{re.escape(home)}\.)" for home in homes)
+    return re.compile(rf"{foreign}\b{name}\b")
 
 
 def span_of_word(text: str, name: str) -> range | None:
@@ -120,11 +134,11 @@ def _is_one_edit(text: str, name: str) -> bool:
 def leftovers(state: State, name: str) -> list[str]:
     """The first lines that still have the name, as Grep shows them. Blocks."""
     workspace, deadline = workspace_of(state), Deadline(_SECONDS)
-    search = Search(rf"\b{name}\b", False, deadline)
+    search, own = Search(rf"\b{name}\b", False, deadline), word(name)
     found = (
         f"{workspace.name(path)}: {hit.text.strip()}"
         for path in search.candidates(walk(workspace, deadline=deadline))
         for hit in search.hits(path)
-        if trace.may_show(state, workspace.name(path))
+        if own.search(hit.text) and trace.may_show(state, workspace.name(path))
     )
     return list(islice(found, _MOST_LINES))

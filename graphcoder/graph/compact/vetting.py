@@ -19,6 +19,9 @@ _MAY_REMOVE = re.compile(
     re.I,
 )
 _ORDERS_REMOVAL = re.compile(r"\b(delete|drop|merge|move|remove|replace|rewrite)\b(?![(`])", re.I)
+_READS_ARGUMENTS = re.compile(
+    r"argv|argparse|optparse|fileinput|click|typer|fire|docopt|import main"
+)
 _LONGEST_PARSED = 300_000
 _MOST_NAMED = 5
 _LEAST_SHARE = 0.6
@@ -49,6 +52,11 @@ def vet(state: State, proposal: Proposal) -> None:
             f"{trace.VETO} {', '.join(unknown[:_MOST_NAMED])} would be undefined. "
             f"Use only names that {target.name} defines or imports."
         )
+    if target.file is None and _ignores_arguments(task, target.path.name, after.text):
+        raise ActionError(
+            f"{trace.VETO} the task gives {target.name} arguments, and it never reads them. "
+            "Send it again, and take them from sys.argv."
+        )
     if target.file is None or may_lose or trace.has_created(state, target.name):
         return
     lost = _defined(target.path, target.file.text) - _defined(target.path, after.text)
@@ -61,6 +69,12 @@ def vet(state: State, proposal: Proposal) -> None:
             f"{trace.VETO} that would delete {names or 'much of the file'}. "
             f"Send the change again, and keep everything else that {target.name} has."
         )
+
+
+def _ignores_arguments(task: str, name: str, script: str) -> bool:
+    """It would work on the example's own value instead."""
+    is_given = re.search(rf"`python3? (\S*/)?{re.escape(name)} +(?!2>|< )[^\s`>|&;#]", task)
+    return bool(is_given) and not _READS_ARGUMENTS.search(script)
 
 
 def _defined(path: Path, text: str) -> set[str]:

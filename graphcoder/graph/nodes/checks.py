@@ -13,6 +13,7 @@ from graphcoder.graph.checking import baseline
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of, touched
 from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.usual_check import usual_check
+from graphcoder.graph.compact import example_check
 from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.compact.retrying import brief
 from graphcoder.graph.compact.tries import taking_back
@@ -41,7 +42,7 @@ async def checks(state: State) -> State:
     if not state["turn"]["checking"]:
         return update
     turn = state["turn"]
-    if len(turn["checks"]) == len(turn["commands"]):
+    if len(turn["checks"]) == len(turn["commands"]) or _has_example_failed(turn):
         update = combined(update, await _conclude(state))
         turn = applied(state, update)["turn"]
     return combined(update, _next_call(state, turn)) if turn["checking"] else update
@@ -53,10 +54,15 @@ def run_again(state: State, commands: list[str]) -> State:
     return State(turn=turn) | _next_call(state, turn)
 
 
+def _has_example_failed(turn: Turn) -> bool:
+    failed = (check["command"] for check in turn["checks"] if check["outcome"] == "failed")
+    return turn.get("example") in failed
+
+
 def _next_call(state: State, turn: Turn) -> State:
     settings, command = settings_of(state), turn["commands"][len(turn["checks"])]
     command = command if settings.checks else comparable(command)
-    is_named = turn["chosen"] and command not in control().foreign_checks
+    is_named = turn["chosen"] and command not in (*control().foreign_checks, turn.get("example"))
     return {"messages": [history.check_message(command, settings.check_timeout, named=is_named)]}
 
 
@@ -70,12 +76,15 @@ async def _begin(state: State) -> State:
     unstored = settings.checks and any(effect["change"]["unstored"] for effect in effects)
     if not (files or unstored or turn["blind"] or turn["owes_checks"]):
         return combined(update, {"loop": stopped("done", "")})
-    commands, chosen = list(settings.checks), True
+    commands, chosen, example = list(settings.checks), True, ""
     if not commands and settings.review:
         usual, chosen = await usual_check(state)
-        commands = [usual] if usual else []
+        if is_compact(state) and not control().attempt and (usual or not chosen):
+            example = await asyncio.to_thread(example_check.command_for, state)
+        commands = list(filter(None, [example, usual]))
     begun: Turn = {"commands": commands, "rechecked": False, "verified": False, "review": "skipped"}
-    return combined(update, {"turn": begun | _new_pass(state) | Turn(chosen=chosen, skipped=False)})
+    begun |= Turn(example=example, chosen=chosen, skipped=False)
+    return combined(update, {"turn": begun | _new_pass(state)})
 
 
 def _skipped(state: State) -> State:
@@ -101,7 +110,9 @@ async def _record(state: State) -> State:
         check["outcome"] = "not_run"
         emit(Notice(text=f"`{command}` checked nothing: {reason}."))
         return {"turn": recorded}
-    if is_detected and (check["outcome"] == "failed" or is_compact(state)):
+    # An example is one case of many, so it verifies nothing however it went before.
+    is_test_suite = command != turn.get("example")
+    if is_detected and (check["outcome"] == "failed" or (is_compact(state) and is_test_suite)):
         with control().skippable():
             try:
                 recorded["baselines"] = await _compared(state, check)
@@ -109,6 +120,9 @@ async def _record(state: State) -> State:
                 if control().cancelled:
                     raise
                 return _skipped(state)
+    if check["outcome"] == "not_run":
+        emit(Notice(text=f"`{command}` checked nothing: it did not fail as the task describes."))
+        return {"turn": recorded}
     passed, failed_before = check["outcome"] == "passed", check["outcome"] == "failed_before"
     emit(Checked(command=command, passed=passed, failed_before=failed_before, output=output))
     return {"turn": recorded}
@@ -125,7 +139,9 @@ async def _compared(state: State, check: CheckRun) -> dict[str, Baseline]:
             emit(Notice(text="It passed there too, so it does not show that the task is done."))
         return baselines
     comparison = await baseline.compare(state, command)
-    if comparison.failed_before:
+    if comparison.is_void:
+        check["outcome"] = "not_run"
+    elif comparison.failed_before:
         check["outcome"] = "failed_before"
     elif comparison.news:
         check["news"] = comparison.news
@@ -154,10 +170,11 @@ async def _conclude(state: State) -> State:
             state, _failures(state), "checks_failed", cause
         )
         return combined({"turn": ended}, back)
-    passed = any(check["outcome"] == "passed" for check in turn["checks"])
+    suites = [check for check in turn["checks"] if check["command"] != turn.get("example")]
+    passed = any(check["outcome"] == "passed" for check in suites)
     own, others = await asyncio.to_thread(_rewritten_by_checks, state)
     # A check that rewrites other files, such as its own log, can only outdate another check.
-    if passed and not turn["rechecked"] and (own or (others and len(turn["checks"]) > 1)):
+    if passed and not turn["rechecked"] and (own or (others and len(suites) > 1)):
         return {"turn": _new_pass(state) | Turn(rechecked=True)}
     if passed and own:
         emit(Notice(text="The checks keep changing the files, so the last state is not verified."))
@@ -169,11 +186,13 @@ async def _conclude(state: State) -> State:
 
 
 async def _taken_back(state: State) -> State:
-    (run, *others), loop = state["turn"]["checks"], state["loop"]
-    if others or not run.get("futile") or loop["steps"] >= loop["last_step"]:
+    turn, loop = state["turn"], state["loop"]
+    run = turn["checks"][-1]
+    if not run.get("futile") or loop["steps"] >= loop["last_step"]:
         return {}
-    # New failures are those of code that will be gone.
-    note = "Fix the code with one small Edit." if "news" in run else _failures(state)
+    # New failures are those of code that will be gone, and the example is in the task.
+    is_stale = "news" in run or run["command"] == turn.get("example")
+    note = "Fix the code with one small Edit." if is_stale else _failures(state)
     return await asyncio.to_thread(taking_back, state, note)
 
 

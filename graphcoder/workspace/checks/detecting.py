@@ -13,6 +13,7 @@ from graphcoder.workspace.files import read_text
 
 _PYTHON_TESTS = ("test_*.py", "*_test.py", "test*/**/test*.py", "test*/**/*_test.py")
 _NESTED_PYTHON_TESTS = ("*/tests/test_*.py", "src/*/tests/test_*.py")
+_VENVS = (".venv", "venv")
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run"}
 _BY_MARKER = {
     "Cargo.toml": "cargo test",
@@ -39,6 +40,13 @@ def usual_test_command(root: Path, search_path: str | None = None) -> str | None
     return None
 
 
+def usual_python(root: Path) -> str | None:
+    own = (f"{venv}/bin/python" for venv in _VENVS if (root / venv / "bin" / "python").exists())
+    path = search_path_in(root)
+    installed = (name for name in ("python", "python3") if shutil.which(name, path=path))
+    return next(chain(own, installed), None)
+
+
 def comparable(command: str) -> str:
     """A usual test command, made to run every test and to name each one that fails."""
     for ending, options in _TO_THE_END.items():
@@ -52,7 +60,7 @@ def _python(root: Path, search_path: str | None) -> Iterator[str]:
     tests = list(islice(chain.from_iterable(map(root.glob, patterns)), 5))
     if not tests:
         return
-    for venv in (".venv", "venv"):
+    for venv in _VENVS:
         if (root / venv / "bin" / "pytest").exists():
             yield f"{venv}/bin/python -m pytest -q"
     for tool in ("uv", "poetry"):

@@ -28,6 +28,7 @@ class Failure(TypedDict):
     raised: NotRequired[dict[str, str]]
     """The exception that each test failed with, where the runner shows it."""
     stopped_early: NotRequired[bool]
+    last_line: NotRequired[str]
 
 
 Baseline = Failure | Literal["passed", "unknown"]
@@ -109,6 +110,7 @@ def read_failure(output: str, exit_code: int) -> Failure:
         digest=digest,
         raised=exceptions(output, by_pytest) if tests else {},
         stopped_early=_STOPPED_EARLY.search(output) is not None,
+        last_line=output.rstrip().rpartition("\n")[2],
     )
 
 
