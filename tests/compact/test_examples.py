@@ -1,13 +1,14 @@
 import pytest
 
 from graphcoder.graph.compact.examples import Example, example_in
-from tests.compact.steps import step
+from tests.compact.steps import repair, step
 from tests.support.agent import PYTHON
 from tests.support.repositories import fill
 
 SHAPES = "def area(w, h):\n    return w + h\n"
 TASK = "area(2, 3) gives 5, and it should give 6."
 FINISH = step("finish", answer="Fixed.")
+RIGHT = repair("return w + h", "return w * h")
 FLAT = "import shapes\nassert shapes.area(0, 0) == 0\n"
 SUITE = {"t.py": FLAT, "Makefile": f"test:\n\t{PYTHON} -B t.py\n"}
 
@@ -62,7 +63,7 @@ def test_other_wishes_are_no_examples(task):
 @pytest.mark.parametrize("path", ["shapes.py", "src/geo/shapes.py", "geo/__init__.py"])
 def test_a_fix_that_fails_the_example_is_taken_back(llama, provider, project, path):
     fill(project, {path: SHAPES})
-    provider.script(edit("w - h", path), FINISH, edit("w * h", path))
+    provider.script(edit("w - h", path), FINISH, RIGHT)
     result = llama.run(TASK)
     assert (project / path).read_text() == SHAPES.replace("+", "*")
     assert (result.status, result.changed_files) == ("done", (path,))
@@ -72,7 +73,7 @@ def test_a_fix_that_fails_the_example_is_taken_back(llama, provider, project, pa
 
 def test_a_fix_that_passes_the_example_and_breaks_a_test_is_taken_back(llama, provider, project):
     fill(project, {"shapes.py": SHAPES, **SUITE})
-    provider.script(edit("6"), FINISH, edit("w * h"))
+    provider.script(edit("6"), FINISH, RIGHT)
     result = llama.run(TASK)
     assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*")
     assert [check.passed for check in result.checks] == [True, True]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from graphcoder.graph.compact.tries import MOST_TRIES, TEMPERATURE
-from tests.compact.steps import step
+from tests.compact.steps import repair, step
 from tests.support.agent import PYTHON
 from tests.support.repositories import fill
 
@@ -22,9 +22,13 @@ def edit(new, old="w + h"):
     return step("Edit", file_path="shapes.py", old_string=old, new_string=new)
 
 
+def retry(new):
+    return repair("return w + h", f"return {new}")
+
+
 def test_a_futile_fix_is_taken_back_and_the_next_try_knows_nothing_of_it(llama, provider, project):
     fill(project, FILES)
-    provider.script(edit("w - h"), FINISH, edit("w ** h"), edit("w * h"))
+    provider.script(edit("w - h"), FINISH, retry("w ** h"), retry("w * h"))
     result = llama.run(TASK)
     assert (result.status, result.verified) == ("done", True)
     assert result.text == "Hm.\nChanged shapes.py."
@@ -46,7 +50,7 @@ def test_the_last_try_is_left_to_look_at_and_the_users_temperature_holds(
 ):
     monkeypatch.setenv("GRAPHCODER_SAMPLER__TEMPERATURE", "0.3")
     fill(project, FILES)
-    provider.script(edit("w - h"), FINISH, edit("h - w"))
+    provider.script(edit("w - h"), FINISH, retry("h - w"))
     assert llama.run(TASK, max_iterations=3).status == "max_iterations"
     assert (project / "shapes.py").read_text() == SHAPES.replace("w + h", "h - w")
     assert provider.requests[2].body["temperature"] == 0.3
@@ -54,17 +58,18 @@ def test_the_last_try_is_left_to_look_at_and_the_users_temperature_holds(
 
 def test_the_tries_have_a_limit(llama, provider, project):
     fill(project, FILES)
-    provider.script(edit("w + 10"), FINISH, *(edit(f"w + {n}0") for n in range(2, MOST_TRIES + 1)))
+    later = ((retry if n % 4 else edit)(f"w + {n}0") for n in range(2, MOST_TRIES + 1))
+    provider.script(edit("w + 10"), FINISH, *later)
     provider.script(edit("h + 1", "w + 80"), *[FINISH] * 3)
     assert llama.run(TASK).status == "checks_failed"
 
 
 def test_an_edit_that_would_break_the_syntax_is_not_shown_again(llama, provider, project):
     fill(project, {"shapes.py": SHAPES})
-    provider.script(edit("w * * h"), edit("w * h"), FINISH)
+    provider.script(edit("w * * h"), retry("w * h"), FINISH)
     assert llama.run(TASK).status == "done"
-    first, second = provider.requests[:2]
-    assert second.body["messages"] == first.body["messages"]
+    second = provider.requests[1]
+    assert "w * * h" not in json.dumps(second.body)
     assert second.body["temperature"] == TEMPERATURE
 
 
@@ -92,7 +97,7 @@ def test_a_change_that_was_not_for_the_test_stays(llama, provider, project, task
 
 def test_a_helper_goes_with_the_try_that_added_it(llama, provider, project):
     fill(project, FILES)
-    provider.script(edit("sub(w, h)\n\n\ndef sub(a, b):\n    return a - b"), FINISH, edit("w * h"))
+    provider.script(edit("sub(w, h)\n\n\ndef sub(a, b):\n    return a - b"), FINISH, retry("w * h"))
     assert llama.run(TASK).verified
     assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*")
 
@@ -118,7 +123,7 @@ def test_a_bugs_test_is_known_by_part_of_the_name_or_by_its_output(
 ):
     test = f"import unittest, shapes\nclass T(unittest.TestCase):\n def test_{name}(self):\n"
     fill(project, FILES | {"shapes.py": "X = BoxArea = 0\n", "t.py": f"{test}  assert {check}\n"})
-    provider.script(edit("0.0", "0"), FINISH, edit("1", "0"))
+    provider.script(edit("0.0", "0"), FINISH, repair("X = BoxArea = 0", "X = BoxArea = 1"))
     assert llama.run("Fix BoxArea in shapes.py").verified
 
 

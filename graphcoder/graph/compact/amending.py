@@ -75,7 +75,8 @@ def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str
     if given.get("replace_all"):
         return None
     if text.count(old) > 1:
-        at = _on_line(text, old, given.get("line")) or _where_shown(text, old, _shown(state, name))
+        shown = trace.shown(state).get(name, [])
+        at = _on_line(text, old, given.get("line")) or _where_shown(text, old, shown)
         return widened(text, at, old, new) if at else None
     if old in text and not _breaks(name, text, old, new):
         return None
@@ -96,16 +97,6 @@ def _dedented(text: str, old: str, new: str) -> tuple[str, str] | None:
 def _is_addition(task: str, content: str) -> bool:
     addition = additions.asked_for(task)
     return addition is not None and content.lstrip().startswith(f"def {addition.name}(")
-
-
-def _shown(state: State, name: str) -> list[str]:
-    since = state["messages"][trace.round_start(state) :]
-    reads = (
-        result
-        for call, result in trace.exchanges(state)
-        if call["name"] == "Read" and call["args"].get("file_path") == name and result in since
-    )
-    return [history.text_of(result).partition("\n[Lines ")[0] for result in reads]
 
 
 def _on_line(text: str, old: str, line: object) -> range | None:

@@ -10,7 +10,8 @@ from pathlib import Path
 from graphcoder.graph.compact import trace
 from graphcoder.graph.compact.examples import Example, example_in, literal
 from graphcoder.graph.compact.imports import parsed
-from graphcoder.graph.starting.setup import workspace_of
+from graphcoder.graph.control import control
+from graphcoder.graph.starting.setup import settings_of, workspace_of
 from graphcoder.graph.state import State
 from graphcoder.workspace.checks.detecting import usual_python
 from graphcoder.workspace.checks.failures import Baseline, Failure
@@ -21,6 +22,9 @@ _SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'["$`\\!]')
 
 def command_for(state: State) -> str:
     """Nothing unless the task has an example, and the home of each name is known. Blocks."""
+    settings = settings_of(state)
+    if settings.checks or not settings.review or control().attempt:
+        return ""
     example = example_in(trace.task_of(state)) if trace.intent(state) == "change" else None
     root = workspace_of(state).root
     if not (example and (python := usual_python(root))):

@@ -51,6 +51,12 @@ def brief(output: str) -> str:
     return clip_middle(output, 2 * _BRIEF_CHARS)
 
 
+def broken_assertion(output: str) -> str:
+    """Of pytest's output, the first statement that failed."""
+    found = re.search(r"^> +(\S.*)$", output, re.M) if _RAISED.search(output) else None
+    return f"This must still hold: {clip(found[1], 160)}" if found else ""
+
+
 def is_about_a_bug(state: State) -> bool:
     task = trace.task_of(state).partition(ATTACHMENT)[0]
     is_fix = _BUG.search(task) and not _MERE_WORDS.search(task) and not asked_for(task)

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.acting import cycles
-from graphcoder.graph.compact import additions, renames, retrying, running, trace
+from graphcoder.graph.compact import additions, renames, retrying, running, suspects, trace
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.models.prompted.writing import UP_FRONT
@@ -43,7 +43,7 @@ def menu_for(state: State) -> Menu:
         reply, _ = history.last_exchange(state["messages"])
         withheld |= {call["name"] for call in reply.tool_calls} if reply else set()
     special = additions.next_write(state) or retrying.way_out(state)
-    special = special or renames.next_edit(state, seen) or Menu()
+    special = special or renames.next_edit(state, seen) or suspects.next_edit(state) or Menu()
     if ("Edit", "line") not in special.choices:
         withheld.add("line")
     choices = {("Edit", "file_path"): seen, **special.choices}

@@ -61,6 +61,17 @@ def seen_files(state: State) -> list[str]:
     return [workspace.name(Path(path)) for path in paths[:_MOST_FILES]]
 
 
+def shown(state: State) -> dict[str, list[str]]:
+    """By file, what this round's reads gave."""
+    since = {message.id for message in state["messages"][round_start(state) :]}
+    passages: dict[str, list[str]] = {}
+    for call, result in exchanges(state):
+        if call["name"] == "Read" and result.status != "error" and result.id in since:
+            text = history.text_of(result).partition("\n[Lines ")[0]
+            passages.setdefault(str(call["args"].get("file_path")), []).append(text)
+    return passages
+
+
 def seen_text(state: State, name: str) -> str:
     """A file as it is now; nothing unless the model has seen it, and still may. Blocks."""
     workspace = workspace_of(state)

@@ -6,26 +6,29 @@ independent tries is often right, and the test tells which.
 
 from itertools import pairwise, takewhile
 
-from langchain_core.messages import AIMessage, ToolCall
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
 from graphcoder.graph.compact import trace
+from graphcoder.graph.compact.example_check import command_for
 from graphcoder.graph.compact.fragments import widened
-from graphcoder.graph.compact.retrying import afresh
+from graphcoder.graph.compact.retrying import afresh, is_about_a_bug
 from graphcoder.graph.state import Fold, State, combined
 from graphcoder.models.prompted.writing import THOUGHT
+from graphcoder.text import ATTACHMENT, clip
 from graphcoder.workspace.contents.textfile import TextFile
 
 MOST_TRIES = 8
 TEMPERATURE = 0.8
 """At the usual one, each try would be the same."""
+_LONGEST_TASK = 600
 
 
-def taking_back(state: State, note: str) -> State:
+def taking_back(state: State, hint: str) -> State:
     """The Edit that restores the one file that the turn has changed, if it may. Blocks."""
     turn, earlier = state["turn"], _takings_back(state)
-    if len(earlier) >= MOST_TRIES - 1 or not all(earlier):
+    if len(earlier) >= MOST_TRIES - 1 or is_given_up(state):
         return {}
     if turn["plan"] or turn["scope_start"] != turn["start"] or not (change := _own_change(state)):
         return {}
@@ -34,7 +37,7 @@ def taking_back(state: State, note: str) -> State:
         return {}
     arguments = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
     call = ToolCall(name="Edit", args=arguments, id=history.new_id()[:9])
-    words, metadata = "That did not help, so it is taken back.", {trace.TAKES_BACK: note}
+    words, metadata = "That did not help, so it is taken back.", {trace.TAKES_BACK: hint}
     reply = AIMessage(words, id=history.new_id(), tool_calls=[call], response_metadata=metadata)
     return {"messages": [reply], "turn": {"owes_checks": True}}
 
@@ -45,7 +48,8 @@ def before_step(state: State) -> State:
     reply, results = history.last_exchange(messages)
     if reply is None or not results:
         return {}
-    if note := reply.response_metadata.get(trace.TAKES_BACK):
+    if (hint := reply.response_metadata.get(trace.TAKES_BACK)) is not None:
+        note = f"{task_with(state, hint)}\nFix the code with one small Edit."
         sent: State = {"messages": [history.note(note)], "turn": {"sent_back": len(messages)}}
         return combined(sent, afresh(state), {"loop": {"trail": []}})
     fold = Fold(start=len(messages) - len(results) - 1, end=len(messages), text="")
@@ -54,22 +58,47 @@ def before_step(state: State) -> State:
 
 
 def answer(state: State) -> AIMessage | None:
-    """In a later try the checks follow the Edit at once, and its reason serves as the answer."""
+    """Ends a try, so that the checks follow. The Edit's reason serves as the answer. Blocks."""
     reply, results = history.last_exchange(state["messages"])
-    if (
-        not (reply and results and _takings_back(state)[-1:] == [True])
-        or trace.TAKES_BACK in reply.response_metadata
-    ):
+    if not (reply and results) or trace.TAKES_BACK in reply.response_metadata:
         return None
-    if not all(result.name == "Edit" and result.status == "success" for result in results):
+    if any(result.name != "Edit" for result in results):
         return None
-    reason = reply.response_metadata.get(THOUGHT) or history.text_of(reply)
-    name = reply.tool_calls[-1]["args"]["file_path"]
+    is_made = all(result.status == "success" for result in results)
+    if not ((is_made and _takings_back(state)[-1:] == [True]) or _is_piling(state, len(results))):
+        return None
+    reason = (reply.response_metadata.get(THOUGHT) or history.text_of(reply)) if is_made else ""
+    changed = (c for c, r in trace.exchanges(state) if c["name"] == "Edit" and r.status != "error")
+    name = [*changed][-1]["args"]["file_path"]
     return AIMessage(f"{reason}\nChanged {name}.".strip(), id=history.new_id())
 
 
+def _is_piling(state: State, results: int) -> bool:
+    """It has sent a second Edit for a bug, and the task's example can tell how things stand."""
+    earlier = state["messages"][trace.round_start(state) : -results]
+    edits = (each for each in earlier if isinstance(each, ToolMessage) and each.name == "Edit")
+    has_edited = any(each.status == "success" for each in edits)
+    return has_edited and is_about_a_bug(state) and bool(command_for(state))
+
+
+def hints(state: State) -> list[str]:
+    """What each try that was taken back has shown, if anything."""
+    kept = (each.response_metadata for each in state["messages"][state["turn"]["start"] :])
+    return [each[trace.TAKES_BACK] for each in kept if trace.TAKES_BACK in each]
+
+
+def task_with(state: State, hint: str) -> str:
+    return f"{clip(trace.task_of(state).partition(ATTACHMENT)[0], _LONGEST_TASK)}\n{hint}".strip()
+
+
+def is_given_up(state: State) -> bool:
+    """The user would not have a change taken back."""
+    return not all(_takings_back(state))
+
+
 def is_another_try(state: State) -> bool:
-    return bool(_takings_back(state)) or _was_refused(state)
+    _, results = history.last_exchange(state["messages"])
+    return bool(_takings_back(state)) or _was_refused(state) or any(map(trace.is_vetoed, results))
 
 
 def _takings_back(state: State) -> list[bool]:
@@ -100,9 +129,13 @@ def _own_change(state: State) -> tuple[str, str, str] | None:
 
 
 def _was_refused(state: State) -> bool:
-    """The last Edit would have done harm. Shown that, the model sends it again."""
-    _, results = history.last_exchange(state["messages"])
-    return len(results) == 1 and results[0].name == "Edit" and trace.is_vetoed(results[0])
+    """The last Edit would have done harm, or nothing. Shown that, the model sends it again."""
+    reply, results = history.last_exchange(state["messages"])
+    if not (reply and len(results) == 1 and results[0].name == "Edit"):
+        return False
+    given = reply.tool_calls[0]["args"]
+    is_idle = "old_string" in given and given["old_string"] == given.get("new_string")
+    return trace.is_vetoed(results[0]) or (is_idle and is_about_a_bug(state))
 
 
 def _edit_between(old: str, new: str) -> tuple[str, str] | None:

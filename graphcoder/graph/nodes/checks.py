@@ -15,7 +15,7 @@ from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.usual_check import usual_check
 from graphcoder.graph.compact import example_check
 from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.retrying import brief
+from graphcoder.graph.compact.retrying import brief, broken_assertion
 from graphcoder.graph.compact.tries import taking_back
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import Cancelled, control, emit
@@ -56,7 +56,7 @@ def run_again(state: State, commands: list[str]) -> State:
 
 def _has_example_failed(turn: Turn) -> bool:
     failed = (check["command"] for check in turn["checks"] if check["outcome"] == "failed")
-    return turn.get("example") in failed
+    return turn.get("example", "") in failed
 
 
 def _next_call(state: State, turn: Turn) -> State:
@@ -79,7 +79,7 @@ async def _begin(state: State) -> State:
     commands, chosen, example = list(settings.checks), True, ""
     if not commands and settings.review:
         usual, chosen = await usual_check(state)
-        if is_compact(state) and not control().attempt and (usual or not chosen):
+        if is_compact(state) and (usual or not chosen):
             example = await asyncio.to_thread(example_check.command_for, state)
         commands = list(filter(None, [example, usual]))
     begun: Turn = {"commands": commands, "rechecked": False, "verified": False, "review": "skipped"}
@@ -190,10 +190,15 @@ async def _taken_back(state: State) -> State:
     run = turn["checks"][-1]
     if not run.get("futile") or loop["steps"] >= loop["last_step"]:
         return {}
-    # New failures are those of code that will be gone, and the example is in the task.
-    is_stale = "news" in run or run["command"] == turn.get("example")
-    note = "Fix the code with one small Edit." if is_stale else _failures(state)
-    return await asyncio.to_thread(taking_back, state, note)
+    output = history.text_of(state["messages"][-1])
+    if run["command"] == turn.get("example"):
+        hint = ""
+    elif "news" in run:
+        # How they failed is true only of code that will be gone.
+        hint = broken_assertion(output)
+    else:
+        hint = f"`{run['command']}` fails:\n{brief(output)}"
+    return await asyncio.to_thread(taking_back, state, hint)
 
 
 def _rewritten_by_checks(state: State) -> tuple[set[str], set[str]]:

@@ -38,7 +38,9 @@ async def executor(state: State) -> State:
     update = combined(update, await reminders.due(applied(state, update)))
     if is_compact(state) and (reads := await opening_reads(applied(state, update))):
         return combined(update, reads)
-    answer = tries.answer(applied(state, update)) if is_compact(state) else None
+    answer = None
+    if is_compact(state):
+        answer = await asyncio.to_thread(tries.answer, applied(state, update))
     step = State(messages=[answer]) if answer else await _step(applied(state, update))
     update = combined(update, step)
     if not step.get("messages"):

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from graphcoder.models.arguments import CUT_OFF
 from graphcoder.models.listener import Listener
 from graphcoder.models.prompted import tagged
-from graphcoder.models.prompted.menu import FINISH, Schema
+from graphcoder.models.prompted.menu import FINISH, Repair, Schema
 from graphcoder.models.prompted.tagged import WrittenCall
 from graphcoder.models.prompted.writing import THOUGHT
 from graphcoder.models.reply import PROBLEMS, Reply
@@ -116,10 +116,26 @@ class StepReader(TextReader):
             self._is_announced = True
 
 
-def _so_far(text: str) -> dict[str, Any]:
-    """Only to show progress, and to tell which call was cut off. Nothing runs from this."""
+class RepairReader(StepReader):
+    def __init__(self, listener: Listener, repair: Repair) -> None:
+        super().__init__(listener, (), ())
+        self._places = repair.lines
+
+    def finished(self, reply: Reply) -> Reply:
+        step = _so_far(reply.message.text, is_whole=True)
+        old, new = _field(step, "wrong_line"), _field(step, "fixed_line").strip()
+        call = WrittenCall("Edit", {}, CUT_OFF)
+        if old in self._places and "fixed_line" in step:
+            name, line = self._places[old]
+            edit = {"file_path": name, "old_string": old, "new_string": new, "line": line}
+            call = WrittenCall("Edit", edit)
+        return self._with(reply, "", [call], thought=_field(step, THOUGHT))
+
+
+def _so_far(text: str, *, is_whole: bool = False) -> dict[str, Any]:
+    """Part of a reply shows progress, and tells which call was cut off. Nothing runs from one."""
     try:
-        step = from_json(storable(text), allow_partial="trailing-strings")
+        step = from_json(storable(text), allow_partial="off" if is_whole else "trailing-strings")
     except ValueError:
         return {}
     return step if isinstance(step, dict) and step.keys() & {THOUGHT, "name"} else {}

@@ -29,9 +29,9 @@ class Passage:
 
 
 class Source:
-    def __init__(self, path: str, text: str) -> None:
+    def __init__(self, path: str, text: str, *, small_file: int = SMALL_FILE) -> None:
         self.path, self.text = path, text
-        self.is_small = len(text) <= SMALL_FILE
+        self.is_small = len(text) <= small_file
 
     def whole(self) -> Passage:
         return self._span(1, len(self._lines))
