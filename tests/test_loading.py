@@ -40,3 +40,10 @@ print(get_client.__name__, langsmith.types.Run.__name__, langsmith.RunTree(name=
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "get_client Run a\n", done.stderr
+
+
+def test_a_projects_files_do_not_pass_for_pythons_own_modules(project):
+    for name in ("pathlib", "csv", "typer"):
+        (project / f"{name}.py").write_text("raise SystemExit(9)\n")
+    command = [sys.executable, "-m", "graphcoder", "--help"]
+    assert subprocess.run(command, cwd=project, capture_output=True).returncode == 0

@@ -106,7 +106,10 @@ class CheckRun(TypedDict):
     news: NotRequired[str]
     """Which of its failures are new, for the executor."""
     idle: NotRequired[bool]
-    """Only in the compact profile: it passed, but is not known to have failed before."""
+    """Only in the compact profile: it stands in the way of `verified`, and did not fail.
+
+    It passed, and may have before; or it is an example whose failure was set aside.
+    """
     futile: NotRequired[bool]
     """Only in the compact profile: the change is worth taking back."""
 

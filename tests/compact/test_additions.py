@@ -40,7 +40,8 @@ def test_a_new_method_is_written_alone_and_goes_into_its_class(llama, provider, 
     first, second = map(offered, provider.requests[:2])
     assert list(first) == ["Write"] and "finish" in second
     pattern = first["Write"]["content"]["pattern"]
-    assert re.match(pattern, "def drop(self): pass") and not re.match(pattern, "def drop(a): pass")
+    assert re.match(pattern, "def drop(self, name): pass")
+    assert not any(re.match(pattern, f"def drop({wrong}): pass") for wrong in ("name", "self"))
 
 
 def test_a_function_for_a_new_file_is_not_forced_into_an_old_one(llama, provider, project):

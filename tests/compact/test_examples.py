@@ -34,12 +34,15 @@ def edit(new, path="shapes.py"):
     ],
 )
 def test_an_example_is_read(task, expression, expected):
-    assert example_in(task) == Example((), expression, expected)
+    example = example_in(task)
+    assert (example.setup, example.expression, example.expected) == ((), expression, expected)
 
 
 def test_an_example_may_have_several_steps():
     task = "With s = Stack(); s.push(1); s.limit = 2, s.size is 0. It should be 1."
-    assert example_in(task) == Example(("s = Stack()", "s.push(1)", "s.limit = 2"), "s.size", 1)
+    assert example_in(task) == Example(
+        ("s = Stack()", "s.push(1)", "s.limit = 2"), "s.size", 1, (0,)
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,6 +54,10 @@ def test_an_example_may_have_several_steps():
         "area(-1, 3) should raise ValueError instead of 2.",
         "area() should be 6.",
         "The timeout should be 6.",
+        "wait(10) gives 20. That is too short: RETRIES should be 5.",
+        "With RATE = 3, total(2) gives 5, and it should give 6.",
+        "last(3) gives 0, 1, 2 and should give 1, 2, 3.",
+        "f(1)" + ".a" * 900 + " should be 2.",
         "area(2, 3 should be 6.",
         "f(" * 2000 + " should be 6.",
     ],
@@ -92,6 +99,7 @@ def test_new_code_that_fails_its_example_is_sent_back(llama, provider, project):
     [
         "Make area(2, 3) give 6 instead of 5.",
         "area(2, 3) is too small, it should be '6 m²'.",
+        "area(2, 3) gives 4, and it should give 7.",
         "area(2, 3, 4) gives 9, and it should give 24.",
     ],
 )
@@ -115,3 +123,56 @@ def test_the_example_is_not_run_beside_a_named_check(llama, provider, project):
     fill(project, {"shapes.py": SHAPES})
     provider.script(edit("w - h"), FINISH)
     assert [check.command for check in llama.run(TASK, checks=["true"]).checks] == ["true"]
+
+
+def test_an_example_that_was_set_aside_keeps_the_work_from_being_verified(llama, provider, project):
+    fill(project, {"shapes.py": SHAPES, **SUITE, "t.py": FLAT.replace("0, 0) == 0", "1, 1) == 1")})
+    provider.script(edit("w"), FINISH)
+    result = llama.run("area(2, 3) gives 4, and it should give 6.")
+    assert (result.status, result.verified) == ("done", False)
+    assert [check.passed for check in result.checks] == [True]
+
+
+def test_a_fix_stays_when_a_test_asserts_the_bug(llama, provider, project):
+    fill(project, {"shapes.py": SHAPES, **SUITE, "t.py": FLAT.replace("0, 0) == 0", "2, 3) == 5")})
+    provider.script(edit("w * h"), *[FINISH] * 4)
+    assert llama.run(TASK).status == "checks_failed"
+    assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*")
+
+
+def test_a_task_with_more_to_do_is_not_cut_short(llama, provider, project):
+    fill(project, {"shapes.py": f"{SHAPES}A = 1\nB = 1\n"})
+    more = (step("Edit", file_path="shapes.py", old_string=f"{n} = 1", new_string="") for n in "AB")
+    provider.script(edit("w * h"), *more, FINISH)
+    assert llama.run(f"{TASK} Also remove A and B.").text == "Fixed."
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "checks"),
+    [
+        ("m.js", "round = (w, h) => w + h\n", []),
+        ("m.py", "def round(w, h): return w + h\n", [True]),
+    ],
+)
+def test_a_builtin_does_not_stand_in_for_the_projects_function(
+    llama, provider, project, name, code, checks
+):
+    fill(project, {name: code})
+    provider.script(edit("w * h", name), FINISH)
+    result = llama.run(f"round(2, 3) in {name} gives 5, and it should give 6.")
+    assert [check.passed for check in result.checks] == checks
+
+
+@pytest.mark.parametrize(
+    ("task", "right"),
+    [
+        ("area(0.1, 0.2) gives 0.30000000000000004. It should be 0.3.", "round(w + h, 9)"),
+        ("area(2, 3) gives 5. It should be '5'.", "str(w + h)"),
+        ("area((1,), (2,)) gives (1, 2). It should be [1, 2].", "list(w + h)"),
+    ],
+)
+def test_a_bug_of_type_or_precision_is_compared_exactly(llama, provider, project, task, right):
+    fill(project, {"shapes.py": SHAPES})
+    provider.script(edit("(w + h)"), FINISH, repair("return w + h", f"return {right}"))
+    assert llama.run(task).status == "done"
+    assert right in (project / "shapes.py").read_text()

@@ -52,6 +52,7 @@ BOX = "class Box{}:\n    kind = 1\n    def __init__(self): self.items = []\n    
         ("", "return self.items, self.kind, self.f, self.__class__", False),
         ("", "self.size = 1; return self.size", False),
         ("", "setattr(self, 'size', 1); return self.size", False),
+        ("", "return self.size\nclass Big(Box): size = 9", False),
         ("(dict)", "return self.keys()", False),
     ],
 )
@@ -70,6 +71,7 @@ def test_an_attribute_that_nothing_sets_is_refused(
         ("python a.py 100", "print(100 * 2)\n", False),
         ("python a.py 100", "print(sys.argv[1])\n", True),
         ("python a.py < FILE", "print(input())\n", True),
+        ("python a.py -v", "unittest.main()\n", True),
         ("python a.py", "print(2)\n", True),
     ],
 )
@@ -79,3 +81,11 @@ def test_a_script_must_read_the_arguments_that_the_task_gives_it(
     provider.script(call("Write", file_path="a.py", content=content))
     small.run(f"Create a.py, for use as `{usage}`", max_iterations=1)
     assert (project / "a.py").exists() is is_written
+
+
+def test_a_refusal_that_may_be_mistaken_gives_way_the_third_time(small, provider, project):
+    script = "from app import run\nrun()\n"
+    provider.script(*[call("Write", file_path="a.py", content=script)] * 3)
+    small.run("Create a.py, for use as `python a.py FILE`", max_iterations=3)
+    assert ["sys.argv" in output for output in small.outputs()] == [True, True, False]
+    assert (project / "a.py").read_text() == script

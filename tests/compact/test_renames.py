@@ -21,6 +21,14 @@ def test_one_edit_renames_a_file_and_leaves_longer_names_alone(llama, provider, 
     assert menu["Edit"]["new_string"] == {"enum": ["to", "new"]}
 
 
+def test_after_renaming_what_is_gone_it_can_only_run_something_or_finish(llama, provider, project):
+    fill(project, {"a.py": "def old_name(): pass\n"})
+    provider.script(RENAME, RENAME, step("finish", answer="Renamed."))
+    assert llama.run("Rename old_name to new").status == "done"
+    assert "Edit" in offered(provider.requests[1])
+    assert list(offered(provider.requests[2])) == ["Bash", "finish"]
+
+
 def test_a_rename_that_keeps_some_uses_may_end(llama, provider, project):
     fill(project, {"a.py": "def old_name(): pass\n", "b.py": "old_name()\n"})
     provider.script(RENAME, step("finish", answer="Renamed."))
@@ -48,14 +56,14 @@ def test_a_plain_word_is_found_and_may_be_left_where_it_means_something_else(
 
 
 def test_a_rename_leaves_the_standard_librarys_namesake_alone(llama, provider, project):
-    code = "import json\ndef load(f): return json.load(f)\nload(0)\n"
+    code = "import json\ndef load(f): return json.load(f)\nmy.json.load(0)\n"
     fill(project, {"a.py": code})
     edit = {"old_string": "load", "new_string": "read", "replace_all": True}
     provider.script(step("Edit", file_path="a.py", **edit), step("finish", answer="Renamed."))
     assert llama.run("Rename load to read").status == "done"
     assert (
         project / "a.py"
-    ).read_text() == "import json\ndef read(f): return json.load(f)\nread(0)\n"
+    ).read_text() == "import json\ndef read(f): return json.load(f)\nmy.json.read(0)\n"
 
 
 def test_what_a_rename_leaves_is_pointed_out_once(small, provider, project):
@@ -80,6 +88,9 @@ def test_what_a_rename_leaves_is_pointed_out_once(small, provider, project):
         ("MAX_SZ has a poor name. Call it MAX_BYTES instead.", "MAX_SZ"),
         ("get_x() in a.py misleads; rename it to `read_x`.", "get_x"),
         ("Add a helper beside get_x, and call it read_x", None),
+        ("Copy load_user and call it load_admin.", None),
+        ("I need a function like load_user for admins. Call it load_admin.", None),
+        ("load_user fails if I call it N times. Fix it.", None),
         ("get_x is slow, so call it once", None),
         ("save() should be called twice.", None),
         ("save() must be called before load()", None),

@@ -36,7 +36,7 @@ GUESS = (edit(RETURN, f"{RETURN} + 1"), FINISH)
 
 def test_later_tries_go_through_the_lines_that_do_something(llama, provider, project):
     fill(project, {"prices.py": PRICES})
-    provider.script(*GUESS, repair(RETURN, "return net"), repair(NET, "  net = price * count"))
+    provider.script(*GUESS, repair(RETURN, "return net"), repair(NET, "  net = price * count}"))
     assert llama.run(TASK).status == "done"
     assert (project / "prices.py").read_text() == PRICES.replace("+", "*")
     assert suspects(provider.requests[2]) == [NET, RETURN]
@@ -95,3 +95,10 @@ def test_a_line_that_the_file_has_twice_is_changed_where_it_was_shown(llama, pro
     provider.script(*GUESS, repair(NET, "net = price * count"))
     assert llama.run(TASK).status == "done"
     assert (project / "prices.py").read_text() == other + PRICES.replace("+", "*")
+
+
+def test_an_edit_of_text_that_does_not_exist_ends_the_first_try(llama, provider, project):
+    fill(project, {"prices.py": PRICES})
+    provider.script(edit("no such line", ""), repair(NET, "net = price * count"), FINISH)
+    assert llama.run(TASK).status == "done"
+    assert suspects(provider.requests[1]) == [NET, RETURN]

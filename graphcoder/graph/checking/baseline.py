@@ -10,7 +10,7 @@ from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.acting.calls import arguments_of, prepare
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
-from graphcoder.graph.compact.example_check import is_sound
+from graphcoder.graph.compact.example_check import is_contradicted, is_sound
 from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.compact.retrying import concerns_task, is_about_a_bug
 from graphcoder.graph.control import command_owner, control, emit
@@ -66,7 +66,9 @@ async def compare(state: State, command: str) -> Comparison:
         return Comparison(baselines, is_futile=is_fix, is_void=not is_sound(state, before, now))
     if isinstance(before, str):
         news = "It passed before your changes." if before == "passed" else ""
-        return Comparison(baselines, news=news, is_futile=bool(is_fix and news and example))
+        is_met = {"command": example, "outcome": "passed"} in state["turn"]["checks"]
+        is_futile = bool(is_fix and news and is_met) and not is_contradicted(state, output)
+        return Comparison(baselines, news=news, is_futile=is_futile)
     # A small model's word that it has fixed something counts for less than that code's own test.
     is_owed = is_compact(state) and concerns_task(state, now["tests"], output)
     is_better = is_no_worse(before, now) and len(now["tests"]) < len(before["tests"])

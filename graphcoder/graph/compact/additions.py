@@ -69,9 +69,16 @@ def next_write(state: State) -> Menu | None:
         homes = [name for name in homes if class_for(task, trace.seen_text(state, name))]
     if not homes:
         return None
-    start = f"def {addition.name}(self" if addition.is_method else f"def {addition.name}("
+    parameters = ["self"] * addition.is_method + _parameters(task, addition.name)
+    start = f"def {addition.name}({', '.join(dict.fromkeys(parameters))}"
     withheld = frozenset({"Edit", "Grep", "Bash", "Read", FINISH})
     return Menu(withheld, {("Write", "file_path"): homes}, {("Write", "content"): start})
+
+
+def _parameters(task: str, name: str) -> list[str]:
+    """Those that the task gives it by name. What follows them is left open."""
+    given = re.search(rf"\b{name}\(([a-z_]\w*(?:, ?[a-z_]\w*)*)\)", task[:_LONGEST_TASK])
+    return re.split(", ?", given[1]) if given else []
 
 
 def class_for(task: str, text: str) -> str:

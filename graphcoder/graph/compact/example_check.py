@@ -5,8 +5,12 @@ import builtins
 import re
 import shlex
 import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from graphcoder.config.saving import chosen_check
 from graphcoder.graph.compact import trace
 from graphcoder.graph.compact.examples import Example, example_in, literal
 from graphcoder.graph.compact.imports import parsed
@@ -19,47 +23,73 @@ from graphcoder.workspace.checks.failures import Baseline, Failure
 _GOT = "AssertionError: got "
 _SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'["$`\\!]')
 
+Conversion = Callable[[Any], object]
+
 
 def command_for(state: State) -> str:
     """Nothing unless the task has an example, and the home of each name is known. Blocks."""
-    settings = settings_of(state)
+    settings, root = settings_of(state), workspace_of(state).root
     if settings.checks or not settings.review or control().attempt:
         return ""
     example = example_in(trace.task_of(state)) if trace.intent(state) == "change" else None
-    root = workspace_of(state).root
-    if not (example and (python := usual_python(root))):
+    if not (example and chosen_check(root) != "" and (python := usual_python(root))):
         return ""
-    statements = [*example.setup, *_comparison(example)]
-    imports = [_import(state, name) for name in _free_names("; ".join(statements))]
-    if not all(imports):
+    imports = []
+    for name in _free_names("; ".join([*example.setup, example.expression])):
+        if statement := _import(state, name):
+            imports.append(statement)
+        elif not hasattr(builtins, name.partition(".")[0]):
+            return ""
+    if all(line.removeprefix("import ") in sys.stdlib_module_names for line in imports):
         return ""
-    program = "; ".join([*dict.fromkeys(imports), *statements])
+    assertion = f"assert got == {example.expected!r}, 'got ' + repr(got)"
+    got = f"got = {_conversion(example)[0].format(example.expression)}"
+    program = "; ".join([*dict.fromkeys(imports), *example.setup, got, assertion])
     quoted = shlex.quote(program) if _SPECIAL_IN_DOUBLE_QUOTES.search(program) else f'"{program}"'
     return f"{'PYTHONPATH=src ' if (root / 'src').is_dir() else ''}{python} -Bc {quoted}"
 
 
 def is_sound(state: State, before: Baseline, now: Failure) -> bool:
     """False if the example may be misread, or cannot run here: then no fix would pass it."""
-    if isinstance(before, str):
+    task = trace.task_of(state)
+    if isinstance(before, str) or not (example := example_in(task)):
         return False
-    task, earlier = trace.task_of(state), before.get("last_line", "")
-    if not earlier.startswith(_GOT):
+    if not (earlier := before.get("last_line", "")).startswith(_GOT):
         raised = earlier.partition(":")[0].rpartition(".")[2]
         return bool(raised) and (raised in task or now.get("last_line", "").startswith(_GOT))
-    got, example = literal(earlier.removeprefix(_GOT)), example_in(task)
-    if example and not isinstance(got, str) and _kind(got) is _kind(example.expected):
-        return True
-    return _bare(str(got)) in _bare(task)
+    got = literal(earlier.removeprefix(_GOT))
+    if example.observed:
+        return got in _converted(example.observed, _conversion(example)[1])
+    is_alike = not isinstance(got, str) and _kind(got) is _kind(example.expected)
+    return is_alike or got in (None, "None") or _bare(str(got)) in _bare(task)
 
 
-def _comparison(example: Example) -> list[str]:
-    """People write what they saw printed, whatever its type."""
-    expression, expected = example.expression, example.expected
-    if isinstance(expected, list | str) and not expression.startswith(("list(", "sorted(", "str(")):
-        expression = f"{type(expected).__name__}({expression})"
+def is_contradicted(state: State, output: str) -> bool:
+    """A failing test makes the example's own call, so it may assert the bug."""
+    example = example_in(trace.task_of(state))
+    call = re.sub(r"^(\w+\.)+", "", example.expression) if example else ""
+    return bool(call) and _bare(call) in _bare(output)
+
+
+def _conversion(example: Example) -> tuple[str, Conversion]:
+    """People write what they saw printed, whatever its type. Unless that would hide the bug."""
+    expected, same = example.expected, ("{}", lambda value: value)
+    if isinstance(expected, list | str):
+        loose: tuple[str, Conversion] = (f"{type(expected).__name__}({{}})", type(expected))
     elif isinstance(expected, float) and "e" not in repr(expected):
-        expression = f"round({expression}, {len(repr(expected).partition('.')[2])})"
-    return [f"got = {expression}", f"assert got == {expected!r}, 'got ' + repr(got)"]
+        digits = len(repr(expected).partition(".")[2])
+        loose = (f"round({{}}, {digits})", lambda value: round(value, digits))
+    else:
+        return same
+    return same if expected in _converted(example.observed, loose[1]) else loose
+
+
+def _converted(values: Iterable[object], convert: Conversion) -> list[object]:
+    results = []
+    for value in values:
+        with suppress(TypeError):
+            results.append(convert(value))
+    return results
 
 
 def _free_names(program: str) -> list[str]:
@@ -68,7 +98,7 @@ def _free_names(program: str) -> list[str]:
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    free = dict.fromkeys(name.id for name in names if name.id not in {*bound, *dir(builtins)})
+    free = dict.fromkeys(name.id for name in names if name.id not in bound)
     return [max(re.findall(rf"\b{name}\b[\w.]*", program), key=len) for name in free]
 
 

@@ -22,13 +22,16 @@ _LEAD = re.compile(
     re.I,
 )
 _CLAUSE_END = re.compile(
-    r"`?(?:\s*(?:[.,;!?](?!\w)|$|\n)"
+    r"`?(?:\s*(?:[.;!?](?!\w)|,(?!\s*[-\d'\"\[(])|$|\n)"
     r"|\s+(?:\(|(?:since|because|as|instead|not|rather|but|too|here|there)\b))"
 )
 _NAME = re.compile(r"(?<![\w.'\"/-])[A-Za-z_]\w*")
 _ATTRIBUTE = re.compile(r"\.[A-Za-z_]\w*")
 _ASSIGNS = re.compile(r" ?[-+*]?= ?(?!=)")
 _SCALAR = re.compile(r"-?\d[\w.+-]*\w|-?\d|(?:True|False|None)\b")
+_VALUE_START = re.compile(r"(?<![\w.])(?:-?\d|[\[({'\"]|(?:True|False|None)\b)")
+_SUBJECT = re.compile(r"(\w+)`?\s+(?:should|ought to|must)\Z", re.I)
+_ANY_SUBJECT = re.compile(r"it|that|this|they|which|and|but|result|output|answer|value", re.I)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "'": "'", '"': '"'}
 
 
@@ -38,6 +41,8 @@ class Example:
     """Statements to run first."""
     expression: str
     expected: object
+    observed: tuple[object, ...] = ()
+    """The values that the task names between the two."""
 
 
 def example_in(task: str) -> Example | None:
@@ -51,12 +56,18 @@ def example_in(task: str) -> Example | None:
     value = text[lead.end() : _value_end(text, lead.end())]
     if not (value and _CLAUSE_END.match(text, lead.end() + len(value))):
         return None
-    statements = _runnable(list(_code_in(text[:end])))
-    if not (statements and isinstance(statements[-1], ast.Expr)):
+    found = dict(_code_in(text[:end]))
+    statements = _runnable(list(found))
+    if not (statements and isinstance(statements[-1], ast.Expr)) or _has_unread(statements):
         return None
     *setup, expression = map(ast.unparse, statements)
+    subject = _SUBJECT.search(text[:end])
+    if subject and not _ANY_SUBJECT.fullmatch(subject[1]) and subject[1] not in expression:
+        return None
+    observed = tuple(map(literal, _values_in(text[found[statements[-1]] : end])))
     # A call that is mentioned twice is made once.
-    return Example(tuple(each for each in setup if each != expression), expression, literal(value))
+    setup = [each for each in setup if each != expression]
+    return Example(tuple(setup), expression, literal(value), observed)
 
 
 def literal(text: str) -> object:
@@ -88,14 +99,30 @@ def _runnable(statements: list[ast.stmt]) -> list[ast.stmt]:
     return kept + last
 
 
-def _code_in(text: str) -> Iterator[ast.stmt]:
+def _has_unread(statements: list[ast.stmt]) -> bool:
+    """As in "with RATE = 3", which means the module's own."""
+    names = [node for each in statements for node in ast.walk(each) if isinstance(node, ast.Name)]
+    read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    return any(name.id not in read for name in names)
+
+
+def _code_in(text: str) -> Iterator[tuple[ast.stmt, int]]:
+    """Each statement, and where it ends."""
     at = 0
     while name := _NAME.search(text, at):
         at = _chain_end(text, name.end())
         if assigns := _ASSIGNS.match(text, at):
             at = _value_end(text, assigns.end())
-        if tree := parsed(text[name.start() : at]):
-            yield from tree.body
+        if at - name.start() <= _LONGEST_CODE and (tree := parsed(text[name.start() : at])):
+            yield from ((statement, at) for statement in tree.body)
+
+
+def _values_in(text: str) -> Iterator[str]:
+    at = 0
+    while start := _VALUE_START.search(text, at):
+        end = _value_end(text, start.start())
+        yield from filter(None, [text[start.start() : end]])
+        at = max(end, start.end())
 
 
 def _value_end(text: str, start: int) -> int:

@@ -14,7 +14,7 @@ _HOMES = {
     "pathlib": ("Path",),
     "typing": ("Any", "Callable", "Dict", "Iterable", "List", "Optional", "Set", "Tuple", "Union"),
 }
-COMMON_MODULES = frozenset(
+_MODULES = frozenset(
     {"argparse", "bisect", "collections", "csv", "functools", "hashlib", "heapq", "itertools"}
     | {"json", "logging", "math", "os", "pathlib", "random", "re", "shutil", "statistics"}
     | {"subprocess", "sys", "tempfile", "textwrap", "time", "unittest", "uuid"}
@@ -52,7 +52,7 @@ def with_imports(statements: str, code: str) -> str:
 
 
 def _statement(word: str, text: str) -> str:
-    if word in COMMON_MODULES:
+    if word in _MODULES:
         return f"import {word}\n" if re.search(rf"(?<![\w.]){word}\.\w", text) else ""
     return next((f"from {home} import {word}\n" for home in _HOMES if word in _HOMES[home]), "")
 
@@ -73,13 +73,14 @@ def _undefined(name: str, text: str) -> set[str]:
 
 def _unset_attributes(tree: ast.Module) -> Iterator[str]:
     stored = {node.attr for node in _attributes(tree) if isinstance(node.ctx, ast.Store)}
-    for each in ast.walk(tree):
-        if not isinstance(each, ast.ClassDef) or each.bases or each.keywords or each.decorator_list:
-            continue
+    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    known = stored.union(*map(_members, classes))
+    for each in classes:
+        is_plain = not (each.bases or each.keywords or each.decorator_list)
         # A mixin uses what other classes set, and seldom has an `__init__`.
-        if "__init__" in (members := set(_members(each))):
+        if is_plain and "__init__" in _members(each):
             used = {n.attr for n in _attributes(each) if getattr(n.value, "id", "") == "self"}
-            yield from (f"self.{name}" for name in used - stored - members if name[-2:] != "__")
+            yield from (f"self.{name}" for name in used - known if name[-2:] != "__")
 
 
 def _attributes(tree: ast.AST) -> list[ast.Attribute]:

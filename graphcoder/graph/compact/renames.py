@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from importlib import import_module
 from itertools import islice
 from typing import Any
 
+from graphcoder.graph import history
 from graphcoder.graph.compact import trace
-from graphcoder.graph.compact.imports import COMMON_MODULES
 from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
@@ -25,6 +24,11 @@ _RENAME = re.compile(
 _CALLS_IT = re.compile(
     r"(?<!not )(?<!n't )\b(?:(?:call|name) it|rename it to)\s+[`'\"]?(?-i:\w*(?:_|[A-Z]))", re.I
 )
+_POOR_NAME = re.compile(r"\b(named?|mislead\w*|unclear|confus\w+|cryptic|vague|misspel\w+)\b", re.I)
+_LIBRARIES = (
+    "csv functools itertools json logging math os os.path pickle random re shutil subprocess"
+)
+_NOT_FOREIGN = "".join(rf"(?<!(?<![\w.]){re.escape(name)}\.)" for name in _LIBRARIES.split())
 _KEEPS_SOME = re.compile(r"\b(but|except|keep|leave|only|not)\b|n\Wt\b", re.I)
 # As in "the rename function fails to start", "a command to rename" and "do not rename".
 _NOT_ASKED = re.compile(
@@ -56,8 +60,11 @@ def old_name(task: str) -> str | None:
     if it := _CALLS_IT.search(words):
         earlier = _NAME.findall(_FILE.sub(" ", words[: it.start()]))
         likely = [name for name in earlier if _CODE_LIKE.search(name)]
-        is_new = re.search(r"\b(add|create|define|write|extract|make)\b", words[: it.start()], re.I)
-        if len(set(likely)) == 1 and not is_new:
+        is_new = re.search(
+            r"\b(add|copy|create|extract|implement|write)\b", words[: it.start()], re.I
+        )
+        is_poor = _POOR_NAME.search(words[: it.start()]) or "rename" in it[0].lower()
+        if len(set(likely)) == 1 and is_poor and not is_new:
             return str(likely[0])
     if not (match := next(asked, None)):
         return None
@@ -79,9 +86,7 @@ def _is_about_code(phrase: str, new: str | None) -> bool:
 
 def word(name: str) -> re.Pattern[str]:
     """Not as in `json.load`, which is none of the project's."""
-    homes = (home for home in (*COMMON_MODULES, "os.path") if hasattr(import_module(home), name))
-    foreign = "".join(rf"(?<!\b{re.escape(home)}\.)" for home in homes)
-    return re.compile(rf"{foreign}\b{name}\b")
+    return re.compile(rf"{_NOT_FOREIGN}\b{name}\b")
 
 
 def span_of_word(text: str, name: str) -> range | None:
@@ -125,6 +130,17 @@ def next_edit(state: State, seen: Sequence[str]) -> Menu | None:
     is_forced = is_distinct and not (is_stuck or _KEEPS_SOME.search(trace.task_of(state)))
     others_withheld = {FINISH, "Read", "Grep", "Bash"} if is_forced else set()
     return Menu(frozenset({"Write", *others_withheld}), choices)
+
+
+def ending(state: State) -> Menu | None:
+    """It has tried to rename what is gone, and would go on trying. Blocks."""
+    name = old_name(trace.task_of(state))
+    reply, results = history.last_exchange(state["messages"])
+    has_failed = bool(results) and results[-1].status == "error"
+    is_late = has_failed and reply and reply.tool_calls[-1]["args"].get("old_string") == name
+    if not (name and is_late) or leftovers(state, name):
+        return None
+    return Menu(frozenset({"Edit", "Write", "Read", "Grep"}))
 
 
 def _is_one_edit(text: str, name: str) -> bool:

@@ -28,6 +28,11 @@ _BUG = re.compile(r"\b(fix|bug|wrong|broken|incorrect\w*|should|expected|instead
 _MERE_WORDS = re.compile(
     r"\b(docstring|comment|typo|spelling|wording|annotation|type hint)s?\b", re.I
 )
+_MORE = re.compile(
+    r"\b(also|and|then),? (please )?(add|change|create|fix (?!it|th)|remove|rename|update|write)"
+    r"|\b(as well|in addition|both|the same (for|in))\b|^ *(2[.)]|[-*] .*\n *[-*]) ",
+    re.I | re.M,
+)
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -58,8 +63,10 @@ def broken_assertion(output: str) -> str:
 
 
 def is_about_a_bug(state: State) -> bool:
+    """And about nothing else, which would be lost with a try."""
     task = trace.task_of(state).partition(ATTACHMENT)[0]
-    is_fix = _BUG.search(task) and not _MERE_WORDS.search(task) and not asked_for(task)
+    is_fix = _BUG.search(task) and not (_MERE_WORDS.search(task) or _MORE.search(task))
+    is_fix = is_fix and not asked_for(task)
     return trace.intent(state) == "change" and bool(is_fix)
 
 

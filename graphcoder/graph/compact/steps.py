@@ -42,8 +42,10 @@ def menu_for(state: State) -> Menu:
     if cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT:
         reply, _ = history.last_exchange(state["messages"])
         withheld |= {call["name"] for call in reply.tool_calls} if reply else set()
-    special = additions.next_write(state) or retrying.way_out(state)
-    special = special or renames.next_edit(state, seen) or suspects.next_edit(state) or Menu()
+    fix = suspects.next_edit(state) or Menu()
+    special = additions.next_write(state) or renames.ending(state)
+    special = special or (fix if fix.repair else retrying.way_out(state))
+    special = special or renames.next_edit(state, seen) or fix
     if ("Edit", "line") not in special.choices:
         withheld.add("line")
     choices = {("Edit", "file_path"): seen, **special.choices}

@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from graphcoder.graph import history
 from graphcoder.graph.checking.verdicts import is_test_path
 from graphcoder.graph.compact import trace, tries
+from graphcoder.graph.compact.example_check import command_for
 from graphcoder.graph.compact.retrying import is_about_a_bug
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import Menu, Repair
@@ -50,7 +51,8 @@ def next_edit(state: State) -> Menu | None:
         return None
     hints = tries.hints(state)
     is_free = not results and (len(hints) + 1) % _FREE_EVERY == 0
-    if is_free or not tries.is_another_try(state):
+    has_failed = any(each.name == "Edit" for each in results)
+    if is_free or not (tries.is_another_try(state) or (has_failed and command_for(state))):
         return Menu(thought=_THOUGHT)
     passages, tried = list(_named(state, shown)), _tried(state)
     if len(tried) >= min(len(_working_lines(state, passages)), _LINES_BEFORE_CALLEES):

@@ -19,11 +19,10 @@ _MAY_REMOVE = re.compile(
     re.I,
 )
 _ORDERS_REMOVAL = re.compile(r"\b(delete|drop|merge|move|remove|replace|rewrite)\b(?![(`])", re.I)
-_READS_ARGUMENTS = re.compile(
-    r"argv|argparse|optparse|fileinput|click|typer|fire|docopt|import main"
-)
+_READS_ARGUMENTS = re.compile(r"argv|argparse|optparse|fileinput|click|typer|fire|\.main\(|setup\(")
 _LONGEST_PARSED = 300_000
 _MOST_NAMED = 5
+_MOST_DOUBTS = 2
 _LEAST_SHARE = 0.6
 
 
@@ -47,12 +46,15 @@ def vet(state: State, proposal: Proposal) -> None:
     may_lose = may_remove(task)
     # Half way through a rename or a removal, some names are undefined.
     is_growing = not (renamed or may_lose)
-    if is_growing and (unknown := newly_undefined(target.name, before, after.text)):
+    unknown = newly_undefined(target.name, before, after.text) if is_growing else []
+    # Code in another file may set an attribute, or read the arguments.
+    insists = sum(trace.is_vetoed(result) for _, result in trace.exchanges(state)) >= _MOST_DOUBTS
+    if unknown := [name for name in unknown if not (insists and name.startswith("self."))]:
         raise ActionError(
             f"{trace.VETO} {', '.join(unknown[:_MOST_NAMED])} would be undefined. "
             f"Use only names that {target.name} defines or imports."
         )
-    if target.file is None and _ignores_arguments(task, target.path.name, after.text):
+    if not (target.file or insists) and _ignores_arguments(task, target.path.name, after.text):
         raise ActionError(
             f"{trace.VETO} the task gives {target.name} arguments, and it never reads them. "
             "Send it again, and take them from sys.argv."
@@ -73,7 +75,7 @@ def vet(state: State, proposal: Proposal) -> None:
 
 def _ignores_arguments(task: str, name: str, script: str) -> bool:
     """It would work on the example's own value instead."""
-    is_given = re.search(rf"`python3? (\S*/)?{re.escape(name)} +(?!2>|< )[^\s`>|&;#]", task)
+    is_given = re.search(rf"`python3? (\S*/)?{re.escape(name)} +(?!2>|< )[^\s`>|&;#-]", task)
     return bool(is_given) and not _READS_ARGUMENTS.search(script)
 
 

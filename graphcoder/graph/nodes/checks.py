@@ -79,7 +79,7 @@ async def _begin(state: State) -> State:
     commands, chosen, example = list(settings.checks), True, ""
     if not commands and settings.review:
         usual, chosen = await usual_check(state)
-        if is_compact(state) and (usual or not chosen):
+        if is_compact(state):
             example = await asyncio.to_thread(example_check.command_for, state)
         commands = list(filter(None, [example, usual]))
     begun: Turn = {"commands": commands, "rechecked": False, "verified": False, "review": "skipped"}
@@ -140,7 +140,7 @@ async def _compared(state: State, check: CheckRun) -> dict[str, Baseline]:
         return baselines
     comparison = await baseline.compare(state, command)
     if comparison.is_void:
-        check["outcome"] = "not_run"
+        check["outcome"], check["idle"] = "not_run", True
     elif comparison.failed_before:
         check["outcome"] = "failed_before"
     elif comparison.news:

@@ -124,6 +124,9 @@ class RepairReader(StepReader):
     def finished(self, reply: Reply) -> Reply:
         step = _so_far(reply.message.text, is_whole=True)
         old, new = _field(step, "wrong_line"), _field(step, "fixed_line").strip()
+        if new.count("}") > new.count("{") and "}" not in old:
+            # It closes the reply's own brace too early.
+            new = new.removesuffix("}")
         call = WrittenCall("Edit", {}, CUT_OFF)
         if old in self._places and "fixed_line" in step:
             name, line = self._places[old]
