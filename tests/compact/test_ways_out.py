@@ -157,3 +157,16 @@ def test_a_small_reviewer_only_advises_and_a_rewrite_keeps_the_last_newline(
     result = small.run("Set x to 2 in a.cfg")
     assert (result.status, result.review) == ("done", "changes_requested")
     assert (project / "a.cfg").read_bytes() == b"x = 2\r\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "lines"),
+    [("30", ["WAIT = 30", "retry(30)"]), ("`INFO`", ["LEVEL = 'INFO'"]), ("7", None)],
+)
+def test_a_change_from_a_value_begins_where_that_value_is(llama, provider, project, old, lines):
+    fill(project, {"a.py": "WAIT = 30\nSIZE = 300\nLEVEL = 'INFO'\nretry(30)\n"})
+    provider.script(step("Edit", file_path="a.py", old_string="WAIT = 30", new_string="WAIT = 60"))
+    provider.script(step("finish", answer="Done."))
+    assert llama.run(f"In a.py, change it from {old} to 60").status == "done"
+    first, second = (offered(each)["Edit"]["old_string"] for each in provider.requests[:2])
+    assert (first.get("enum"), second.get("enum")) == (lines, None)

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.graph import history
 from graphcoder.graph.acting import cycles
-from graphcoder.graph.compact import additions, renames, retrying, running, suspects, trace
+from graphcoder.graph.compact import additions, renames, retrying, running, suspects, trace, values
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.models.prompted.writing import UP_FRONT
@@ -45,7 +45,7 @@ def menu_for(state: State) -> Menu:
     fix = suspects.next_edit(state) or Menu()
     special = additions.next_write(state) or renames.ending(state)
     special = special or (fix if fix.repair else retrying.way_out(state))
-    special = special or renames.next_edit(state, seen) or fix
+    special = special or renames.next_edit(state, seen) or values.next_edit(state) or fix
     if ("Edit", "line") not in special.choices:
         withheld.add("line")
     choices = {("Edit", "file_path"): seen, **special.choices}
