@@ -21,6 +21,11 @@ def test_help_does_not_wait_for_the_agent():
     assert not modules & {*HEAVY, "langchain_core", "langgraph", "httpx"}
 
 
+def test_help_shows_no_value_after_a_flag():
+    output, _ = imported_by("threads", "list", "-h")
+    assert "--help" in output and "bool" not in output
+
+
 def test_a_run_on_an_endpoint_imports_nothing_that_it_does_not_use(provider, project):
     provider.script(say("Hello."))
     options = ["--base-url", provider.url, "--model", "any", "--output-dir", project]

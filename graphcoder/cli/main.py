@@ -76,6 +76,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     command = typer.main.get_command(app)
+    _hide_flag_types(command)
     try:
         sys.exit(_invoke(command, sys.argv[1:]))
     except BrokenPipeError:
@@ -86,6 +87,15 @@ def main() -> None:
         known = explained(error)
         warn(f"Error: {known}")
         sys.exit(exit_code(error))
+
+
+def _hide_flag_types(command: Any) -> None:
+    """Typer's help says `--yes <bool>`, as if a value followed. It would be read as the task."""
+    for parameter in command.get_params(typer.Context(command, **app.info.context_settings or {})):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for each in getattr(command, "commands", {}).values():
+        _hide_flag_types(each)
 
 
 def _invoke(group: Any, arguments: list[str]) -> int:
