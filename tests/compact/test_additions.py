@@ -58,3 +58,23 @@ def test_a_change_that_does_not_define_it_is_not_done(small, provider, project):
     result = small.run("Give Bag an empty() method")
     assert "Nothing defines empty() yet" in provider.requests[2].last
     assert (result.status, "did not define" in result.cause) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("other", "task", "new"),
+    [
+        ("class Box:\n    def area(self):\n        pass\n", "an area() method to Bag", "(self)"),
+        (
+            "class Box:\n    @staticmethod\n    def area():\n        pass\n",
+            "an area() function",
+            "()",
+        ),
+        ("def main():\n    def area():\n        pass\n", "an area() function", "()"),
+    ],
+)
+def test_an_addition_replaces_no_namesake_elsewhere(small, provider, project, other, task, new):
+    fill(project, {"a.py": f"{other}\n\n{BAG}"})
+    provider.script(call("Write", file_path="a.py", content=f"def area{new}:\n    return 7\n"))
+    small.run(f"In a.py, add {task}", max_iterations=1)
+    text = (project / "a.py").read_text()
+    assert text.startswith(f"{other}\n\n{BAG}") and text.endswith("return 7\n")

@@ -40,6 +40,7 @@ def test_a_write_of_one_function_is_approved_and_run_as_the_edit_it_means(small,
 
 
 BOX = "class Box:\n    # Its size.\n    @property\n    def size(self):\n        return 1\n"
+QUERY = 'return f"""\nSELECT {self.size}\n  FROM box\n"""'
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,13 @@ BOX = "class Box:\n    # Its size.\n    @property\n    def size(self):\n        
         ),
         (BOX, "def size(self):\n    return 2\ndef m(self): pass", None),
         ("print(1)\n", "def one():\n    pass", None),
+        (BOX, f"def m(self):\n    {QUERY}", f"{BOX}\n    def m(self):\n        {QUERY}\n"),
+        (BOX, f"    def m(self):\n        {QUERY}", f"{BOX}\n    def m(self):\n        {QUERY}\n"),
+        (
+            BOX,
+            'def m(self):\n    """One.\n\n    Two.\n    """',
+            f'{BOX}\n    def m(self):\n        """One.\n\n        Two.\n        """\n',
+        ),
     ],
 )
 def test_a_function_goes_only_where_it_clearly_belongs(text, fragment, after):

@@ -65,7 +65,7 @@ def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str
         is_whole = may_remove(task) or trace.has_created(state, name) or renames.old_name(task)
         if is_whole and not _is_addition(task, content):
             return None
-        return edit_for(name, text, content, additions.class_for(task, text))
+        return _placed(task, name, text, content)
     old, new = given.get("old_string"), given.get("new_string")
     if call["name"] != "Edit" or not (old and isinstance(old, str) and isinstance(new, str)):
         return None
@@ -82,7 +82,12 @@ def _edit_meant(state: State, call: ToolCall, name: str, text: str) -> tuple[str
         return None
     # It often writes methods as if they stood alone.
     shifted = _reindented(name, text, old, new) if old in text else _dedented(text, old, new)
-    return edit_for(name, text, new) or shifted
+    return _placed(task, name, text, new) or shifted
+
+
+def _placed(task: str, name: str, text: str, fragment: str) -> tuple[str, str] | None:
+    addition, owner = additions.asked_for(task), additions.class_for(task, text)
+    return edit_for(name, text, fragment, owner, addition.name if addition else "")
 
 
 def _dedented(text: str, old: str, new: str) -> tuple[str, str] | None:

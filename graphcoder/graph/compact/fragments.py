@@ -1,5 +1,6 @@
 """Finds the Edit that puts a function into a file. A small model writes just that one function."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Sequence
@@ -14,9 +15,12 @@ _DEF = re.compile(r"\s*(async )?def ")
 _METHOD = re.compile(r"\s*(async )?def \w+\(\s*(self|cls)\b")
 
 
-def edit_for(name: str, text: str, fragment: str, owner: str = "") -> tuple[str, str] | None:
+def edit_for(
+    name: str, text: str, fragment: str, owner: str = "", added: str = ""
+) -> tuple[str, str] | None:
     """The old and the new text. `owner` is the class that a new method is for.
 
+    `added` is a name that the task asks for. It replaces no namesake in another class or function.
     None unless the fragment is only functions, and one is new or changed and has a clear place.
     """
     if not (text and (grammar := grammar_for(name, text))):
@@ -24,10 +28,11 @@ def edit_for(name: str, text: str, fragment: str, owner: str = "") -> tuple[str,
     lines, present = text.split("\n"), definitions(grammar, text)
     edits = []
     for own_name, new in _functions(grammar, textwrap.dedent(fragment).strip("\n")):
-        namesakes = [each for each in present if each.name == own_name]
         new = _evenly_indented(new)
-        edit = _replacing(lines, namesakes, new) if namesakes else None
-        edit = edit if namesakes else _adding(lines, present, new, owner)
+        siblings = _siblings(lines, present, new, owner)
+        rivals = siblings if own_name == added else present
+        namesakes = [each for each in rivals if each.name == own_name]
+        edit = _replacing(lines, namesakes, new) if namesakes else _adding(lines, siblings, new)
         if edit is None or text.count(edit[0]) != 1:
             return None
         edits += [edit] if edit[0] != edit[1] else []
@@ -69,18 +74,24 @@ def _replacing(
     return "\n".join(old), _indented(new, like=old[0])
 
 
-def _adding(
+def _siblings(
     lines: list[str], present: Sequence[Definition], new: list[str], owner: str
-) -> tuple[str, str] | None:
-    """After the file's last definition, or after the last method of its class."""
+) -> list[Definition]:
+    """What a new function would stand beside: the file's own definitions, or those of its class."""
     outer = [each for each in present if not lines[each.start][:1].isspace()]
-    siblings, gap = outer, "\n\n\n"
-    if _is_method(new):
-        classes = [each for each in outer if each.is_container and owner in ("", each.name)]
-        if len(classes) != 1:
-            return None
-        inside = [each for each in present if classes[0].start < each.start < classes[0].end]
-        siblings, gap = inside, "\n\n"
+    if not _is_method(new):
+        return outer
+    classes = [each for each in outer if each.is_container and owner in ("", each.name)]
+    if len(classes) != 1:
+        return []
+    inside = [each for each in present if classes[0].start < each.start < classes[0].end]
+    depths = [_indent(lines[each.start]) for each in inside]
+    return [each for each, depth in zip(inside, depths, strict=True) if depth == depths[0]]
+
+
+def _adding(
+    lines: list[str], siblings: Sequence[Definition], new: list[str]
+) -> tuple[str, str] | None:
     if not siblings:
         return None
     last = max(siblings, key=lambda each: (each.end, -each.start))
@@ -88,6 +99,7 @@ def _adding(
     text, starts = "\n".join(lines), range(last.end - 1, -1, -1)
     endings = ("\n".join(lines[start : last.end]) for start in starts)
     old = next(ending for ending in endings if text.count(ending) == 1 or text.startswith(ending))
+    gap = "\n\n" if _is_method(new) else "\n\n\n"
     return old, old + gap + _indented(new, like=lines[last.start])
 
 
@@ -110,4 +122,23 @@ def _from_code(lines: list[str], lead: re.Pattern[str]) -> list[str]:
 
 
 def _indented(lines: list[str], like: str) -> str:
-    return textwrap.indent("\n".join(lines), like[: len(like) - len(like.lstrip())])
+    shift, kept = _indent(like).removeprefix(_indent(lines[0])), _strings_at_margin(lines)
+    return "\n".join(
+        shift + line if line.strip() and n not in kept else line for n, line in enumerate(lines)
+    )
+
+
+def _strings_at_margin(lines: list[str]) -> set[int]:
+    """The later lines of each Python string that reaches the margin, and so ignores indentation."""
+    lead = "if 1:" if _indent(lines[0]) else ""
+    try:
+        tree = ast.parse("\n".join([lead, *lines]))
+    except (SyntaxError, ValueError, RecursionError):
+        return set()
+    strings = (node for node in ast.walk(tree) if isinstance(node, ast.Constant | ast.JoinedStr))
+    spans = (range(node.lineno - 1, (node.end_lineno or 0) - 1) for node in strings)
+    return {n for span in spans if any(lines[n][:1].strip() for n in span) for n in span}
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
