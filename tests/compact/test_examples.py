@@ -13,6 +13,10 @@ FLAT = "import shapes\nassert shapes.area(0, 0) == 0\n"
 SUITE = {"t.py": FLAT, "Makefile": f"test:\n\t{PYTHON} -B t.py\n"}
 
 
+class Left(Exception):
+    pass
+
+
 def edit(new, path="shapes.py"):
     return step("Edit", file_path=path, old_string="w + h", new_string=new)
 
@@ -85,6 +89,23 @@ def test_a_fix_that_passes_the_example_and_breaks_a_test_is_taken_back(llama, pr
     assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*")
     assert [check.passed for check in result.checks] == [True, True]
     assert not result.verified
+
+
+def test_a_turn_that_stopped_at_the_example_resumes_there(llama, provider, project):
+    fill(project, {"shapes.py": SHAPES})
+    provider.script(edit("w - h"), FINISH, RIGHT)
+
+    def leave(question):
+        if question.tool == "Bash":
+            raise Left
+        return True
+
+    with pytest.raises(Left):
+        llama.run(TASK, leave, yes=False)
+    assert "w - h" in (project / "shapes.py").read_text()
+    result = llama.run(yes=True)
+    assert (result.status, [check.passed for check in result.checks]) == ("done", [True])
+    assert (project / "shapes.py").read_text() == SHAPES.replace("+", "*")
 
 
 def test_new_code_that_fails_its_example_is_sent_back(llama, provider, project):

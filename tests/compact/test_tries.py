@@ -51,7 +51,8 @@ def test_the_last_try_is_left_to_look_at_and_the_users_temperature_holds(
     monkeypatch.setenv("GRAPHCODER_SAMPLER__TEMPERATURE", "0.3")
     fill(project, FILES)
     provider.script(edit("w - h"), FINISH, retry("h - w"))
-    assert llama.run(TASK, max_iterations=3).status == "max_iterations"
+    result = llama.run(TASK, max_iterations=3)
+    assert (result.status, result.text) == ("max_iterations", "")
     assert (project / "shapes.py").read_text() == SHAPES.replace("w + h", "h - w")
     assert provider.requests[2].body["temperature"] == 0.3
 

@@ -116,7 +116,7 @@ def _tried(state: State) -> Counter[str]:
         if isinstance(message, AIMessage) and message.tool_calls:
             given = message.tool_calls[-1]["args"]
             command = given["command"] if history.is_check(message) else None
-            if "old_string" in given and trace.TAKES_BACK not in message.response_metadata:
+            if "old_string" in given and history.TAKES_BACK not in message.response_metadata:
                 old, new = _lines(given["old_string"]), _lines(given.get("new_string"))
                 edits.append(old - new or old)
         elif command and command == state["turn"].get("example"):

@@ -15,8 +15,6 @@ from graphcoder.policy.gate import verdict_on_reading
 from graphcoder.workspace import files
 
 VETO = "Nothing was changed, because"
-TAKES_BACK = "graphcoder_takes_back"
-"""In the metadata of a reply that takes a change back: the note that is to follow it."""
 _MOST_FILES = 50
 _LARGEST_FILE = 300_000
 

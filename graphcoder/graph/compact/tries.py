@@ -37,7 +37,7 @@ def taking_back(state: State, hint: str) -> State:
         return {}
     arguments = {"file_path": name, "old_string": edit[0], "new_string": edit[1]}
     call = ToolCall(name="Edit", args=arguments, id=history.new_id()[:9])
-    words, metadata = "That did not help, so it is taken back.", {trace.TAKES_BACK: hint}
+    words, metadata = "That did not help, so it is taken back.", {history.TAKES_BACK: hint}
     reply = AIMessage(words, id=history.new_id(), tool_calls=[call], response_metadata=metadata)
     return {"messages": [reply], "turn": {"owes_checks": True}}
 
@@ -48,7 +48,7 @@ def before_step(state: State) -> State:
     reply, results = history.last_exchange(messages)
     if reply is None or not results:
         return {}
-    if (hint := reply.response_metadata.get(trace.TAKES_BACK)) is not None:
+    if (hint := reply.response_metadata.get(history.TAKES_BACK)) is not None:
         note = f"{task_with(state, hint)}\nFix the code with one small Edit."
         sent: State = {"messages": [history.note(note)], "turn": {"sent_back": len(messages)}}
         return combined(sent, afresh(state), {"loop": {"trail": []}})
@@ -60,7 +60,7 @@ def before_step(state: State) -> State:
 def answer(state: State) -> AIMessage | None:
     """Ends a try, so that the checks follow. The Edit's reason serves as the answer. Blocks."""
     reply, results = history.last_exchange(state["messages"])
-    if not (reply and results) or trace.TAKES_BACK in reply.response_metadata:
+    if not (reply and results) or history.TAKES_BACK in reply.response_metadata:
         return None
     if any(result.name != "Edit" for result in results):
         return None
@@ -84,7 +84,7 @@ def _is_piling(state: State, results: int) -> bool:
 def hints(state: State) -> list[str]:
     """What each try that was taken back has shown, if anything."""
     kept = (each.response_metadata for each in state["messages"][state["turn"]["start"] :])
-    return [each[trace.TAKES_BACK] for each in kept if trace.TAKES_BACK in each]
+    return [each[history.TAKES_BACK] for each in kept if history.TAKES_BACK in each]
 
 
 def task_with(state: State, hint: str) -> str:
@@ -104,7 +104,7 @@ def is_another_try(state: State) -> bool:
 def _takings_back(state: State) -> list[bool]:
     """Whether each one of this turn worked."""
     pairs = pairwise(state["messages"][state["turn"]["start"] :])
-    results = (result for reply, result in pairs if trace.TAKES_BACK in reply.response_metadata)
+    results = (result for reply, result in pairs if history.TAKES_BACK in reply.response_metadata)
     return [getattr(result, "status", "") == "success" for result in results]
 
 

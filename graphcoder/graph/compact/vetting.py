@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from graphcoder.errors import ActionError
+from graphcoder.graph import history
 from graphcoder.graph.compact import trace
 from graphcoder.graph.compact.additions import asked_for
 from graphcoder.graph.compact.imports import newly_undefined
@@ -34,7 +35,7 @@ def may_remove(task: str) -> bool:
 def vet(state: State, proposal: Proposal) -> None:
     """Raises ActionError. Blocks."""
     reply, _ = last_exchange(state["messages"])
-    if reply and trace.TAKES_BACK in reply.response_metadata:
+    if reply and history.TAKES_BACK in reply.response_metadata:
         return
     target, after, task = proposal.target, proposal.after, trace.words_of_user(state)
     if error := introduced_error(target.path, target.file, after):
