@@ -4,10 +4,11 @@ These shapes are a stored format: a later release may add keys, and must read ol
 """
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
+from typing_extensions import TypedDict
 
 from graphcoder.config.agents import AgentType
 from graphcoder.config.settings import Role

@@ -6,10 +6,11 @@ It is one node, so a server that runs it again after a worker's death begins wit
 import asyncio
 import contextvars
 from dataclasses import asdict, replace
-from typing import Any, TypedDict
+from typing import Any
 
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from typing_extensions import TypedDict
 
 from graphcoder.batch import solving
 from graphcoder.batch.outcomes import Outcome, failure

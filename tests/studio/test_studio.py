@@ -32,10 +32,11 @@ def test_a_copied_thread_runs_an_edit_pauses_and_resumes(cli, agent, provider, p
     [assistant] = client.assistants.search()
     nodes = {node["id"] for node in client.assistants.get_graph(assistant["assistant_id"])["nodes"]}
     assert {"planner", "executor", "summarizer", "reviewer"} <= nodes
-    fields = client.assistants.get_schemas(assistant["assistant_id"])["context_schema"][
-        "properties"
-    ]
+    schemas = client.assistants.get_schemas(assistant["assistant_id"])
+    fields = schemas["context_schema"]["properties"]
     assert {"model", "workspace", "max_iterations", "context_window"} <= set(fields)
+    assert {"task", "messages"} <= set(schemas["input_schema"]["properties"])
+    assert {"messages", "turn", "effects"} <= set(schemas["output_schema"]["properties"])
 
     edit = call("Edit", file_path="a.py", old_string="1", new_string="2")
     provider.script(edit, say("Done."))

@@ -1,6 +1,8 @@
 """What a turn keeps of its attempts. Like the rest of the state, this is a stored format."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
 
 from graphcoder import events
 from graphcoder.workspace.snapshots import Change

@@ -7,13 +7,14 @@ import contextvars
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any, NotRequired, TypedDict, cast
+from typing import Any, NotRequired, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, StateSnapshot
+from typing_extensions import TypedDict
 
 from graphcoder.config.options import Options
 from graphcoder.events import AttemptEvent, ModeChanged, Notice, Result

@@ -5,8 +5,10 @@ in a string. The server checks the arguments against its own schema.
 """
 
 import json
-from typing import Any, TypedDict
+from typing import Any
 from urllib.parse import unquote
+
+from typing_extensions import TypedDict
 
 from graphcoder.text import clip
 from graphcoder.tools.mcp import names

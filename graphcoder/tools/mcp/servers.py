@@ -5,9 +5,10 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import RootModel
+from typing_extensions import TypedDict
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access

@@ -3,7 +3,9 @@
 import hashlib
 import re
 from collections import Counter
-from typing import Literal, NamedTuple, NotRequired, TypedDict
+from typing import Literal, NamedTuple, NotRequired
+
+from typing_extensions import TypedDict
 
 from graphcoder.text import storable
 from graphcoder.workspace.checks.raised import exceptions

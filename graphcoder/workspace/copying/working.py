@@ -8,7 +8,8 @@ import stat
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.commands.shell import CommandResult

@@ -4,7 +4,8 @@ import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from graphcoder.text import clip, storable
 from graphcoder.workspace.snapshots.capture import capture
