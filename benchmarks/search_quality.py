@@ -19,8 +19,8 @@ from graphcoder.search import words
 from graphcoder.search.index import Index
 from graphcoder.search.ranking import Weights, rank_files
 from graphcoder.search.signals import Evidence, gather
-from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import Deadline
 
 TUNED_PACKAGES = ("flask", "gin")
 """The weights were chosen on these and on every second ticket. All else was held out."""

@@ -16,13 +16,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 
 STATUS = "git status"
 SNAPSHOT = "snapshot after a one-file change"
 NEW_PROCESS = """
 import sys, time, pathlib
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 start = time.perf_counter()
 Snapshots(pathlib.Path(sys.argv[1]), "benchmark").take()
 print(time.perf_counter() - start)

@@ -18,7 +18,7 @@ from graphcoder.storage.choice import choosing
 from graphcoder.text import one_line
 from graphcoder.threads.opening import read_state
 from graphcoder.threads.runner import Job
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies.checkout import Checkout
 
 _WOULD_ASK = (
     "Nobody is asked in a batch, so a task stops at its first call that needs approval. "

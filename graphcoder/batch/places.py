@@ -9,7 +9,7 @@ from pathlib import Path
 from graphcoder.batch.tasks import Task
 from graphcoder.locations import data_dir
 from graphcoder.storage.private import replace_privately
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies.checkout import Checkout
 
 _NOTE_SUFFIX = ".thread"
 

@@ -24,7 +24,7 @@ from graphcoder.environment import keys_file, load_keys, redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event
 from graphcoder.text import one_line
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies.checkout import Checkout
 
 T = TypeVar("T")
 

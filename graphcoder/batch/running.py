@@ -17,7 +17,7 @@ from graphcoder.batch.results import Results
 from graphcoder.batch.tasks import Task
 from graphcoder.events import Event
 from graphcoder.storage.failures import explained
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies.checkout import Checkout
 
 _THREADS_A_JOB = 4
 _FILES_A_JOB = 32

@@ -32,14 +32,13 @@ from graphcoder.threads.opening import read_state
 from graphcoder.threads.runner import Ask, Job, drive
 from graphcoder.tools.mcp import pool
 from graphcoder.workspace import scratch
-from graphcoder.workspace.checkouts.git import Git, git_program
-from graphcoder.workspace.checkouts.making import Checkout, check_out
-from graphcoder.workspace.checkouts.patches import patch_of
-from graphcoder.workspace.janitor import remove_tree
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.cleanup import remove_tree
+from graphcoder.workspace.copies.checkout import Checkout, check_out, patch_of
+from graphcoder.workspace.copies.copy import in_thread
+from graphcoder.workspace.git import Git, git_program
+from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.scan import forget_scanner
 from graphcoder.workspace.snapshots.store import store_path
-from graphcoder.workspace.stoppable import in_thread
 
 T = TypeVar("T")
 

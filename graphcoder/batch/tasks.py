@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from graphcoder.errors import UsageError
 from graphcoder.text import clip, count, decode_saved, storable
-from graphcoder.workspace.checkouts.origins import checked_commit, origin_of
+from graphcoder.workspace.copies.origins import checked_commit, origin_of
 
 MAX_FILE_BYTES = 500_000_000
 MAX_TASK_CHARS = 1_000_000

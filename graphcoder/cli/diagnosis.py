@@ -28,7 +28,7 @@ from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.programs import find_program
-from graphcoder.workspace.sandboxing import sandbox
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
 
 _LITTLE_ROOM = 500_000_000
 
@@ -148,7 +148,7 @@ def _ripgrep() -> Finding:
 
 def _sandbox(settings: Settings) -> Finding:
     try:
-        return Finding("sandbox", "ok", sandbox.bubblewrap())
+        return Finding("sandbox", "ok", bubblewrap())
     except GraphcoderError as error:
         return _failed("sandbox", error, "broken" if settings.sandbox else "warning")
 

@@ -63,7 +63,7 @@ def worker(
 
 
 def _place(name: str) -> str:
-    from graphcoder.workspace.checkouts.origins import is_local, origin_of
+    from graphcoder.workspace.copies.origins import is_local, origin_of
 
     if name and (folder := Path(name).expanduser()).is_dir():
         return str(folder.resolve())

@@ -8,7 +8,7 @@ from graphcoder.graph.checking.changes import changed_files, effects_in_scope
 from graphcoder.graph.history import last_words
 from graphcoder.graph.state import State, Stop
 from graphcoder.text import storable
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 
 
 def result_of(state: State, thread: str, stop: Stop) -> Result:

@@ -19,9 +19,9 @@ from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
 from graphcoder.tools.mcp.servers import Offer
 from graphcoder.workspace.checks.failures import Baseline
-from graphcoder.workspace.copying.working import Layout
+from graphcoder.workspace.copies.working import Layout
 from graphcoder.workspace.skills import Skill
-from graphcoder.workspace.snapshots import Change
+from graphcoder.workspace.snapshots.history import Change
 
 
 class Setup(TypedDict):

@@ -17,8 +17,8 @@ from graphcoder.search.mirror import Mirror
 from graphcoder.search.results import Found, Report
 from graphcoder.search.store import Store
 from graphcoder.text import storable
-from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import Deadline
 
 _INCOMPLETE = "The index is not complete yet. The next search, or `graphcoder index`, carries on."
 _GRACE_SECONDS = 2

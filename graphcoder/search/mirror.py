@@ -7,8 +7,8 @@ from graphcoder.search.kinds import kind_of
 from graphcoder.search.results import Report
 from graphcoder.search.scanning import UNSETTLED, Scanner, read_source
 from graphcoder.search.store import Store
-from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import Deadline
 
 _FILES_PER_COMMIT = 500
 

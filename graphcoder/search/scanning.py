@@ -9,12 +9,11 @@ from graphcoder.environment import redact
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.search.results import Report
 from graphcoder.text import storable
-from graphcoder.workspace.contents.textfile import TextFile
 from graphcoder.workspace.files import read_start
-from graphcoder.workspace.finding import listing
-from graphcoder.workspace.finding.globs import FilePattern
-from graphcoder.workspace.finding.listing import Deadline
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.patterns import FilePattern
+from graphcoder.workspace.text import TextFile
+from graphcoder.workspace.walk import Deadline, walk
 
 MAX_FILE_BYTES = 1_000_000
 UNSETTLED = "unsettled"
@@ -93,7 +92,7 @@ class Scanner:
         for above in workspace.root.parents:
             self._watch(f"{above}/.gitignore")
             self._watch(f"{above}/.git/info/exclude")
-        for path in listing.walk(workspace, None, deadline, enter):
+        for path in walk(workspace, None, deadline, enter):
             name = str(path).removeprefix(prefix)
             if self._is_wanted(name):
                 self._names.append(name)

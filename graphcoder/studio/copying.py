@@ -10,7 +10,7 @@ from graphcoder.errors import GraphcoderError
 from graphcoder.graph.state import State
 from graphcoder.studio.server import GRAPH_NAME, local_client
 from graphcoder.threads.opening import read_state
-from graphcoder.workspace import snapshots
+from graphcoder.workspace.snapshots import store as snapshot_store
 
 
 def stored_state(thread: str) -> State:
@@ -31,5 +31,5 @@ def copy_thread(url: str, thread: str, state: State, local_name: str) -> str:
     except httpx.HTTPError as error:
         raise GraphcoderError(f"Cannot copy thread {thread}: {error}", "Try again.") from error
     copy: str = created["thread_id"]
-    snapshots.share(Path(state["setup"]["workspace"]), local_name, copy)
+    snapshot_store.share(Path(state["setup"]["workspace"]), local_name, copy)
     return copy

@@ -20,7 +20,7 @@ from graphcoder.graph.attempts.places import remove_copies
 from graphcoder.graph.starting.setup import STUDIO_WORKSPACE
 from graphcoder.locations import data_dir, settings_dir
 from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
-from graphcoder.workspace import snapshots
+from graphcoder.workspace.snapshots import store as snapshot_store
 
 GRAPH_NAME = "graphcoder"
 _USUAL_PORT = 2024
@@ -134,5 +134,5 @@ def _stop(server: Server) -> None:
     server.process.wait()
     for thread in threads:
         if setup := (thread.get("values") or {}).get("setup"):
-            snapshots.forget(Path(setup["workspace"]), thread["thread_id"])
+            snapshot_store.forget(Path(setup["workspace"]), thread["thread_id"])
             remove_copies(thread["thread_id"])

@@ -9,7 +9,7 @@ from graphcoder.graph.attempts.record import reported
 from graphcoder.graph.state import State
 from graphcoder.threads.elsewhere import other_machine
 from graphcoder.threads.turn_files import require_snapshots, turn_of
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 
 
 def attempt_diff(state: State, thread: str, turn: int, number: int) -> str:

@@ -9,7 +9,7 @@ from graphcoder.graph.attempts.places import remove_copies
 from graphcoder.storage import catalog
 from graphcoder.storage.choice import aside
 from graphcoder.threads.opening import locked, read_state
-from graphcoder.workspace import snapshots
+from graphcoder.workspace.snapshots import store as snapshot_store
 
 
 async def delete(thread: str) -> None:
@@ -23,5 +23,5 @@ async def delete(thread: str) -> None:
             workspaces |= {effect["workspace"] for effect in state.get("effects", [])}
         await asyncio.to_thread(remove_copies, thread)
         for workspace in workspaces:
-            await asyncio.to_thread(snapshots.forget, Path(workspace), thread)
+            await asyncio.to_thread(snapshot_store.forget, Path(workspace), thread)
         await aside(catalog.remove, thread)

@@ -10,7 +10,7 @@ from graphcoder.storage import images
 from graphcoder.threads.opening import hold, recovered_state, require_unused
 from graphcoder.threads.turn_files import checked_turn
 from graphcoder.tools.base import ToolResult
-from graphcoder.workspace import snapshots
+from graphcoder.workspace.snapshots import store as snapshot_store
 
 _OPEN_CALL = ToolResult("No result: the thread was forked here. It may or may not have run.", False)
 _FILES_MOVED_ON = "The files may have changed since this point. Read them again before editing."
@@ -30,7 +30,7 @@ async def fork(thread: str, new_thread: str, turn: int | None = None) -> None:
     workspaces |= {effect["workspace"] for effect in branch.get("effects", [])}
     async with hold(new_thread) as held:
         for workspace in workspaces:
-            await asyncio.to_thread(snapshots.share, Path(workspace), thread, new_thread)
+            await asyncio.to_thread(snapshot_store.share, Path(workspace), thread, new_thread)
         await asyncio.to_thread(images.share, thread, new_thread)
         await held.write(branch)
 

@@ -13,9 +13,9 @@ from typing import Literal
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph.state import State
 from graphcoder.threads.opening import Thread
-from graphcoder.workspace.snapshots import Change, FileChange, Snapshots
-from graphcoder.workspace.undoing.restoring import restore
-from graphcoder.workspace.undoing.reverting import Plan, plan_revert
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.undo import Plan, plan_revert, restore
 
 _MOST_NAMED = 20
 

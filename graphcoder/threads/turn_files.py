@@ -12,9 +12,10 @@ from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.checking.changes import changed_files, is_doubtful
 from graphcoder.graph.state import Effect, State, Turn
 from graphcoder.threads.elsewhere import machines_of, not_shown, other_machine
-from graphcoder.workspace.snapshots import FileChange, Snapshots
-from graphcoder.workspace.snapshots.losses import brought_in, losses_of
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.store import store_path
+from graphcoder.workspace.undo import losses_of, moved_in_files
 
 _CHANGES_GIT = re.compile(
     r"\bgit\s+(add|am|branch -|checkout|cherry-pick|commit|merge|mv|pull|push|rebase|reset|revert"
@@ -104,7 +105,7 @@ def _only_copies(
     # Snapshots do not see a file leave an ignored folder, or a place outside the workspace.
     if any(map(_MOVES.search, _commands(state, number))):
         root = Path(workspace_of(state, number))
-        moved_in = brought_in(root, steps, turn_of(state, number).get("scope_began") or 0)
+        moved_in = moved_in_files(root, steps, turn_of(state, number).get("scope_began") or 0)
         found = dict.fromkeys(moved_in, "it may have been moved here from a place with no backup")
     if gone:
         names = ", ".join(gone[:3]) + (" and more" if gone[3:] else "")

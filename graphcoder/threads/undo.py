@@ -23,8 +23,8 @@ from graphcoder.threads.turn_files import (
     workspace_of,
 )
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.snapshots import FileChange
-from graphcoder.workspace.undoing.reverting import Plan
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.undo import Plan
 
 _TURN = "undone_turn"
 

@@ -10,9 +10,9 @@ from typing_extensions import TypedDict
 
 from graphcoder.policy.access import Access
 from graphcoder.search.results import Found
-from graphcoder.workspace.copying.working import WorkingCopy
+from graphcoder.workspace.copies.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandboxing.sandbox import Sandbox
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 
 ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
 

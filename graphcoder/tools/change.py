@@ -12,8 +12,8 @@ from graphcoder.tools.base import Sighting, ToolContext, ToolResult
 from graphcoder.tools.notebook_file import is_notebook
 from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace import files
-from graphcoder.workspace.contents import diffs
-from graphcoder.workspace.contents.textfile import TextFile, count_lines, each_line, split_lines
+from graphcoder.workspace.diff import changes, unified
+from graphcoder.workspace.text import TextFile, count_lines, each_line, split_lines
 
 MAX_REPORT_CHARS = 4000
 _DIFF_LINE_CHARS = 300
@@ -53,7 +53,7 @@ class Proposal:
     def diff(self) -> str:
         before = self.target.file
         old = split_lines(before.text) if before else None
-        return diffs.unified(self.target.name, old, split_lines(self.after.text))
+        return unified(self.target.name, old, split_lines(self.after.text))
 
 
 def open_target(file_path: str, ctx: ToolContext) -> Target:
@@ -112,7 +112,7 @@ def _kept_lines(proposal: Proposal) -> int:
     if proposal.target.file is None:
         return 0
     old, new = split_lines(proposal.target.file.text), split_lines(proposal.after.text)
-    moves = (change.old_start for change in diffs.changes(old, new) if change.moves_lines)
+    moves = (change.old_start for change in changes(old, new) if change.moves_lines)
     return next(moves, len(new))
 
 

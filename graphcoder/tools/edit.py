@@ -15,9 +15,8 @@ from graphcoder.tools.change import Proposal, Target, apply, open_target
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.matching import AmbiguousError, find_spans
 from graphcoder.tools.read import unnumbered
-from graphcoder.workspace.contents.charsets import Charset
-from graphcoder.workspace.contents.textfile import Span, TextFile, plain, split_lines
-from graphcoder.workspace.finding.listing import not_found
+from graphcoder.workspace.text import Charset, Span, TextFile, plain, split_lines
+from graphcoder.workspace.walk import not_found
 
 
 class FileArguments(LenientArguments):

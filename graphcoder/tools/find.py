@@ -15,11 +15,10 @@ from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import ArgumentsT, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.workspace.files import MAX_FILE_BYTES
-from graphcoder.workspace.finding import listing
-from graphcoder.workspace.finding.globs import FilePattern
-from graphcoder.workspace.finding.grep import Search
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace.grep import Search
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.patterns import FilePattern
+from graphcoder.workspace.walk import Deadline, is_visible, list_folder, not_found, walk
 
 MAX_RESULTS = 200
 MAX_ENTRIES = 500
@@ -96,7 +95,7 @@ def _matches(
 
 
 def _ls(arguments: LsArguments, ctx: ToolContext, deadline: Deadline) -> str:
-    entries = listing.entries(ctx.workspace, _folder(ctx.workspace, arguments.path), deadline)
+    entries = list_folder(ctx.workspace, _folder(ctx.workspace, arguments.path), deadline)
     entries.sort(key=lambda entry: not entry.is_folder)
     rows, cut = _take((entry.label for entry in entries), MAX_ENTRIES, ctx)
     notes = _time_notes(deadline)
@@ -107,10 +106,10 @@ def _ls(arguments: LsArguments, ctx: ToolContext, deadline: Deadline) -> str:
 
 def _start(workspace: Workspace, path: str) -> Path:
     start = workspace.resolve(path)
-    if not listing.is_visible(workspace, start):
+    if not is_visible(workspace, start):
         raise ActionError(f"{path} is left out of listings and searches. Look elsewhere.")
     if not os.path.lexists(start):
-        raise listing.not_found(workspace, start)
+        raise not_found(workspace, start)
     if not os.access(start, os.R_OK):
         raise ActionError(f"Cannot read {path}. Check its permissions, or look elsewhere.")
     return start
@@ -126,7 +125,7 @@ def _folder(workspace: Workspace, path: str) -> Path:
 def _files(workspace: Workspace, folder: Path, glob: str, deadline: Deadline) -> Iterator[Path]:
     """The files under `folder` that match `glob`, or that do not if it starts with `!`."""
     if not glob:
-        return listing.walk(workspace, folder, deadline)
+        return walk(workspace, folder, deadline)
     prefix = str(folder).rstrip("/") + "/"
     wanted, glob = not glob.startswith("!"), glob.removeprefix("!")
     if glob.startswith(prefix):
@@ -138,7 +137,7 @@ def _files(workspace: Workspace, folder: Path, glob: str, deadline: Deadline) ->
     def enter(subfolder: Path) -> bool:
         return not wanted or pattern.may_match_under(str(subfolder).removeprefix(prefix))
 
-    paths = listing.walk(workspace, folder, deadline, enter)
+    paths = walk(workspace, folder, deadline, enter)
     return (path for path in paths if pattern.matches(str(path).removeprefix(prefix)) == wanted)
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 
 from graphcoder.errors import ActionError
 from graphcoder.tools.read import numbered, unnumbered
-from graphcoder.workspace.contents.textfile import Span, each_line
+from graphcoder.workspace.text import Span, each_line
 
 _NAMED_MATCHES = 10
 _QUOTED_LINES = 12

@@ -13,8 +13,8 @@ from graphcoder.tools.base import ToolContext
 from graphcoder.tools.change import Proposal, Target
 from graphcoder.tools.edit import FileArguments, editing_tool
 from graphcoder.tools.notebook_file import Cell, Notebook, joined
-from graphcoder.workspace.contents.textfile import Span, plain, split_lines
-from graphcoder.workspace.finding.listing import not_found
+from graphcoder.workspace.text import Span, plain, split_lines
+from graphcoder.workspace.walk import not_found
 
 _FIRST_MINOR_WITH_IDS = 5
 _ESCAPED_LETTER = re.compile(r"(?<!\\)\\u(?!00[0-7])[0-9a-f]{4}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphcoder.text import clip_middle, storable
-from graphcoder.workspace.contents.textfile import plain
+from graphcoder.workspace.text import plain
 
 OUTPUT_CHARS = 2000
 

@@ -14,9 +14,8 @@ from graphcoder.text import count
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.notebook_file import cells_or_none
-from graphcoder.workspace import files
-from graphcoder.workspace.contents.textfile import count_lines, each_line
-from graphcoder.workspace.finding import listing
+from graphcoder.workspace import files, walk
+from graphcoder.workspace.text import count_lines, each_line
 
 DEFAULT_LINES = 500
 MAX_LINE_CHARS = 2000
@@ -44,7 +43,7 @@ def unnumbered(rows: str) -> str:
 def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     path = ctx.workspace.resolve(arguments.file_path)
     if not os.path.lexists(path):
-        raise listing.not_found(ctx.workspace, path)
+        raise walk.not_found(ctx.workspace, path)
     data = files.read_bytes(path)
     if images.is_image(data):
         return _image(arguments.file_path, data, ctx)

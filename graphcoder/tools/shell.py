@@ -12,9 +12,9 @@ from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS
 from graphcoder.workspace.commands.process import Process, wait
 from graphcoder.workspace.commands.shell import run_command, start_command
-from graphcoder.workspace.editable import with_own_imports
-from graphcoder.workspace.sandboxing.confine import confined
-from graphcoder.workspace.sandboxing.sandbox import Sandbox
+from graphcoder.workspace.copies.editable import with_own_imports
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.mounts import confined
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from graphcoder.text import one_line
-from graphcoder.workspace.contents.textfile import TextFile
+from graphcoder.workspace.text import TextFile
 
 MAX_CHECKED_CHARS = 1_000_000
 

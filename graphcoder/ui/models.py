@@ -4,12 +4,11 @@ import asyncio
 import os
 from dataclasses import dataclass, replace
 
-from graphcoder.config.settings import Settings
+from graphcoder.config.settings import ProviderSettings, Settings
 from graphcoder.errors import GraphcoderError
 from graphcoder.models.registry import (
     OPENROUTER,
     ModelInfo,
-    ProviderSettings,
     cached_models,
     list_models,
     provider_named,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from graphcoder.threads.undo import Report
-from graphcoder.workspace.snapshots import FileChange
+from graphcoder.workspace.snapshots.compare import FileChange
 
 _MOST_LINES = 30
 

@@ -25,7 +25,7 @@ from graphcoder.graph.control import Control
 from graphcoder.storage.choice import choosing
 from graphcoder.worker.terms import Terms, require_permitted
 from graphcoder.workspace import scratch
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies.checkout import Checkout
 from graphcoder.workspace.snapshots.store import store_path
 
 _NOBODY = "It needs approval, and this server has nobody to ask. Do without it."

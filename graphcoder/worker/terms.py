@@ -15,7 +15,7 @@ from graphcoder.graph.starting.setup import policy_of, set_up
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import decide
 from graphcoder.text import one_line
-from graphcoder.workspace.checkouts.origins import is_within
+from graphcoder.workspace.copies.origins import is_within
 
 VARIABLE = "GRAPHCODER_WORKER_TERMS"
 """A server loads the graph by itself, so the terms reach it through the environment."""

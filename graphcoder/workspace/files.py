@@ -5,13 +5,12 @@ import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.contents.charsets import whole_characters
-from graphcoder.workspace.contents.textfile import TextFile
+from graphcoder.workspace.text import TextFile, whole_characters
 
 MAX_FILE_BYTES = 20_000_000
 TEMPORARY_PREFIX, TEMPORARY_SUFFIX = ".graphcoder-", ".tmp"
@@ -176,3 +175,20 @@ def _explained(verb: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ActionError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
+
+
+def changed_after(path: Path, moment_ns: int) -> bool:
+    """False only if the file was last changed, or deleted, before that moment."""
+    for place in (path, *path.parents):
+        # A deletion shows in the nearest folder that is left.
+        with suppress(OSError):
+            return place.lstat().st_ctime_ns > moment_ns
+    return True
+
+
+def remove_temporaries(paths: Iterable[Path]) -> None:
+    """Remove what an interrupted write of these files left beside them."""
+    for path in paths:
+        for leftover in path.parent.glob(f"{TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}"):
+            with suppress(OSError):
+                leftover.unlink()

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from graphcoder.workspace import janitor
+from graphcoder.workspace import cleanup
 
 _PLACEHOLDER_TRIES = 20
 
@@ -30,7 +30,7 @@ def root() -> Path:
     with _lock:
         if _root is None or not _root.is_dir():
             _root = Path(tempfile.mkdtemp(prefix="graphcoder-")).resolve()
-            atexit.register(janitor.remove_tree, _root)
+            atexit.register(cleanup.remove_tree, _root)
             _announce("tree", _root)
         return _root
 
@@ -63,16 +63,16 @@ def placeholder(path: Path) -> Iterator[None]:
     finally:
         if descriptor is not None:
             os.close(descriptor)
-            janitor.remove_placeholder(path)
+            cleanup.remove_placeholder(path)
 
 
 def _hold(path: Path) -> int | None:
     """Removing a folder lifts every mount on it, so all who rely on one share a lock on it."""
     for _ in range(_PLACEHOLDER_TRIES):
         with contextlib.suppress(FileExistsError):
-            path.mkdir(mode=janitor.PLACEHOLDER_MODE)
+            path.mkdir(mode=cleanup.PLACEHOLDER_MODE)
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as opened:
-            if not janitor.is_placeholder(path.lstat()):
+            if not cleanup.is_placeholder(path.lstat()):
                 return None
             _announce("placeholder", path)
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -98,7 +98,7 @@ def _announce(kind: str, path: Path) -> None:
 
 def _start_janitor() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", janitor.__file__],
+        [sys.executable, "-I", "-S", cleanup.__file__],
         bufsize=0,
         cwd="/",
         env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},

@@ -5,8 +5,8 @@ import pytest
 
 from graphcoder.graph.attempts import copies
 from graphcoder.policy import policy
-from graphcoder.workspace.copying.copies import Budget
-from graphcoder.workspace.copying.working import WorkingCopy, measure
+from graphcoder.workspace.copies.copy import Budget
+from graphcoder.workspace.copies.working import WorkingCopy, measure
 from tests.support.agent import PYTHON, SUBAGENT
 from tests.support.attempts import copies_in, outputs, script, write
 from tests.support.programs import needs, unprivileged

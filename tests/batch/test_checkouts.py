@@ -6,10 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import graphcoder.workspace.copies.checkout as checkouts
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.checkouts import patches
-from graphcoder.workspace.checkouts.git import Git
-from graphcoder.workspace.checkouts.making import Checkout, check_out
+from graphcoder.workspace.copies.checkout import Checkout, check_out
+from graphcoder.workspace.git import Git
 from tests.support.batches import patched
 from tests.support.provider import KEY
 from tests.support.repositories import commit, fill, fingerprint, git, tree
@@ -21,7 +21,7 @@ def checkout(tmp_path):
 
 
 def result(checkout, wanted=(), unwanted=()):
-    patch = patches.patch_of(Git(), checkout, wanted, unwanted)
+    patch = checkouts.patch_of(Git(), checkout, wanted, unwanted)
     return {"commit": checkout.commit(), "model_patch": patch}
 
 
@@ -82,7 +82,7 @@ def test_what_commands_do_to_git_has_no_say_in_the_patch(source, checkout, tmp_p
 
 
 def test_a_patch_past_the_limit_is_refused(source, checkout, monkeypatch):
-    monkeypatch.setattr(patches, "MAX_BYTES", 1000)
+    monkeypatch.setattr(checkouts, "MAX_BYTES", 1000)
     check_out(Git(), str(source), "HEAD", checkout)
     fill(checkout.root, {"a.txt": "x\n" * 1000})
     with pytest.raises(GraphcoderError, match="The patch is over"):

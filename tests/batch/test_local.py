@@ -14,8 +14,8 @@ from graphcoder.batch.tasks import task_of
 from graphcoder.config.options import Options
 from graphcoder.events import AttemptEvent, Preparing
 from graphcoder.ui.batch import BatchProgress
-from graphcoder.workspace.checkouts import patches
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies import checkout
+from graphcoder.workspace.copies.checkout import Checkout
 from tests.support.batches import contents, obey, obeying, read_results, task, write_tasks
 from tests.support.processes import eventually
 from tests.support.provider import fail
@@ -126,7 +126,7 @@ def test_checks_import_the_checkout_despite_an_editable_install(
 def test_a_task_whose_patch_is_refused_keeps_its_thread_and_usage(
     provider, source, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(patches, "MAX_BYTES", 100)
+    monkeypatch.setattr(checkout, "MAX_BYTES", 100)
     line = task("a", source, "seq 100 > a.txt", checks="true")
     outcome = run_here(provider, line, tmp_path / "checkout")
     assert (outcome.status, outcome.verified, outcome.usage.requests) == ("error", False, 2)

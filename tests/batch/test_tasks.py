@@ -4,7 +4,7 @@ import pytest
 
 from graphcoder.batch.tasks import read_tasks
 from graphcoder.errors import UsageError
-from graphcoder.workspace.checkouts.origins import is_within
+from graphcoder.workspace.copies.origins import is_within
 
 LINE = {"id": "a", "task": "fix the café\u2028now", "repository": "https://example.com/r.git"}
 

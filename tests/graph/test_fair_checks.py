@@ -7,7 +7,7 @@ import pytest
 from graphcoder.errors import UsageError
 from graphcoder.events import Check
 from graphcoder.workspace import scratch
-from graphcoder.workspace.copying import copies, trials
+from graphcoder.workspace.copies import copy, run
 from tests.support.agent import REVIEWER
 from tests.support.processes import eventually
 from tests.support.programs import needs
@@ -38,7 +38,7 @@ def route(request, monkeypatch):
         raise UsageError("There is no bubblewrap.")
 
     if request.param == "moved":
-        monkeypatch.setattr(trials, "bubblewrap", missing)
+        monkeypatch.setattr(run, "bubblewrap", missing)
 
 
 @pytest.fixture
@@ -179,7 +179,7 @@ def test_a_named_check_must_pass_whatever_was_before(agent, provider, project, e
     ],
 )
 def test_in_doubt_a_failure_is_new(agent, provider, project, monkeypatch, change, reason):
-    monkeypatch.setattr(copies, "MAX_BYTES", 1000)
+    monkeypatch.setattr(copy, "MAX_BYTES", 1000)
     fill(project, {".gitignore": "ignored", "ignored/a": "", "big": "x" * 1001} | makefile("false"))
     provider.script(bash(change), *GIVE_UP)
     assert agent.run("go").status == "checks_failed"

@@ -8,9 +8,8 @@ from graphcoder.config import layers, sources
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.policy.access import Access
-from graphcoder.policy.hooks.matching import handlers_for, meets
-from graphcoder.policy.hooks.outputs import added_up, output_of
-from graphcoder.workspace.commands.shell import Filtered
+from graphcoder.policy.hooks import combine_outputs, handlers_for, matches_condition, parse_output
+from graphcoder.workspace.commands.shell import FilterResult
 from tests.support.repositories import fill
 
 
@@ -97,14 +96,16 @@ def test_matchers(matcher, tool, matches):
 
 def test_the_strictest_output_wins_whatever_the_exit_code():
     ask = '{"hookSpecificOutput": {"permissionDecision": "ask", "permissionDecisionReason": "R"}}'
-    runs = [Filtered('{"decision": "approve"}', "", 0), Filtered(ask, "", 1)]
-    heard = added_up(output_of("PreToolUse", "x", run) for run in runs)
+    runs = [FilterResult('{"decision": "approve"}', "", 0), FilterResult(ask, "", 1)]
+    heard = combine_outputs(parse_output("PreToolUse", "x", run) for run in runs)
     assert (heard.verdict, heard.reason, heard.notices) == ("ask", "R", [])
 
 
 def test_mini_agents_spellings_are_understood():
     context = {"additionalContext": [{"type": "text", "text": "C"}], "updatedInput": None}
-    heard = added_up([{"continue_": False, "stopReason": "S", "hookSpecificOutput": context}])
+    heard = combine_outputs(
+        [{"continue_": False, "stopReason": "S", "hookSpecificOutput": context}]
+    )
     assert (heard.stop, heard.context, heard.verdict) == ("S", "C", None)
 
 
@@ -129,4 +130,7 @@ def test_nothing_runs_without_the_restrictions_of_a_damaged_file(project):
 @pytest.mark.parametrize(("url", "holds"), [("https://docs.test/a", True), ("wiki.test", False)])
 def test_if_can_name_a_domain(project, url, holds):
     condition = "WebFetch(domain:docs.test)"
-    assert meets(condition, project, "WebFetch", Access("fetch", url), {"url": url}) == holds
+    assert (
+        matches_condition(condition, project, "WebFetch", Access("fetch", url), {"url": url})
+        == holds
+    )

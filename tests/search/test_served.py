@@ -12,7 +12,7 @@ from graphcoder.config import sources
 from graphcoder.search import chroma_api, upkeep
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import indexes_dir
-from graphcoder.workspace.checkouts.making import Checkout
+from graphcoder.workspace.copies.checkout import Checkout
 from tests.search.shop import paths, shop, view
 from tests.support.embeddings import GEMINI, OPENAI
 from tests.support.provider import call, say

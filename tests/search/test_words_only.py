@@ -10,7 +10,7 @@ import pytest
 from graphcoder.errors import GraphcoderError
 from graphcoder.search import scanning, upkeep
 from graphcoder.search.folder import BusyError, Folder, indexes_dir
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace.walk import Deadline
 from tests.search.shop import many, paths, shop, view
 from tests.support.provider import KEY
 from tests.support.repositories import fill, git

@@ -5,8 +5,8 @@ import pytest
 from graphcoder.errors import ActionError
 from graphcoder.tools import find
 from graphcoder.tools.find import GLOB, GREP, LS
+from graphcoder.workspace import grep
 from graphcoder.workspace.files import MAX_FILE_BYTES
-from graphcoder.workspace.finding import grep
 from tests.support.file_tools import Caller
 from tests.support.programs import needs
 from tests.support.repositories import fill

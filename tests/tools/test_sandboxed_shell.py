@@ -8,7 +8,7 @@ import pytest
 from graphcoder.tools.base import ToolContext
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, SANDBOXED_BASH
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandboxing.sandbox import Sandbox
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from tests.support.programs import needs
 
 pytestmark = needs("bwrap")

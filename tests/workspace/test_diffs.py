@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphcoder.workspace.contents import diffs
-from graphcoder.workspace.contents.textfile import split_lines
+from graphcoder.workspace import diff as diffs
+from graphcoder.workspace.text import split_lines
 from tests.support.programs import needs
 
 some_lines = st.lists(st.sampled_from("abcdefgh"), max_size=12)

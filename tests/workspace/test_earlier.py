@@ -4,12 +4,12 @@ import time
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.copying.copies import Budget, Copy
-from graphcoder.workspace.copying.earlier import Work, fill_as_before
-from graphcoder.workspace.copying.trials import run_in, temporary_copy
+from graphcoder.workspace.copies.baseline import Work, fill_as_before
+from graphcoder.workspace.copies.copy import Budget, Copy
+from graphcoder.workspace.copies.run import run_in, temporary_copy
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandboxing.sandbox import Sandbox
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.snapshots.history import Snapshots
 from tests.support.programs import needs
 from tests.support.repositories import commit, fill, fingerprint
 

@@ -1,7 +1,7 @@
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.finding.globs import FilePattern
+from graphcoder.workspace.patterns import FilePattern
 
 
 @pytest.mark.parametrize(

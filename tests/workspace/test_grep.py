@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.finding import grep
-from graphcoder.workspace.finding.grep import Search
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace import grep
+from graphcoder.workspace.grep import Search
+from graphcoder.workspace.walk import Deadline
 from tests.support.programs import needs
 from tests.support.repositories import fill
 

@@ -2,8 +2,8 @@ import os
 import random
 import subprocess
 
-from graphcoder.workspace.finding.listing import Deadline, outline, walk
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import Deadline, outline, walk
 from tests.support.programs import needs
 from tests.support.repositories import fill
 

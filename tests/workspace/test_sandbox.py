@@ -17,9 +17,9 @@ from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.shell import CommandCancelled, run_command, start_command
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandboxing import confine, guarded
-from graphcoder.workspace.sandboxing.confine import confined
-from graphcoder.workspace.sandboxing.sandbox import Sandbox, bubblewrap
+from graphcoder.workspace.sandbox import guarded, mounts
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
+from graphcoder.workspace.sandbox.mounts import confined
 from tests.support.agent import PYTHON
 from tests.support.processes import eventually
 from tests.support.programs import needs
@@ -232,13 +232,13 @@ def test_nothing_is_left_after_graphcoder_is_killed(project, tmp_path):
     (tmp_path / "temp").mkdir()
     script = f"""
 import asyncio, pathlib
-from graphcoder.workspace.sandboxing import confine
+from graphcoder.workspace.sandbox import mounts
 from graphcoder.workspace import paths
-from graphcoder.workspace.sandboxing import sandbox
+from graphcoder.workspace.sandbox import bubblewrap
 from graphcoder.workspace.commands import shell
 root = pathlib.Path({str(project)!r})
-box = sandbox.Sandbox(paths.Workspace(root), False, (), lambda path: path.name == ".claude")
-asyncio.run(shell.run_command({HEARTBEAT!r}, root, 60, wrapper=confine.confined(box, "t", root)))
+box = bubblewrap.Sandbox(paths.Workspace(root), False, (), lambda path: path.name == ".claude")
+asyncio.run(shell.run_command({HEARTBEAT!r}, root, 60, wrapper=mounts.confined(box, "t", root)))
 """
     environment = os.environ | {"TMPDIR": str(tmp_path / "temp")}
     with subprocess.Popen([sys.executable, "-c", script], env=environment) as process:
@@ -252,7 +252,7 @@ asyncio.run(shell.run_command({HEARTBEAT!r}, root, 60, wrapper=confine.confined(
 
 @pytest.mark.parametrize(
     ("module", "limit", "cause"),
-    [(guarded, "SEARCH_SECONDS", "smaller folder"), (confine, "MAX_MOUNTS", "mounts")],
+    [(guarded, "SEARCH_SECONDS", "smaller folder"), (mounts, "MAX_MOUNTS", "mounts")],
 )
 def test_what_cannot_be_protected_does_not_run(box, project, monkeypatch, module, limit, cause):
     monkeypatch.setattr(module, limit, 0)

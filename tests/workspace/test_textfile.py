@@ -5,13 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.contents.textfile import (
-    Span,
-    TextFile,
-    count_lines,
-    each_line,
-    split_lines,
-)
+from graphcoder.workspace.text import Span, TextFile, count_lines, each_line, split_lines
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

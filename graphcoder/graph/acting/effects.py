@@ -18,8 +18,8 @@ from graphcoder.storage.journal import ELSEWHERE, Entry
 from graphcoder.text import storable
 from graphcoder.tools.base import ToolResult
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.snapshots import Change
-from graphcoder.workspace.undoing.aftermath import changed_after, remove_temporaries
+from graphcoder.workspace.files import changed_after, remove_temporaries
+from graphcoder.workspace.snapshots.history import Change
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from graphcoder.events import Notice
 from graphcoder.graph.starting.setup import at_origin, policy_of
 from graphcoder.graph.state import State
 from graphcoder.search.results import Found
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace.walk import Deadline
 
 MOST_HITS = 8
 READING_SECONDS = 20

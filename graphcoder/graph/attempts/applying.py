@@ -18,10 +18,10 @@ from graphcoder.graph.state import State, applied, combined, replacing, stopped
 from graphcoder.text import one_line, storable
 from graphcoder.tools.mcp import pool
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.snapshots import Change, FileChange, Snapshots
-from graphcoder.workspace.undoing.aftermath import remove_temporaries
-from graphcoder.workspace.undoing.restoring import restore
-from graphcoder.workspace.undoing.reverting import Plan, plan_revert
+from graphcoder.workspace.files import remove_temporaries
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.undo import Plan, plan_revert, restore
 
 _ADOPTED = ("needs_plan", "plan", "subtask", "subtask_start", "review")
 

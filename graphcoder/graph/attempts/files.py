@@ -6,8 +6,10 @@ from graphcoder.graph.attempts.record import Attempt
 from graphcoder.graph.checking.changes import changed_files
 from graphcoder.graph.state import State
 from graphcoder.text import storable
-from graphcoder.workspace.copying.working import WorkingCopy
-from graphcoder.workspace.snapshots import Change, Entry, FileChange, Snapshots
+from graphcoder.workspace.copies.working import WorkingCopy
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.snapshots.objects import Entry
 
 _MOST_UNSTORED = 20
 

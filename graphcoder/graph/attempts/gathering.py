@@ -18,7 +18,7 @@ from graphcoder.graph.nodes.approval import granted
 from graphcoder.graph.state import State, Stop, applied, combined
 from graphcoder.storage.machine import this_machine
 from graphcoder.text import clip_middle
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 
 _FINAL = ("done", "checks_failed", "changes_requested", "cycle", "context_full")
 _LONGEST_TEXT = 4000

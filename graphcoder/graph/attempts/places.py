@@ -12,10 +12,10 @@ from graphcoder.graph.attempts.record import Attempts
 from graphcoder.graph.control import control, thread_id
 from graphcoder.locations import attempts_dir, private_dir
 from graphcoder.storage import catalog
-from graphcoder.workspace import janitor
-from graphcoder.workspace.copying.copies import Budget
-from graphcoder.workspace.copying.working import Layout, WorkingCopy
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace import cleanup
+from graphcoder.workspace.copies.copy import Budget
+from graphcoder.workspace.copies.working import Layout, WorkingCopy
+from graphcoder.workspace.snapshots.history import Snapshots
 
 
 def make_copy(root: Path, thread: str, key: str, budget: Budget, *, mounted: bool) -> Layout:
@@ -34,7 +34,7 @@ def remove_copies(thread: str, keep: Collection[str] = ()) -> None:
     with contextlib.suppress(OSError):
         for home in list(folder.iterdir()):
             if home.name not in keep:
-                janitor.remove_tree(home)
+                cleanup.remove_tree(home)
         folder.rmdir()
 
 

@@ -5,7 +5,7 @@ from typing import Any, NotRequired
 from typing_extensions import TypedDict
 
 from graphcoder import events
-from graphcoder.workspace.snapshots import Change
+from graphcoder.workspace.snapshots.history import Change
 
 
 class Attempt(TypedDict):

@@ -6,8 +6,9 @@ from pathlib import Path
 from graphcoder.graph.control import thread_id
 from graphcoder.graph.state import Effect, State
 from graphcoder.text import storable
-from graphcoder.workspace.snapshots import FileChange, Snapshots
-from graphcoder.workspace.undoing.reverting import chains, taken_back
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.undo import revert_file, steps_by_path
 
 
 def snapshots_of(state: State) -> Snapshots:
@@ -31,9 +32,9 @@ def changed_files(snapshots: Snapshots, effects: Sequence[Effect]) -> list[FileC
         file.path for effect, files in steps if effect["source"] != "check" for file in files
     }
     changed = []
-    for path, chain in sorted(chains(file for _, files in steps for file in files).items()):
+    for path, chain in sorted(steps_by_path(file for _, files in steps for file in files).items()):
         after = chain[-1].after
-        before, _ = taken_back(snapshots, chain, after)
+        before, _ = revert_file(snapshots, chain, after)
         if before != after and (before is not None or path in by_agent):
             changed.append(FileChange(path, before, after))
     return changed

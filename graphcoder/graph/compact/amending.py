@@ -16,8 +16,7 @@ from graphcoder.graph.compact.vetting import may_remove
 from graphcoder.graph.state import State
 from graphcoder.tools.matching import lines_with
 from graphcoder.tools.syntax import introduced_error
-from graphcoder.workspace.contents.charsets import Charset
-from graphcoder.workspace.contents.textfile import TextFile
+from graphcoder.workspace.text import Charset, TextFile
 
 
 def amend(state: State, reply: AIMessage) -> None:

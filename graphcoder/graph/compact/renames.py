@@ -11,8 +11,8 @@ from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.graph.state import State
 from graphcoder.models.prompted.menu import FINISH, Menu
 from graphcoder.text import ATTACHMENT
-from graphcoder.workspace.finding.grep import Search
-from graphcoder.workspace.finding.listing import Deadline, walk
+from graphcoder.workspace.grep import Search
+from graphcoder.workspace.walk import Deadline, walk
 
 _RENAME = re.compile(
     r"\b(?:rename\b|change the name of\b)(?P<before>[^\n]{1,200}?)\s(?:to|as|into)\s+[`'\"]?\w"

@@ -17,7 +17,7 @@ from graphcoder.graph.compact.retrying import afresh, is_about_a_bug
 from graphcoder.graph.state import Fold, State, combined
 from graphcoder.models.prompted.writing import THOUGHT
 from graphcoder.text import ATTACHMENT, clip
-from graphcoder.workspace.contents.textfile import TextFile
+from graphcoder.workspace.text import TextFile
 
 MOST_TRIES = 8
 TEMPERATURE = 0.8

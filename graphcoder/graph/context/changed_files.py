@@ -22,8 +22,8 @@ from graphcoder.storage import seen
 from graphcoder.text import clip
 from graphcoder.tools.notebook_file import cells_or_none
 from graphcoder.workspace import files
-from graphcoder.workspace.contents import diffs
-from graphcoder.workspace.contents.textfile import each_line, split_lines
+from graphcoder.workspace.diff import unified
+from graphcoder.workspace.text import each_line, split_lines
 
 MOST_WATCHED = 50
 DIFF_CHARS = 1500
@@ -125,7 +125,7 @@ def _diff(thread: str, path: Path, before: str, now: str, room: int) -> str:
         seen.keep(thread, now, new)
     if old is None or new is None or room < _LINE_CHARS:
         return ""
-    hunks = diffs.unified("", split_lines(old), split_lines(new))
+    hunks = unified("", split_lines(old), split_lines(new))
     text = "\n".join(clip(line, _LINE_CHARS) for line in list(each_line(hunks))[2:])
     if len(text) <= (limit := min(room, DIFF_CHARS)):
         return text

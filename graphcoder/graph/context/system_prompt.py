@@ -12,9 +12,9 @@ from graphcoder.graph.history import clean
 from graphcoder.graph.starting.setup import settings_of, workspace_of
 from graphcoder.graph.state import State, View
 from graphcoder.prompts import prompt
-from graphcoder.workspace.finding.listing import outline
 from graphcoder.workspace.git import git_state
 from graphcoder.workspace.instructions import instruction_files, user_instructions
+from graphcoder.workspace.walk import outline
 
 _OUTLINE_CHARS = 400
 

@@ -15,8 +15,7 @@ from graphcoder.graph.acting.calls import Prepared, arguments_of, call_key, call
 from graphcoder.graph.control import Cancelled, emit
 from graphcoder.graph.hooking import hooks
 from graphcoder.graph.state import Ruling, State, stopped
-from graphcoder.policy.hooks.matching import meets
-from graphcoder.policy.hooks.outputs import Heard
+from graphcoder.policy.hooks import HookResult, matches_condition
 from graphcoder.tools.base import ToolResult
 
 _AFTER: dict[bool, HookEvent] = {True: "PostToolUse", False: "PostToolUseFailure"}
@@ -65,7 +64,7 @@ async def after(
     """The result with all that hooks add to it, and the update if one ends the turn."""
     if result.follow_up or caller(state) == "check":
         return result, {}
-    heard, event = Heard(), _AFTER[result.ok]
+    heard, event = HookResult(), _AFTER[result.ok]
     if hooks.listens(state, event, prepared.tool.name, prepared.alias):
         try:
             heard = await _hear(state, event, call, prepared, _outcome(prepared, result))
@@ -85,14 +84,16 @@ def stopping(reason: str) -> State:
 
 async def _hear(
     state: State, event: HookEvent, call: ToolCall, prepared: Prepared, more: dict[str, Any]
-) -> Heard:
+) -> HookResult:
     name = prepared.tool.name
     given = await asyncio.to_thread(_tool_input, prepared, arguments_of(state, call))
     fields = {"tool_name": name, "tool_input": given, "tool_use_id": call["id"]} | more
     if "tool_response" in more and "file_path" in given:
         fields["tool_response"] = more["tool_response"] | {"filePath": given["file_path"]}
     root = Path(state["setup"]["workspace"])
-    holds = partial(meets, root=root, tool=name, access=prepared.access, arguments=given)
+    holds = partial(
+        matches_condition, root=root, tool=name, access=prepared.access, arguments=given
+    )
     return await hooks.hear(state, hooks.Occasion(event, name, fields, holds, prepared.alias))
 
 

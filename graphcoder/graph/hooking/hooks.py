@@ -19,8 +19,14 @@ from graphcoder.graph.history import clean_data
 from graphcoder.graph.hooking import detached
 from graphcoder.graph.starting.setup import copy_of, policy_of
 from graphcoder.graph.state import State
-from graphcoder.policy.hooks.matching import handlers_for
-from graphcoder.policy.hooks.outputs import Heard, Output, added_up, failure, output_of
+from graphcoder.policy.hooks import (
+    HookOutput,
+    HookResult,
+    combine_outputs,
+    failure_output,
+    handlers_for,
+    parse_output,
+)
 from graphcoder.storage import catalog
 from graphcoder.workspace.commands.shell import run_filter, start_filter
 
@@ -48,19 +54,19 @@ def listens(state: State, event: HookEvent, subject: str | None = None, alias: s
     return has_handlers or mcp.has_hooks(state, event)
 
 
-async def hear(state: State, occasion: Occasion) -> Heard:
+async def hear(state: State, occasion: Occasion) -> HookResult:
     """Raises Cancelled, once the hooks have been ended."""
     if not listens(state, occasion.event, occasion.subject, occasion.alias):
-        return Heard()
+        return HookResult()
     with control().cancellable():
         given = await asyncio.to_thread(_input, state, occasion)
-        heard = added_up(clean_data(await _gather(state, occasion, given)))
+        heard = combine_outputs(clean_data(await _gather(state, occasion, given)))
     for notice in heard.notices:
         emit(Notice(text=notice))
     return heard
 
 
-async def _gather(state: State, occasion: Occasion, given: dict[str, Any]) -> list[Output]:
+async def _gather(state: State, occasion: Occasion, given: dict[str, Any]) -> list[HookOutput]:
     """The output of each hook, side by side. `given` is the whole input."""
     handlers = await asyncio.to_thread(_handlers, state, occasion)
     async with asyncio.TaskGroup() as group:
@@ -78,7 +84,9 @@ def _handlers(state: State, occasion: Occasion) -> list[Handler]:
     return list({(one.command, one.args): one for one in waited_for_last}.values())
 
 
-async def _run(state: State, event: HookEvent, handler: Handler, given: dict[str, Any]) -> Output:
+async def _run(
+    state: State, event: HookEvent, handler: Handler, given: dict[str, Any]
+) -> HookOutput:
     root, command = state["setup"]["workspace"], handler.command
     if handler.args is not None:
         words = (word.replace(f"${{{_PROJECT_DIR}}}", root) for word in (command, *handler.args))
@@ -96,9 +104,9 @@ async def _run(state: State, event: HookEvent, handler: Handler, given: dict[str
         if handler.detached:
             detached.watch(await start_filter(*arguments))
             return {}
-        return output_of(event, command, await run_filter(*arguments))
+        return parse_output(event, command, await run_filter(*arguments))
     except ActionError as error:
-        return failure(event, command, f"did not start: {error}")
+        return failure_output(event, command, f"did not start: {error}")
 
 
 def _input(state: State, occasion: Occasion) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from graphcoder.graph.hooking import hooks
 from graphcoder.graph.hooking.call_hooks import stopping
 from graphcoder.graph.planning.plans import has_more
 from graphcoder.graph.state import State, combined
-from graphcoder.policy.hooks.outputs import Heard
+from graphcoder.policy.hooks import HookResult
 from graphcoder.storage import catalog
 
 MOST_STOP_BLOCKS = 8
@@ -103,14 +103,14 @@ async def _admit(state: State, prompt: str) -> Framing:
     return Framing(_notes(heard.context_before), _notes(heard.context))
 
 
-async def _unless_cancelled(state: State, occasion: hooks.Occasion) -> Heard | None:
+async def _unless_cancelled(state: State, occasion: hooks.Occasion) -> HookResult | None:
     try:
         return await hooks.hear(state, occasion)
     except Cancelled:
         return None
 
 
-def _after_stop(heard: Heard | None, event: HookEvent, blocks: int) -> State:
+def _after_stop(heard: HookResult | None, event: HookEvent, blocks: int) -> State:
     if heard is None:
         # With a note last, a resume cannot take the answer as final without the hook's word.
         return {"messages": [history.note(f"The user interrupted the {event} hook.")]}

@@ -15,7 +15,7 @@ from graphcoder.graph.state import State, combined, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip_middle
-from graphcoder.workspace.finding.listing import outline
+from graphcoder.workspace.walk import outline
 
 _LONGEST_OUTLINE = 6000
 _LONGEST_BACKGROUND = 2000

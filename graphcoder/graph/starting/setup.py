@@ -20,9 +20,9 @@ from graphcoder.models.registry import hide_keys
 from graphcoder.models.routes import model_for as model_for
 from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
-from graphcoder.workspace.copying.working import WorkingCopy
+from graphcoder.workspace.copies.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandboxing import sandbox
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
 from graphcoder.workspace.skills import find_skills
 
 STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
@@ -55,7 +55,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
             *permissions.get("additionalDirectories", []),
             *settings.get("sandbox_writable", []),
         ]
-        sandbox.bubblewrap([root, *map(Path, writable)])
+        bubblewrap([root, *map(Path, writable)])
     notices += unconsulted([*permissions.get("deny", []), *permissions.get("ask", [])])
     _make_workspace(root)
     # A policy has resolved links and the user's folders, which may have moved since the last run.
@@ -111,7 +111,7 @@ def workspace_of(state: State) -> Workspace:
     return policy_of(state).workspace
 
 
-def sandbox_of(state: State) -> sandbox.Sandbox | None:
+def sandbox_of(state: State) -> Sandbox | None:
     return policy_of(state).sandbox
 
 

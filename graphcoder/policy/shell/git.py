@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import digits
 
-from graphcoder.policy.shell import git_files
-from graphcoder.policy.shell.git_files import Command
-from graphcoder.policy.shell.options import Arguments, Grammar, split
-from graphcoder.policy.shell.usage import Sweep, Usage
+from graphcoder.policy.shell.usage import Arguments, Grammar, Sweep, Usage, split
 from graphcoder.workspace.git import read_git
 
 _SUMMARIES = ("stat", "numstat", "shortstat", "name-only", "name-status", "no-patch", "quiet", "s")
@@ -56,6 +53,30 @@ _NAMES_A_PROGRAM = re.compile(
     r"(local|worktree)\t(core\.(fsmonitor|worktree)|diff\.external|diff\..*\.(command|textconv)"
     r"|filter\..*|gpg\..*program|extensions\.partialclone|remote\..*\.promisor)"
 )
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    given: Arguments
+    operands: list[str]
+    """Revisions and paths."""
+    after_dashes: list[str] | None
+    """If there is a `--`, these operands are paths and the others are not."""
+    folder: Path
+
+    @property
+    def paths(self) -> list[str]:
+        return [word for word in self.operands if self._is_path(word)]
+
+    @property
+    def revisions(self) -> list[str]:
+        return [word for word in self.operands if not self._is_path(word)]
+
+    def _is_path(self, word: str) -> bool:
+        if self.after_dashes is not None:
+            return word in self.after_dashes
+        return word[:1] == ":" or "*" in word or os.path.lexists(self.folder / word)
 
 
 def after_globals(words: Sequence[str]) -> int:
@@ -123,11 +144,11 @@ def listed_by(words: Sequence[str], folder: Path) -> list[str]:
     given, found = command.given, None
     if command.name == "ls-files":
         kinds = [kind for kind, short in _KINDS.items() if given.has(kind, short)]
-        found = git_files.indexed(command.folder, command.operands or ["."], *_dashed(kinds))
+        found = indexed(command.folder, command.operands or ["."], *_dashed(kinds))
     elif command.name == "ls-tree":
-        found = git_files.searched(command)
+        found = searched(command)
     elif command.name in _COMPARING and given.has("name-only") and _runs_no_program(command.folder):
-        found = git_files.compared(command)
+        found = compared(command)
     root = _top(command.folder) if found else None
     return [os.path.relpath(root / path, folder) for path in found or ()] if root else []
 
@@ -197,12 +218,12 @@ def _prints_files(name: str, given: Arguments) -> bool:
 
 def _printed(command: Command, is_usual: bool, setting: Setting) -> list[str] | None:
     if command.name == "grep":
-        return git_files.searched(command)
-    found = git_files.compared(command) if _runs_no_program(command.folder) else None
+        return searched(command)
+    found = compared(command) if _runs_no_program(command.folder) else None
     if found is None or command.given.unlisted or not is_usual:
-        more = git_files.indexed(command.folder, command.paths)
+        more = indexed(command.folder, command.paths)
     else:
-        more = git_files.uncommitted(command) if setting.is_stale else []
+        more = uncommitted(command) if setting.is_stale else []
     return None if more is None else [*(found or []), *more]
 
 
@@ -211,7 +232,7 @@ def _opened(command: Command) -> list[str] | None:
     name, given, paths = command.name, command.given, command.paths
     if name == "add" and (paths or given.has("A", "all", "u", "update")):
         new = [] if given.has("u", "update") else ["--others", "--exclude-standard"]
-        return git_files.indexed(command.folder, paths, "--cached", *new)
+        return indexed(command.folder, paths, "--cached", *new)
     is_of_commits = len(command.revisions) > 1 or ".." in "".join(command.revisions)
     skips_files = given.has("cached", "staged", "name-only", "name-status", "no-index")
     opens = (
@@ -220,7 +241,7 @@ def _opened(command: Command) -> list[str] | None:
         or (name == "stash" and command.operands[:1] in ([], ["push"], ["save"]))
         or (name == "reset" and given.has("hard"))
     )
-    return git_files.indexed(command.folder, paths) if opens else []
+    return indexed(command.folder, paths) if opens else []
 
 
 def _denied(paths: list[str] | None, command: Command, setting: Setting) -> list[str] | None:
@@ -229,3 +250,59 @@ def _denied(paths: list[str] | None, command: Command, setting: Setting) -> list
     if (root := _top(command.folder)) is None:
         return None
     return [path for path in dict.fromkeys(paths) if setting.hidden(root / path)]
+
+
+_SELECTING = (
+    *("cached", "staged", "all", "follow", "no-merges", "merges", "first-parent", "i"),
+    *("n", "max-count", "author", "grep", "since", "until", "S", "G", "diff-filter"),
+)
+_ONLY_NAMES = ("--name-only", "-z", "--no-relative", "--no-textconv", "--ignore-submodules")
+# `git diff` would write to the index.
+_LEAVE_THE_INDEX = ("-c", "diff.autoRefreshIndex=false")
+
+
+def indexed(folder: Path, paths: Sequence[str], *options: str) -> list[str] | None:
+    """None, here and below, if git did not say."""
+    return _names(folder, "ls-files", "--full-name", "-z", *options, "--", *paths or [":/"])
+
+
+def uncommitted(command: Command) -> list[str] | None:
+    listing = ("diff-index", *_ONLY_NAMES, "HEAD", "--", *command.paths)
+    changed = _names(command.folder, *listing)
+    return indexed(command.folder, command.paths) if changed is None else changed
+
+
+def searched(command: Command) -> list[str] | None:
+    """By `git grep`."""
+    given, options = command.given, ["--cached"]
+    if given.has("no-index", "untracked"):
+        skips = given.has("exclude-standard") or not given.has("no-index", "no-exclude-standard")
+        options += ["--others", *(["--exclude-standard"] if skips else [])]
+    paths = command.paths or ["."]
+    found = indexed(command.folder, paths, *options)
+    for revision in command.revisions if found is not None else ():
+        found = [*(found or []), *(indexed(command.folder, paths, f"--with-tree={revision}") or [])]
+    return found
+
+
+def compared(command: Command) -> list[str] | None:
+    """By `git diff`, `show` or `log`. The repository's settings must name no program."""
+    given = command.given
+    options = [_spelled(name, value) for name, value in given.options if name in _SELECTING]
+    # A rename is listed under its new name only.
+    options += [] if given.has("diff-filter", "follow") else ["--no-renames"]
+    options += [] if command.name == "diff" else ["--format="]
+    revisions = [word for word in command.revisions if command.name == "diff" or ":" not in word]
+    arguments = (*_ONLY_NAMES, *options, *revisions, "--", *command.paths)
+    return _names(command.folder, *_LEAVE_THE_INDEX, command.name, *arguments)
+
+
+def _spelled(name: str, value: str) -> str:
+    if len(name) == 1:
+        return f"-{name}{value}"
+    return f"--{name}={value}" if value else f"--{name}"
+
+
+def _names(folder: Path, *arguments: str) -> list[str] | None:
+    listing = read_git(folder, *arguments)
+    return None if listing is None else re.findall(r"[^\0\n]+", os.fsdecode(listing))

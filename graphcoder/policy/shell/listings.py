@@ -1,15 +1,21 @@
-"""The paths that a command such as `ls` prints, which another command may then read."""
+"""Works out the paths that `ls`, `find` and their like print, which another command may read."""
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import dropwhile
 from pathlib import Path
 
-from graphcoder.policy.shell import git, searches
-from graphcoder.policy.shell.find import found_by
-from graphcoder.policy.shell.options import Grammar, split
-from graphcoder.policy.shell.sweeps import entries_of, swept
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.policy.shell import git
+from graphcoder.policy.shell.programs import listed_by_rg, starts_in
+from graphcoder.policy.shell.traversal import entries_of, swept
+from graphcoder.policy.shell.usage import Grammar, split
+from graphcoder.policy.shell.words import UNKNOWN
+from graphcoder.policy.shell.wrappers import FIND_COMMANDS
+from graphcoder.workspace.walk import Deadline
 
 # Without repetition, grep and Python agree on these, and matching is quick.
 _SIMPLE = r"\^?(?:[\w/.-]|\\\.)+\$?"
@@ -32,7 +38,7 @@ def listed_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterato
         yield from _ls(arguments, folder, deadline)
     elif program == "git":
         yield from git.listed_by(arguments, folder)
-    elif program == "rg" and (sweep := searches.listed_by_rg(arguments)):
+    elif program == "rg" and (sweep := listed_by_rg(arguments)):
         for start in sweep.starts:
             for path, _ in swept(sweep, folder, start, deadline):
                 yield os.path.relpath(path, folder)
@@ -62,3 +68,151 @@ def _ls(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]
                 yield (name := str(Path(place, entry.name)))
                 if given.has("R", "recursive") and entry.is_dir(follow_symlinks=False):
                     pending.append(name)
+
+
+_PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")
+_ENDS_OF_TERMS = (")", "-o", "-or", ",")
+_MOST_WORDS = 200
+
+
+@dataclass
+class _Visit:
+    name: str
+    """As find prints it."""
+    kind: str
+    is_given: bool = False
+    is_pruned: bool = False
+
+
+_Test = Callable[[_Visit, bool], bool | None]
+"""Is told whether find is sure to get this far. Returns None if the outcome is not known."""
+
+
+def found_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
+    """Shallow ones first, until the deadline. In doubt, a path is among them."""
+    rest = list(dropwhile(lambda word: word in ("-H", "-L", "-P"), words))
+    starts = starts_in(rest)
+    tests = rest[len(starts) :]
+    expression = _Expression(tests if len(tests) <= _MOST_WORDS else [])
+    follows = not {"-L", "-follow"}.isdisjoint(words)
+    pending = deque((start, _kind(folder / start), 0) for start in starts or ["."])
+    while pending and not deadline.passed():
+        name, kind, depth = pending.popleft()
+        if kind == "l" and (follows or not depth):
+            kind = _kind(Path(os.path.realpath(folder / name)))
+        visit = _Visit(name, kind)
+        if expression.gives(visit):
+            yield name
+        if kind == "d" and not visit.is_pruned and depth != expression.deepest:
+            prefix = name.removesuffix("/")
+            entries = entries_of(folder / name)
+            pending += [(f"{prefix}/{entry.name}", _kind(entry), depth + 1) for entry in entries]
+
+
+def _kind(entry: Path | os.DirEntry[str]) -> str:
+    try:
+        return "l" if entry.is_symlink() else "d" if entry.is_dir() else "f"
+    except OSError:
+        return "f"
+
+
+class _Expression:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.deepest: int | None = None
+        self._words = deque(words)
+        self._has_action = False
+        self._prunes = "-depth" not in words
+        self._test = self._alternatives()
+
+    def gives(self, visit: _Visit) -> bool:
+        if self._words:
+            return True
+        outcome = self._test(visit, True)
+        return visit.is_given if self._has_action else outcome is not False
+
+    def _alternatives(self) -> _Test:
+        tests = [self._terms()]
+        while self._takes("-o", "-or"):
+            tests.append(self._terms())
+        return _until(True, tests)
+
+    def _terms(self) -> _Test:
+        tests = []
+        while self._words and self._words[0] not in _ENDS_OF_TERMS:
+            if not self._takes("-a", "-and"):
+                tests.append(self._term())
+        return _until(False, tests)
+
+    def _term(self) -> _Test:
+        word = self._next()
+        if word in ("!", "-not"):
+            return _negated(self._term())
+        if word == "(":
+            test = self._alternatives()
+            self._takes(")")
+            return test
+        if word in (*FIND_COMMANDS, *_PRINTS):
+            return self._action(word)
+        if word == "-prune" and self._prunes:
+            return _prune
+        has_value = self._words and not self._words[0].startswith(("-", "(", ")", "!", ","))
+        value = self._next() if has_value else ""
+        if word == "-maxdepth" and value.isdecimal():
+            self.deepest = int(value[:9])
+            return lambda visit, is_sure: True
+        return lambda visit, is_sure: _holds(word, value, visit)
+
+    def _action(self, word: str) -> _Test:
+        self._has_action = True
+        while word in FIND_COMMANDS and self._words and self._next() not in (";", "+"):
+            continue
+
+        def give(visit: _Visit, is_sure: bool) -> bool | None:
+            visit.is_given = True
+            return None if word in FIND_COMMANDS else True
+
+        return give
+
+    def _takes(self, *words: str) -> bool:
+        return bool(self._words and self._words[0] in words and self._words.popleft())
+
+    def _next(self) -> str:
+        return self._words.popleft() if self._words else ""
+
+
+def _until(decisive: bool, tests: Sequence[_Test]) -> _Test:
+    def run(visit: _Visit, is_sure: bool) -> bool | None:
+        is_known = True
+        for test in tests:
+            outcome = test(visit, is_sure and is_known)
+            if outcome is decisive:
+                return decisive
+            is_known = is_known and outcome is not None
+        return not decisive if is_known else None
+
+    return run
+
+
+def _negated(test: _Test) -> _Test:
+    def run(visit: _Visit, is_sure: bool) -> bool | None:
+        outcome = test(visit, is_sure)
+        return None if outcome is None else not outcome
+
+    return run
+
+
+def _prune(visit: _Visit, is_sure: bool) -> bool:
+    visit.is_pruned |= is_sure
+    return True
+
+
+def _holds(test: str, value: str, visit: _Visit) -> bool | None:
+    if test == "-type" and value in ("f", "d", "l"):
+        return visit.kind == value
+    is_clear = value and not any(sign in value for sign in ("[", "\\", UNKNOWN))
+    if not is_clear or test not in ("-name", "-iname", "-path", "-ipath"):
+        return None
+    text = visit.name.rstrip("/").rpartition("/")[2] if test.endswith("name") else visit.name
+    if test.startswith("-i"):
+        text, value = text.lower(), value.lower()
+    return fnmatchcase(text, value)

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphcoder.policy.patterns import is_fixed
+from graphcoder.policy.rules import is_fixed
 from graphcoder.policy.shell import wrappers
 from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, substitutions
 from graphcoder.policy.shell.words import Word, literal

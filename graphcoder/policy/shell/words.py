@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
 
-from graphcoder.policy.patterns import is_fixed, unescaped
-from graphcoder.workspace.finding.globs import translate
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.policy.rules import is_fixed, unescaped
+from graphcoder.workspace.patterns import translate
+from graphcoder.workspace.walk import Deadline
 
 HOLE = "\0"
 """Stands for an expansion in the text of a word."""

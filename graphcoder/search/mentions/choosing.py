@@ -11,8 +11,8 @@ from graphcoder.search.mentions import words
 from graphcoder.search.mentions.passages import SMALL_FILE, Passage, Source
 from graphcoder.text import storable
 from graphcoder.workspace import files
-from graphcoder.workspace.finding.listing import Deadline, walk
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import Deadline, walk
 
 MOST_PASSAGES = 6
 _SECONDS = 2

@@ -20,8 +20,8 @@ from graphcoder.config.mcp_servers import Entry
 from graphcoder.environment import command_environment, redact
 from graphcoder.errors import ActionError
 from graphcoder.text import one_line, storable
-from graphcoder.workspace.commands.minder import LAUNCHER, Minder
 from graphcoder.workspace.commands.process import wait
+from graphcoder.workspace.commands.server import LAUNCHER, ServerSupervisor
 
 Data = dict[str, Any]
 
@@ -46,7 +46,7 @@ class Link:
         """What the server was last told of plan mode."""
         self._entry, self._root = entry, root
         self._client: Client | None = None
-        self._minder: Minder | None = None
+        self._minder: ServerSupervisor | None = None
         self._status = 0
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
         self._task = asyncio.create_task(self._live())
@@ -171,7 +171,7 @@ class Link:
             async with http:
                 yield streamable_http_client(entry.url, http_client=http)
         else:
-            self._minder = minder = await asyncio.to_thread(Minder)
+            self._minder = minder = await asyncio.to_thread(ServerSupervisor)
             process = StdioServerParameters(
                 command=LAUNCHER[0],
                 args=[*LAUNCHER[1:], entry.command, *entry.args],

@@ -23,7 +23,7 @@ from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
 from graphcoder.tools.schema import function_schema, parse_arguments
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.finding.listing import Deadline
+from graphcoder.workspace.walk import Deadline
 
 _THREAD = "mcp"
 _MOST_HITS = 8

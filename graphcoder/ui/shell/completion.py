@@ -15,7 +15,7 @@ from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.ui.safe import readable
 from graphcoder.ui.shell.commands import Command, written
 from graphcoder.ui.shell.session import Session
-from graphcoder.workspace.finding.listing import Deadline, walk
+from graphcoder.workspace.walk import Deadline, walk
 
 _MOST_SHOWN = 50
 _MOST_FILES = 50_000

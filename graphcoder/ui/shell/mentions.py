@@ -9,8 +9,8 @@ from graphcoder.graph.starting.setup import workspace_of
 from graphcoder.storage import images
 from graphcoder.ui.shell.session import Session
 from graphcoder.workspace import files
-from graphcoder.workspace.finding.listing import outline
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import outline
 
 MOST_CHARS = 50_000
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')

@@ -70,7 +70,7 @@ class CommandResult:
 
 
 @dataclass(frozen=True)
-class Filtered:
+class FilterResult:
     stdout: str
     stderr: str
     exit_code: int | None
@@ -130,12 +130,12 @@ async def start_command(
 
 async def run_filter(
     command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
-) -> Filtered:
+) -> FilterResult:
     """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
     process = await start_filter(command, text, cwd, timeout, adjust, wrapper)
     await _reach(process, process.exited)
     stdout, stderr = (capture.take(WHOLE_CHARS) for capture in process.record)
-    return Filtered(stdout, stderr, process.exit_code)
+    return FilterResult(stdout, stderr, process.exit_code)
 
 
 async def start_filter(

@@ -3,10 +3,3 @@
 The store has git's format, but git does not write it. So no setting, attribute or lock file of
 git's has a say in what is stored, and a snapshot usually starts no process.
 """
-
-from graphcoder.workspace.snapshots.compare import FileChange
-from graphcoder.workspace.snapshots.entries import Entry
-from graphcoder.workspace.snapshots.history import Change, Snapshots
-from graphcoder.workspace.snapshots.store import forget, share
-
-__all__ = ["Change", "Entry", "FileChange", "Snapshots", "forget", "share"]

@@ -6,15 +6,16 @@ import os
 import stat
 from collections.abc import Callable, Iterable
 
-from graphcoder.workspace.snapshots.entries import (
+from graphcoder.workspace.snapshots.objects import (
     FILE,
     PERMISSIONS,
     SYMLINK,
     Entry,
+    Objects,
     is_marker,
     unstored,
+    write_whole,
 )
-from graphcoder.workspace.snapshots.objects import Objects, write_whole
 from graphcoder.workspace.snapshots.store import Store
 
 MAX_FILE_BYTES = 10 * 1024 * 1024

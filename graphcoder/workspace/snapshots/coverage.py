@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from graphcoder.workspace.files import TEMPORARY_PREFIX, TEMPORARY_SUFFIX
 from graphcoder.workspace.git import read_git
+from graphcoder.workspace.patterns import compile_patterns
 from graphcoder.workspace.snapshots.capture import Stamp, read_regular, stamp_of
-from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry
-from graphcoder.workspace.snapshots.patterns import compile_patterns
+from graphcoder.workspace.snapshots.objects import IGNORED, UNSEEN, Entry
 
 _SCRATCH_PREFIX, _SCRATCH_SUFFIX = TEMPORARY_PREFIX.encode(), TEMPORARY_SUFFIX.encode()
 LEFT_OUT = {

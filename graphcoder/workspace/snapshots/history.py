@@ -15,10 +15,10 @@ from graphcoder.workspace.snapshots.compare import (
     changed_folders,
     compare,
     lost_from_view,
+    render,
     unstored_ends,
 )
-from graphcoder.workspace.snapshots.diff import render
-from graphcoder.workspace.snapshots.entries import UNSEEN, Entry, is_marker
+from graphcoder.workspace.snapshots.objects import UNSEEN, Entry, is_marker
 from graphcoder.workspace.snapshots.scan import scanner_for
 from graphcoder.workspace.snapshots.store import Store, open_store
 

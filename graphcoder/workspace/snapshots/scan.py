@@ -25,8 +25,14 @@ from graphcoder.workspace.snapshots.coverage import (
     outer_scope,
     repository_at,
 )
-from graphcoder.workspace.snapshots.entries import IGNORED, UNSEEN, Entry, ignored_file, unstored
-from graphcoder.workspace.snapshots.objects import Objects
+from graphcoder.workspace.snapshots.objects import (
+    IGNORED,
+    UNSEEN,
+    Entry,
+    Objects,
+    ignored_file,
+    unstored,
+)
 from graphcoder.workspace.snapshots.store import Store, store_path, stores_dir
 
 MAX_NAMES = 100_000

@@ -13,8 +13,7 @@ from pathlib import Path
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import attempts_dir, data_dir, private_dir
 from graphcoder.storage.catalog import local_name
-from graphcoder.workspace.snapshots.entries import TREE
-from graphcoder.workspace.snapshots.objects import Objects, write_whole
+from graphcoder.workspace.snapshots.objects import TREE, Objects, write_whole
 
 LOCK_SECONDS = 60.0
 MAX_INCLUDED = 1_000

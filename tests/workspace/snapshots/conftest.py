@@ -1,6 +1,6 @@
 import pytest
 
-from graphcoder.workspace.snapshots import Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 
 
 @pytest.fixture

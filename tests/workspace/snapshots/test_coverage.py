@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from graphcoder.workspace.snapshots import Snapshots, scan
+from graphcoder.workspace.snapshots import scan
 from graphcoder.workspace.snapshots.capture import MAX_FILE_BYTES
+from graphcoder.workspace.snapshots.history import Snapshots
 from tests.support.programs import needs, unprivileged
 from tests.support.repositories import commit, fill, git
 

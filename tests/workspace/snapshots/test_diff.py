@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from graphcoder.workspace.snapshots import diff
+from graphcoder.workspace.snapshots import compare
 from tests.support.programs import needs
 from tests.support.repositories import fill, git
 
@@ -55,7 +55,7 @@ def test_other_encodings_are_readable(diff_of):
 
 
 def test_a_long_diff_is_cut_and_says_so(diff_of, monkeypatch):
-    monkeypatch.setattr(diff, "MAX_DIFF_CHARS", 400)
+    monkeypatch.setattr(compare, "MAX_DIFF_CHARS", 400)
     text = diff_of({}, {"a": "long\n" * 500, **{f"b{number}": "x\n" for number in range(9)}})
     assert "characters of changes are not shown" in text
     assert "+++ b/b0" in text

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.snapshots import Snapshots, capture, scan
+from graphcoder.workspace.snapshots import capture, scan
+from graphcoder.workspace.snapshots.history import Snapshots
 from tests.support.programs import needs
 from tests.support.repositories import commit, fill, fingerprint
 

@@ -4,9 +4,10 @@ import time
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.snapshots import Snapshots, forget, objects, scan
+from graphcoder.workspace.snapshots import objects, scan
 from graphcoder.workspace.snapshots.compare import Snapshot
-from graphcoder.workspace.snapshots.store import open_store, store_path
+from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.snapshots.store import forget, open_store, store_path
 from tests.support.programs import needs
 from tests.support.repositories import fill, git
 

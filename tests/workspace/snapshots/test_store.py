@@ -8,14 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.snapshots import Snapshots, capture, forget, scan, share, store
-from graphcoder.workspace.snapshots.store import open_store, store_path
+from graphcoder.workspace.snapshots import capture, scan, store
+from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.snapshots.store import forget, open_store, share, store_path
 from tests.support.programs import needs
 from tests.support.repositories import fill, git
 
 CHURN = """
 import itertools, os, pathlib, sys
-from graphcoder.workspace.snapshots import Snapshots, forget
+from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.snapshots.store import forget
 
 root = pathlib.Path(sys.argv[1])
 for round in itertools.count():

@@ -1,1 +1,0 @@
-"""Which hooks an event runs, and what their answers mean."""

@@ -1,0 +1,1 @@
+"""Copies of the workspace, for baselines and attempts, and checkouts, for batches."""

@@ -1,0 +1,180 @@
+"""A temporary copy of the workspace, bounded in size and time."""
+
+import asyncio
+import os
+import re
+import shutil
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from graphcoder.errors import ActionError
+from graphcoder.locations import attempts_dir, data_dir
+from graphcoder.workspace import scratch
+
+MAX_BYTES = 1024**3
+MAX_FILES = 200_000
+MAX_SECONDS = 60.0
+_LONGEST_REWRITTEN = 1024**2
+_CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", ".gradle"}
+_BUILT_FROM = {
+    "target": ("Cargo.toml", "pom.xml"),
+    "build": ("build.gradle", "build.gradle.kts"),
+    "_build": ("mix.exs",),
+}
+
+
+class Budget:
+    """Ends work in a thread that has gone on too long, or that nobody waits for any more."""
+
+    def __init__(self) -> None:
+        self.abandoned = threading.Event()
+        self._deadline = time.monotonic() + MAX_SECONDS
+        self._files = self._bytes = 0
+
+    def spend(self, files: int = 0, size: int = 0) -> None:
+        self._files += files
+        self._bytes += size
+        if self._files > MAX_FILES or self._bytes > MAX_BYTES:
+            raise ActionError(f"the workspace has over {MAX_FILES:,} files or {MAX_BYTES:,} bytes")
+        if self.abandoned.is_set() or time.monotonic() > self._deadline:
+            raise ActionError(f"the workspace could not be copied within {MAX_SECONDS:g} s")
+
+
+def walk(
+    root: Path, budget: Budget, enters: Callable[[Path], bool]
+) -> Iterator[tuple[Path, os.stat_result]]:
+    """All below `root` but what tools build again. `enters` is asked after a folder is given."""
+    ours = {scratch.root(), data_dir().resolve(), attempts_dir()}
+    pending = [root]
+    while pending:
+        for path in pending.pop().iterdir():
+            budget.spend()
+            try:
+                status = path.lstat()
+            except FileNotFoundError:
+                continue
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if is_folder and (path in ours or _is_rebuilt(path)):
+                continue
+            yield path, status
+            if is_folder and enters(path):
+                pending.append(path)
+
+
+def holds_packages(folder: Path) -> bool:
+    is_virtualenv = folder.name in (".venv", "venv") and (folder / "pyvenv.cfg").exists()
+    return is_virtualenv or folder.name == "node_modules"
+
+
+def _is_rebuilt(folder: Path) -> bool:
+    recipes = _BUILT_FROM.get(folder.name, ())
+    return folder.name in _CACHES or any((folder.parent / name).is_file() for name in recipes)
+
+
+class Copy:
+    """Every method blocks, and raises OSError, or ActionError at a limit.
+
+    A `mounted` copy will be seen at the workspace's own path, so it needs no packages of its own.
+    Any other is made to stand alone: its links and text files name it instead of the workspace.
+    """
+
+    def __init__(self, root: Path, home: Path, *, mounted: bool) -> None:
+        self.root = root
+        self.home = home
+        """An empty temporary folder, which takes the copy and whatever running in it needs."""
+        self.folder = home / "copy" / root.name
+        self.mounted = mounted
+        self.shared: list[Path] = []
+        """The workspace's folders that are to show through."""
+        self._mention = re.compile(rb"(?<![\w.-])" + re.escape(os.fsencode(root)) + rb"(?![\w.-])")
+
+    def fill(self, budget: Budget, leaves_out: Callable[[Path], bool]) -> None:
+        self.folder.mkdir(parents=True)
+        entered = set()
+        for path, status in walk(self.root, budget, lambda folder: folder in entered):
+            if leaves_out(path):
+                continue
+            budget.spend(1)
+            target = self.folder / path.relative_to(self.root)
+            if stat.S_ISDIR(status.st_mode):
+                target.mkdir()
+                if not self._borrows(path, target):
+                    entered.add(path)
+            elif stat.S_ISLNK(status.st_mode):
+                target.symlink_to(self._link(path, str(path.readlink())))
+            # Without a mount, a .git file would let git in the copy change the user's index.
+            elif stat.S_ISREG(status.st_mode) and (self.mounted or path.name != ".git"):
+                budget.spend(size=status.st_size)
+                self._copy_file(path, target, status)
+
+    def place(self, name: str) -> Path:
+        """Where a workspace path is in the copy. No link leads from there to the user's files."""
+        target = self.folder / name
+        is_shared = any((self.root / name).is_relative_to(folder) for folder in self.shared)
+        if is_shared or target.parent.resolve() != target.parent:
+            raise ActionError(f"{name} cannot be changed in a copy of the workspace")
+        return target
+
+    def put(self, name: str, mode: int, content: bytes) -> None:
+        """Set a file, or a symlink if `mode` says so."""
+        target = self.place(name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        target.unlink(missing_ok=True)
+        if stat.S_ISLNK(mode):
+            target.symlink_to(self._link(self.root / name, os.fsdecode(content)))
+        else:
+            target.write_bytes(self.relocated(content))
+            target.chmod(stat.S_IMODE(mode))
+
+    def relocated(self, text: bytes) -> bytes:
+        if self.mounted or b"\0" in text or os.fsencode(self.root) not in text:
+            return text
+        return self._mention.sub(lambda _: os.fsencode(self.folder), text)
+
+    def _borrows(self, folder: Path, target: Path) -> bool:
+        """Make a bulky folder available without copying it, if that can be done safely."""
+        is_history = folder.name == "objects" and folder.parent.name == ".git"
+        if self.mounted and (is_history or holds_packages(folder)):
+            self.shared.append(folder)
+            return True
+        if is_history:
+            (target / "info").mkdir()
+            (target / "info/alternates").write_bytes(os.fsencode(folder) + b"\n")
+        return is_history
+
+    def _copy_file(self, path: Path, target: Path, status: os.stat_result) -> None:
+        if self.mounted or status.st_size > _LONGEST_REWRITTEN:
+            shutil.copyfile(path, target)
+        else:
+            target.write_bytes(self.relocated(path.read_bytes()))
+        target.chmod(stat.S_IMODE(status.st_mode))
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    def _link(self, link: Path, text: str) -> str:
+        if self.mounted:
+            return text
+        named = Path(os.path.normpath(link.parent / text))
+        for end in (named, Path(os.path.realpath(named))):
+            if end.is_relative_to(self.root):
+                return str(self.folder / end.relative_to(self.root))
+        return str(named)
+
+
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
+    """A thread cannot be cancelled. So this calls `stop`, and waits until `work` has ended."""
+    working = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        stop()
+        await asyncio.gather(working, return_exceptions=True)
+        raise

@@ -1,0 +1,260 @@
+"""A copy that an agent works in. It outlasts the process, so that a killed run can go on."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import stat
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from typing_extensions import TypedDict
+
+from graphcoder.workspace.commands.process import Wrapper
+from graphcoder.workspace.commands.shell import CommandResult
+from graphcoder.workspace.copies import run
+from graphcoder.workspace.copies.copy import Budget, Copy, holds_packages, walk
+from graphcoder.workspace.git import read_git
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
+from graphcoder.workspace.snapshots.coverage import outer_scope, repository_at
+
+_STRAYED = "[It read the project's own files instead of this copy's, so it counts as failed.]"
+
+
+class Layout(TypedDict):
+    """All that it takes to find a copy again."""
+
+    origin: str
+    home: str
+    mounted: bool
+    shared: list[str]
+    objects: dict[str, str]
+    """By the path of each repository in the workspace, the objects that its copy borrows."""
+
+
+def measure(root: Path, budget: Budget, *, mounted: bool) -> None:
+    """Raises ActionError, without copying anything, if `root` is too large. Blocks."""
+
+    def enters(folder: Path) -> bool:
+        if folder.name == ".git" or _is_closed(folder):
+            return False
+        return not (mounted and holds_packages(folder))
+
+    for _, status in walk(root, budget, enters):
+        budget.spend(1, status.st_size if stat.S_ISREG(status.st_mode) else 0)
+
+
+def _is_closed(path: Path) -> bool:
+    """Such as a container's data, which belongs to root. The agent could not read it either."""
+    needed = os.R_OK | os.X_OK if os.path.isdir(path) else os.R_OK  # noqa: PTH112
+    return not (os.access(path, needed) or path.is_symlink())
+
+
+class WorkingCopy(Copy):
+    """Commands take it for the workspace: by a mount, or else because their paths are rewritten."""
+
+    def __init__(self, root: Path, home: Path, *, mounted: bool) -> None:
+        super().__init__(root, home, mounted=mounted)
+        self._objects: dict[str, str] = {}
+
+    @classmethod
+    def at(cls, layout: Layout) -> "WorkingCopy":
+        copy = cls(Path(layout["origin"]), Path(layout["home"]), mounted=layout["mounted"])
+        copy.shared, copy._objects = list(map(Path, layout["shared"])), layout["objects"]
+        return copy
+
+    def make(self, budget: Budget) -> Layout:
+        """Blocks. Raises OSError, or ActionError at a limit."""
+        tops: list[Path] = []
+
+        def leaves_out(path: Path) -> bool:
+            if path.name == ".git":
+                tops.append(path.parent)
+            return path.name == ".git" or _is_closed(path)
+
+        self.fill(budget, leaves_out)
+        borrowed = {top: copy_repository(top, self._inside(top), budget) for top in tops}
+        if not borrowed.get(self.root):
+            borrowed[self.root] = carve_repository(self.root, self.folder)
+        self._objects = {str(top): str(objects) for top, objects in borrowed.items() if objects}
+        for folder in self.shared:
+            # For whatever looks into the copy without the mount, as the file tools do.
+            for path in folder.iterdir():
+                self._inside(path).symlink_to(path)
+        if not self.mounted:
+            run.install_redirect(self)
+        return Layout(
+            origin=str(self.root),
+            home=str(self.home),
+            mounted=self.mounted,
+            shared=list(map(str, self.shared)),
+            objects=self._objects,
+        )
+
+    def wrapper(self, sandbox: Sandbox | None, owner: str) -> Wrapper | None:
+        stand_in = MountedCopy(
+            self.folder, tuple(self.shared), tuple(self._git_mounts()), is_kept=True
+        )
+        if sandbox:
+            return confined(sandbox, owner, self.root, stand_in)
+        return swapped(self.root, stand_in) if self.mounted else None
+
+    def command(self, text: str) -> str:
+        return os.fsdecode(self.relocated(os.fsencode(text)))
+
+    def redirected_json(self, text: str) -> str:
+        """Naming the copy wherever it names the workspace, for a program that gets no mount."""
+        origin, copy = (json.dumps(str(path))[1:-1] for path in (self.root, self.folder))
+        return re.sub(rf"(?<![\w.-]){re.escape(origin)}(?![\w.-])", lambda _: copy, text)
+
+    def environment(self, usual: dict[str, str]) -> dict[str, str]:
+        changed = run.environment(self, usual)
+        if not self.mounted:
+            return changed | {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
+        # Here an install cannot point the user's environment at the copy.
+        del changed["PIP_DRY_RUN"]
+        if self.root / ".venv" not in self.shared:
+            del changed["UV_NO_SYNC"]
+        return changed | {"PWD": str(self.root)}
+
+    def judged(self, result: CommandResult) -> CommandResult:
+        """The result as if the command had run in the workspace. Blocks."""
+        output = result.output.replace(str(self.folder), str(self.root))
+        if self.mounted or not run.take_strayed(self):
+            return replace(result, output=output)
+        exit_code = 1 if result.ok else result.exit_code
+        return replace(result, output=f"{output}\n{_STRAYED}", exit_code=exit_code)
+
+    def restored(self, content: bytes) -> bytes:
+        """A file of the copy, naming the workspace wherever it names the copy."""
+        if b"\0" in content:
+            return content
+        return content.replace(os.fsencode(self.folder), os.fsencode(self.root))
+
+    def _git_mounts(self) -> Iterator[tuple[Path, Path]]:
+        for top, objects in self._objects.items():
+            yield Path(top, ".git", BORROWED), Path(objects)
+            # The copy does not cover a repository that lies outside the workspace.
+            git_dir = Path(objects).parent
+            if not (git_dir.is_relative_to(self.root) or self.root.is_relative_to(git_dir)):
+                yield git_dir, git_dir
+
+    def _inside(self, path: Path) -> Path:
+        return self.folder / path.relative_to(self.root)
+
+    def _copy_file(self, path: Path, target: Path, status: os.stat_result) -> None:
+        # An editor's temporary file may be gone by now.
+        with contextlib.suppress(FileNotFoundError):
+            super()._copy_file(path, target, status)
+
+    def _link(self, link: Path, text: str) -> str:
+        end = Path(os.path.normpath(link.parent / text))
+        stays_inside = not text.startswith("/") and end.is_relative_to(self.root)
+        return text if stays_inside else super()._link(link, text)
+
+
+BORROWED = "borrowed"
+"""In a git folder: where the user's objects are mounted while the copy covers their own place."""
+
+# Bulk, and what leads to the user's other checkouts.
+_LEFT_OUT = {"objects", "modules", "worktrees", "lfs", "annex", "commondir", "gitdir"}
+_COMMON = {"config", "hooks", "info", "logs", "packed-refs", "refs", "shallow"}
+_WORK_TREE = re.compile(rb"^[ \t]*(worktree|bare)[ \t]*=.*\n?", re.IGNORECASE | re.MULTILINE)
+_AUTHOR = ("-c", "user.name=graphcoder", "-c", "user.email=graphcoder@localhost")
+
+
+def copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
+    """Make `target`/.git like the repository at `top`, be that a worktree or a submodule.
+
+    Returns the objects that it borrows; None if there is no repository.
+    """
+    own, common = _git_folders(top)
+    if not (own / "HEAD").is_file() or not (common / "objects").is_dir():
+        return None
+    git_dir = target / ".git"
+    if own != common:
+        of_main_checkout = {path.name for path in common.iterdir()} - _COMMON
+        _copy_metadata(common, git_dir, of_main_checkout, budget)
+    _copy_metadata(own, git_dir, _LEFT_OUT, budget)
+    for settings in filter(Path.is_file, (git_dir / "config", git_dir / "config.worktree")):
+        settings.write_bytes(_WORK_TREE.sub(b"", settings.read_bytes()))
+    (git_dir / "refs").mkdir(exist_ok=True)
+    return _borrow(common, git_dir)
+
+
+def carve_repository(root: Path, target: Path) -> Path | None:
+    """For a folder inside a larger repository: one whose only commit is that folder at HEAD.
+
+    Git would otherwise find the user's own, and could change files outside the folder.
+    """
+    top = next((folder for folder in root.parents if os.path.lexists(folder / ".git")), None)
+    if top is None:
+        return None
+    _, common = _git_folders(top)
+    hashes = _word(read_git(root, "rev-parse", "--show-object-format")) or "sha1"
+    if read_git(target, "init", "--quiet", "--template=", f"--object-format={hashes}") is None:
+        return None
+    git_dir = target / ".git"
+    (git_dir / "info").mkdir(exist_ok=True)
+    (git_dir / "info/exclude").write_bytes(b"\n".join(_inherited_ignores(root)) + b"\n")
+    if not (common / "objects").is_dir():
+        return None
+    objects = _borrow(common, git_dir)
+    if tree := _word(read_git(root, "rev-parse", "--verify", "--quiet", "HEAD:./")):
+        making = ("commit-tree", "--no-gpg-sign", "-m", "This folder at HEAD", tree)
+        read_git(target, "update-ref", "HEAD", _word(read_git(target, *_AUTHOR, *making)))
+        read_git(target, "read-tree", tree)
+    return objects
+
+
+def _git_folders(top: Path) -> tuple[Path, Path]:
+    """The checkout's own git folder, and the one that it shares with other worktrees."""
+    index = repository_at(os.fsencode(top).rstrip(b"/") + b"/").index_file
+    own = Path(os.fsdecode(index)).parent.resolve()
+    pointer = own / "commondir"
+    common = own / os.fsdecode(pointer.read_bytes()).strip() if pointer.is_file() else own
+    return own, common.resolve()
+
+
+def _copy_metadata(source: Path, target: Path, but: Collection[str], budget: Budget) -> None:
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        budget.spend(len(names))
+        named = but if Path(folder) == source else ()
+        paths = (Path(folder, name) for name in names)
+        return [
+            path.name
+            for path in paths
+            if path.name in named or path.suffix == ".lock" or not (path.is_file() or path.is_dir())
+        ]
+
+    # Links are followed, so that none leads back.
+    shutil.copytree(source, target, ignore=left_out, dirs_exist_ok=True)
+
+
+def _borrow(common: Path, git_dir: Path) -> Path:
+    objects = (common / "objects").resolve()
+    for name in ("objects/info", BORROWED):
+        (git_dir / name).mkdir(parents=True, exist_ok=True)
+    places = f"../{BORROWED}\n{objects}\n"
+    (git_dir / "objects/info/alternates").write_bytes(os.fsencode(places))
+    return objects
+
+
+def _inherited_ignores(root: Path) -> Iterator[bytes]:
+    """The patterns of the folders above, as they would be written in `root`."""
+    here = os.fsencode(root) + b"/"
+    for base, text in reversed(outer_scope(here).layers):
+        way = here[len(base) :]
+        for line in text.splitlines():
+            sign, pattern = (b"!", line[1:]) if line.startswith(b"!") else (b"", line)
+            if b"/" not in pattern.rstrip(b"/") or pattern.startswith(b"**/"):
+                yield line
+            elif (anchored := pattern.lstrip(b"/")).startswith(way):
+                yield sign + b"/" + anchored[len(way) :]
+
+
+def _word(output: bytes | None) -> str:
+    return (output or b"").decode(errors="replace").strip()

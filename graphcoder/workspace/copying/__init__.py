@@ -1,1 +1,0 @@
-"""Copies of the workspace, and commands that run in them."""

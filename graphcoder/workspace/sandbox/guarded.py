@@ -1,0 +1,177 @@
+"""Finds the paths that a sandbox must hide, or keep as they are."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphcoder.errors import ActionError
+from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, private_dir, settings_dir
+from graphcoder.workspace import scratch
+from graphcoder.workspace.git import read_git
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+
+SEARCH_SECONDS = 10.0
+POWERFUL = (".graphcoder", ".claude", ".mcp.json")
+"""What decides, in a project, what a later run may do."""
+# Installed packages and caches are most of the files, and hold none of the user's secrets.
+_BULK = frozenset({"node_modules", "site-packages", "__pycache__", ".cache", ".npm"})
+_GIT_SETTINGS = ("config", "config.worktree", "commondir", "hooks")
+_GIT_BULK = frozenset({"objects", "refs", "logs", "hooks", "lfs"})
+
+
+@dataclass
+class Guarded:
+    """Paths are absolute, with symlinks resolved."""
+
+    hidden: set[Path] = field(default_factory=set)
+    read_only: set[Path] = field(default_factory=set)
+    reserved: set[Path] = field(default_factory=set)
+    """Read-only whether or not they exist."""
+    forbidden: set[Path] = field(default_factory=set)
+    """Files that must not appear, and that no placeholder can stand in for."""
+
+    def moved(self, copy: Path, origin: Path) -> "Guarded":
+        """As a command sees them, for which `copy` is mounted at `origin`."""
+
+        def seen(path: Path) -> Path:
+            return origin / path.relative_to(copy) if path.is_relative_to(copy) else path
+
+        kinds = (self.hidden, self.read_only, self.reserved, self.forbidden)
+        return Guarded(*(set(map(seen, paths)) for paths in kinds))
+
+
+def find_guarded(sandbox: Sandbox) -> Guarded:
+    """Blocks. Raises ActionError rather than return a part of them."""
+    search = _Search(sandbox)
+    found, workspace = search.found, sandbox.workspace
+    found.read_only.add(SOURCE_DIR)
+    found.hidden |= {_real(private_dir(own)) for own in (settings_dir(), data_dir())}
+    found.hidden |= {scratch.root(), attempts_dir()}
+    for place in (workspace.root, *workspace.also):
+        search.look_in(place, math.inf)
+        names = (place / name for name in POWERFUL)
+        found.reserved |= {_real(path) for path in names if sandbox.read_only(path)}
+    for place in map(_real, sandbox.writable):
+        search.look_in(place, 2)
+        if (place / "HEAD").is_file():
+            search.guard_repository(place)
+    search.look_around(workspace.origin or workspace.root)
+    found.reserved |= set(_named_by_git(workspace.root))
+    return found.moved(workspace.root, workspace.origin) if workspace.origin else found
+
+
+def is_searched(path: Path, root: Path) -> bool:
+    """Whether the sandbox finds, and so hides, a denied file at `path`."""
+    if not path.is_relative_to(root):
+        return False
+    folders = path.relative_to(root).parts[:-1]
+    return ".git" not in folders and _BULK.isdisjoint(folders[:-1])
+
+
+class _Search:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.found = Guarded()
+        self._sandbox = sandbox
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+
+    def look_in(self, top: Path, levels: float, *, writable: bool = True) -> None:
+        pending = [(top, levels, writable)]
+        while pending:
+            folder, left, changeable = pending.pop()
+            for entry in self._entries(folder, changeable):
+                path = folder / entry.name
+                if self._hides(path):
+                    continue
+                if changeable and entry.name == ".git":
+                    self.guard_repository(_real(path))
+                    continue
+                is_kept = changeable and self._sandbox.read_only(path)
+                if is_kept:
+                    self.found.read_only.add(_real(path))
+                is_entered = left > 1 and entry.is_dir(follow_symlinks=False)
+                if is_entered and path not in self.found.hidden:
+                    below = 1 if entry.name in _BULK else left - 1
+                    pending.append((path, below, changeable and not is_kept))
+
+    def look_around(self, root: Path) -> None:
+        """The folders above the workspace, the home folder, and the settings that it holds."""
+        home = _real(Path.home())
+        for folder in {*root.parents, home}:
+            self.look_in(folder, 1, writable=False)
+        for entry in self._entries(home, changeable=False):
+            folder = _real(home / entry.name)
+            is_settings = entry.name.startswith(".") and entry.name not in _BULK
+            if is_settings and folder not in self.found.hidden:
+                self.look_in(folder, 2, writable=False)
+
+    def guard_repository(self, git_dir: Path) -> None:
+        """Git runs what its hooks and settings name, later and outside the sandbox."""
+        if not git_dir.is_dir():
+            self.found.read_only.add(git_dir)
+            return
+        # Submodules and linked worktrees have folders of the same kind inside this one.
+        pending = [git_dir]
+        while pending:
+            folder = pending.pop()
+            entries = self._entries(folder, changeable=True)
+            names = {entry.name for entry in entries}
+            is_git_dir = folder == git_dir or not names.isdisjoint(("HEAD", "config", "commondir"))
+            if is_git_dir:
+                self.found.read_only |= {_real(folder / n) for n in _GIT_SETTINGS if n in names}
+            if is_git_dir and "commondir" not in names:
+                self.found.reserved.add(_real(folder / "hooks"))
+                # With this file, git would read its settings and hooks from another folder.
+                self.found.forbidden.add(folder / "commondir")
+            inner = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
+            pending += [folder / name for name in (inner - _GIT_BULK if is_git_dir else inner)]
+
+    def _hides(self, path: Path) -> bool:
+        self._check_time()
+        if not self._sandbox.workspace.hidden(path):
+            return False
+        self.found.hidden.add(_real(path))
+        return True
+
+    def _entries(self, folder: Path, changeable: bool) -> Sequence[os.DirEntry[str]]:
+        self._check_time()
+        try:
+            with os.scandir(folder) as entries:
+                return list(entries)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError:
+            # A command could give the permissions back, and read what we could not look at.
+            if changeable:
+                self.found.hidden.add(folder)
+            return []
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise ActionError(
+                f"The command did not run: the sandbox could not find the files to protect "
+                f"within {SEARCH_SECONDS:g} s. Tell the user to work in a smaller folder."
+            )
+
+
+def _named_by_git(root: Path) -> Iterator[Path]:
+    """The hooks folder that `core.hooksPath` names, and the files that git's settings include."""
+    if not os.path.lexists(root / ".git"):
+        return
+    listing = os.fsdecode(read_git(root, "config", "--list", "--show-origin", "-z") or b"")
+    fields = listing.split("\0")
+    for origin, setting in zip(fields[::2], fields[1::2], strict=False):
+        name, _, value = setting.partition("\n")
+        if not origin.startswith("file:"):
+            continue
+        yield _real(root / origin.removeprefix("file:"))
+        if name == "core.hookspath" and value.strip("./"):
+            with contextlib.suppress(RuntimeError):
+                yield _real(root / Path(value).expanduser())
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

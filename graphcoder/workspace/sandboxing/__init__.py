@@ -1,1 +1,0 @@
-"""Confines commands with bubblewrap."""

@@ -1,1 +1,0 @@
-"""Takes stored changes back."""

@@ -1,0 +1,282 @@
+"""Walks folders. This decides which files a listing or a search shows."""
+
+import difflib
+import math
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from graphcoder.errors import ActionError
+from graphcoder.text import storable
+from graphcoder.workspace.files import TEMPORARY_PREFIX, TEMPORARY_SUFFIX, read_text
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.patterns import translate
+from graphcoder.workspace.text import each_line
+
+_MAX_RULE_BYTES = 200_000
+
+
+class _RuleFile:
+    def __init__(self, folder: Path, text: str) -> None:
+        self._prefix_length = len(str(folder).rstrip("/")) + 1
+        self._ignores: list[bool] = []
+        for_names, for_paths = [], []
+        # The last rule that matches decides, so it is tried first.
+        for rule in reversed(list(filter(None, map(_rule, each_line(text))))):
+            glob = rule.removeprefix("!")
+            ending = "/" if glob.endswith("/") else "/?"
+            glob = glob.removesuffix("/")
+            regex = f"{translate(glob.removeprefix('/'))}{ending}(?P<r{len(self._ignores)}>)"
+            if "/" in glob:
+                for_paths.append(regex)
+            else:
+                for_names.append(regex)
+            self._ignores.append(not rule.startswith("!"))
+        self._names = re.compile("|".join(for_names))
+        self._paths = re.compile("|".join(for_paths))
+
+    def verdict(self, path: str, name: str) -> bool | None:
+        matches = self._names.fullmatch(name), self._paths.fullmatch(path[self._prefix_length :])
+        rules = [int(match.lastgroup[1:]) for match in matches if match and match.lastgroup]
+        return self._ignores[min(rules)] if rules else None
+
+
+@dataclass(frozen=True)
+class Ignores:
+    files: tuple[_RuleFile, ...] = ()
+    """Innermost first."""
+
+    @classmethod
+    def at(cls, folder: Path, root: Path) -> "Ignores":
+        """The rules for the entries of `folder`, in the workspace at `root`.
+
+        Whoever names an ignored folder wants to see into it, so the rules above it are dropped.
+        """
+        lineage = [folder, *folder.parents]
+        outermost = root if root in lineage else folder
+        top = next((place for place in lineage if os.path.lexists(place / ".git")), outermost)
+        rules = cls()
+        for place in reversed(lineage[: lineage.index(top) + 1]):
+            if rules.covers(place, is_folder=True):
+                rules = cls()
+            rules = rules.inside(place)
+        return rules
+
+    def inside(self, folder: Path) -> "Ignores":
+        """The rules one level down, in `folder`. A repository starts afresh."""
+        files = self.files
+        if os.path.lexists(folder / ".git"):
+            files = _load(folder, folder / ".git" / "info" / "exclude")
+        return Ignores(_load(folder, folder / ".gitignore") + files)
+
+    def covers(self, path: Path, is_folder: bool) -> bool:
+        return self.verdict(path, is_folder) is True
+
+    def verdict(self, path: Path, is_folder: bool) -> bool | None:
+        """False if a `!` rule brings it back, and None if no rule matches."""
+        ending = "/" if is_folder else ""
+        for file in self.files:
+            verdict = file.verdict(f"{path}{ending}", path.name + ending)
+            if verdict is not None:
+                return verdict
+        return None
+
+
+def _load(folder: Path, source: Path) -> tuple[_RuleFile, ...]:
+    try:
+        if source.is_symlink():
+            return ()
+        return (_RuleFile(folder, read_text(source, _MAX_RULE_BYTES)),)
+    except (ActionError, OSError):
+        return ()
+
+
+def _rule(line: str) -> str:
+    """The line without trailing spaces that are not escaped; nothing for a comment."""
+    rule = line.rstrip(" ")
+    if rule.endswith("\\") and rule != line:
+        rule += " "
+    return "" if rule.startswith("#") else rule
+
+
+_GLANCE_SECONDS = 2
+_OUTLINE_NAMES_PER_FOLDER = 30
+_OUTLINE_CUT = "[more not shown]"
+
+
+class Deadline:
+    """When a walk or search must stop. Afterwards, `reached` tells whether it had to."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._end = time.monotonic() + seconds
+        self.reached = False
+
+    def remaining(self) -> float:
+        return max(self._end - time.monotonic(), 0)
+
+    def passed(self) -> bool:
+        self.reached = time.monotonic() >= self._end
+        return self.reached
+
+    def expire(self) -> None:
+        """Stop the work now. Safe to call from another thread."""
+        self._end = -math.inf
+
+
+class Entry(NamedTuple):
+    path: Path
+    is_folder: bool
+    is_link: bool
+
+    @property
+    def label(self) -> str:
+        return storable(self.path.name) + ("/" if self.is_folder else "")
+
+
+def is_visible(workspace: Workspace, resolved: Path) -> bool:
+    """Whether a path is in the workspace, and neither it nor a folder above is hidden or .git."""
+    places = [place for place in (resolved, *resolved.parents) if workspace.contains(place)]
+    below_root = (place for place in places if place != workspace.root)
+    return bool(places) and not any(p.name == ".git" or workspace.hidden(p) for p in below_root)
+
+
+def list_folder(workspace: Workspace, folder: Path, deadline: Deadline) -> list[Entry]:
+    """What a resolved folder holds, by name. Raises ActionError if it cannot be read."""
+    if not is_visible(workspace, folder):
+        return []
+    try:
+        return _scan(workspace, folder, Ignores.at(folder, workspace.root), deadline)
+    except OSError as error:
+        raise ActionError(f"Cannot list {folder}: {error.strerror}.") from error
+
+
+def walk(
+    workspace: Workspace,
+    start: Path | None = None,
+    deadline: Deadline | None = None,
+    enter: Callable[[Path], bool] | None = None,
+) -> Iterator[Path]:
+    """The regular files under the resolved folder `start`, by default the whole workspace.
+
+    A folder's files come by name, then its subfolders, those for which `enter` is true.
+    Ignored and hidden paths and .git are left out. A link to a file counts if that file is
+    visible; a link to a folder is not followed.
+    """
+    start = start or workspace.root
+    deadline = deadline or Deadline()
+    if not is_visible(workspace, start):
+        return
+    pending = [(start, Ignores.at(start, workspace.root))]
+    while pending and not deadline.passed():
+        folder, ignores = pending.pop()
+        found = _scan_if_readable(workspace, folder, ignores, deadline)
+        yield from (entry.path for entry in found if not entry.is_folder)
+        for subfolder in reversed(_real_folders(found)):
+            if (enter is None or enter(subfolder)) and not deadline.passed():
+                pending.append((subfolder, ignores.inside(subfolder)))
+
+
+def outline(workspace: Workspace, max_chars: int) -> str:
+    """A line for each folder with the names in it, shallow folders first, within `max_chars`."""
+    deadline = Deadline(_GLANCE_SECONDS)
+    room = max_chars - len(_OUTLINE_CUT)
+    lines: list[str] = []
+    pending = deque([(workspace.root, Ignores.at(workspace.root, workspace.root))])
+    while pending:
+        folder, ignores = pending.popleft()
+        found = _scan_if_readable(workspace, folder, ignores, deadline)
+        if found:
+            line = _outline_line(storable(workspace.name(folder)), found, room - 1)
+            if not line:
+                break
+            lines.append(line)
+            room -= len(line) + 1
+        for subfolder in _real_folders(found):
+            if not subfolder.name.startswith(".") and not deadline.passed():
+                pending.append((subfolder, ignores.inside(subfolder)))
+    else:
+        if not deadline.reached:
+            return "\n".join(lines)
+    return "\n".join([*lines, _OUTLINE_CUT])[:max_chars]
+
+
+def not_found(workspace: Workspace, missing: Path) -> ActionError:
+    """The error for a path that does not exist, with up to three that may have been meant."""
+    try:
+        missing.lstat()
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            return ActionError(storable(f"Cannot reach {missing}: {error.strerror}."))
+    deadline = Deadline(_GLANCE_SECONDS)
+    near: list[Path] = []
+    if missing.parent.is_dir():
+        ignores = Ignores.at(missing.parent, workspace.root)
+        siblings = _scan_if_readable(workspace, missing.parent, ignores, deadline)
+        paths = {entry.path.name.lower(): entry.path for entry in siblings}
+        names = difflib.get_close_matches(missing.name.lower(), list(paths)[:5000], cutoff=0.7)
+        near = [paths[name] for name in names if is_visible(workspace, paths[name])]
+    if not near:
+        namesakes = [path for path in walk(workspace, None, deadline) if path.name == missing.name]
+        near = sorted(namesakes, key=lambda path: -len(set(path.parts) & set(missing.parts)))
+    suggestions = ", ".join(map(workspace.name, near[:3]))
+    advice = f"Did you mean {suggestions}?" if near else "Look at which files there are."
+    return ActionError(storable(f"{workspace.name(missing)} does not exist. {advice}"))
+
+
+def _outline_line(folder: str, found: list[Entry], room: int) -> str:
+    """As many names as fit in `room`, folders first and dot files last; nothing if none does."""
+    ordered = sorted(found, key=lambda entry: (entry.label.startswith("."), not entry.is_folder))
+    labels = [entry.label for entry in ordered[:_OUTLINE_NAMES_PER_FOLDER]]
+    while labels:
+        rest = len(found) - len(labels)
+        line = f"{folder}/: {' '.join(labels)}" + (f" (+{rest:,} more)" if rest else "")
+        if len(line) <= room:
+            return line
+        labels.pop()
+    return ""
+
+
+def _real_folders(found: list[Entry]) -> list[Path]:
+    return [entry.path for entry in found if entry.is_folder and not entry.is_link]
+
+
+def _scan_if_readable(
+    workspace: Workspace, folder: Path, ignores: Ignores, deadline: Deadline
+) -> list[Entry]:
+    try:
+        return _scan(workspace, folder, ignores, deadline)
+    except OSError:
+        return []
+
+
+def _scan(workspace: Workspace, folder: Path, ignores: Ignores, deadline: Deadline) -> list[Entry]:
+    found = []
+    with os.scandir(folder) as items:
+        for item in items:
+            if deadline.passed():
+                break
+            entry = _entry(workspace, folder, item)
+            # To git a link is a file, wherever it leads.
+            if entry and not ignores.covers(entry.path, entry.is_folder and not entry.is_link):
+                found.append(entry)
+    return sorted(found, key=lambda entry: entry.path.name)
+
+
+def _entry(workspace: Workspace, folder: Path, item: os.DirEntry[str]) -> Entry | None:
+    name = item.name
+    if name == ".git" or (name.startswith(TEMPORARY_PREFIX) and name.endswith(TEMPORARY_SUFFIX)):
+        return None
+    try:
+        entry = Entry(folder / name, item.is_dir(), item.is_symlink())
+        if not (entry.is_folder or item.is_file()):
+            return None
+    except OSError:
+        return None
+    if entry.is_link and not is_visible(workspace, Path(os.path.realpath(entry.path))):
+        return None
+    return None if workspace.hidden(entry.path) else entry
