@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from graphcoder.cli.main import app
 from graphcoder.config.settings import Settings
 from graphcoder.graph.wiring import build_graph
-from graphcoder.models.choice import DEFAULT_MODELS
+from graphcoder.models.routes import DEFAULT_MODELS
 from graphcoder.ui.shell.commands import COMMANDS, INPUTS
 from graphcoder.ui.shell.keys import KEYS
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from graphcoder.environment import command_environment
-from graphcoder.models import client, lookup
+from graphcoder.models import catalog
 from tests.support import postgres
 from tests.support.agent import Agent
 from tests.support.cli import Cli
@@ -68,9 +68,7 @@ def store(request):
 def provider(home):
     os.environ["GRAPHCODER_RETRY_DELAY"] = "0.001"
     # A later server may be given the same port.
-    client._refused.clear()
-    client._refused_images.clear()
-    lookup.forget(older_than=0)
+    catalog.server_cache.clear()
     with Provider() as provider:
         # The built-in provider must never lead to the real one.
         os.environ["OPENROUTER_API_URL"] = provider.url

@@ -23,7 +23,7 @@ from graphcoder.graph.checking.changes import changed_files, touched
 from graphcoder.graph.control import Control
 from graphcoder.graph.starting.setup import set_up, settings_of
 from graphcoder.graph.state import State
-from graphcoder.models.choice import check_model
+from graphcoder.models.catalog import check_model
 from graphcoder.models.routes import models_of
 from graphcoder.search.upkeep import remove_indexes
 from graphcoder.storage import catalog

@@ -17,10 +17,10 @@ from graphcoder.environment import is_key, keys_file, redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import data_dir, private_dir
 from graphcoder.models import routes
-from graphcoder.models.choice import check_model, model_info
+from graphcoder.models.catalog import check_model, model_info
 from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import NoListError
-from graphcoder.models.registry import OPENROUTER, hide_keys
+from graphcoder.models.routes import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
 from graphcoder.storage.choice import choosing
 from graphcoder.storage.machine import this_machine
@@ -59,7 +59,7 @@ def diagnose(root: Path, options: Options) -> list[Finding]:
 
 def _settings(root: Path, options: Options) -> tuple[sources.Layer, list[Finding]]:
     standing, notices = layers.without_thread(root, options.config)
-    layer = routes.routed([*standing, sources.from_options(options)])
+    layer = routes.overlay_routes([*standing, sources.from_options(options)])
     paths = [sources.user_file(), root / sources.PROJECT_FILE, options.config]
     files = [str(path) for path in paths if path and Path(path).is_file()]
     text = ", ".join(files) or f"The defaults; there is no {sources.user_file()}"

@@ -33,7 +33,7 @@ def _settings(root: Path, config: Path | None) -> "RunSettings":
     from graphcoder.config import layers, sources
     from graphcoder.config.settings import RunSettings
     from graphcoder.graph.starting.setup import resolve_folders
-    from graphcoder.models.registry import hide_keys
+    from graphcoder.models.routes import hide_keys
 
     standing, notices = layers.without_thread(root, config)
     merged = sources.overlay(standing)

@@ -24,13 +24,13 @@ def models(
     from graphcoder.config import layers
     from graphcoder.config.settings import RunSettings
     from graphcoder.models.connections import close_http_client
-    from graphcoder.models.routes import routed
+    from graphcoder.models.routes import overlay_routes
     from graphcoder.ui.models import Listing, as_text, listings
 
     standing, notices = layers.without_thread(folder(output_dir), config)
     for notice in notices:
         warn(notice)
-    settings = RunSettings.model_validate(routed(standing))
+    settings = RunSettings.model_validate(overlay_routes(standing))
 
     async def ask() -> list[Listing]:
         try:

@@ -16,12 +16,11 @@ from graphcoder.graph.control import Cancelled, control, emit, thread_id
 from graphcoder.graph.history import text_of
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
-from graphcoder.models.calling import calling_for
-from graphcoder.models.choice import model_info
+from graphcoder.models.capabilities import calling_mode
+from graphcoder.models.catalog import model_info
 from graphcoder.models.client import complete
-from graphcoder.models.listener import Listener
 from graphcoder.models.prompted.menu import Menu
-from graphcoder.models.reply import Reply
+from graphcoder.models.reply import Listener, Reply
 from graphcoder.models.routes import model_for
 from graphcoder.storage.images import inert
 from graphcoder.text import storable
@@ -91,7 +90,7 @@ async def ask(
             shared.requests += 1
         emit(events.Requesting(role=role))
         info = await model_info(spec)
-        spec = replace(spec, calling=calling_for(spec, info, compact=compact))
+        spec = replace(spec, calling=calling_mode(spec, info, compact=compact))
         request = await with_images(request, thread_id())
         reply = await complete(spec, request, tools, progress or Progress(aloud=False), menu)
     usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), info)

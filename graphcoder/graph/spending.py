@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from graphcoder.events import Usage
 from graphcoder.graph.state import Spending, State, Stop
-from graphcoder.models.info import ModelInfo
+from graphcoder.models.spec import ModelInfo
 
 _UNPRICED = " (price unknown)"
 

@@ -32,7 +32,7 @@ from graphcoder.graph.limits import limits, reached
 from graphcoder.graph.loop import LIMITS, NO_RECURSION_LIMIT, Builder, add_agent_loop, branch
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import Loop, State, Ticket, Turn, applied, combined, fresh_loop, rewind
-from graphcoder.models.choice import context_window
+from graphcoder.models.catalog import context_window
 from graphcoder.models.routes import model_for
 from graphcoder.text import clip_middle
 from graphcoder.tools.base import ToolResult

@@ -1,1 +1,1 @@
-"""Reaches models and validates their replies."""
+"""Reaches models and validates their replies. Start at `client.py`."""

@@ -1,84 +1,205 @@
-"""What LiteLLM knows of a model, with no request. Import it only after `load_litellm`."""
+"""Answers what a model is: its window, its prices and what it accepts. Light to import.
 
-import difflib
-import os
-from typing import Any
+The answer comes from the model's server, from LiteLLM's table, or from the embedded engine.
+"""
 
-import litellm
-from litellm.types.utils import LlmProviders
+import asyncio
+import contextlib
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from pydantic import TypeAdapter
+
+from graphcoder.config.settings import ProviderSettings
 from graphcoder.environment import keys_file
-from graphcoder.errors import UsageError
-from graphcoder.models.info import ModelInfo, price
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.locations import data_dir
+from graphcoder.models.litellm_loader import load_litellm
+from graphcoder.models.local import names as local
+from graphcoder.models.routes import OPENROUTER_URL, require_url
+from graphcoder.models.spec import ModelInfo, ModelSpec
+from graphcoder.storage.private import replace_privately
 
-_PROVIDERS = sorted(provider.value for provider in LlmProviders)
-# Asking LiteLLM about these would start a login.
-_WITH_LOGIN = ("github_copilot", "chatgpt")
-# These find their credentials in files and services too, or need none.
-_WITHOUT_KEY = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama", "ollama_chat")
-_OTHER_KEY = {"GEMINI_API_KEY": "GOOGLE_API_KEY", "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN"}
+if TYPE_CHECKING:
+    from graphcoder.models.capabilities import Refusals
 
+FRESH_SECONDS = 24 * 3600
+WAIT_SECONDS = 3
+_WAIT_IF_CACHED = 0.5
+_TRUSTED_SECONDS = 60
 
-def provider_of(name: str) -> str:
-    prefix, slash, _ = name.partition("/")
-    if slash and prefix in _PROVIDERS:
-        return prefix
-    try:
-        return str(litellm.get_llm_provider(name)[1])
-    except Exception as error:
-        # LiteLLM raises anything from its own BadRequestError to a bare Exception.
-        close = difflib.get_close_matches(prefix, _PROVIDERS, n=1, cutoff=0.75) if slash else []
-        guess = f"Did you mean {close[0]}{name.removeprefix(prefix)}? " if close else ""
-        remedy = f"{guess}Name it as provider/model, or give its server with --base-url."
-        raise UsageError(f"No known provider serves the model {name!r}.", remedy) from error
+_lookups: set[asyncio.Task[None]] = set()
 
 
-def check(name: str) -> None:
-    provider = provider_of(name)
-    if name == f"{provider}/":
-        raise UsageError(f"{name!r} names no model.", "Name it as provider/model.")
-    if provider in _WITH_LOGIN + _WITHOUT_KEY:
+@dataclass
+class ServerCache:
+    """Everything that this process has learned from model servers."""
+
+    infos: dict[tuple[str, str], tuple[float, ModelInfo | None]] = field(default_factory=dict)
+    """By address and model: when it was looked up, and what was found."""
+    refusals: dict[ModelSpec, "Refusals"] = field(default_factory=dict)
+
+    def expire(self, older_than: float = _TRUSTED_SECONDS) -> None:
+        """Drop old lookups. A server may since have been started, or given another window."""
+        for key, (when, _) in list(self.infos.items()):
+            if time.monotonic() - when >= older_than:
+                self.infos.pop(key, None)
+
+    def clear(self) -> None:
+        self.infos.clear()
+        self.refusals.clear()
+
+
+server_cache = ServerCache()
+
+
+async def check_model(spec: ModelSpec) -> None:
+    """Raise `UsageError` if no request to this model could succeed. Makes no request."""
+    if spec.base_url:
+        from graphcoder.models import connections
+
+        connections.address(spec.base_url, "")
+        variable = spec.key_variable
+        if not connections.authorization(variable) and spec.base_url == OPENROUTER_URL:
+            remedy = f"Export it, or add the line {variable}=... to {keys_file()}."
+            raise UsageError(f"OpenRouter needs {variable}, which is not set.", remedy)
         return
-    if missing := _missing_keys(name, provider):
-        needed = (" or " if provider == "gemini" else " and ").join(missing)
-        remedy = f"Export it, or add the line {missing[0]}=... to {keys_file()}."
-        raise UsageError(f"{name} needs {needed}, which is not set.", remedy)
+    if local.is_local(spec):
+        await asyncio.to_thread(local.check, spec)
+        return
+    await load_litellm()
+    from graphcoder.models import litellm_chat
+
+    await asyncio.to_thread(litellm_chat.check_model, spec.name)
 
 
-def entry(name: str) -> dict[str, Any]:
-    """The model's row in the catalog; empty if it has none."""
-    key = _key(name)
-    return dict(litellm.model_cost[key]) if key else {}
+async def model_info(spec: ModelSpec) -> ModelInfo | None:
+    """Return what is known of a model, if anything. A server gets three seconds to answer."""
+    if spec.base_url:
+        return await _served_info(spec)
+    if local.is_local(spec):
+        return local.info(spec)
+    await load_litellm()
+    from graphcoder.models import litellm_chat
+
+    return litellm_chat.model_info(spec.name)
 
 
-def info(name: str) -> ModelInfo | None:
-    if not (row := entry(name)):
-        return None
-    return ModelInfo(
-        id=name,
-        window=row.get("max_input_tokens"),
-        input_price=price(row.get("input_cost_per_token")),
-        output_price=price(row.get("output_cost_per_token")),
-        cached_price=price(row.get("cache_read_input_token_cost")),
-        images=row.get("supports_vision"),
-        takes_tools=row.get("supports_function_calling"),
+async def model_infos(specs: Sequence[ModelSpec]) -> dict[ModelSpec, ModelInfo]:
+    """Look up a run's models afresh and together, so that their waits do not add up."""
+    server_cache.expire()
+    distinct = {(spec.base_url, spec.name): spec for spec in specs}.values()
+    infos = await asyncio.gather(*map(model_info, distinct))
+    return {spec: info or ModelInfo(spec.name) for spec, info in zip(distinct, infos, strict=True)}
+
+
+async def context_window(spec: ModelSpec) -> int | None:
+    """Return how many tokens a request may hold, or None if that is unknown."""
+    info = await model_info(spec)
+    return info.window if info else None
+
+
+async def list_models(
+    name: str, provider: ProviderSettings, *, refresh: bool = False
+) -> list[ModelInfo]:
+    """Return a provider's models, from the disk while that is fresh. Raises GraphcoderError."""
+    require_url(name, provider)
+    is_fresh = not refresh and await asyncio.to_thread(_is_list_fresh, provider)
+    if is_fresh and (models := await asyncio.to_thread(cached_models, provider)):
+        return models
+    from graphcoder.models import discovery
+
+    models = await discovery.discover(name, provider)
+    await asyncio.to_thread(_write_list, provider, models)
+    server_cache.expire(older_than=0)
+    return models
+
+
+async def cancel_lookups() -> None:
+    """Cancel the questions to servers that this event loop still has open."""
+    own = [task for task in list(_lookups) if task.get_loop() is asyncio.get_running_loop()]
+    for task in own:
+        task.cancel()
+    await asyncio.gather(*own, return_exceptions=True)
+
+
+async def _served_info(spec: ModelSpec) -> ModelInfo | None:
+    """Look a model up on its server. An answer that comes too late is kept for the next call."""
+    provider = ProviderSettings.model_construct(
+        kind=spec.kind, url=spec.base_url or "", api_key_env=spec.key_variable
     )
+    key = (provider.url, spec.name)
+    if known := server_cache.infos.get(key):
+        return known[1]
+    cached = _among(await asyncio.to_thread(cached_models, provider), spec)
+    is_fresh = await asyncio.to_thread(_is_list_fresh, provider)
+    if not (cached and is_fresh):
+        task = asyncio.create_task(_ask_server(provider, spec, cached))
+        _lookups.add(task)
+        task.add_done_callback(_lookups.discard)
+        await asyncio.wait([task], timeout=_WAIT_IF_CACHED if cached else WAIT_SECONDS)
+    return server_cache.infos.setdefault(key, (time.monotonic(), cached))[1]
 
 
-def _missing_keys(name: str, provider: str) -> list[str]:
-    usual = f"{provider.upper()}_API_KEY"
-    # LiteLLM would count a variable that is set to nothing.
-    blank = usual in os.environ and not os.environ[usual].strip()
-    if blank and not os.environ.get(_OTHER_KEY.get(usual, usual), "").strip():
-        return [usual]
-    found = litellm.validate_environment(name)
-    return [] if found["keys_in_environment"] else sorted(found["missing_keys"])
+async def _ask_server(
+    provider: ProviderSettings, spec: ModelSpec, cached: ModelInfo | None
+) -> None:
+    from graphcoder.models import discovery
+
+    info = cached
+    # If the server is out of reach, the request that follows says so.
+    with contextlib.suppress(GraphcoderError):
+        models = await discovery.discover(spec.provider, provider)
+        await asyncio.to_thread(_write_list, provider, models)
+        info = _among(models, spec)
+    if provider.kind != "openrouter" and not (info and info.window):
+        with contextlib.suppress(GraphcoderError):
+            fuller = await discovery.with_props(provider, info or ModelInfo(spec.name))
+            info = fuller if fuller.window else info
+    server_cache.infos[provider.url, spec.name] = (time.monotonic(), info)
 
 
-def _key(name: str) -> str | None:
-    if name in litellm.model_cost:
-        return name
-    provider, _, bare = name.partition("/")
-    # The same bare name may cost something else at another provider.
-    listed_under = litellm.model_cost.get(bare, {}).get("litellm_provider", "")
-    return bare if provider and listed_under.startswith(provider) else None
+def _among(models: Sequence[ModelInfo], spec: ModelSpec) -> ModelInfo | None:
+    by_id = {model.id: model for model in models}
+    if spec.name in by_id:
+        return by_id[spec.name]
+    if spec.kind == "openrouter":
+        # A variant such as `:nitro` is the same model at another price.
+        same = by_id.get(spec.name.partition(":")[0])
+    else:
+        # A server with one model serves it under any name.
+        same = models[0] if len(models) == 1 else None
+    return same and same.without_prices()
+
+
+def cached_models(provider: ProviderSettings) -> list[ModelInfo]:
+    """Return the last list of the provider's address, however old. Reads the disk."""
+    try:
+        return TypeAdapter(list[ModelInfo]).validate_json(list_file(provider).read_bytes())
+    except (OSError, ValueError):
+        return []
+
+
+def _is_list_fresh(provider: ProviderSettings) -> bool:
+    """Only OpenRouter's list holds for a while: a local server changes with every start."""
+    try:
+        age = time.time() - list_file(provider).stat().st_mtime
+    except OSError:
+        return False
+    return provider.kind == "openrouter" and abs(age) < FRESH_SECONDS
+
+
+def _write_list(provider: ProviderSettings, models: Sequence[ModelInfo]) -> None:
+    """Keep a server's list on disk. Losing it costs only a request."""
+    with contextlib.suppress(OSError):
+        replace_privately(list_file(provider), json.dumps([*map(asdict, models)]).encode())
+
+
+def list_file(provider: ProviderSettings) -> Path:
+    digest = hashlib.sha256(provider.url.encode(errors="replace")).hexdigest()[:24]
+    return data_dir() / "catalogs" / f"{provider.kind}-{digest}.json"

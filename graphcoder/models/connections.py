@@ -39,7 +39,7 @@ async def close_http_client() -> None:
 
 
 def address(base_url: str, path: str) -> httpx.URL:
-    """The address of `path` under the base, which keeps its query."""
+    """Return the address of `path` under the base URL, whose query is kept."""
     try:
         url = httpx.URL(base_url.strip())
         valid = url.scheme in ("http", "https") and url.host and urlsplit(str(url)).port != 0
@@ -61,7 +61,7 @@ def authorization(variable: str) -> dict[str, str]:
 
 @cache
 def _certificates(*sources: str | None) -> ssl.SSLContext:
-    """Reading them takes a tenth of a second, which each of a batch's first tasks would spend."""
+    """Read the certificates once. Each of a batch's first tasks would spend 0.1 s on it."""
     return httpx.create_ssl_context()
 
 

@@ -1,6 +1,7 @@
-"""Asks an OpenAI-compatible server which models it has."""
+"""Asks OpenRouter, llama.cpp or another OpenAI-compatible server which models it has."""
 
 import asyncio
+import itertools
 import json
 from dataclasses import replace
 from typing import Any
@@ -9,19 +10,32 @@ import httpx
 
 from graphcoder.config.settings import ProviderSettings
 from graphcoder.environment import keys_file
-from graphcoder.models import listing
 from graphcoder.models.connections import address, authorization, http_client
 from graphcoder.models.errors import ModelError, NoListError
-from graphcoder.models.info import ModelInfo
+from graphcoder.models.spec import ModelInfo, price
+from graphcoder.text import storable
 
 LONGEST_SECONDS = 20
 _LARGEST_PAGE = 16_000_000
 _MOST_PAGES = 50
 _CHECK_URL = "Check its url, which usually ends in /v1."
 
+# As llama.cpp, vLLM, OpenRouter, Groq and Mistral name it. `n_ctx_train` is not what is served.
+_WINDOW_FIELDS = (
+    ("meta", "n_ctx"),
+    ("max_model_len",),
+    ("context_length",),
+    ("top_provider", "context_length"),
+    ("context_window",),
+    ("max_context_length",),
+)
+_SIZE_FLAGS = ("--ctx-size", "-c", "-ctx")
+
+Entry = dict[str, Any]
+
 
 async def discover(name: str, provider: ProviderSettings) -> list[ModelInfo]:
-    """Raises GraphcoderError, which calls the server `name`."""
+    """Return a server's chat models. Raises GraphcoderError, which calls the server `name`."""
     try:
         async with asyncio.timeout(LONGEST_SECONDS):
             entries = await _entries(name, provider)
@@ -39,19 +53,19 @@ async def with_props(provider: ProviderSettings, info: ModelInfo) -> ModelInfo:
         props = await _page("", provider, _at_root(provider, "/props").copy_merge_params(query))
     except ModelError:
         return info
-    return listing.with_props(info, props)
+    return _merge_props(info, props)
 
 
-async def _entries(name: str, provider: ProviderSettings) -> list[listing.Entry]:
+async def _entries(name: str, provider: ProviderSettings) -> list[Entry]:
     url = address(provider.url, "/models")
     page = (
         await _page(name, provider, _at_root(provider, "/models")) if _is_llama(provider) else None
     )
     # A proxy in front of llama.cpp may pass on only /v1.
     page = page or await _page(name, provider, url)
-    found: dict[str, listing.Entry] = {}
+    found: dict[str, Entry] = {}
     for _ in range(_MOST_PAGES):
-        if (entries := listing.entries_in(page)) is None:
+        if (entries := _chat_entries(page)) is None:
             raise NoListError(f"{name} has no list of models at {url}.", _CHECK_URL)
         found |= {entry["id"]: entry for entry in entries}
         if (following := _next_page(url, page)) is None:
@@ -61,17 +75,17 @@ async def _entries(name: str, provider: ProviderSettings) -> list[listing.Entry]
 
 
 def _next_page(url: httpx.URL, page: Any) -> httpx.URL | None:
-    """Only the link's query is used, so that the key goes to no other address."""
-    link = listing.at(page, "links", "next")
+    """Return the next page's address. It takes only the link's query, to keep the key here."""
+    link = _at(page, "links", "next")
     query = link.partition("?")[2] if isinstance(link, str) else ""
     return url.copy_merge_params(httpx.QueryParams(query)) if query else None
 
 
-async def _described(provider: ProviderSettings, entry: listing.Entry) -> ModelInfo:
-    info = listing.info_of(entry)
+async def _described(provider: ProviderSettings, entry: Entry) -> ModelInfo:
+    info = _info_of(entry)
     if not (_is_llama(provider) or entry.get("owned_by") == "llamacpp"):
         return info
-    info = replace(info, input_price=None, output_price=None, cached_price=None)
+    info = info.without_prices()
     return info if info.loaded is False else await with_props(provider, info)
 
 
@@ -85,7 +99,7 @@ def _at_root(provider: ProviderSettings, path: str) -> httpx.URL:
 
 
 async def _page(name: str, provider: ProviderSettings, url: httpx.URL) -> Any:
-    """None if there is no JSON at this address."""
+    """Return the JSON at an address, or None if there is none."""
     client = await http_client()
     headers = authorization(provider.api_key_env)
     data = bytearray()
@@ -108,3 +122,74 @@ async def _page(name: str, provider: ProviderSettings, url: httpx.URL) -> Any:
         return json.loads(data) if response.is_success else None
     except (ValueError, RecursionError):
         return None
+
+
+def _chat_entries(page: Any) -> list[Entry] | None:
+    """Return a page's chat models, or None if it is not a list of models."""
+    listed = page.get("data") if isinstance(page, dict) else page
+    if not isinstance(listed, list):
+        return None
+    return [entry for entry in listed if isinstance(_at(entry, "id"), str) and _is_for_text(entry)]
+
+
+def _info_of(entry: Entry) -> ModelInfo:
+    windows = [_size(_at(entry, *path)) for path in _WINDOW_FIELDS]
+    status = _at(entry, "status", "value")
+    inputs = _at(entry, "architecture", "input_modalities")
+    parameters = entry.get("supported_parameters")
+    return ModelInfo(
+        id=storable(entry["id"]),
+        window=next(filter(None, windows), None) or _size_flag(_at(entry, "status", "args")),
+        input_price=_listed_price(entry, "prompt"),
+        output_price=_listed_price(entry, "completion"),
+        cached_price=_listed_price(entry, "input_cache_read"),
+        loaded=status == "loaded" if isinstance(status, str) else None,
+        images="image" in inputs if isinstance(inputs, list) else None,
+        takes_tools="tools" in parameters if parameters and isinstance(parameters, list) else None,
+        takes_schemas=True if entry.get("owned_by") == "llamacpp" else None,
+    )
+
+
+def _merge_props(info: ModelInfo, props: Any) -> ModelInfo:
+    """Add llama.cpp's `/props`. Its window is one slot's, which may be less than `--ctx-size`."""
+    window = _size(_at(props, "default_generation_settings", "n_ctx"))
+    vision = _at(props, "modalities", "vision")
+    takes_tools = _at(props, "chat_template_caps", "supports_tool_calls")
+    is_asleep = _at(props, "is_sleeping") is True
+    return replace(
+        info,
+        window=window or info.window,
+        loaded=not is_asleep if window and info.loaded is None else info.loaded,
+        images=vision if isinstance(vision, bool) else info.images,
+        takes_tools=takes_tools if isinstance(takes_tools, bool) else info.takes_tools,
+        takes_schemas=True if window else info.takes_schemas,
+    )
+
+
+def _at(data: Any, *path: str) -> Any:
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def _is_for_text(entry: Entry) -> bool:
+    sides = (_at(entry, "architecture", f"{side}_modalities") for side in ("input", "output"))
+    return all("text" in side for side in sides if isinstance(side, list) and side)
+
+
+def _listed_price(entry: Entry, name: str) -> float | None:
+    return price(_at(entry, "pricing", name))
+
+
+def _size_flag(arguments: Any) -> int | None:
+    if not isinstance(arguments, list):
+        return None
+    words = [word for argument in arguments for word in str(argument).split("=", 1)]
+    sizes = [size for flag, size in itertools.pairwise(words) if flag in _SIZE_FLAGS]
+    return _size(sizes[-1]) if sizes else None
+
+
+def _size(value: Any) -> int | None:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 12:
+        value = int(value)
+    return value if isinstance(value, int) and 1 < value < 2**32 else None

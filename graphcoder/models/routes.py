@@ -1,22 +1,40 @@
-"""Decides where requests go, from settings that come in layers. Light to import."""
+"""Decides which provider and model each role's requests go to. Light to import."""
 
+import difflib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from graphcoder.config import sources
-from graphcoder.config.settings import Role, RoleSettings, RunSettings, Settings
+from graphcoder.config.settings import ProviderSettings, Role, RoleSettings, RunSettings, Settings
 from graphcoder.config.sources import Layer
+from graphcoder.environment import keys_file, treat_as_keys
 from graphcoder.errors import UsageError
-from graphcoder.models.choice import choose_model
 from graphcoder.models.local import names as local
-from graphcoder.models.registry import OPENROUTER, provider_named, providers_of
 from graphcoder.models.spec import ModelSpec
 
 _TEMPERATURES: dict[Role, float] = {"planner": 0.5}
 
+# The first key that is set decides.
+DEFAULT_MODELS = {
+    "GEMINI_API_KEY": "gemini/gemini-3-flash-preview",
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5-5",
+    "OPENAI_API_KEY": "openai/gpt-5.5",
+    "OPENROUTER_API_KEY": "openrouter/openai/gpt-6.2-sol",
+    # Last, because it is often set for other Google services.
+    "GOOGLE_API_KEY": "gemini/gemini-3-flash-preview",
+}
 
-def routed(layers: Sequence[Layer]) -> Layer:
+OPENROUTER = "openrouter"
+OPENROUTER_URL = "https://openrouter.ai/api/v1"
+_BUILT_IN = ProviderSettings.model_construct(kind="openrouter", default_model="openai/gpt-6.2-sol")
+
+
+class NoModelError(UsageError):
+    """No model is named and no key is set. The shell then offers the embedded model."""
+
+
+def overlay_routes(layers: Sequence[Layer]) -> Layer:
     """Lay the layers over each other, and keep `provider`, `base_url` and `model` consistent.
 
     The highest layer that names a provider or a base URL decides. A model's name belongs to the
@@ -49,7 +67,7 @@ def with_model(settings: Layer) -> tuple[Layer, list[str]]:
     """Fill in the model if none was named. Also returns what the user should be told."""
     if name := settings.get("model"):
         is_served = settings.get("base_url") or settings.get("provider")
-        return settings if is_served else settings | {"model": local.anchored(name)}, []
+        return settings if is_served else settings | {"model": local.with_absolute_path(name)}, []
     if settings.get("base_url"):
         raise UsageError("--base-url needs a model's name.", "Add --model NAME.")
     known = RunSettings.model_validate(settings)
@@ -63,6 +81,20 @@ def with_model(settings: Layer) -> tuple[Layer, list[str]]:
         route = {"model": model}
     notice = f"Using {route['model']}, because {variable} is set. --model chooses another."
     return settings | route, [notice]
+
+
+def choose_model() -> tuple[str, str]:
+    """Return a default model's name, and the variable whose key chose it."""
+    for variable, name in DEFAULT_MODELS.items():
+        if os.environ.get(variable, "").strip():
+            return name, variable
+    raise NoModelError(
+        "No model was named and no API key is set.",
+        f"With no key, run {local.ABOUT}, on this machine: {local.command()}\n"
+        "Or export GEMINI_API_KEY, ANTHROPIC_API_KEY, OPENAI_API_KEY or OPENROUTER_API_KEY, "
+        f"or put a line such as GEMINI_API_KEY=... in {keys_file()}; "
+        "for a server of your own, pass --provider NAME, or --base-url URL --model NAME.",
+    )
 
 
 def default_model(name: str, settings: Settings) -> str:
@@ -105,6 +137,50 @@ def model_for(role: Role, settings: Settings) -> ModelSpec:
 
 
 def models_of(settings: Settings) -> list[ModelSpec]:
-    """The executor's model, then the other roles'. Raises UsageError if one has none."""
+    """Return the executor's model, then the other roles'. Raises UsageError if one has none."""
     roles: list[Role] = ["executor", *settings.roles]
     return [model_for(role, settings) for role in roles]
+
+
+def providers_of(settings: Settings) -> dict[str, ProviderSettings]:
+    """Return every provider, with the defaults of its kind filled in."""
+    entries = dict(settings.providers)
+    own = entries.get(OPENROUTER)
+    changes = own.model_dump(exclude_unset=True) if own else {}
+    entries[OPENROUTER] = _BUILT_IN.model_copy(update=changes)
+    hide_keys(settings)
+    return {name: _with_defaults(entry) for name, entry in entries.items()}
+
+
+def hide_keys(settings: Settings) -> None:
+    """Keep the providers' keys out of commands and stored text, whatever their variables' names."""
+    treat_as_keys(entry.api_key_env for entry in settings.providers.values())
+
+
+def provider_named(name: str, settings: Settings) -> ProviderSettings:
+    """Return a provider. Raises UsageError if it is unknown or has no address."""
+    providers = providers_of(settings)
+    if name not in providers:
+        close = difflib.get_close_matches(name.lower(), providers, n=1)
+        known = f"The providers are: {', '.join(providers)}. Add others under `providers`."
+        raise UsageError(
+            f"There is no provider {name!r}.", f"Did you mean {close[0]}?" if close else known
+        )
+    require_url(name, providers[name])
+    return providers[name]
+
+
+def _with_defaults(entry: ProviderSettings) -> ProviderSettings:
+    url, variable = "", "LLM_API_KEY"
+    if entry.kind == "openrouter":
+        url = os.environ.get("OPENROUTER_API_URL", "").strip().rstrip("/") or OPENROUTER_URL
+        variable = "OPENROUTER_API_KEY"
+    return entry.model_copy(
+        update={"url": entry.url or url, "api_key_env": entry.api_key_env or variable}
+    )
+
+
+def require_url(name: str, provider: ProviderSettings) -> None:
+    if not provider.url:
+        remedy = f"Set `providers.{name}.url`, such as http://localhost:8080/v1."
+        raise UsageError(f"The provider {name} has no address.", remedy)

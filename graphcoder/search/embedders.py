@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 from graphcoder.environment import redact, set_for_ourselves
 from graphcoder.errors import GraphcoderError
-from graphcoder.models.hub_client import hub_client
 from graphcoder.text import one_line
 
 LOCAL = "Xenova/all-MiniLM-L6-v2"
@@ -101,7 +100,7 @@ class HostedEmbedder:
         return False
 
     def prepare(self) -> None:
-        from graphcoder.models.loader import load_litellm
+        from graphcoder.models.litellm_loader import load_litellm
 
         asyncio.run(load_litellm())
 
@@ -149,10 +148,14 @@ def _pooled(session: Any, ids: list[int]) -> Vector:
 
 
 def _cached(name: str) -> str | None:
+    from graphcoder.models.hub import hub_client
+
     path = hub_client().try_to_load_from_cache(LOCAL, name, revision=_REVISION)
     return path if isinstance(path, str) else None
 
 
 def _download(name: str) -> str:
     """The hub draws a progress bar, if there is a terminal."""
+    from graphcoder.models.hub import hub_client
+
     return str(hub_client().hf_hub_download(LOCAL, name, revision=_REVISION, token=False))

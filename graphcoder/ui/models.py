@@ -6,14 +6,9 @@ from dataclasses import dataclass, replace
 
 from graphcoder.config.settings import ProviderSettings, Settings
 from graphcoder.errors import GraphcoderError
-from graphcoder.models.registry import (
-    OPENROUTER,
-    ModelInfo,
-    cached_models,
-    list_models,
-    provider_named,
-    providers_of,
-)
+from graphcoder.models.catalog import cached_models, list_models
+from graphcoder.models.routes import OPENROUTER, provider_named, providers_of
+from graphcoder.models.spec import ModelInfo
 from graphcoder.text import count
 from graphcoder.ui.safe import visible
 

@@ -8,8 +8,8 @@ from graphcoder.graph.compact.fragments import edit_for
 from graphcoder.graph.compact.intent import intent_of
 from graphcoder.graph.compact.renames import names_that_go, old_name
 from graphcoder.graph.compact.retrying import brief
-from graphcoder.models.listener import Listener
 from graphcoder.models.prompted.readers import StepReader
+from graphcoder.models.reply import Listener
 from graphcoder.search.mentions.words import names_in
 from graphcoder.text import attach
 from tests.compact.steps import step

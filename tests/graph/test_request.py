@@ -14,7 +14,7 @@ from graphcoder.graph.context.request import build_request
 from graphcoder.graph.context.size import request_chars
 from graphcoder.graph.history import check_message, note
 from graphcoder.graph.state import fresh_loop
-from graphcoder.models.history import as_json, encode, used_ids
+from graphcoder.models.encode import as_json, encode, used_ids
 from graphcoder.models.spec import ModelSpec
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

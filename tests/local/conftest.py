@@ -3,7 +3,7 @@ import os
 import pytest
 from huggingface_hub import constants
 
-from graphcoder.models.local.work import Work
+from graphcoder.models.local.job import Job
 from tests.support.hub import Hub
 from tests.support.tiny_model import tiny_files
 
@@ -28,6 +28,6 @@ def tiny_gguf(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     for name, data in (files := tiny_files()).items():
         (folder / name).write_bytes(data)
-    quiet = Work(print, lambda *_: None)
+    quiet = Job(print, lambda *_: None)
     convert("test/tiny", {name: folder / name for name in files}, folder / "tiny.gguf", quiet)
     return folder / "tiny.gguf"

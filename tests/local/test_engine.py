@@ -11,7 +11,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from graphcoder.models.client import complete
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.local.grammar import grammar_of
-from graphcoder.models.local.work import Work
+from graphcoder.models.local.job import Job
 from graphcoder.models.prompted.menu import Menu, schema_of
 from graphcoder.models.spec import ModelSpec
 from tests.support.programs import needs_local_extra
@@ -42,7 +42,7 @@ def reply(engine, system, *said, schema=None, temperature=0, max_tokens=8):
     messages = [{"role": "system", "content": system}]
     messages += [{"role": ("user", "assistant")[n % 2], "content": s} for n, s in enumerate(said)]
     request = Request(messages, temperature, max_tokens, grammar_of(schema) if schema else "")
-    *pieces, last = engine.reply(request, Work(print, lambda *_: None))
+    *pieces, last = engine.reply(request, Job(print, lambda *_: None))
     text = "".join(piece["choices"][0]["delta"]["content"] for piece in pieces)
     usage = last["usage"]
     return text, usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]
@@ -93,7 +93,7 @@ def test_a_backslash_as_in_a_pattern_comes_back_as_json(launch):
 
     grammar = r'root ::= "\"\\d+\\n\\\\w\""'
     events = launch().reply(
-        Request([{"role": "user", "content": "go"}], 0, 50, grammar), Work(print, print)
+        Request([{"role": "user", "content": "go"}], 0, 50, grammar), Job(print, print)
     )
     text = "".join(event["choices"][0].get("delta", {}).get("content", "") for event in events)
     assert json.loads(text) == "\\d+\n\\w"

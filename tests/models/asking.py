@@ -7,7 +7,7 @@ import os
 from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
 
 from graphcoder.models.client import close_connections, complete
-from graphcoder.models.listener import Listener
+from graphcoder.models.reply import Listener
 from graphcoder.models.spec import ModelSpec
 from tests.support.provider import KEY, MODELS
 

@@ -7,7 +7,7 @@ import json
 import sys
 
 from graphcoder.environment import command_environment
-from graphcoder.models.choice import check_model, context_window
+from graphcoder.models.catalog import check_model, context_window
 from graphcoder.models.spec import ModelSpec
 
 HEAVY = ("httpx", "langchain_core", "litellm", "openai")

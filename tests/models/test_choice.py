@@ -7,8 +7,9 @@ import pytest
 
 from graphcoder.environment import keys_file
 from graphcoder.errors import UsageError
-from graphcoder.models import lookup
-from graphcoder.models.choice import DEFAULT_MODELS, check_model, choose_model, context_window
+from graphcoder.models import catalog
+from graphcoder.models.catalog import check_model, context_window
+from graphcoder.models.routes import DEFAULT_MODELS, choose_model
 from graphcoder.models.spec import ModelSpec
 from tests.models.asking import run
 from tests.support.provider import KEY, Provider
@@ -108,7 +109,7 @@ def test_the_window_is_what_the_server_says(provider, endpoint, models, props, w
 
 
 def test_a_slow_server_is_not_waited_for(provider, endpoint, monkeypatch):
-    monkeypatch.setattr(lookup, "WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(catalog, "WAIT_SECONDS", 0.1)
     asked = threading.Event()
     provider.pages["/v1/models"] = lambda: asked.wait() and {}
 

@@ -11,8 +11,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from graphcoder.models.client import complete
 from graphcoder.models.errors import ModelError
-from graphcoder.models.listener import Listener
-from graphcoder.models.reply import call_problems
+from graphcoder.models.reply import Listener, call_problems
 from tests.models.asking import (
     RAW_ARGUMENT_ROUTES,
     ROUTES,

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 
 from graphcoder.graph.history import facts_of, images_in, is_check, is_from_user, kind_of, text_of
 from graphcoder.graph.state import View
-from graphcoder.models.prefixes import Prefixes
+from graphcoder.models.prefix_cache import PrefixCache
 from graphcoder.storage.images import inert
 from graphcoder.text import clip_middle
 from graphcoder.tools.base import Seen
@@ -26,7 +26,7 @@ _NO_ROOM = "left out to save room"
 _NO_VISION = "this model cannot see images"
 _NO_RESULT = "Error: this call was interrupted, and has no result."
 
-_built: Prefixes[list[AnyMessage]] = Prefixes()
+_built: PrefixCache[list[AnyMessage]] = PrefixCache()
 
 
 def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage]:

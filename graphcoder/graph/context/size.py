@@ -11,7 +11,7 @@ from graphcoder.graph.context.request import build_request
 from graphcoder.graph.history import images_in, text_of
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
-from graphcoder.models.prefixes import Prefixes
+from graphcoder.models.prefix_cache import PrefixCache
 from graphcoder.storage import images
 
 UNKNOWN_WINDOW = 128_000
@@ -24,7 +24,7 @@ _PIXELS_PER_TOKEN = 750
 _IMAGE_TOKENS = (250, 1600)
 """The least and the most for one image. Providers scale large ones down."""
 
-_counted: Prefixes[int] = Prefixes()
+_counted: PrefixCache[int] = PrefixCache()
 
 
 def message_chars(messages: Iterable[AnyMessage]) -> int:

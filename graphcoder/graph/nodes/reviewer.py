@@ -18,7 +18,7 @@ from graphcoder.graph.limits import reached
 from graphcoder.graph.starting.demands import demanded
 from graphcoder.graph.starting.setup import model_for, settings_of
 from graphcoder.graph.state import State, applied, combined, fresh_loop, stopped
-from graphcoder.models.choice import model_info
+from graphcoder.models.catalog import model_info
 from graphcoder.prompts import prompt
 from graphcoder.storage.images import inert
 from graphcoder.text import clip, one_line

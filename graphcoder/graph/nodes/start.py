@@ -23,9 +23,9 @@ from graphcoder.graph.starting.settling import settle_all
 from graphcoder.graph.starting.setup import set_up, settings_of, workspace_of
 from graphcoder.graph.starting.slash_commands import expanded
 from graphcoder.graph.state import State, Turn, View, applied, combined, fresh_loop
-from graphcoder.models.choice import check_model, model_info, survey
-from graphcoder.models.info import ModelInfo
+from graphcoder.models.catalog import check_model, model_info, model_infos
 from graphcoder.models.routes import model_for, models_of
+from graphcoder.models.spec import ModelInfo
 
 
 async def start(state: State, runtime: Runtime[Options]) -> State:
@@ -127,7 +127,7 @@ async def _check_models(settings: Settings) -> list[str]:
     specs = models_of(settings)
     for spec in specs:
         await check_model(spec)
-    infos = await survey(specs)
+    infos = await model_infos(specs)
     unpriced = [spec.name for spec, info in infos.items() if not info.is_priced]
     if settings.max_cost and unpriced:
         return [spending.unenforceable(settings.max_cost, unpriced)]

@@ -16,7 +16,7 @@ from graphcoder.errors import ActionError, UsageError
 from graphcoder.graph.starting import arriving, memory
 from graphcoder.graph.state import Setup, State
 from graphcoder.models import routes
-from graphcoder.models.registry import hide_keys
+from graphcoder.models.routes import hide_keys
 from graphcoder.models.routes import model_for as model_for
 from graphcoder.policy.policy import Policy
 from graphcoder.text import storable
@@ -37,7 +37,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     named = memory.config_layer(options.config, earlier)
     remembered = memory.remembered(earlier, given, named if options.config else {})
     standing, notices = layers.standing(root, named)
-    settings = routes.routed([*standing, remembered, memory.mode_layer(earlier), given])
+    settings = routes.overlay_routes([*standing, remembered, memory.mode_layer(earlier), given])
     settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
     notices += chosen + _still_routed(remembered, given)
     # It may hold a password, and a thread has no use for the address of its own store.

@@ -3,22 +3,21 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk
 
-from graphcoder.models import history
-from graphcoder.models.draft import Draft, Event
+from graphcoder.models import encode
 from graphcoder.models.errors import ModelError
-from graphcoder.models.listener import Listener
 from graphcoder.models.local import names
 from graphcoder.models.local.grammar import grammar_of
-from graphcoder.models.local.work import Work
+from graphcoder.models.local.job import Job
+from graphcoder.models.reply import Listener
 from graphcoder.models.spec import ModelSpec
-from graphcoder.models.streaming import StreamingChatModel
+from graphcoder.models.stream import ReplyBuilder, StreamEvent, StreamingChatModel
 
 if TYPE_CHECKING:
     from graphcoder.models.local.engine import Engine
@@ -28,14 +27,14 @@ _thread = ThreadPoolExecutor(1, thread_name_prefix="llama.cpp")
 _loaded: dict[tuple[Path, int, int | None], "Engine"] = {}
 
 
-class ChatLocal(StreamingChatModel):
+class LocalChat(StreamingChatModel):
     listener: Listener
 
     @property
     def _llm_type(self) -> str:
         return "llama.cpp"
 
-    async def _astream(
+    def _astream(
         self,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
@@ -47,74 +46,70 @@ class ChatLocal(StreamingChatModel):
         request = {
             "messages": [
                 {"role": message["role"], "content": str(message["content"])}
-                for message in history.encode(messages, spec)
+                for message in encode.encode(messages, spec)
             ],
             "temperature": spec.default_temperature if chosen is None else chosen,
             "max_tokens": spec.max_tokens,
             "grammar": grammar_of(schema) if schema else "",
             "stop": stop or (),
         }
-        draft = Draft(spec, messages, None)
-        async with aclosing(draft.follow(self._events(request))) as chunks:
-            async for chunk in chunks:
-                yield chunk
-        yield draft.last_chunk()
+        return ReplyBuilder(spec, messages, None).chunks(self._events(request))
 
-    async def _events(self, request: dict[str, Any]) -> AsyncGenerator[Event, None]:
+    async def _events(self, request: dict[str, Any]) -> AsyncGenerator[StreamEvent, None]:
         loop = asyncio.get_running_loop()
-        news: asyncio.Queue[Event | Callable[[], None] | None] = asyncio.Queue()
+        inbox: asyncio.Queue[StreamEvent | Callable[[], None] | None] = asyncio.Queue()
 
-        def send(item: Event | Callable[[], None] | None) -> None:
+        def send(item: StreamEvent | Callable[[], None] | None) -> None:
             # After a cancel, the loop may be closed before the thread has noticed.
             with suppress(RuntimeError):
-                loop.call_soon_threadsafe(news.put_nowait, item)
+                loop.call_soon_threadsafe(inbox.put_nowait, item)
 
-        work = Work(
+        job = Job(
             announce=lambda text: send(lambda: self.listener.notice(text)),
             report=lambda *progress: send(lambda: self.listener.progress(*progress)),
         )
-        job = _thread.submit(_answer, self.spec, request, work, send)
-        job.add_done_callback(lambda _: send(None))
+        future = _thread.submit(_answer, self.spec, request, job, send)
+        future.add_done_callback(lambda _: send(None))
         try:
             while True:
                 try:
-                    item = await asyncio.wait_for(news.get(), min(self.spec.timeout / 2, 5))
+                    item = await asyncio.wait_for(inbox.get(), min(self.spec.timeout / 2, 5))
                 except TimeoutError:
                     # A download, or a wait behind other requests, is no silence of the model.
                     item = {}
                 if item is None:
-                    job.result()
+                    future.result()
                     return
                 if callable(item):
                     item()
                 yield {} if callable(item) else item
         finally:
-            work.stop.set()
+            job.stop.set()
 
 
 def _answer(
-    spec: ModelSpec, request: dict[str, Any], work: Work, send: Callable[[Event], None]
+    spec: ModelSpec, request: dict[str, Any], job: Job, send: Callable[[StreamEvent], None]
 ) -> None:
-    work.check()
+    job.check()
     try:
         from graphcoder.models.local.engine import Request
     except (ImportError, OSError, RuntimeError) as error:
         remedy = "Install the `local` extra again, on this machine."
         raise ModelError(f"llama.cpp cannot be loaded: {error}", remedy) from error
-    for event in _engine(spec, work).reply(Request(**request), work):
+    for event in _engine(spec, job).reply(Request(**request), job):
         send(event)
 
 
-def _engine(spec: ModelSpec, work: Work) -> "Engine":
+def _engine(spec: ModelSpec, job: Job) -> "Engine":
     from graphcoder.models.local.engine import Engine
 
     source, folder = names.source_of(spec.name), names.folder_of(spec)
     if isinstance(source, Path):
         path = source
     elif not (path := source.path_in(folder)).exists():
-        from graphcoder.models.local.obtain import obtain
+        from graphcoder.models.local.download import download_model
 
-        obtain(source, folder, work)
+        download_model(source, folder, job)
     key = (path, spec.window or names.WINDOW, spec.threads)
     if key not in _loaded:
         while _loaded:

@@ -1,8 +1,14 @@
-"""Repacks safetensors weights as an unquantized GGUF file, without torch."""
+"""Makes a quantized GGUF file from safetensors weights, without torch."""
 
+import ctypes
 import json
+import os
 import re
+import subprocess
+import sys
+import threading
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphcoder.models.errors import ModelError
-from graphcoder.models.local.work import Work
+from graphcoder.models.local.job import Job
 
 CONFIG = "config.json"
 REQUIRED = frozenset({CONFIG, "tokenizer.json", "tokenizer_config.json"})
@@ -27,6 +33,9 @@ _FAMILIES = {
 Bits = NDArray[np.uint16]
 """bfloat16 numbers, which numpy has no type for."""
 
+# About how many bits a weight takes, of the 16 that it had.
+_BITS_PER_WEIGHT = {"Q4_0": 4.7, "Q4_K_M": 5.0, "Q5_K_M": 5.8, "Q6_K": 6.6, "Q8_0": 8.5}
+
 
 def is_weights(name: str) -> bool:
     return _WEIGHTS.fullmatch(name) is not None
@@ -41,7 +50,7 @@ def unsupported(cause: str) -> ModelError:
     return ModelError(cause, remedy)
 
 
-def check(repository: str, config_file: Path) -> None:
+def check_config(repository: str, config_file: Path) -> None:
     """Refuse a model before its weights are downloaded."""
     try:
         config = json.loads(config_file.read_bytes())
@@ -52,14 +61,14 @@ def check(repository: str, config_file: Path) -> None:
         raise unsupported(f"{repository} has no GGUF file, and is of a kind that is not converted.")
 
 
-def convert(repository: str, files: Mapping[str, Path], target: Path, work: Work) -> None:
+def convert(repository: str, files: Mapping[str, Path], target: Path, job: Job) -> None:
     try:
-        _convert(repository, files, target, work)
+        _convert(repository, files, target, job)
     except (ValueError, LookupError, TypeError) as error:
         raise unsupported(f"The files of {repository} cannot be converted: {error!r}") from error
 
 
-def _convert(repository: str, files: Mapping[str, Path], target: Path, work: Work) -> None:
+def _convert(repository: str, files: Mapping[str, Path], target: Path, job: Job) -> None:
     config = json.loads(files[CONFIG].read_bytes())
     architecture, pre_tokenizer = _FAMILIES[_family(config)]
     writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
@@ -83,7 +92,7 @@ def _convert(repository: str, files: Mapping[str, Path], target: Path, work: Wor
         writer.write_ti_data_to_file()
         for number, (name, bits) in enumerate(tensors, 1):
             writer.write_tensor_data(_repacked(name, bits, config))
-            work.progress("Converting", number, len(tensors))
+            job.progress("Converting", number, len(tensors))
     finally:
         writer.close()
 
@@ -154,3 +163,59 @@ def _repacked(name: str, bits: Bits, config: dict[str, Any]) -> NDArray[Any]:
     # Transformers rotates the two halves of a head, and llama.cpp its adjacent pairs.
     heads = config["num_attention_heads" if "q_proj" in name else "num_key_value_heads"]
     return bits.reshape(heads, 2, -1, bits.shape[1]).swapaxes(1, 2).reshape(bits.shape)
+
+
+def check_quant(quant: str) -> None:
+    if quant not in _BITS_PER_WEIGHT:
+        raise ModelError(
+            f"A model cannot be made as {quant}.", f"Use one of: {', '.join(_BITS_PER_WEIGHT)}."
+        )
+
+
+def quantized_size(unquantized: int, quant: str) -> int:
+    return int(unquantized * _BITS_PER_WEIGHT[quant] / 16)
+
+
+def quantize(source: Path, target: Path, quant: str, job: Job) -> None:
+    """Quantize a GGUF file. That is one long call into llama.cpp, so it gets its own process."""
+    expected = quantized_size(source.stat().st_size, quant)
+    # With -P, no file in the user's folder can stand in for a module.
+    command = [sys.executable, "-P", "-m", __name__, str(source), str(target), quant]
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as process:
+        try:
+            while process.poll() is None:
+                written = target.stat().st_size if target.exists() else 0
+                job.progress("Quantizing", min(written + 1, expected - 1), expected)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+        finally:
+            process.kill()
+    if process.returncode:
+        cause = f"Quantizing the model failed with exit code {process.returncode}."
+        raise ModelError(cause, f"Check the free disk space and memory, or delete {source.parent}.")
+    job.progress("Quantizing", expected, expected)
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _quantize_here(source: str, target: str, quant: str) -> int:
+    import llama_cpp
+
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    options = llama_cpp.llama_model_quantize_default_params()
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{quant}")
+    paths = os.fsencode(source), os.fsencode(target)
+    return int(llama_cpp.llama_model_quantize(*paths, ctypes.byref(options)))
+
+
+if __name__ == "__main__":
+    sys.exit(_quantize_here(*sys.argv[1:]))

@@ -31,13 +31,14 @@ _LONGEST_BOUND = 1000
 
 
 def grammar_of(schema: dict[str, Any]) -> str:
-    """Keywords that it does not know constrain nothing."""
+    """Return the grammar of a schema. Unknown keywords constrain nothing."""
     return f"root ::= {_rule(schema)}{_RULES}"
 
 
 def as_json(text: str) -> str:
-    r"""The grammar lets it write a pattern's `\d` as in code. Refused that, it writes nonsense.
+    r"""Double the backslashes that JSON does not allow, such as that of a pattern's `\d`.
 
+    The grammar permits those, because a model that is refused them writes nonsense.
     A last backslash is held back, so the result for a longer text begins with this one.
     """
     return _ESCAPE.sub(lambda found: _escape(found[1]), text)
@@ -73,7 +74,7 @@ def _rule(schema: Any) -> str:
 
 
 def _object(properties: dict[str, Any], required: Any) -> str:
-    """The required properties come first."""
+    """Return the rule of an object, whose required properties come first."""
     pairs = {name: f'{_constant(name)} ": " {_rule(part)}' for name, part in properties.items()}
     musts = [pair for name, pair in pairs.items() if name in required]
     mays = [pair for name, pair in pairs.items() if name not in required]

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from graphcoder.errors import UsageError
 from graphcoder.locations import SOURCE_DIR, data_dir
-from graphcoder.models.info import ModelInfo
-from graphcoder.models.spec import ModelSpec
+from graphcoder.models.spec import ModelInfo, ModelSpec
 
 LOCAL = "local"
 WINDOW = 8192
@@ -31,7 +30,7 @@ class HubModel:
 
     @property
     def published(self) -> str | None:
-        """Another repository, which has this one's weights as GGUF files."""
+        """The repository that has this one's weights as GGUF files, if another does."""
         return _PUBLISHED.get(self.repository)
 
     def path_in(self, folder: Path) -> Path:
@@ -51,8 +50,8 @@ def source_of(name: str) -> Path | HubModel:
     return HubModel(match[1], (match[2] or "").upper())
 
 
-def anchored(name: str) -> str:
-    """With an absolute path, so that the thread finds its model from any folder."""
+def with_absolute_path(name: str) -> str:
+    """Make a GGUF file's path absolute, so that a thread finds its model from any folder."""
     if not (name.startswith(_PREFIX) and name.lower().endswith(".gguf")):
         return name
     return f"{_PREFIX}{_expanded(name.removeprefix(_PREFIX)).absolute()}"
@@ -67,7 +66,7 @@ def is_installed() -> bool:
 
 
 def command() -> str:
-    """What starts graphcoder with the embedded model, the way that it is installed."""
+    """Return the command that starts the embedded model in this installation."""
     if is_installed():
         return "graphcoder --model local"
     if (SOURCE_DIR.parent / "pyproject.toml").is_file():
@@ -76,7 +75,7 @@ def command() -> str:
 
 
 def check(spec: ModelSpec) -> None:
-    """Raises UsageError if the model cannot be run. Blocks."""
+    """Raise UsageError if the model cannot be run. Reads the disk."""
     source = source_of(spec.name)
     if isinstance(source, Path):
         _check_file(source)

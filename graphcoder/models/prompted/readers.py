@@ -10,13 +10,11 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 from pydantic_core import from_json
 
-from graphcoder.models.arguments import CUT_OFF
-from graphcoder.models.listener import Listener
 from graphcoder.models.prompted import tagged
 from graphcoder.models.prompted.menu import FINISH, Repair, Schema
 from graphcoder.models.prompted.tagged import WrittenCall
 from graphcoder.models.prompted.writing import THOUGHT
-from graphcoder.models.reply import PROBLEMS, Reply
+from graphcoder.models.reply import CUT_OFF, PROBLEMS, Listener, Reply
 from graphcoder.text import storable
 
 _SHORT = 4000

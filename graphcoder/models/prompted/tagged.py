@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from graphcoder.models.arguments import CUT_OFF, ArgumentsError, parse_arguments
+from graphcoder.models.reply import CUT_OFF, ArgumentsError, parse_arguments
 
 _TAG = r"(?:tool_calls?|function_calls?|function|tool_use|tool|call)"
 _START = re.compile(rf' ?(?P<tag><{_TAG}>\s*|\[TOOL_CALLS\]\s*)?\[?\s*(?=\{{\s*"name"\s*:)')

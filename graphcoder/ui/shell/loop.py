@@ -12,8 +12,8 @@ from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph.hooking import detached
 from graphcoder.graph.starting.slash_commands import COMMAND
-from graphcoder.models.choice import NoModelError
 from graphcoder.models.client import close_connections
+from graphcoder.models.routes import NoModelError
 from graphcoder.storage import catalog, choice
 from graphcoder.text import attach, clip
 from graphcoder.ui.shell import mentions, offer

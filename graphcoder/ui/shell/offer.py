@@ -1,7 +1,7 @@
 """Offers the embedded model to someone who has no other."""
 
-from graphcoder.models.choice import NoModelError
 from graphcoder.models.local import names as local
+from graphcoder.models.routes import NoModelError
 from graphcoder.ui.shell.session import Session
 
 

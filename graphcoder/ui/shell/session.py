@@ -19,7 +19,7 @@ from graphcoder.graph.context.size import request_tokens
 from graphcoder.graph.control import Control
 from graphcoder.graph.starting.setup import model_for, set_up
 from graphcoder.graph.state import Demand, Setup, State
-from graphcoder.models.choice import context_window
+from graphcoder.models.catalog import context_window
 from graphcoder.storage import catalog
 from graphcoder.threads.opening import read_state
 from graphcoder.threads.runner import Job, drive

@@ -13,7 +13,7 @@ from graphcoder.graph.context.request import shown
 from graphcoder.graph.context.size import message_chars, room
 from graphcoder.graph.starting.setup import model_for, policy_of
 from graphcoder.graph.state import State, fresh_loop
-from graphcoder.models.choice import model_info
+from graphcoder.models.catalog import model_info
 from graphcoder.threads.opening import read_state
 from graphcoder.threads.showing import as_markdown, describe
 from graphcoder.tools.registry import WRITING_TOOLS

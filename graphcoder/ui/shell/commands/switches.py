@@ -12,9 +12,9 @@ from graphcoder.config.user_prompts import prompt_names, prompts_dir, read_promp
 from graphcoder.errors import UsageError
 from graphcoder.graph.context.system_prompt import fresh_prompt
 from graphcoder.graph.starting.setup import model_for, policy_of, workspace_of
-from graphcoder.models.choice import check_model
+from graphcoder.models.catalog import cached_models, check_model
 from graphcoder.models.local.names import is_local
-from graphcoder.models.registry import cached_models, provider_named, providers_of
+from graphcoder.models.routes import provider_named, providers_of
 from graphcoder.text import count
 from graphcoder.ui.models import models_table
 from graphcoder.ui.safe import readable

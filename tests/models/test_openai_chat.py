@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from graphcoder.models import draft, sse
-from graphcoder.models.endpoint import ChatEndpoint
+from graphcoder.models import openai_chat, stream
 from graphcoder.models.errors import ContextOverflowError, ModelError
+from graphcoder.models.openai_chat import OpenAIChat
 from graphcoder.models.reply import call_problems
 from tests.models.asking import TASK, answered, ask, calls_of, data, delta, route_to
 from tests.support.provider import Provider, call, calls, raw_call, say, verbatim
@@ -193,7 +193,9 @@ def test_something_else_than_a_model(provider, endpoint, body):
 
 
 def test_endless_output_is_bounded(provider, endpoint):
-    provider.script(say("x" * (draft.LONGEST_REPLY + 1)), verbatim(b"x" * (sse.LONGEST_EVENT + 1)))
+    provider.script(
+        say("x" * (stream.LONGEST_REPLY + 1)), verbatim(b"x" * (openai_chat.LONGEST_EVENT + 1))
+    )
 
     with pytest.raises(ModelError, match="did not stop after 2,000,000 characters"):
         ask(endpoint)
@@ -263,7 +265,7 @@ def test_a_local_server_is_reached_without_the_proxy(provider, endpoint):
 def test_it_is_an_ordinary_langchain_model(provider, endpoint):
     provider.script(calls(call("Read", path="a"), text="Reading."))
 
-    message = ChatEndpoint(spec=endpoint, parameters={}).invoke(TASK)
+    message = OpenAIChat(spec=endpoint, parameters={}).invoke(TASK)
 
     assert message.content == "Reading."
     assert message.tool_calls[0]["args"] == {"path": "a"}

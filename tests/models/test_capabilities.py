@@ -111,9 +111,9 @@ def test_cost_follows_the_catalog_with_cached_tokens_at_their_price(provider, ro
 
     usage = ask(spec).usage
 
-    from graphcoder.models import catalog
+    from graphcoder.models import litellm_chat
 
-    prices = catalog.entry(spec.name)
+    prices = litellm_chat.table_entry(spec.name)
     assert usage.cost_usd == pytest.approx(
         (usage.input_tokens - 30) * prices["input_cost_per_token"]
         + 30 * prices["cache_read_input_token_cost"]

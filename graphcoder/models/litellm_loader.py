@@ -24,7 +24,7 @@ _loading = threading.Lock()
 
 
 async def load_litellm() -> None:
-    """Await this before importing `catalog` or `hosted`."""
+    """Import LiteLLM with our settings. Await this before importing `litellm_chat`."""
     for name, value in _SETTINGS.items():
         set_for_ourselves(name, value)
     if not _loaded.is_set():
@@ -34,9 +34,9 @@ async def load_litellm() -> None:
 async def close_litellm_clients() -> None:
     if not _loaded.is_set():
         return
-    from graphcoder.models import hosted
+    from graphcoder.models import litellm_chat
 
-    await hosted.close_clients()
+    await litellm_chat.close_clients()
 
 
 def _load() -> None:
@@ -59,7 +59,7 @@ def _load() -> None:
         litellm.disable_token_counter = True
         # Some providers use this one all the same, and would load it on the event loop.
         importlib.import_module("litellm.litellm_core_utils.default_encoding")
-        importlib.import_module("graphcoder.models.hosted")
+        importlib.import_module("graphcoder.models.litellm_chat")
         # LiteLLM has pointed this into its own package, which the user's commands must not inherit.
         bundled = os.environ.pop(_TOKENIZER_FOLDER, "")
         if users_folder:

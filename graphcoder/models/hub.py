@@ -4,6 +4,7 @@ The hub's own client starts again after an interruption, so the transfer is ours
 """
 
 import hashlib
+import logging
 import re
 import time
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from typing import Any
 
 import httpx
 
+from graphcoder.environment import set_for_ourselves
 from graphcoder.models.errors import ModelError
-from graphcoder.models.hub_client import hub_client
 
 ATTEMPTS = 4
 """Of those in a row that bring no new bytes."""
@@ -37,26 +38,36 @@ class RemoteFile:
     """For a large file, its SHA-256."""
 
     def cached(self) -> Path | None:
-        """The copy that another program has downloaded with the hub's client."""
+        """Return the copy that another program has downloaded with the hub's client, if any."""
         found = hub_client().try_to_load_from_cache(
             self.repository, self.name, revision=self.revision
         )
         return Path(found) if isinstance(found, str) else None
 
     def part_in(self, folder: Path) -> Path:
-        """Named after its content, so that two versions are never joined."""
+        """Return the partial download's path. Two versions of a file never share one."""
         return folder / hashlib.sha256(f"{self.name} {self.etag}".encode()).hexdigest()[:24]
 
     def missing(self, folder: Path) -> int:
-        """The bytes that are still to be downloaded."""
+        """Return how many bytes are still to be downloaded."""
         part = self.part_in(folder)
         if self.cached():
             return 0
         return max(self.size - (part.stat().st_size if part.exists() else 0), 0)
 
 
+def hub_client() -> Any:
+    """Import Hugging Face's client, with its telemetry off and its warnings silenced."""
+    set_for_ourselves("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub
+    import huggingface_hub.utils
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    return huggingface_hub
+
+
 def list_files(repository: str) -> tuple[str, list[str]]:
-    """The latest revision, and the names of its files."""
+    """Return a repository's latest revision, and the names of its files."""
     api = hub_client().HfApi()
     info = _asked(repository, lambda: api.model_info(repository, timeout=_SILENT_SECONDS))
     return info.sha, [file.rfilename for file in info.siblings or []]
@@ -71,7 +82,7 @@ def describe(repository: str, revision: str, name: str) -> RemoteFile:
 
 
 def download(file: RemoteFile, folder: Path, advance: Callable[[int], None]) -> Path:
-    """`advance` hears how many bytes have come, and may raise to stop the download."""
+    """Download a file, or the rest of it. `advance` gets each byte count, and may raise."""
     if cached := file.cached():
         return cached
     part = file.part_in(folder)

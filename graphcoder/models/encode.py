@@ -1,4 +1,4 @@
-"""Writes a history in OpenAI's message format, so that this model's provider accepts it.
+"""Encodes a history in OpenAI's message format, so that this model's provider accepts it.
 
 Each message depends only on those before it, so a request extends the last one byte for byte.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
-from graphcoder.models.prefixes import Prefixes
+from graphcoder.models.prefix_cache import PrefixCache
 from graphcoder.models.reply import AUTHOR
 from graphcoder.models.spec import ModelSpec
 from graphcoder.text import storable, storable_data
@@ -33,12 +33,12 @@ _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 # Providers refuse a message without content.
 _EMPTY = "(empty)"
 
-_written: Prefixes[tuple[bytes, set[str]]] = Prefixes()
-_gathered: Prefixes[set[str]] = Prefixes()
+_written: PrefixCache[tuple[bytes, set[str]]] = PrefixCache()
+_gathered: PrefixCache[set[str]] = PrefixCache()
 
 
 def author(spec: ModelSpec) -> str:
-    """Names the model on its messages. A digest, because an address may hold a password."""
+    """Return the digest that marks a model's messages. Its address may hold a password."""
     return _digest(f"{(spec.base_url or '').rstrip('/')} {spec.name}")
 
 
@@ -67,12 +67,12 @@ def unused_id(call_id: str, used: Container[str], seed: str) -> str:
 
 
 def encode(messages: Sequence[BaseMessage], spec: ModelSpec) -> list[dict[str, Any]]:
-    """One dict for each message."""
+    """Return one dict for each message."""
     return _encode(messages, author(spec), set())
 
 
 def as_json(messages: Sequence[BaseMessage], spec: ModelSpec) -> bytes:
-    """What `encode` gives, as an array."""
+    """Return the result of `encode` as JSON, reusing the work on the last request."""
     model = author(spec)
     found = _written.find(messages, model)
     # A result needs the IDs that its reply was sent with.

@@ -1,4 +1,4 @@
-"""Reads the body of a chat completion: server-sent events, or one JSON document."""
+"""A light chat model for OpenAI-compatible endpoints. It imports neither litellm nor openai."""
 
 import asyncio
 import codecs
@@ -8,9 +8,15 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 import httpx
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGenerationChunk
 
-from graphcoder.models import failures
+from graphcoder.models import encode, errors
+from graphcoder.models.connections import CONNECT_SECONDS, address, authorization, http_client
 from graphcoder.models.spec import ModelSpec
+from graphcoder.models.stream import ReplyBuilder, StreamEvent, StreamingChatModel
+
+_LONGEST_ERROR = 64_000
 
 LONGEST_EVENT = 16_000_000
 _DRAIN_SECONDS = 1
@@ -18,10 +24,80 @@ _DRAIN_SECONDS = 1
 _STREAM_FIELDS = (b"", b"data", b"event", b"id", b"retry")
 
 
-async def read_events(
+class OpenAIChat(StreamingChatModel):
+    # Further fields of the request body.
+    parameters: dict[str, Any]
+
+    @property
+    def _llm_type(self) -> str:
+        return "openai-compatible"
+
+    def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        fields = {
+            "model": self.spec.name,
+            "stream": True,
+            **({"stop": stop} if stop else {}),
+            **self.parameters,
+            **kwargs,
+        }
+        rest = json.dumps(fields, separators=(",", ":")).encode()
+        body = b"".join([b'{"messages":', encode.as_json(messages, self.spec), b",", rest[1:]])
+        builder = ReplyBuilder(self.spec, messages, kwargs.get("tools"))
+        return builder.chunks(self._events(body, builder))
+
+    async def _events(
+        self, body: bytes, builder: ReplyBuilder
+    ) -> AsyncGenerator[StreamEvent, None]:
+        spec = self.spec
+        client = await http_client()
+        try:
+            async with client.stream(
+                "POST",
+                address(spec.base_url or "", "/chat/completions"),
+                content=body,
+                headers={"Content-Type": "application/json", **authorization(spec.key_variable)},
+                # The builder bounds the silence, which keep-alive comments must not reset.
+                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+            ) as response:
+                if not response.is_success:
+                    text = await _error_text(response)
+                    raise errors.from_response(spec, response.status_code, text, response.headers)
+                async for event in _read_events(spec, response.aiter_bytes()):
+                    yield event
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise errors.unreachable(spec, error) from error
+        except httpx.RequestError as error:
+            # After the finish reason, only the usage can be missing.
+            if builder.finish is None:
+                raise errors.dropped(spec) from error
+
+
+async def _error_text(response: httpx.Response) -> str:
+    data = b""
+    try:
+        async for piece in response.aiter_bytes():
+            data += piece
+            if len(data) > _LONGEST_ERROR:
+                break
+    except httpx.RequestError:
+        # The status alone decides whether to try again.
+        pass
+    return data.decode(errors="replace")
+
+
+async def _read_events(
     spec: ModelSpec, body: AsyncIterator[bytes]
 ) -> AsyncGenerator[dict[str, Any], None]:
-    """Yield stream events. The Content-Type is not trusted: servers get it wrong."""
+    """Yield the events of a body, which holds server-sent events or one JSON document.
+
+    The Content-Type is not trusted, because servers get it wrong.
+    """
     data, document = bytearray(), bytearray()
     finished = False
     async for line in _lines(spec, body):
@@ -30,7 +106,7 @@ async def read_events(
         done = field == b"data" and value == b"[DONE]"
         if data and (done or not line):
             # Going on without the unreadable event could lose the middle of a file.
-            raise failures.dropped(spec)
+            raise errors.dropped(spec)
         if done:
             await _drain(body)
             return
@@ -94,7 +170,7 @@ def _as_event(spec: ModelSpec, document: bytearray) -> dict[str, Any]:
     document = document.strip()
     answer = _parsed(document) or {}
     if not document or (document.startswith(b"{") and not answer):
-        raise failures.dropped(spec)
+        raise errors.dropped(spec)
     if answer.get("error"):
         return answer
     try:
@@ -103,9 +179,9 @@ def _as_event(spec: ModelSpec, document: bytearray) -> dict[str, Any]:
         for index, call in enumerate(choice["delta"].get("tool_calls") or []):
             call["index"] = index
     except (AttributeError, LookupError, TypeError) as error:
-        raise failures.garbled(spec, document.decode(errors="replace")) from error
+        raise errors.garbled(spec, document.decode(errors="replace")) from error
     return answer
 
 
 def _too_long(spec: ModelSpec) -> Exception:
-    return failures.garbled(spec, f"an event of over {LONGEST_EVENT:,} bytes")
+    return errors.garbled(spec, f"an event of over {LONGEST_EVENT:,} bytes")

@@ -9,18 +9,18 @@ T = TypeVar("T")
 _WORTH_KEEPING = 8
 
 
-class Prefixes(Generic[T]):
-    """What was worked out for lists. Each is known by its first item, and forgotten with it.
+class PrefixCache(Generic[T]):
+    """Caches what was worked out for a list, under its first item and for as long as that lives.
 
-    So a value must not hold that item. The items must not change. `terms` is whatever else the
-    work depends on.
+    So a value must not hold that item. The items must not change. `terms` is whatever else the work
+    depends on.
     """
 
     def __init__(self) -> None:
         self._kept: dict[int, tuple[list[object], object, T]] = {}
 
     def find(self, items: Sequence[object], terms: object) -> tuple[int, T] | None:
-        """The length of the kept list that `items` begins with, and what was kept for it."""
+        """Return the length of the kept list that `items` begins with, and its value."""
         if not items or (kept := self._kept.get(id(items[0]))) is None:
             return None
         others, kept_terms, value = kept

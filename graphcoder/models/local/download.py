@@ -10,11 +10,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from graphcoder.locations import private_dir
+from graphcoder.models import hub
 from graphcoder.models.errors import ModelError
-from graphcoder.models.local import convert, hub, quantize
-from graphcoder.models.local.hub import RemoteFile, UnavailableError
+from graphcoder.models.hub import RemoteFile, UnavailableError
+from graphcoder.models.local import convert
+from graphcoder.models.local.job import Job
 from graphcoder.models.local.names import QUANT, HubModel
-from graphcoder.models.local.work import Work
 
 _USUAL_QUANTS = (QUANT, "Q4_0", "Q5_K_M", "Q8_0")
 _NOT_A_WHOLE_MODEL = re.compile(r"mmproj|imatrix|-\d{5}-of-\d{5}", re.IGNORECASE)
@@ -22,17 +23,17 @@ _SPARE_BYTES = 100_000_000
 _ELSEWHERE = "Free some space, or set `local_folder` to another disk."
 
 
-def obtain(model: HubModel, folder: Path, work: Work) -> Path:
-    """Blocks. Once the file is there, this needs no network."""
+def download_model(model: HubModel, folder: Path, job: Job) -> Path:
+    """Return the path of the model's file, downloading it unless it is there. Blocks."""
     path = model.path_in(folder)
     if path.exists():
         return path
     try:
         private_dir(folder)
-        with _locked(path, work):
+        with _locked(path, job):
             if not path.exists():
                 parts = private_dir(path.with_suffix(".parts"))
-                made = _published(model, parts, work) or _converted(model, parts, work)
+                made = _published(model, parts, job) or _converted(model, parts, job)
                 if made.parent == parts:
                     made.replace(path)
                 else:
@@ -46,30 +47,30 @@ def obtain(model: HubModel, folder: Path, work: Work) -> Path:
 
 
 @contextmanager
-def _locked(path: Path, work: Work) -> Iterator[None]:
+def _locked(path: Path, job: Job) -> Iterator[None]:
     lock = FileLock(path.with_suffix(".lock"))
     for attempt in itertools.count():
         with suppress(Timeout):
             lock.acquire(timeout=0.2)
             break
         if attempt == 0:
-            work.announce("Another process is getting this model. Waiting for it.")
-        work.check()
+            job.announce("Another process is getting this model. Waiting for it.")
+        job.check()
     try:
         yield
     finally:
         lock.release()
 
 
-def _published(model: HubModel, parts: Path, work: Work) -> Path | None:
+def _published(model: HubModel, parts: Path, job: Job) -> Path | None:
     repository = model.published or model.repository
     try:
         revision, names = hub.list_files(repository)
         if (name := _best_gguf(names, model)) is None:
             return None
         file = hub.describe(repository, revision, name)
-        _announce([file], parts, 0, f"{name} of {repository}", work)
-        return _fetch([file], parts, work)[name]
+        _announce([file], parts, 0, f"{name} of {repository}", job)
+        return _fetch([file], parts, job)[name]
     except UnavailableError:
         if model.published:
             return None
@@ -92,45 +93,45 @@ def _best_gguf(names: Sequence[str], model: HubModel) -> str | None:
     )
 
 
-def _converted(model: HubModel, parts: Path, work: Work) -> Path:
+def _converted(model: HubModel, parts: Path, job: Job) -> Path:
     quant, repository = model.quant or QUANT, model.repository
-    quantize.check(quant)
+    convert.check_quant(quant)
     unquantized, made = parts / "unquantized.gguf", parts / "quantized.gguf"
     if not unquantized.exists():
         revision, names = hub.list_files(repository)
         if not (set(names) >= convert.REQUIRED and any(map(convert.is_weights, names))):
             raise convert.unsupported(f"{repository} has no GGUF file and no safetensors weights.")
-        config = hub.download(hub.describe(repository, revision, convert.CONFIG), parts, _ignore)
-        convert.check(repository, config)
+        config = hub.describe(repository, revision, convert.CONFIG)
+        convert.check_config(repository, hub.download(config, parts, advance=lambda size: None))
         files = [hub.describe(repository, revision, n) for n in names if convert.is_needed(n)]
         size = sum(file.size for file in files)
         # What is downloaded is deleted before the quantized file is written.
-        room = size + (quantize.size_of(size, quant) if any(f.cached() for f in files) else 0)
-        kept = _gigabytes(quantize.size_of(size, quant))
+        room = size + (convert.quantized_size(size, quant) if any(f.cached() for f in files) else 0)
+        kept = _gigabytes(convert.quantized_size(size, quant))
         what = f"the weights of {repository}, to convert them into one file of about {kept}"
-        work.announce(f"No published GGUF file of {repository} can be had.")
+        job.announce(f"No published GGUF file of {repository} can be had.")
         made.unlink(missing_ok=True)
-        _announce(files, parts, room, what, work)
-        convert.convert(repository, _fetch(files, parts, work), made, work)
+        _announce(files, parts, room, what, job)
+        convert.convert(repository, _fetch(files, parts, job), made, job)
         made.replace(unquantized)
     for leftover in set(parts.iterdir()) - {unquantized}:
         leftover.unlink()
-    _require_room(parts, quantize.size_of(unquantized.stat().st_size, quant))
-    quantize.quantize(unquantized, made, quant, work)
+    _require_room(parts, convert.quantized_size(unquantized.stat().st_size, quant))
+    convert.quantize(unquantized, made, quant, job)
     return made
 
 
-def _announce(files: Sequence[RemoteFile], parts: Path, room: int, what: str, work: Work) -> None:
+def _announce(files: Sequence[RemoteFile], parts: Path, room: int, what: str, job: Job) -> None:
     missing, size = sum(file.missing(parts) for file in files), sum(file.size for file in files)
     _require_room(parts, missing + room)
     amount = _gigabytes(size)
     if missing < 0.99 * size:
         amount = f"the last {_gigabytes(missing)} of {amount}"
     if missing:
-        work.announce(f"Downloading {amount} from Hugging Face to {parts.parent}, once: {what}.")
+        job.announce(f"Downloading {amount} from Hugging Face to {parts.parent}, once: {what}.")
 
 
-def _fetch(files: Sequence[RemoteFile], parts: Path, work: Work) -> dict[str, Path]:
+def _fetch(files: Sequence[RemoteFile], parts: Path, job: Job) -> dict[str, Path]:
     total = sum(file.size for file in files)
     done = total - sum(file.missing(parts) for file in files)
 
@@ -138,8 +139,8 @@ def _fetch(files: Sequence[RemoteFile], parts: Path, work: Work) -> dict[str, Pa
         nonlocal done
         done += size
         if size:
-            work.progress("Downloading", min(done, total), total)
-        work.check()
+            job.progress("Downloading", min(done, total), total)
+        job.check()
 
     return {file.name: hub.download(file, parts, advance) for file in files}
 
@@ -154,7 +155,3 @@ def _require_room(folder: Path, size: int) -> None:
 
 def _gigabytes(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
-
-
-def _ignore(size: int) -> None:
-    """A file this small needs no progress."""

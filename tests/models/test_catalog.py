@@ -11,10 +11,10 @@ import pytest
 
 from graphcoder.config.settings import Settings
 from graphcoder.errors import GraphcoderError
-from graphcoder.models import cache, lookup
-from graphcoder.models.choice import model_info
-from graphcoder.models.registry import ModelInfo, cached_models, list_models, providers_of
-from graphcoder.models.spec import ModelSpec
+from graphcoder.models import catalog
+from graphcoder.models.catalog import cached_models, list_models, model_info
+from graphcoder.models.routes import providers_of
+from graphcoder.models.spec import ModelInfo, ModelSpec
 from tests.models.asking import run
 from tests.support.catalogs import listed, offer, serve_llama
 from tests.support.provider import KEY, fail
@@ -106,10 +106,10 @@ def test_a_list_is_kept_until_it_is_old_damaged_or_refreshed(provider):
     assert models(provider)[0].id == "first"
     assert models(provider, refresh=True)[0].id == "second"
     offer(provider, listed("third"))
-    os.utime(cache.file_of(mine), (0, 0))
+    os.utime(catalog.list_file(mine), (0, 0))
     assert models(provider)[0].id == "third"
     offer(provider, listed("fourth"))
-    cache.file_of(mine).write_text('[{"id": "third", "window": "wide"}]')
+    catalog.list_file(mine).write_text('[{"id": "third", "window": "wide"}]')
     assert models(provider)[0].id == "fourth"
 
 
@@ -136,8 +136,8 @@ def test_a_fresh_list_spares_the_request_and_an_old_one_stands_in_for_a_failure(
 
     assert run(model_info(spec)).input_price == 0.001
     assert len(provider.fetched) == 1
-    os.utime(cache.file_of(entry(provider, "openrouter")), (0, 0))
-    lookup.forget(older_than=0)
+    os.utime(catalog.list_file(entry(provider, "openrouter")), (0, 0))
+    catalog.server_cache.expire(older_than=0)
     assert run(model_info(spec)).input_price == 0.001
     assert len(provider.fetched) == 2
 
@@ -150,7 +150,7 @@ def test_a_variant_has_its_models_window_but_not_its_price(provider):
 
 
 def test_a_late_list_is_not_waited_for_and_is_used_once_it_comes(provider, monkeypatch):
-    monkeypatch.setattr(lookup, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(catalog, "WAIT_SECONDS", 0.05)
     released = threading.Event()
     provider.pages["/v1/models"] = lambda: released.wait(10) and {"data": [listed("a/b")]}
     spec = ModelSpec("a/b", provider.url, kind="openrouter")

@@ -1,4 +1,4 @@
-"""Assembles a reply from OpenAI-style stream events. Both chat models stream through it."""
+"""Assembles a reply from OpenAI-style stream events. Every chat model streams through it."""
 
 import asyncio
 import json
@@ -8,19 +8,18 @@ import uuid
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.language_models.chat_models import BaseChatModel, agenerate_from_stream
 from langchain_core.messages import AIMessageChunk, BaseMessage, ToolCall
 from langchain_core.messages.ai import UsageMetadata
-from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
-from graphcoder.models import failures, history
-from graphcoder.models.arguments import CUT_OFF, ArgumentsError, parse_arguments
-from graphcoder.models.calls import RawCall, RawCalls
+from graphcoder.models import encode, errors
 from graphcoder.models.errors import ModelError, TransientError
-from graphcoder.models.info import price
-from graphcoder.models.reply import AUTHOR, PROBLEMS
-from graphcoder.models.spec import ModelSpec
+from graphcoder.models.reply import AUTHOR, CUT_OFF, PROBLEMS, ArgumentsError, parse_arguments
+from graphcoder.models.spec import ModelSpec, price
 from graphcoder.text import storable, storable_data
 
 # Keys of `additional_kwargs` on the chunks that report progress.
@@ -36,11 +35,25 @@ _STOPPED_EARLY = ("length", "max_tokens", "content_filter")
 _WITHHELD_CALL = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
 _NO_NAME = "This call did not run: it names no tool. Send it again with the tool's name."
 
-Event = dict[str, Any]
+StreamEvent = dict[str, Any]
 
 
-class Draft:
-    """A reply in the making.
+class StreamingChatModel(BaseChatModel):
+    """The base of our chat models. Every way to call one uses its validated stream."""
+
+    spec: ModelSpec
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        return asyncio.run(self._agenerate(messages, *args, **kwargs))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
+    ) -> ChatResult:
+        return await agenerate_from_stream(self._astream(messages, *args, **kwargs))
+
+
+class ReplyBuilder:
+    """Builds one reply from its stream.
 
     Calls appear only in the last chunk, whole and validated. LangChain would otherwise
     complete a cut-off call's JSON, and that takes quadratic time when the JSON is malformed.
@@ -62,26 +75,29 @@ class Draft:
         self.finish: str | None = None
         self._usage: dict[str, Any] = {}
 
-    async def follow(
-        self, events: AsyncGenerator[Event, None]
+    async def chunks(
+        self, events: AsyncGenerator[StreamEvent, None], **kept: Any
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
-        """Take in a stream, and yield its text, its reasoning and the names of its calls."""
+        """Yield a stream's text, reasoning and the names of its calls, and then the last chunk.
+
+        That one holds the calls, the usage, and whatever `kept` holds by then.
+        """
         async with aclosing(events):
             while (event := await self._next(events)) is not None:
                 try:
                     progress = self._add(event)
                 except (AttributeError, LookupError, TypeError) as error:
-                    raise failures.garbled(self._spec, json.dumps(event, default=str)) from error
+                    raise errors.garbled(self._spec, json.dumps(event, default=str)) from error
                 for chunk in progress:
                     yield chunk
+        yield self._last_chunk(kept)
 
-    def last_chunk(self, **kept: Any) -> ChatGenerationChunk:
-        """The calls, the usage and the reasoning data."""
+    def _last_chunk(self, kept: dict[str, Any]) -> ChatGenerationChunk:
         self._check_finish()
         calls, problems, extras = self._validated_calls()
-        kept = {**kept, **self._reasoning_data(), history.CALL_EXTRAS: extras}
+        kept = {**kept, **self._reasoning_data(), encode.CALL_EXTRAS: extras}
         metadata = {
-            AUTHOR: history.author(self._spec),
+            AUTHOR: encode.author(self._spec),
             PROBLEMS: problems,
             "finish_reason": self.finish or "stop",
             "cut_off": self.finish in _STOPPED_EARLY or CUT_OFF in problems.values(),
@@ -98,7 +114,7 @@ class Draft:
         )
         return ChatGenerationChunk(message=message)
 
-    async def _next(self, events: AsyncGenerator[Event, None]) -> Event | None:
+    async def _next(self, events: AsyncGenerator[StreamEvent, None]) -> StreamEvent | None:
         # After the finish reason, only the usage is still to come.
         limit = min(self._spec.timeout, _USAGE_WAIT_SECONDS) if self.finish else self._spec.timeout
         try:
@@ -107,12 +123,12 @@ class Draft:
         except TimeoutError as error:
             if self.finish:
                 return None
-            raise failures.silent(self._spec) from error
+            raise errors.silent(self._spec) from error
 
-    def _add(self, event: Event) -> list[ChatGenerationChunk]:
+    def _add(self, event: StreamEvent) -> list[ChatGenerationChunk]:
         choice = (event.get("choices") or [{}])[0]
         if error := event.get("error") or choice.get("error"):
-            raise failures.from_error_object(self._spec, error)
+            raise errors.from_error_object(self._spec, error)
         self._usage.update(event.get("usage") or {})
         self.finish = str(choice.get("finish_reason") or "") or self.finish
         native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
@@ -141,7 +157,7 @@ class Draft:
         self._held = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
         return _joined([text.removesuffix(self._held)])
 
-    def _add_reasoning(self, delta: Event) -> str:
+    def _add_reasoning(self, delta: StreamEvent) -> str:
         for detail in delta.get("reasoning_details") or []:
             self._add_detail(detail)
         fields = delta.get("provider_specific_fields") or {}
@@ -180,18 +196,18 @@ class Draft:
         name = self._spec.name
         remedy = "Reword the task, or choose another model with --model."
         if self.finish == "error":
-            raise failures.dropped(self._spec)
+            raise errors.dropped(self._spec)
         if self.finish in _WITHHELD_CALL:
             raise TransientError(f"{name} wrote a call that its provider could not parse.", remedy)
         if self.finish == "content_filter" and not (self._said or self._calls.all):
             raise ModelError(f"The provider's content filter withheld the reply of {name}.", remedy)
 
     def _validated_calls(self) -> tuple[list[ToolCall], dict[str, str], dict[str, Any]]:
-        used = history.used_ids(self._messages) if self._calls.all else set()
+        used = encode.used_ids(self._messages) if self._calls.all else set()
         calls, problems, extras = [], {}, {}
         for raw in self._calls.all:
-            call_id = history.unused_id(storable(raw.id), used, seed=self._id)
-            used.add(history.bare_id(call_id))
+            call_id = encode.unused_id(storable(raw.id), used, seed=self._id)
+            used.add(encode.bare_id(call_id))
             try:
                 arguments = self._arguments(raw)
             except ArgumentsError as error:
@@ -202,7 +218,7 @@ class Draft:
             calls.append(ToolCall(name=name, args=arguments, id=call_id, type="tool_call"))
         return calls, problems, extras
 
-    def _arguments(self, raw: RawCall) -> dict[str, Any]:
+    def _arguments(self, raw: "RawCall") -> dict[str, Any]:
         # Valid JSON proves nothing here: some servers close a cut-off call's brackets.
         if self.finish in _STOPPED_EARLY and raw is self._calls.all[-1]:
             raise ArgumentsError(CUT_OFF)
@@ -220,16 +236,16 @@ class Draft:
         return data
 
     def _cost(self) -> float | None:
-        """OpenRouter's own figure, or the one that LiteLLM works out from its catalog."""
+        """Return OpenRouter's own figure, or the one that LiteLLM has worked out."""
         cost = price(self._usage.get("cost"))
         # LiteLLM may say 0 for a model whose price it does not know.
         return cost if self._spec.base_url else cost or None
 
     def _usage_metadata(self) -> UsageMetadata:
-        """What the server counted, or else an estimate at four characters a token."""
+        """Return what the server counted, or else an estimate at four characters a token."""
         sent = _tokens(self._usage, "prompt_tokens")
         if not sent:
-            request = [history.encode(self._messages, self._spec), self._tools]
+            request = [encode.encode(self._messages, self._spec), self._tools]
             text, images = _IMAGE_DATA.subn("", json.dumps(request, ensure_ascii=False))
             sent = len(text) // 4 + images * _IMAGE_TOKENS
         written = _tokens(self._usage, "completion_tokens") or math.ceil(self._size / 4)
@@ -254,3 +270,69 @@ def _joined(pieces: list[str]) -> str:
 def _tokens(counts: Any, name: str) -> int:
     value = counts.get(name) if isinstance(counts, dict) else None
     return int(value) if isinstance(value, int | float) and 0 < value < 2**32 else 0
+
+
+@dataclass
+class RawCall:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    extra: Any = None
+
+
+class RawCalls:
+    """Gathers streamed fragments into tool calls, even where a server omits ids or indexes."""
+
+    def __init__(self) -> None:
+        self.all: list[RawCall] = []
+        self._at_index: dict[int, RawCall] = {}
+
+    def add(self, fragment: dict[str, Any]) -> tuple[str, str]:
+        """Take a fragment. Returns the tool's name if it was not known yet, and the new text."""
+        function = fragment.get("function") or {}
+        call_id = str(fragment.get("id") or "")
+        name = str(function.get("name") or "")
+        piece = function.get("arguments")
+        if not isinstance(piece, str):
+            piece = "" if piece is None else json.dumps(piece)
+        index = fragment.get("index")
+        call = self._addressed(index, call_id)
+        if call is None or _starts_another(call, call_id, name, piece):
+            if not (call_id or name or piece):
+                return "", ""
+            call = RawCall()
+            self.all.append(call)
+        if isinstance(index, int):
+            self._at_index[index] = call
+        announced = "" if call.name else name
+        call.id = call.id or call_id
+        call.name = call.name or name
+        call.extra = fragment.get("extra_content") or call.extra
+        call.pieces.append(piece)
+        return announced, piece
+
+    def _addressed(self, index: Any, call_id: str) -> RawCall | None:
+        if isinstance(index, int):
+            return self._at_index.get(index)
+        same_id = [call for call in self.all if call_id and call.id == call_id]
+        return next(reversed(same_id or self.all), None)
+
+
+def _starts_another(call: RawCall, call_id: str, name: str, piece: str) -> bool:
+    """Some servers give every call the same index; others repeat the name in every fragment."""
+    if not (name and call.name):
+        return False
+    if name != call.name or (call_id and call.id and call_id != call.id):
+        return True
+    opens = piece.lstrip().startswith("{") or not (piece or call_id)
+    return opens and _is_whole("".join(call.pieces))
+
+
+def _is_whole(arguments: str) -> bool:
+    if not arguments.rstrip().endswith("}"):
+        return False
+    try:
+        json.loads(arguments)
+    except (ValueError, RecursionError):
+        return False
+    return True

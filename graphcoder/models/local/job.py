@@ -1,4 +1,4 @@
-"""How slow work in the model's thread reports to its caller, and learns that it should stop."""
+"""Lets slow work on the model's thread report to its caller, and learn that it should stop."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ class Stopped(Exception):
     """Nobody waits for the result any more."""
 
 
-class Work:
+class Job:
     def __init__(
         self, announce: Callable[[str], None], report: Callable[[str, int, int], None]
     ) -> None:
@@ -25,7 +25,7 @@ class Work:
             raise Stopped
 
     def progress(self, stage: str, done: int, total: int) -> None:
-        """Raises Stopped."""
+        """Report progress, a few times a second at most. Raises Stopped."""
         self.check()
         if done in (0, total) or time.monotonic() - self._reported > _REPORT_SECONDS:
             self._reported = time.monotonic()

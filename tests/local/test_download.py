@@ -5,7 +5,7 @@ import pytest
 import graphcoder
 from graphcoder.models.errors import ModelError
 from graphcoder.models.local import names
-from graphcoder.models.local.work import Stopped, Work
+from graphcoder.models.local.job import Job, Stopped
 from tests.support.hub import REVISION
 from tests.support.programs import needs_local_extra
 from tests.support.tiny_model import tiny_files
@@ -20,21 +20,21 @@ class Getter:
         self.folder, self.said, self.stages, self.stops_at = folder, [], [], None
 
     def __call__(self, name):
-        from graphcoder.models.local.obtain import obtain
+        from graphcoder.models.local.download import download_model
 
         def report(stage, done, total):
             self.stages.append(stage)
             if stage == self.stops_at:
                 work.stop.set()
 
-        work = Work(self.said.append, report)
-        return obtain(names.source_of(name), self.folder, work)
+        work = Job(self.said.append, report)
+        return download_model(names.source_of(name), self.folder, work)
 
 
 @pytest.fixture
 def get(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphcoder.models.local.hub.ATTEMPTS", 1)
-    monkeypatch.setattr("graphcoder.models.local.work._REPORT_SECONDS", 0)
+    monkeypatch.setattr("graphcoder.models.hub.ATTEMPTS", 1)
+    monkeypatch.setattr("graphcoder.models.local.job._REPORT_SECONDS", 0)
     return Getter(tmp_path / "models")
 
 

@@ -1,0 +1,166 @@
+"""Fits a request to what a model accepts: its way of calling tools, its parameters and images.
+
+No catalog is complete, so most of that is learned from the requests that a server refuses.
+"""
+
+import re
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from graphcoder.config.options import Calling
+from graphcoder.models.errors import BadRequestError, ContextOverflowError, ModelError
+from graphcoder.models.local.names import is_local
+from graphcoder.models.spec import ModelInfo, ModelSpec
+
+# As Ollama, vLLM, llama-server, OpenRouter and Gemini say it.
+_NO_TOOLS = re.compile(
+    r"not support (tools|tool (use|call)|function call)|enable-auto-tool-choice"
+    r"|tools param requires|support tool use"
+    r"|(tools?|tool (use|calling)|function calling) (is|are) not (enabled|supported)",
+    re.IGNORECASE,
+)
+_NO_SCHEMAS = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
+
+# Models that must or should run at their own temperature, for where no catalog says so.
+_OWN_TEMPERATURE = re.compile(
+    r"gemini-([3-9]|\d\d)|gpt-([5-9]|oss)|(^|/)o[1-9]\b|\br1\b|qwq|magistral|reason|thinking",
+    re.IGNORECASE,
+)
+
+# The status tells nothing: llama.cpp answers 500, OpenRouter 404, and others 400.
+_ABOUT_IMAGES = re.compile(
+    r"image|\bvision|multi-?modal|mmproj|content\W+must be a string", re.IGNORECASE
+)
+_IMAGE_REFUSED = {"type": "text", "text": "(The model's server did not accept this image.)"}
+
+
+def calling_mode(spec: ModelSpec, info: ModelInfo | None, *, compact: bool) -> Calling:
+    """Choose native calls, text or a schema. `auto` is native until the server refuses."""
+    if is_local(spec):
+        return "text" if spec.calling == "text" else "schema"
+    if spec.calling != "auto" or info is None:
+        return spec.calling
+    if compact and info.takes_schemas:
+        return "schema"
+    return "text" if info.takes_tools is False else "auto"
+
+
+@dataclass(frozen=True)
+class Refusals:
+    """What a model's server has refused, and is no longer sent."""
+
+    parameters: frozenset[str] = frozenset()
+    calling_modes: frozenset[Calling] = frozenset()
+    images: frozenset[int] = frozenset()
+    """By their fingerprints."""
+
+    def calling(self, spec: ModelSpec) -> Calling:
+        return "text" if spec.calling in self.calling_modes else spec.calling
+
+    def messages(self, messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        """Return the messages with a note in place of each refused image."""
+        if not self.images:
+            return messages
+        return [_replace_images(message, self.images) for message in messages]
+
+    def after(
+        self,
+        error: ModelError,
+        spec: ModelSpec,
+        messages: Sequence[BaseMessage],
+        parameters: Collection[str],
+        *,
+        has_tools: bool,
+        notice: Callable[[str], None],
+    ) -> "Refusals":
+        """Add the part of a request that `error` refuses. Raises `error` if it refuses no part."""
+        images = _fingerprints(messages)
+        if images and _is_about_images(error, spec.name):
+            notice(f"The request is sent again without its images. {error.cause}")
+            return replace(self, images=self.images | images)
+        calling = self.calling(spec)
+        pattern = {"auto": _NO_TOOLS, "schema": _NO_SCHEMAS}.get(calling)
+        if has_tools and pattern and pattern.search(error.cause):
+            notice(f"The tools go into the prompt instead. {error.cause}")
+            return replace(self, calling_modes=self.calling_modes | {calling})
+        complaint = error.complaint if isinstance(error, BadRequestError) else ""
+        if named := _refused_parameters(complaint, parameters):
+            return replace(self, parameters=self.parameters | named)
+        raise error
+
+
+def parameters_for(
+    spec: ModelSpec, catalog_entry: Mapping[str, Any], refused: Collection[str]
+) -> dict[str, Any]:
+    """Return the optional parameters of a request, without the refused ones."""
+    wanted: dict[str, Any] = {
+        "temperature": _temperature(spec, catalog_entry),
+        "max_tokens": spec.max_tokens,
+        "reasoning_effort": spec.reasoning_effort,
+        "stream_options": {"include_usage": True},
+    }
+    if "max_tokens" in refused and "max_completion_tokens" not in refused:
+        wanted["max_completion_tokens"] = spec.max_tokens
+    if spec.base_url and spec.is_claude:
+        # Claude caches only when asked to. OpenRouter passes this on.
+        wanted["cache_control"] = {"type": "ephemeral"}
+    return {
+        name: value for name, value in wanted.items() if value is not None and name not in refused
+    }
+
+
+def _refused_parameters(complaint: str, sent: Collection[str]) -> set[str]:
+    """Return the parameters to leave out after a server's complaint."""
+    refused = {name for name in sent if name in complaint.lower()}
+    if "stream_options" in sent and "include_usage" in complaint:
+        refused.add("stream_options")
+    # OpenAI's newer models take the same limit under another name, and say so.
+    if "max_tokens" in refused and "max_completion_tokens" not in complaint:
+        refused.add("max_completion_tokens")
+    return refused
+
+
+def _temperature(spec: ModelSpec, entry: Mapping[str, Any]) -> float | None:
+    if spec.temperature is not None:
+        return spec.temperature
+    # Older Claude models can reason, but do so only when asked.
+    reasons = entry.get("thinking_on_by_default" if spec.is_claude else "supports_reasoning")
+    keeps_own = (
+        reasons
+        or spec.reasoning_effort not in (None, "none")
+        or entry.get("supports_sampling_params") is False
+        or _OWN_TEMPERATURE.search(spec.name)
+    )
+    return None if keeps_own else spec.default_temperature
+
+
+def _fingerprints(messages: Sequence[BaseMessage]) -> set[int]:
+    lists = (message.content for message in messages if isinstance(message.content, list))
+    return {found for parts in lists for part in parts if (found := _fingerprint(part))}
+
+
+def _is_about_images(error: ModelError, model: str) -> bool:
+    if isinstance(error, ContextOverflowError):
+        return False
+    said = error.complaint if isinstance(error, BadRequestError) else error.cause
+    return bool(_ABOUT_IMAGES.search(said.replace(model, "")))
+
+
+def _replace_images(message: BaseMessage, refused: Container[int]) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message
+    parts: list[Any] = [
+        _IMAGE_REFUSED if _fingerprint(part) in refused else part for part in message.content
+    ]
+    # A server without vision may take nothing but a string.
+    is_text = all(isinstance(part, dict) and part.get("type") == "text" for part in parts)
+    content = " ".join(part["text"] for part in parts) if is_text else parts
+    return message.model_copy(update={"content": content})
+
+
+def _fingerprint(part: Any) -> int:
+    is_image = isinstance(part, dict) and part.get("type") == "image_url"
+    return hash(part["image_url"]["url"]) if is_image else 0

@@ -1,0 +1,232 @@
+"""Reaches `provider/model` names through LiteLLM, and reads its table of models.
+
+Import this module only after `load_litellm`.
+"""
+
+import difflib
+import os
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+import httpx
+import litellm
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_litellm import ChatLiteLLM
+from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
+from litellm.types.utils import LlmProviders
+from pydantic import PrivateAttr
+
+from graphcoder.environment import keys_file
+from graphcoder.errors import UsageError
+from graphcoder.models import encode, errors
+from graphcoder.models.connections import CONNECT_SECONDS
+from graphcoder.models.errors import ModelError
+from graphcoder.models.spec import ModelInfo, ModelSpec, price
+from graphcoder.models.stream import ReplyBuilder, StreamEvent, StreamingChatModel
+
+# ChatLiteLLM itself decides where these can go back: they are bound to the history before them.
+_BOUND_REASONING = ("thinking_blocks", "reasoning_items")
+# Other providers cache without being asked.
+_CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+
+_CLASS_NAMES = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception)(: | - ))+")
+
+_PROVIDERS = sorted(provider.value for provider in LlmProviders)
+# Asking LiteLLM about these would start a login.
+_WITH_LOGIN = ("github_copilot", "chatgpt")
+# These find their credentials in files and services too, or need none.
+_WITHOUT_KEY = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama", "ollama_chat")
+_OTHER_KEY = {"GEMINI_API_KEY": "GOOGLE_API_KEY", "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN"}
+
+
+class LiteLLMChat(StreamingChatModel, ChatLiteLLM):
+    """ChatLiteLLM with our history and our validation. An instance serves one request at a time."""
+
+    _stream_in_use: Any = PrivateAttr(default=None)
+    _raw_events: list[StreamEvent] = PrivateAttr(default_factory=list)
+
+    def _create_message_dicts(
+        self, messages: list[BaseMessage], stop: list[str] | None
+    ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        _, parameters = super()._create_message_dicts([], stop)
+        return encode.encode(messages, self.spec), parameters
+
+    async def acompletion_with_retry(self, run_manager: Any = None, **kwargs: Any) -> Any:
+        """Open the stream, once, and keep its events as they were before ChatLiteLLM read them."""
+        if not kwargs.get("stream_options"):
+            kwargs.pop("stream_options", None)
+        self._stream_in_use = await self.client.acompletion(**kwargs)
+        return self._tapped()
+
+    async def _tapped(self) -> AsyncIterator[StreamEvent]:
+        async for chunk in self._stream_in_use:
+            self._raw_events.append(chunk.model_dump(warnings=False))
+            yield self._raw_events[-1]
+
+    def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        model = encode.author(self.spec)
+        messages = [_without_foreign_reasoning(message, model) for message in messages]
+        bound: dict[str, list[Any]] = {name: [] for name in _BOUND_REASONING}
+        events = self._events(super()._astream(messages, stop, **kwargs), bound)
+        return ReplyBuilder(self.spec, messages, kwargs.get("tools")).chunks(events, **bound)
+
+    async def _events(
+        self, chunks: AsyncIterator[ChatGenerationChunk], bound: dict[str, list[Any]]
+    ) -> AsyncGenerator[StreamEvent, None]:
+        try:
+            async for chunk in chunks:
+                for name, kept in bound.items():
+                    kept += chunk.message.additional_kwargs.get(name, [])
+                while self._raw_events:
+                    yield self._raw_events.pop(0)
+        except Exception as error:
+            raise _translate(self.spec, error) from error
+        finally:
+            if self._stream_in_use is not None:
+                await self._stream_in_use.aclose()
+        # LiteLLM makes up a "stop" for a stream that simply ends.
+        stream = self._stream_in_use
+        if not (stream.received_finish_reason or stream.intermittent_finish_reason):
+            raise errors.dropped(self.spec)
+
+
+def chat_model(spec: ModelSpec, parameters: dict[str, Any]) -> LiteLLMChat:
+    options = {
+        **parameters,
+        "timeout": httpx.Timeout(spec.timeout, connect=CONNECT_SECONDS),
+        "max_retries": 0,
+        "drop_params": True,
+    }
+    stream_options = options.pop("stream_options", {})
+    if spec.is_claude:
+        options["cache_control_injection_points"] = _CACHE_POINTS
+    return LiteLLMChat(
+        spec=spec, model=spec.name, stream_options=stream_options, model_kwargs=options
+    )
+
+
+async def close_clients() -> None:
+    await close_litellm_async_clients()  # type: ignore[no-untyped-call]
+    litellm.in_memory_llm_clients_cache.flush_cache()  # type: ignore[no-untyped-call]
+
+
+def _without_foreign_reasoning(message: BaseMessage, model: str) -> BaseMessage:
+    if not message.additional_kwargs or encode.is_by(message, model):
+        return message
+    return message.model_copy(update={"additional_kwargs": {}})
+
+
+def _translate(spec: ModelSpec, error: Exception) -> ModelError:
+    """Find what really happened behind an exception of LiteLLM's, which calls most things a 500."""
+    links = errors.chain(error)
+    for link in links:
+        if isinstance(link, httpx.HTTPStatusError):
+            response = link.response
+            body = _body(response) or _message(error)
+            return errors.from_response(spec, response.status_code, body, response.headers)
+        if isinstance(link, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            return errors.unreachable(spec, link)
+        if isinstance(link, httpx.TimeoutException):
+            return errors.silent(spec)
+        if isinstance(link, httpx.NetworkError | httpx.RemoteProtocolError | ConnectionError):
+            return errors.dropped(spec)
+    return _without_response(spec, links)
+
+
+def _without_response(spec: ModelSpec, links: list[BaseException]) -> ModelError:
+    """Translate an error object in the stream, or a fault that LiteLLM found by itself."""
+    root = links[-1]
+    if isinstance(body := getattr(root, "body", None), dict):
+        return errors.from_error_object(spec, body)
+    if isinstance(status := getattr(root, "status_code", None), int):
+        return errors.from_response(spec, status, _message(root))
+    if any(hasattr(link, "generated_content") for link in links):
+        # LiteLLM could not read the stream.
+        return errors.dropped(spec)
+    remedy = "Check the model's name and its provider's settings."
+    return ModelError(f"LiteLLM could not call {spec.name}: {_message(root)}", remedy)
+
+
+def _body(response: httpx.Response) -> str:
+    try:
+        return response.text
+    except httpx.ResponseNotRead:
+        return ""
+
+
+def _message(error: BaseException) -> str:
+    return _CLASS_NAMES.sub("", str(error))
+
+
+def _provider_of(name: str) -> str:
+    prefix, slash, _ = name.partition("/")
+    if slash and prefix in _PROVIDERS:
+        return prefix
+    try:
+        return str(litellm.get_llm_provider(name)[1])
+    except Exception as error:
+        # LiteLLM raises anything from its own BadRequestError to a bare Exception.
+        close = difflib.get_close_matches(prefix, _PROVIDERS, n=1, cutoff=0.75) if slash else []
+        guess = f"Did you mean {close[0]}{name.removeprefix(prefix)}? " if close else ""
+        remedy = f"{guess}Name it as provider/model, or give its server with --base-url."
+        raise UsageError(f"No known provider serves the model {name!r}.", remedy) from error
+
+
+def check_model(name: str) -> None:
+    """Raise UsageError if no provider serves the model, or if its key is missing."""
+    provider = _provider_of(name)
+    if name == f"{provider}/":
+        raise UsageError(f"{name!r} names no model.", "Name it as provider/model.")
+    if provider in _WITH_LOGIN + _WITHOUT_KEY:
+        return
+    if missing := _missing_keys(name, provider):
+        needed = (" or " if provider == "gemini" else " and ").join(missing)
+        remedy = f"Export it, or add the line {missing[0]}=... to {keys_file()}."
+        raise UsageError(f"{name} needs {needed}, which is not set.", remedy)
+
+
+def table_entry(name: str) -> dict[str, Any]:
+    """Return the model's row in LiteLLM's table, which is empty if it has none."""
+    key = _table_key(name)
+    return dict(litellm.model_cost[key]) if key else {}
+
+
+def model_info(name: str) -> ModelInfo | None:
+    if not (row := table_entry(name)):
+        return None
+    return ModelInfo(
+        id=name,
+        window=row.get("max_input_tokens"),
+        input_price=price(row.get("input_cost_per_token")),
+        output_price=price(row.get("output_cost_per_token")),
+        cached_price=price(row.get("cache_read_input_token_cost")),
+        images=row.get("supports_vision"),
+        takes_tools=row.get("supports_function_calling"),
+    )
+
+
+def _missing_keys(name: str, provider: str) -> list[str]:
+    usual = f"{provider.upper()}_API_KEY"
+    # LiteLLM would count a variable that is set to nothing.
+    blank = usual in os.environ and not os.environ[usual].strip()
+    if blank and not os.environ.get(_OTHER_KEY.get(usual, usual), "").strip():
+        return [usual]
+    found = litellm.validate_environment(name)
+    return [] if found["keys_in_environment"] else sorted(found["missing_keys"])
+
+
+def _table_key(name: str) -> str | None:
+    if name in litellm.model_cost:
+        return name
+    provider, _, bare = name.partition("/")
+    # The same bare name may cost something else at another provider.
+    listed_under = litellm.model_cost.get(bare, {}).get("litellm_provider", "")
+    return bare if provider and listed_under.startswith(provider) else None
