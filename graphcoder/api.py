@@ -14,7 +14,8 @@ from graphcoder.events import ApprovalNeeded, Event, Result
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
-from graphcoder.storage import catalog
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import new_id
 from graphcoder.threads.runner import Job, drive
 
 Approver = Callable[[ApprovalNeeded], bool | Awaitable[bool]]
@@ -51,7 +52,7 @@ def stream(
 
     The turn runs, and `approve` is called, in a worker thread.
     """
-    job, control = _job(task, options, thread), Control()
+    job, control = _job(task, options or Options(), thread), Control()
     items: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
     loop = asyncio.new_event_loop()
 
@@ -88,7 +89,7 @@ async def astream(
     approve: Approver | None = None,
 ) -> AsyncGenerator[Event, None]:
     """Like `stream`, in the caller's event loop."""
-    job, control = _job(task, options, thread), Control()
+    job, control = await asyncio.to_thread(_job, task, options or Options(), thread), Control()
     events: asyncio.Queue[Event | None] = asyncio.Queue()
     driving = asyncio.create_task(_drive(job, events.put_nowait, control, approve))
     driving.add_done_callback(lambda _: events.put_nowait(None))
@@ -100,11 +101,12 @@ async def astream(
         await driving
 
 
-def _job(task: str, options: Options | None, thread: str | None) -> Job:
+def _job(task: str, options: Options, thread: str | None) -> Job:
     if not task.strip() and thread is None:
         raise UsageError("There is no task.", "Give one, or name a thread to carry on.")
-    name = catalog.new_id() if thread is None else thread
-    return Job(thread=name, task=task.strip(), options=options or Options())
+    name = new_id() if thread is None else thread
+    store = choose_store(options.workspace, options.config)
+    return Job(store=store, thread=name, task=task.strip(), options=options)
 
 
 async def _drive(

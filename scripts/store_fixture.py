@@ -6,7 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from graphcoder.storage.migrations import MIGRATIONS
+from graphcoder.storage.sqlite_database import MIGRATIONS
 from tests.support import attempts
 from tests.support.agent import PLANNER, SUMMARIZER, Agent
 from tests.support.provider import Provider, call, calls, say

@@ -14,10 +14,11 @@ from graphcoder.errors import UsageError
 from graphcoder.events import ApprovalNeeded, Event
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
-from graphcoder.storage.choice import choosing
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import ThreadStore
 from graphcoder.text import one_line
-from graphcoder.threads.opening import read_state
 from graphcoder.threads.runner import Job
+from graphcoder.threads.thread import read_state
 from graphcoder.workspace.copies.checkout import Checkout
 
 _WOULD_ASK = (
@@ -30,6 +31,7 @@ class Local:
     resumes = True
 
     def __init__(self, options: Options) -> None:
+        self.store = choose_store(options.workspace, options.config)
         self._options = options
         self._settings = Settings()
 
@@ -54,9 +56,8 @@ class Local:
             report(event)
 
         try:
-            with choosing(checkout.folder, self._options.config):
-                job = await self._job(task, checkout, report)
-                outcome = await solving.solve(task, checkout, job, watch, Control())
+            job = await self._job(task, checkout, report)
+            outcome = await solving.solve(task, checkout, job, watch, Control())
         except Exception as error:
             return failure(task, error, self._settings.model or "")
         return _with_advice(outcome, questions)
@@ -66,19 +67,19 @@ class Local:
 
     async def _job(self, task: Task, checkout: Checkout, report: Callable[[str], None]) -> Job:
         options = solving.options_for(task, checkout, self._options, self._settings)
-        if thread := await _unfinished_thread(checkout):
+        if thread := await _unfinished_thread(self.store, checkout):
             report("resuming")
-            return Job(thread=thread, options=options)
+            return Job(store=self.store, thread=thread, options=options)
         report("checking out")
-        return await solving.begin(task, checkout, options, self.chroma_url)
+        return await solving.begin(self.store, task, checkout, options, self.chroma_url)
 
 
-async def _unfinished_thread(checkout: Checkout) -> str | None:
+async def _unfinished_thread(store: ThreadStore, checkout: Checkout) -> str | None:
     thread = await asyncio.to_thread(places.noted_thread, checkout)
     if thread is None or not await asyncio.to_thread(checkout.root.is_dir):
         return None
     try:
-        await read_state(thread)
+        await read_state(store, thread)
     except UsageError:  # It never began, or the user has deleted it.
         return None
     return thread

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graphcoder.batch.tasks import Task
 from graphcoder.locations import data_dir
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 from graphcoder.workspace.copies.checkout import Checkout
 
 _NOTE_SUFFIX = ".thread"

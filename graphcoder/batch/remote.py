@@ -23,6 +23,8 @@ from graphcoder.config.options import Options
 from graphcoder.environment import keys_file, load_keys, redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event
+from graphcoder.storage.sqlite import SqliteStore
+from graphcoder.storage.store import ThreadStore
 from graphcoder.text import one_line
 from graphcoder.workspace.copies.checkout import Checkout
 
@@ -45,6 +47,7 @@ _RERUN = "Run the batch again to submit it afresh."
 class Remote:
     resumes = False
     chroma_url = ""
+    store: ThreadStore = SqliteStore()
 
     def __init__(self, url: str, options: Options) -> None:
         _refuse_the_servers_options(options)

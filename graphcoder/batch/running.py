@@ -16,7 +16,8 @@ from graphcoder.batch.places import Places, forget_threads
 from graphcoder.batch.results import Results
 from graphcoder.batch.tasks import Task
 from graphcoder.events import Event
-from graphcoder.storage.failures import explained
+from graphcoder.storage.disk import explain_disk_errors
+from graphcoder.storage.store import ThreadStore
 from graphcoder.workspace.copies.checkout import Checkout
 
 _THREADS_A_JOB = 4
@@ -26,6 +27,8 @@ _FILES_A_JOB = 32
 class Engine(Protocol):
     """What does the tasks: this process, or a server."""
 
+    store: ThreadStore
+    """The store of the threads that tasks have had on this machine."""
     resumes: bool
     """Whether a task that ended unfinished can go on from where it stopped."""
 
@@ -118,7 +121,7 @@ def _sweep(
     """Put away what is left of finished and changed tasks, and of an output that was removed."""
     listed = {places.checkout(task).folder.stem for task in tasks}
     needed = set(map(places.checkout, waiting))
-    with explained(places.folder):
+    with explain_disk_errors(places.folder):
         for checkout in places.checkouts():
             if is_new or (checkout.folder.stem in listed and checkout not in needed):
                 _put_away(places, engine, checkout, can_resume=False)
@@ -126,6 +129,6 @@ def _sweep(
 
 def _put_away(places: Places, engine: Engine, checkout: Checkout, *, can_resume: bool) -> None:
     is_kept = checkout.base.is_dir() and (can_resume or places.keeps_checkouts)
-    solving.release(checkout, engine.chroma_url, remove=not is_kept)
+    solving.release(engine.store, checkout, engine.chroma_url, remove=not is_kept)
     if not can_resume:
         forget_threads(checkout)

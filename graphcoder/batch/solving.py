@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from graphcoder.batch.outcomes import Outcome, outcome_of
@@ -17,19 +16,19 @@ from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
-from graphcoder.events import Event, Result, Usage
+from graphcoder.events import Event, Usage
 from graphcoder.graph.attempts.places import remove_copies
 from graphcoder.graph.checking.changes import changed_files, touched
 from graphcoder.graph.control import Control
 from graphcoder.graph.starting.setup import set_up, settings_of
-from graphcoder.graph.state import State
+from graphcoder.graph.state import Effect, State
 from graphcoder.models.catalog import check_model
 from graphcoder.models.routes import models_of
 from graphcoder.search.upkeep import remove_indexes
-from graphcoder.storage import catalog
 from graphcoder.storage.images import inert
-from graphcoder.threads.opening import read_state
+from graphcoder.storage.store import ThreadStore, new_id
 from graphcoder.threads.runner import Ask, Job, drive
+from graphcoder.threads.thread import read_state
 from graphcoder.tools.mcp import pool
 from graphcoder.workspace import scratch
 from graphcoder.workspace.cleanup import remove_tree
@@ -65,14 +64,16 @@ def options_for(task: Task, checkout: Checkout, options: Options, settings: Sett
     return replace(options, workspace=checkout.root, checks=checks)
 
 
-async def begin(task: Task, checkout: Checkout, options: Options, chroma_url: str) -> Job:
+async def begin(
+    store: ThreadStore, task: Task, checkout: Checkout, options: Options, chroma_url: str
+) -> Job:
     """A clean checkout, and the job that starts the task in a new thread."""
-    await asyncio.to_thread(release, checkout, chroma_url, remove=True)
+    await asyncio.to_thread(release, store, checkout, chroma_url, remove=True)
     await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
     readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
-    thread = f"{readable}-{catalog.new_id()}"
+    thread = f"{readable}-{new_id()}"
     await asyncio.to_thread(note_thread, checkout, thread)
-    return Job(thread=thread, options=options, task=inert(task.task))
+    return Job(store=store, thread=thread, options=options, task=inert(task.task))
 
 
 async def solve(
@@ -96,11 +97,16 @@ async def solve(
         # A turn that ends leaves these for the next one, but a batch has no next turn.
         await pool.release(job.thread)
         await asyncio.to_thread(lambda: remove_tree(scratch.folder_of(job.thread)))
-    state = ended[0] if ended else await read_state(job.thread)
-    return await _with_git(partial(_outcome, task, checkout, result, state))
+    state = ended[0] if ended else await read_state(job.store, job.thread)
+    spent = (Usage(**account) for account in state.get("spent", {}).values())
+    outcome = outcome_of(task, result, state["setup"]["settings"]["model"])
+    outcome = replace(outcome, usage=sum(spent, Usage()))
+    snapshots = Snapshots(checkout.root, job.store.snapshot_key(job.thread))
+    effects = state.get("effects", [])
+    return await _with_git(partial(_with_patch, outcome, checkout, snapshots, effects))
 
 
-def release(checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
+def release(store: ThreadStore, checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
     """Free what this process holds of a checkout. `remove` also frees the disk. Blocks."""
     forget_scanner(checkout.root)
     # Importing it takes long, and only a process that has searched can hold an index.
@@ -113,18 +119,18 @@ def release(checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
         with suppress(GraphcoderError):
             remove_indexes(checkout.root, chroma_url)
         if thread := noted_thread(checkout):
-            remove_copies(thread)
+            remove_copies(store.folder(thread))
         # First, so that a kill cannot leave half a checkout to be resumed.
         forget_threads(checkout)
         remove_tree(store_path(checkout.root))
         remove_tree(checkout.folder)
 
 
-def _outcome(task: Task, checkout: Checkout, result: Result, state: State, git: Git) -> Outcome:
-    wanted, by_checks = _new_files(checkout.root, result.thread_id, state)
-    spent = (Usage(**account) for account in state.get("spent", {}).values())
-    outcome = outcome_of(task, result, state["setup"]["settings"]["model"])
-    outcome = replace(outcome, usage=sum(spent, Usage()), commit=checkout.commit())
+def _with_patch(
+    outcome: Outcome, checkout: Checkout, snapshots: Snapshots, effects: list[Effect], git: Git
+) -> Outcome:
+    wanted, by_checks = _new_files(snapshots, effects)
+    outcome = replace(outcome, commit=checkout.commit())
     try:
         return replace(outcome, model_patch=patch_of(git, checkout, wanted, by_checks))
     except GraphcoderError as error:
@@ -133,9 +139,8 @@ def _outcome(task: Task, checkout: Checkout, result: Result, state: State, git: 
         return replace(outcome, status="error", verified=False, cause=cause, remedy=error.remedy)
 
 
-def _new_files(root: Path, thread: str, state: State) -> tuple[set[str], set[str]]:
+def _new_files(snapshots: Snapshots, effects: list[Effect]) -> tuple[set[str], set[str]]:
     """Those that the agent made, and those that only its checks made."""
-    snapshots, effects = Snapshots(root, thread), state.get("effects", [])
     own = {file.path for file in changed_files(snapshots, effects) if file.before is None}
     checks = [effect for effect in effects if effect["source"] == "check"]
     too_large = snapshots.unstored([effect["change"] for effect in checks])

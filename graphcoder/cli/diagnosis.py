@@ -22,8 +22,8 @@ from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import NoListError
 from graphcoder.models.routes import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
-from graphcoder.storage.choice import choosing
 from graphcoder.storage.machine import this_machine
+from graphcoder.storage.settings import choose_store
 from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
 from graphcoder.workspace.git import read_git
@@ -174,8 +174,7 @@ def _storage() -> Finding:
 
 def _database(root: Path, options: Options) -> Finding:
     try:
-        with choosing(root, options.config) as chosen:
-            text = chosen.store.describe() if chosen.store else ""
+        text = choose_store(root, options.config).describe()
         return Finding("database", "ok", f"{text}; this machine is {this_machine()}")
     except GraphcoderError as error:
         return _failed("database", error)

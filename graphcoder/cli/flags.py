@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -12,7 +12,8 @@ from typer import Option
 
 from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile, Switch
 from graphcoder.errors import UsageError
-from graphcoder.storage.choice import choosing
+from graphcoder.storage.settings import StoreSetting, read_store_setting
+from graphcoder.storage.store import ThreadStore
 
 
 class OutputFormat(StrEnum):
@@ -127,6 +128,15 @@ class RunFlags:
         ),
     ] = None
 
+    @cached_property
+    def store_setting(self) -> StoreSetting:
+        """This is read when it is first needed, because the shell's prompt must not wait for it."""
+        return read_store_setting(self.output_dir, self.config)
+
+    @cached_property
+    def store(self) -> ThreadStore:
+        return self.store_setting.store()
+
     def options(self) -> Options:
         return Options(
             workspace=self.output_dir,
@@ -161,8 +171,7 @@ def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def wrapper(**given: Any) -> None:
         flags = RunFlags(**{name: given.pop(name) for name in shared})
-        with choosing(flags.output_dir, flags.config):
-            command(flags=flags, **given)
+        command(flags=flags, **given)
 
     return taking([*own, *shared.values()], wrapper)
 

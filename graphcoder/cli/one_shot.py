@@ -15,7 +15,6 @@ from graphcoder.events import ApprovalNeeded, Event, Result, Started
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
-from graphcoder.storage.choice import flags as store_flags
 from graphcoder.threads.runner import Job, drive
 from graphcoder.ui import approval, choices
 from graphcoder.ui.plain_person import PlainPerson
@@ -28,7 +27,13 @@ def run_once(
 ) -> int:
     """Returns the exit code. With a decision, `text` goes with it instead of starting a turn."""
     answer = Answer(decision, text) if decision else None
-    job = Job(thread=thread, options=flags.options(), task="" if answer else text, answer=answer)
+    job = Job(
+        store=flags.store,
+        thread=thread,
+        options=flags.options(),
+        task="" if answer else text,
+        answer=answer,
+    )
     streams = flags.output_format == OutputFormat.TEXT and sys.stdout.isatty()
     screen = LiveScreen(plain_console(sys.stdout if streams else sys.stderr))
     progress = Progress(screen, streams=streams, verbose="on" if flags.verbose else None)
@@ -51,7 +56,8 @@ def run_once(
         screen.show("")
     if result.status != "done" and not is_stream_json:
         choice = " --approve" if result.waiting else ""
-        warn(f"To go on: graphcoder resume {shlex.join([thread, *store_flags()])}{choice}")
+        arguments = shlex.join([thread, *flags.store_setting.flags])
+        warn(f"To go on: graphcoder resume {arguments}{choice}")
     elif streams and not result.usage.requests and not text:
         say("This thread's last turn is finished. Give a message to start another.")
     return EXIT_CODES[result.status]

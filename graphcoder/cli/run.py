@@ -16,7 +16,7 @@ from graphcoder.cli.threads import to_resume
 from graphcoder.errors import UsageError
 from graphcoder.events import Result
 from graphcoder.loading import loading_the_agent
-from graphcoder.storage import catalog
+from graphcoder.storage.store import ThreadStore, is_transcript_path, new_id
 from graphcoder.text import attach
 
 
@@ -47,15 +47,15 @@ def run(
         if sum([thread is not None, latest, resume is not None]) > 1:
             raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
         if latest or resume is not None:
-            thread = to_resume(resume, flags.output_dir)
+            thread = to_resume(flags.store, resume, flags.output_dir)
         elif thread is not None and flags.output_dir is None:
-            _require_same_project(thread)
+            _require_same_project(flags.store, thread)
         text = attach(" ".join([prompt, *(task or [])]).strip(), piped_text())
         if _can_open_shell(flags) and (flags.interactive or not text):
             _shell(flags, thread, text)
         if not text and thread is None:
             raise UsageError("There is no task.", 'Try: graphcoder "explain this project"')
-        _turn(flags, catalog.new_id() if thread is None else thread, text)
+        _turn(flags, new_id() if thread is None else thread, text)
 
 
 @with_run_flags
@@ -75,21 +75,23 @@ def resume(
     with reported(flags):
         if approve and deny:
             raise UsageError("--approve and --deny contradict each other.", "Give only one.")
-        if (approve or deny) and thread and catalog.names_transcript(thread):
+        if (approve or deny) and thread and is_transcript_path(flags.store, thread):
             raise UsageError("No call of a transcript ever runs.", "Leave out --approve or --deny.")
-        found = to_resume(thread, flags.output_dir)
+        found = to_resume(flags.store, thread, flags.output_dir)
         text = " ".join(message or []).strip()
         if approve or deny:
             _turn(flags, found, text, "approve" if approve else "deny")
-        elif _can_open_shell(flags) and (flags.interactive or (not text and _is_at_rest(found))):
+        elif _can_open_shell(flags) and (
+            flags.interactive or (not text and _is_finished(flags.store, found))
+        ):
             _shell(flags, found, text)
         else:
             _turn(flags, found, text and attach(text, piped_text()))
 
 
-def _require_same_project(thread: str) -> None:
+def _require_same_project(store: ThreadStore, thread: str) -> None:
     """A name such as `fix` is easily used again in another repository, for other work."""
-    card, here = catalog.card_of(thread), folder(None)
+    card, here = store.card(thread), folder(None)
     repository = next((place for place in (here, *here.parents) if (place / ".git").exists()), None)
     if card is None or repository is None or here.is_relative_to(card.workspace):
         return
@@ -107,9 +109,9 @@ def _can_open_shell(flags: RunFlags) -> bool:
     return is_wanted and is_at_terminal() and sys.stdout.isatty()
 
 
-def _is_at_rest(thread: str) -> bool:
-    card = catalog.card_of(thread)
-    return card is not None and card.status in ("done", "undone")
+def _is_finished(store: ThreadStore, thread: str) -> bool:
+    card = store.card(thread)
+    return card is not None and card.is_finished
 
 
 def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
@@ -120,7 +122,7 @@ def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
     opening = Opening(
         root=folder(flags.output_dir),
         options=flags.options(),
-        thread=catalog.new_id() if thread is None else thread,
+        thread=new_id() if thread is None else thread,
         task=task,
         verbose=flags.verbose,
     )

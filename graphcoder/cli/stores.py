@@ -10,7 +10,7 @@ from typer import Option
 
 from graphcoder.cli.flags import Verbose, taking
 from graphcoder.cli.output import warn
-from graphcoder.storage.choice import choosing
+from graphcoder.storage.settings import read_store_setting
 
 StoreConfig = Annotated[
     Path | None,
@@ -24,15 +24,17 @@ _SHARED = (
 
 
 def with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds `--config` and `--verbose` to a command that has `--output-dir`."""
-    own = inspect.signature(command).parameters
+    """Pass `command` the store that its `--output-dir` and an added `--config` lead to."""
+    own = dict(inspect.signature(command).parameters)
+    del own["store"]
     added = {one.name: one for one in _SHARED if one.name not in own}
 
     @wraps(command)
     def wrapper(*arguments: Any, **given: Any) -> None:
-        with choosing(given.get("output_dir"), given.get("config")) as chosen:
-            for notice in chosen.setting.notices:
-                warn(notice)
-            command(*arguments, **{name: given[name] for name in given.keys() - added.keys()})
+        setting = read_store_setting(given.get("output_dir"), given.get("config"))
+        for notice in setting.notices:
+            warn(notice)
+        rest = {name: value for name, value in given.items() if name not in added}
+        command(setting.store(), *arguments, **rest)
 
     return taking([*own.values(), *added.values()], wrapper)

@@ -11,8 +11,8 @@ from graphcoder.cli.flags import OutputDir, Verbose, folder
 from graphcoder.cli.output import say
 from graphcoder.cli.stores import StoreConfig
 from graphcoder.errors import UsageError
-from graphcoder.storage import catalog
-from graphcoder.storage.choice import choosing
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import find_thread
 
 
 def studio(
@@ -33,22 +33,22 @@ def studio(
             "Studio needs the `studio` extra.",
             'In a clone: uv run --extra studio graphcoder studio, or pip install ".[studio]"',
         )
-    from graphcoder.studio.copying import copy_thread, stored_state
-    from graphcoder.studio.server import serving
+    from graphcoder.studio.server import copy_thread, read_original, serving
 
     workspace = folder(output_dir)
     # The server keeps its own threads, so the store is only read from.
-    with choosing(workspace, config):
-        found = None if thread is None else catalog.find(thread, workspace)
-        state = stored_state(found) if found else None
-        local_name = catalog.local_name(found) if found else ""
+    original = None
+    if thread is not None:
+        store = choose_store(workspace, config)
+        original = read_original(store, find_thread(store, thread, workspace))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with serving(workspace, port) as server:
-        copy = copy_thread(server.url, found, state, local_name) if found and state else None
+        copy = copy_thread(server.url, original) if original else None
         say(f"API: {server.url}")
-        if copy:
-            say(f"Thread {found} is copied as {copy}. Runs of the copy change the real files.")
+        if original:
+            copied = f"Thread {original.id} is copied as {copy}."
+            say(f"{copied} Runs of the copy change the real files.")
         say(f"Studio: {server.page(copy)}")
         say(f"Working in {workspace}. Ctrl-C stops the server and discards its threads.")
         if browser:

@@ -14,7 +14,7 @@ from graphcoder.cli.flags import Format, OutputDir, OutputFormat, existing_folde
 from graphcoder.cli.output import print_json, say, warn
 from graphcoder.cli.stores import with_store
 from graphcoder.errors import ActionError, UsageError
-from graphcoder.storage import catalog
+from graphcoder.storage.store import ThreadStore, find_thread, is_transcript_path, new_id
 
 app = typer.Typer(help="List, show, export, import, fork and delete threads.", no_args_is_help=True)
 
@@ -32,13 +32,14 @@ class ExportFormat(StrEnum):
 @app.command("list")
 @with_store
 def list_threads(
+    store: ThreadStore,
     here: Annotated[bool, Option("--here", help="Only this folder's threads.")] = False,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
 ) -> None:
     """List threads, latest first."""
-    cards = catalog.cards(folder(output_dir) if here or output_dir else None)
-    cards = [replace(card, status=_true_status(card.id, card.status)) for card in cards]
+    cards = store.cards(folder(output_dir) if here or output_dir else None)
+    cards = [replace(card, status=_true_status(store, card.id, card.status)) for card in cards]
     if output_format == OutputFormat.JSON:
         print_json([asdict(card) for card in cards])
     elif output_format == OutputFormat.STREAM_JSON:
@@ -55,19 +56,19 @@ def list_threads(
 @app.command()
 @with_store
 def show(
+    store: ThreadStore,
     thread: ThreadId = None,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
     verbose: Annotated[bool, Option("--verbose", help="Show results in full.")] = False,
 ) -> None:
     """Show a thread's whole conversation."""
-    from graphcoder.threads.opening import read_state
-    from graphcoder.threads.showing import describe
+    from graphcoder.threads.description import describe
     from graphcoder.ui.threads import print_thread
 
-    found = catalog.find(thread, folder(output_dir))
-    description = describe(found, asyncio.run(read_state(found)))
-    description["status"] = _true_status(found, description["status"])
+    found = find_thread(store, thread, folder(output_dir))
+    description = asyncio.run(describe(store, found))
+    description["status"] = _true_status(store, found, description["status"])
     if output_format == OutputFormat.TEXT:
         print_thread(description, sys.stdout, verbose=verbose)
     else:
@@ -77,6 +78,7 @@ def show(
 @app.command()
 @with_store
 def export(
+    store: ThreadStore,
     thread: ThreadId = None,
     form: Annotated[
         ExportFormat | None,
@@ -88,20 +90,17 @@ def export(
     output_dir: OutputDir = None,
 ) -> None:
     """Write a thread's conversation as a Claude Code transcript, or as Markdown."""
-    from graphcoder.graph.starting.arriving import missing_images
-    from graphcoder.threads.opening import read_state
-    from graphcoder.threads.showing import as_markdown, describe
-    from graphcoder.threads.transcripts.exporting import as_jsonl
+    from graphcoder.threads.description import as_markdown, describe
+    from graphcoder.threads.transcript import export_jsonl
     from graphcoder.workspace.files import write_bytes
 
-    found = catalog.find(thread, folder(output_dir))
-    state = asyncio.run(read_state(found))
+    found = find_thread(store, thread, folder(output_dir))
     is_document = output is not None and output.suffix.lower() in (".md", ".markdown")
     if form == ExportFormat.MARKDOWN or (form is None and is_document):
-        text = as_markdown(describe(found, state))
+        text = as_markdown(asyncio.run(describe(store, found)))
     else:
-        text = as_jsonl(found, state)
-        for notice in missing_images(state, found):
+        text, notices = asyncio.run(export_jsonl(store, found))
+        for notice in notices:
             warn(notice)
     if output is None:
         say(text.removesuffix("\n"))
@@ -116,6 +115,7 @@ def export(
 @app.command("import")
 @with_store
 def import_transcript(
+    store: ThreadStore,
     file: Annotated[
         Path, Argument(help="JSONL of graphcoder, Claude Code or Mini-Agent.", metavar="FILE")
     ],
@@ -123,26 +123,27 @@ def import_transcript(
     output_dir: OutputDir = None,
 ) -> None:
     """Make a thread of a transcript, and print its ID. Nothing in it runs."""
-    say(_imported(file, catalog.new_id() if name is None else name, existing_folder(output_dir)))
+    say(_imported(store, file, new_id() if name is None else name, existing_folder(output_dir)))
 
 
-def to_resume(name: str | None, output_dir: Path | None) -> str:
+def to_resume(store: ThreadStore, name: str | None, output_dir: Path | None) -> str:
     """The thread that an ID names, or a new one that is made of a transcript."""
-    if name is not None and catalog.names_transcript(name):
-        return _imported(Path(name), catalog.new_id(), folder(output_dir))
-    return catalog.find(name, folder(output_dir))
+    if name is not None and is_transcript_path(store, name):
+        return _imported(store, Path(name), new_id(), folder(output_dir))
+    return find_thread(store, name, folder(output_dir))
 
 
-def _imported(file: Path, thread: str, root: Path) -> str:
-    from graphcoder.threads.transcripts.importing import import_file
+def _imported(store: ThreadStore, file: Path, thread: str, root: Path) -> str:
+    from graphcoder.threads.transcript import import_file
 
-    warn(str(asyncio.run(import_file(file, thread, root))))
+    warn(str(asyncio.run(import_file(store, file, thread, root))))
     return thread
 
 
 @app.command()
 @with_store
 def fork(
+    store: ThreadStore,
     thread: ThreadId = None,
     turn: Annotated[
         int | None, Option(help="The last turn to keep. Default: the latest.", min=1, metavar="N")
@@ -151,25 +152,25 @@ def fork(
     output_dir: OutputDir = None,
 ) -> None:
     """Branch a thread's conversation, and print the new ID. No file changes."""
-    from graphcoder.threads import forking
+    from graphcoder.threads import lifecycle
 
-    found = catalog.find(thread, folder(output_dir))
-    new = catalog.new_id() if name is None else name
-    asyncio.run(forking.fork(found, new, turn))
+    found = find_thread(store, thread, folder(output_dir))
+    new = new_id() if name is None else name
+    asyncio.run(lifecycle.fork(store, found, new, turn))
     say(new)
 
 
 @app.command()
 @with_store
-def delete(thread: ThreadId = None, output_dir: OutputDir = None) -> None:
+def delete(store: ThreadStore, thread: ThreadId = None, output_dir: OutputDir = None) -> None:
     """Delete a thread and its snapshots. The project's files stay as they are."""
-    from graphcoder.threads import deleting
+    from graphcoder.threads import lifecycle
 
-    found = catalog.find(thread, folder(output_dir))
-    asyncio.run(deleting.delete(found))
+    found = find_thread(store, thread, folder(output_dir))
+    asyncio.run(lifecycle.delete(store, found))
     say(f"Deleted thread {found}.")
 
 
-def _true_status(thread: str, stored: str) -> str:
+def _true_status(store: ThreadStore, thread: str, stored: str) -> str:
     """A process that was killed had no chance to say so."""
-    return "interrupted" if stored == "running" and not catalog.is_busy(thread) else stored
+    return "interrupted" if stored == "running" and not store.is_busy(thread) else stored

@@ -12,7 +12,7 @@ from graphcoder.graph import spending
 from graphcoder.graph.compact import tries
 from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.context.pictures import with_images
-from graphcoder.graph.control import Cancelled, control, emit, thread_id
+from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.history import text_of
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
@@ -91,7 +91,7 @@ async def ask(
         emit(events.Requesting(role=role))
         info = await model_info(spec)
         spec = replace(spec, calling=calling_mode(spec, info, compact=compact))
-        request = await with_images(request, thread_id())
+        request = await with_images(request, control().folder)
         reply = await complete(spec, request, tools, progress or Progress(aloud=False), menu)
     usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), info)
     if shared:

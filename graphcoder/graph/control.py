@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -15,6 +16,7 @@ from langgraph.config import get_config, get_stream_writer
 from graphcoder.config.options import Mode
 from graphcoder.events import Event
 from graphcoder.storage.journal import Journal, MemoryJournal
+from graphcoder.storage.store import local_folder
 from graphcoder.tools.conversation import Question
 from graphcoder.workspace.commands import background
 
@@ -48,7 +50,14 @@ class Allowance:
 class Control:
     """How whoever drives the graph reaches into a run. Use it in the event loop's thread."""
 
+    folder: Path
+    """The thread's own folder on this machine. This and the next are set as the thread opens."""
+    snapshot_key: str
+    """The name under which the thread's snapshots are filed."""
+
     def __init__(self) -> None:
+        self.shared = False
+        """Whether other machines may run the thread too."""
         self.journal: Journal = MemoryJournal()
         self.checkpointer: BaseCheckpointSaver[Any] = InMemorySaver()
         """Where subagents are checkpointed."""
@@ -150,7 +159,9 @@ def control() -> Control:
 
 @lru_cache(maxsize=1000)
 def _server_control(thread: str) -> Control:
-    return Control()
+    own = Control()
+    own.folder, own.snapshot_key = local_folder(thread), thread
+    return own
 
 
 def thread_id() -> str:

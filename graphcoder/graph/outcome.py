@@ -11,10 +11,10 @@ from graphcoder.text import storable
 from graphcoder.workspace.snapshots.history import Snapshots
 
 
-def result_of(state: State, thread: str, stop: Stop) -> Result:
+def result_of(state: State, thread: str, snapshot_key: str, stop: Stop) -> Result:
     """Runs git. The usage is left empty: only the driver knows where its run began."""
     turn = state["turn"]
-    snapshots = Snapshots(Path(state["setup"]["workspace"]), thread)
+    snapshots = Snapshots(Path(state["setup"]["workspace"]), snapshot_key)
     files = changed_files(snapshots, effects_in_scope(state))
     return Result(
         thread_id=thread,

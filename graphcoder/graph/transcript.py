@@ -17,7 +17,7 @@ from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from graphcoder.graph import history
 from graphcoder.graph.state import State
 from graphcoder.storage import images
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 
 Record = dict[str, Any]
 
@@ -31,14 +31,14 @@ _written: dict[Path, tuple[int, str | None, int]] = {}
 
 
 def records(
-    thread: str, state: State, start: int = 0, *, with_images: bool = False
+    thread: str, state: State, start: int = 0, *, images_from: Path | None = None
 ) -> Iterator[Record]:
-    """One for each message from `start` on. Reads the images, if it is to."""
+    """One for each message from `start` on. Reads the images, if it is given their folder."""
     session = uuid.uuid5(_NAMESPACE, thread)
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     model = state["setup"]["settings"].get("model") or "unknown"
     for index, message in enumerate(state.get("messages", [])[start:], start):
-        pictures = _pictures(thread, message) if with_images else []
+        pictures = _pictures(images_from, message) if images_from else []
         body = _body(message, pictures, model)
         yield {
             "type": body["role"],
@@ -110,10 +110,10 @@ def _rest(message: AnyMessage) -> Record:
     return rest if isinstance(message.content, str) else rest | {"content": message.content}
 
 
-def _pictures(thread: str, message: AnyMessage) -> list[Record]:
+def _pictures(folder: Path, message: AnyMessage) -> list[Record]:
     blocks = []
     for marker in filter(None, map(images.MARKER.fullmatch, history.images_in(message))):
-        if data := images.load(thread, marker["reference"]):
+        if data := images.load(folder, marker["reference"]):
             source = {
                 "type": "base64",
                 "media_type": f"image/{marker['reference'].rpartition('.')[2]}",

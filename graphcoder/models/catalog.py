@@ -23,7 +23,7 @@ from graphcoder.models.litellm_loader import load_litellm
 from graphcoder.models.local import names as local
 from graphcoder.models.routes import OPENROUTER_URL, require_url
 from graphcoder.models.spec import ModelInfo, ModelSpec
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 
 if TYPE_CHECKING:
     from graphcoder.models.capabilities import Refusals

@@ -17,7 +17,7 @@ from graphcoder.errors import GraphcoderError
 from graphcoder.search.building import embed_missing, mending, vectors_name, vectors_of
 from graphcoder.search.embedders import EmbeddingError, embedder_named
 from graphcoder.search.folder import Folder, RemovedError
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 
 RETRY_SECONDS = 60
 LONGEST_SECONDS = 3600

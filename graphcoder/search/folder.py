@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import data_dir, private_dir
 from graphcoder.search.store import Store
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 from graphcoder.workspace.files import digest
 
 FORMAT = 1

@@ -12,7 +12,7 @@ from graphcoder.search.chroma_api import ChromaServer
 from graphcoder.search.embedders import Vector, VectorsError
 from graphcoder.search.folder import DamagedError
 from graphcoder.search.store import Store
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 
 _LARGEST_BATCH = 5000
 

@@ -1,1 +1,1 @@
-"""Keeps threads on disk."""
+"""Keeps threads, in SQLite files or in a shared PostgreSQL database. Start at `store.py`."""

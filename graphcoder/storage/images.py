@@ -4,65 +4,81 @@ import hashlib
 import os
 import re
 import shutil
+import struct
+from collections.abc import Callable
 from pathlib import Path
 
 from graphcoder.errors import ActionError
 from graphcoder.locations import private_dir
-from graphcoder.storage import catalog
-from graphcoder.storage.image_formats import dimensions, format_of
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import replace_privately
 from graphcoder.text import one_line, storable
+
+Size = tuple[int, int]
 
 # What Anthropic takes, the strictest of the large providers: 5 MB once it is in base64.
 MAX_BYTES = 3_750_000
 MAX_SIDE = 8000
 
+_IMAGES = "images"
 _REFERENCE = re.compile(r"[0-9a-f]{16}-(?P<width>\d{1,4})x(?P<height>\d{1,4})\.(png|jpeg|gif|webp)")
 _NOT_IN_NAMES = r"\[\]#\n"
 MARKER = re.compile(
     rf"\[image: (?P<name>[^{_NOT_IN_NAMES}]{{1,200}}) #(?P<reference>{_REFERENCE.pattern})\]"
 )
 
+_SIGNATURES = {
+    "png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "jpeg": re.compile(rb"\xff\xd8\xff"),
+    "gif": re.compile(rb"GIF8[79]a"),
+    "webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+}
+_UNREADABLE = (0, 0)
+_JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_FOURTEEN_BITS = 0x3FFF
+
 
 def is_image(data: bytes) -> bool:
-    return format_of(data) is not None
+    return _format_of(data) is not None
 
 
-def store(thread: str, data: bytes) -> str:
-    """Returns a reference. Blocks, and raises ActionError for what a model could not be sent."""
-    if (kind := format_of(data)) is None:
+def store(folder: Path, data: bytes) -> str:
+    """Save an image in a thread's folder, and return its reference.
+
+    Raises ActionError for an image that no model could be sent.
+    """
+    if (kind := _format_of(data)) is None:
         raise ActionError("This is not a PNG, JPEG, GIF or WebP image.")
     if len(data) > MAX_BYTES:
         raise ActionError(f"The image is over the limit of {MAX_BYTES / 1e6:g} MB. Scale it down.")
-    width, height = dimensions(kind, data)
+    width, height = _dimensions(kind, data)
     if not (width and height):
         raise ActionError(f"The {kind.upper()} image is damaged or cut off. Save it again.")
     if max(width, height) > MAX_SIDE:
         raise ActionError(f"The image is over the limit of {MAX_SIDE:,} pixels a side. Crop it.")
     reference = f"{hashlib.sha256(data).hexdigest()[:16]}-{width}x{height}.{kind}"
     try:
-        if load(thread, reference) is None:
-            replace_privately(_folder(thread) / reference, data)
+        if load(folder, reference) is None:
+            replace_privately(folder / _IMAGES / reference, data)
     except OSError as error:
         raise ActionError(f"Cannot store the image: {error.strerror}.") from error
     return reference
 
 
-def load(thread: str, reference: str) -> bytes | None:
-    """None if the image is gone, or is no longer what was stored."""
+def load(folder: Path, reference: str) -> bytes | None:
+    """Return a stored image, or None if it is gone or is no longer what was stored."""
     if not _REFERENCE.fullmatch(reference):
         return None
     try:
-        data = (_folder(thread) / reference).read_bytes()
+        data = (folder / _IMAGES / reference).read_bytes()
     except OSError:
         return None
     return data if hashlib.sha256(data).hexdigest()[:16] == reference[:16] else None
 
 
-def share(thread: str, new_thread: str) -> None:
+def share(folder: Path, new_folder: Path) -> None:
     """Give a fork the images, so that it outlives the thread that it came from."""
-    for source in _folder(thread).glob("*"):
-        target = private_dir(_folder(new_thread)) / source.name
+    for source in (folder / _IMAGES).glob("*"):
+        target = private_dir(new_folder / _IMAGES) / source.name
         try:
             os.link(source, target)
         except FileExistsError:
@@ -72,13 +88,13 @@ def share(thread: str, new_thread: str) -> None:
 
 
 def marker(reference: str, name: str) -> str:
-    """Stands for the image in a message of the user."""
+    """Return the text that stands for the image in a message of the user."""
     label = one_line(re.sub(f"[{_NOT_IN_NAMES}]", "_", storable(name)), 200)
     return f"[image: {label or 'unnamed'} #{reference}]"
 
 
-def size_of(marked: str) -> tuple[int, int]:
-    """The width and height of the image that a marker stands for."""
+def size_of(marked: str) -> Size:
+    """Return the width and height of the image that a marker stands for."""
     match = MARKER.fullmatch(marked)
     return (int(match["width"]), int(match["height"])) if match else (0, 0)
 
@@ -89,5 +105,61 @@ def inert(text: str, why: str = "") -> str:
     return MARKER.sub(lambda match: f"[image: {match['name']}{remark}]", text)
 
 
-def _folder(thread: str) -> Path:
-    return catalog.folder_of(thread) / "images"
+def _format_of(data: bytes) -> str | None:
+    kind = next((kind for kind, start in _SIGNATURES.items() if start.match(data)), None)
+    # A text may begin with "GIF89a", but only an image has a null byte too.
+    return kind if kind and b"\0" in data else None
+
+
+def _dimensions(kind: str, data: bytes) -> Size:
+    """Read the width and height from the header. They are 0 if the image is damaged or cut off."""
+    try:
+        return _READERS[kind](data)
+    except struct.error:
+        return _UNREADABLE
+
+
+def _png(data: bytes) -> Size:
+    is_whole = data[12:16] == b"IHDR" and b"IEND" in data
+    return struct.unpack_from(">II", data, 16) if is_whole else _UNREADABLE
+
+
+def _gif(data: bytes) -> Size:
+    return struct.unpack_from("<HH", data, 6) if b"\0;" in data else _UNREADABLE
+
+
+def _jpeg(data: bytes) -> Size:
+    position = 2
+    while True:
+        lead, segment, length = struct.unpack_from(">BBH", data, position)
+        if lead != 0xFF:
+            return _UNREADABLE
+        if segment in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", data, position + 5)
+            return (width, height) if data.find(b"\xff\xd9", position) > 0 else _UNREADABLE
+        # Any number of 0xFF may pad the gap between two segments.
+        position += 1 if segment == 0xFF else 2 + length
+
+
+def _webp(data: bytes) -> Size:
+    length, chunk = struct.unpack_from("<I4x4s", data, 4)
+    if len(data) < length + 8:
+        return _UNREADABLE
+    if chunk == b"VP8 ":
+        width, height = struct.unpack_from("<HH", data, 26)
+        return width & _FOURTEEN_BITS, height & _FOURTEEN_BITS
+    if chunk == b"VP8L":
+        (bits,) = struct.unpack_from("<I", data, 21)
+        return (bits & _FOURTEEN_BITS) + 1, (bits >> 14 & _FOURTEEN_BITS) + 1
+    if chunk == b"VP8X":
+        width, height = struct.unpack_from("3s3s", data, 24)
+        return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
+    return _UNREADABLE
+
+
+_READERS: dict[str, Callable[[bytes], Size]] = {
+    "png": _png,
+    "jpeg": _jpeg,
+    "gif": _gif,
+    "webp": _webp,
+}

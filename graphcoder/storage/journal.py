@@ -4,21 +4,17 @@ A checkpoint is written after a step. The journal covers the time inside the ste
 """
 
 import asyncio
-import json
-import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from graphcoder.storage.checkpointer import Clerk
-
 Entry = dict[str, Any]
 
 HEARTBEAT_SECONDS = 0.02
 ELSEWHERE = "elsewhere"
-"""In an entry that was read: the other machine that wrote it, and that has its snapshots."""
+"""An entry that another machine wrote has that machine's name under this key."""
 
 
 class Journal(Protocol):
@@ -30,11 +26,11 @@ class Journal(Protocol):
         """Record a start. Calls with effects run one at a time, so older entries are spent."""
 
     def last_alive_ns(self) -> int:
-        """When the last call was last known to be running, by the file system's clock."""
+        """Return when a call was last known to be running, by the file system's clock."""
 
 
 class MemoryJournal:
-    """For a server that has its own checkpointer. It covers a cancelled run, not a crash."""
+    """The journal of a server with its own checkpointer. It covers a cancelled run, not a crash."""
 
     def __init__(self) -> None:
         self._entries: dict[str, Entry] = {}
@@ -58,11 +54,11 @@ class MemoryJournal:
         return self._alive_ns
 
 
-class Pulse:
+class Heartbeat:
     """A file that is touched while a call runs, by the clock that also dates the user's files."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "pulse"
 
     @contextmanager
     def beating(self) -> Iterator[None]:
@@ -83,39 +79,3 @@ class Pulse:
             return self._path.stat().st_mtime_ns
         except OSError:
             return 0
-
-
-class SqliteJournal:
-    def __init__(self, connection: sqlite3.Connection, clerk: Clerk, pulse: Pulse) -> None:
-        self._connection = connection
-        self._clerk = clerk
-        self._pulse = pulse
-
-    async def read(self, key: str) -> Entry | None:
-        query = "SELECT entry FROM journal WHERE key = ?"
-        rows = await self._clerk.do(lambda: self._connection.execute(query, (key,)).fetchall())
-        return dict(json.loads(rows[0][0])) if rows else None
-
-    async def write(self, key: str, entry: Entry) -> None:
-        await self._clerk.do(self._write, key, json.dumps(entry))
-
-    @asynccontextmanager
-    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
-        await self._clerk.do(self._start, key, json.dumps(entry))
-        with self._pulse.beating():
-            yield
-
-    def last_alive_ns(self) -> int:
-        return self._pulse.last_ns()
-
-    def _start(self, key: str, entry: str) -> None:
-        # This one commit waits for the disk, and takes the checkpoints before it along.
-        # So not even a power cut can make a started call look new.
-        self._connection.execute("PRAGMA synchronous = FULL")
-        self._connection.execute("DELETE FROM journal")
-        self._write(key, entry)
-        self._connection.execute("PRAGMA synchronous = NORMAL")
-
-    def _write(self, key: str, entry: str) -> None:
-        self._connection.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, entry))
-        self._connection.commit()

@@ -11,25 +11,24 @@ from functools import cache
 from pathlib import Path
 
 from graphcoder.locations import data_dir, private_dir
-from graphcoder.storage.failures import explained
-from graphcoder.storage.private import replace_privately
+from graphcoder.storage.disk import explain_disk_errors, replace_privately
 
 
 def this_machine() -> str:
-    """Such as `laptop-3fa9c1d2`. The first call blocks."""
+    """Return a name such as `laptop-3fa9c1d2`. The first call reads the disk."""
     return _name_in(data_dir())
 
 
 @cache
 def _name_in(folder: Path) -> str:
     path = folder / "machine"
-    with explained(folder):
+    with explain_disk_errors(folder):
         if not path.exists():
-            _christen(path)
+            _create_name(path)
         return _plain(path.read_text(errors="replace").strip()) or "unnamed"
 
 
-def _christen(path: Path) -> None:
+def _create_name(path: Path) -> None:
     from filelock import FileLock
 
     # Two first runs at once must agree.

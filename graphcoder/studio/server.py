@@ -1,5 +1,9 @@
-"""Starts and stops `langgraph dev`, in a temporary folder so that the project gains no files."""
+"""Runs `langgraph dev`, and copies a stored thread into it.
 
+The server runs in a temporary folder, so that the project gains no files.
+"""
+
+import asyncio
 import json
 import os
 import socket
@@ -11,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -19,7 +24,9 @@ from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.attempts.places import remove_copies
 from graphcoder.graph.starting.setup import STUDIO_WORKSPACE
 from graphcoder.locations import data_dir, settings_dir
+from graphcoder.storage.store import ThreadStore, local_folder
 from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
+from graphcoder.threads.thread import read_state
 from graphcoder.workspace.snapshots import store as snapshot_store
 
 GRAPH_NAME = "graphcoder"
@@ -53,7 +60,7 @@ class Server:
         return f"{page}&threadId={thread}" if thread else page
 
     def wait(self) -> None:
-        """Until Ctrl-C."""
+        """Wait for Ctrl-C. Raise GraphcoderError if the server stops first."""
         with suppress(KeyboardInterrupt):
             self.process.wait()
             raise self.failure("stopped")
@@ -75,7 +82,38 @@ def serving(workspace: Path, port: int | None) -> Iterator[Server]:
             _stop(server)
 
 
-def local_client(url: str) -> httpx.Client:
+@dataclass(frozen=True)
+class Original:
+    """A stored thread that is to be copied into the server. It is left as it is."""
+
+    id: str
+    snapshot_key: str
+    values: dict[str, Any]
+
+
+def read_original(store: ThreadStore, thread: str) -> Original:
+    state = asyncio.run(read_state(store, thread))
+    messages = [message.model_dump() for message in state["messages"]]
+    return Original(thread, store.snapshot_key(thread), {**state, "messages": messages})
+
+
+def copy_thread(url: str, original: Original) -> str:
+    """Make a thread on the server with the original's state and snapshots. Return its ID."""
+    request = {
+        "metadata": {"graph_id": GRAPH_NAME, "copied_from": original.id},
+        "supersteps": [{"updates": [{"values": original.values, "as_node": "finish"}]}],
+    }
+    try:
+        with _local_client(url) as client:
+            created = client.post("/threads", json=request).raise_for_status().json()
+    except httpx.HTTPError as error:
+        raise GraphcoderError(f"Cannot copy thread {original.id}: {error}", "Try again.") from error
+    copy: str = created["thread_id"]
+    snapshot_store.share(Path(original.values["setup"]["workspace"]), original.snapshot_key, copy)
+    return copy
+
+
+def _local_client(url: str) -> httpx.Client:
     # A proxy from the environment would not reach loopback.
     return httpx.Client(base_url=url, trust_env=False, timeout=60)
 
@@ -114,7 +152,7 @@ def _start(folder: Path, workspace: Path, port: int) -> Server:
 
 def _wait_until_ready(server: Server) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    with local_client(server.url) as client:
+    with _local_client(server.url) as client:
         while server.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.HTTPError):
                 if client.post("/assistants/search", json={}).raise_for_status().json():
@@ -125,7 +163,7 @@ def _wait_until_ready(server: Server) -> None:
 
 def _stop(server: Server) -> None:
     threads = []
-    with suppress(httpx.HTTPError), local_client(server.url) as client:
+    with suppress(httpx.HTTPError), _local_client(server.url) as client:
         found = client.post("/threads/search", json={"limit": 1000}, timeout=5)
         threads = found.raise_for_status().json()
     with suppress(subprocess.TimeoutExpired):
@@ -135,4 +173,4 @@ def _stop(server: Server) -> None:
     for thread in threads:
         if setup := (thread.get("values") or {}).get("setup"):
             snapshot_store.forget(Path(setup["workspace"]), thread["thread_id"])
-            remove_copies(thread["thread_id"])
+            remove_copies(local_folder(thread["thread_id"]))

@@ -1,1 +1,1 @@
-"""Drives a thread: starts, resumes and inspects it."""
+"""Runs, reads, undoes, forks and exports stored threads. Start at `runner.py`."""

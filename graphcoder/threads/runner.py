@@ -17,9 +17,8 @@ from graphcoder.graph.history import clean
 from graphcoder.graph.outcome import result_of
 from graphcoder.graph.starting.setup import learn_keys
 from graphcoder.graph.state import Demand, State, Stop, applied
-from graphcoder.storage import catalog
-from graphcoder.storage.choice import aside, choosing
-from graphcoder.threads.opening import Thread, hold, save_card
+from graphcoder.storage.store import ThreadStore, unknown_thread
+from graphcoder.threads.thread import Thread, hold, run_off_loop
 from graphcoder.tools.mcp import pool
 from graphcoder.workspace.commands import background
 
@@ -35,39 +34,33 @@ _PAUSED = Stop(
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    store: ThreadStore
     thread: str
     options: Options
     task: str = ""
-    """Empty to carry on the unfinished turn."""
+    """An empty task carries on the unfinished turn."""
     answer: Answer | None = None
-    """For the call that is waiting."""
+    """The answer for the call that is waiting."""
     demand: Demand | None = None
     keeps_commands: bool = False
     """Let background commands run on, for a later turn in this process."""
     on_end: Callable[[State], None] | None = None
-    """Is given the state in which the turn was left, unless an error ended it."""
+    """A function that is given the state in which the turn was left, unless an error ended it."""
 
 
 async def drive(
     job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None = None
 ) -> Result:
-    """Raises GraphcoderError if the run cannot begin. Later failures are in the result."""
-    with choosing(job.options.workspace, job.options.config):
-        return await _drive(job, report, control, ask)
-
-
-async def _drive(
-    job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None
-) -> Result:
+    """Run the job. Raise GraphcoderError if it cannot begin; later failures are in the result."""
     await asyncio.to_thread(learn_keys, job.options)
     control.keeps_commands, control.can_approve = job.keeps_commands, ask is not None
     run = _Run(job, report, control, ask)
     try:
-        async with hold(job.thread, control) as thread:
+        async with hold(job.store, job.thread, control) as thread:
             try:
                 result = await run.to_end(thread)
             except (UsageError, Cancelled):
-                card = await aside(catalog.card_of, job.thread)
+                card = await run_off_loop(job.store.card, job.thread)
                 if (job.task or job.demand) and card:
                     # The task was refused, so a later resume must not find it.
                     await thread.write(_CARRY_ON)
@@ -110,7 +103,7 @@ class _Run:
             result, pause = await self._stream(thread, given)
             if result is None:
                 question = ApprovalNeeded(**pause.value)
-                answer = answers.pop(question.call_id, None) or await self._put(question)
+                answer = answers.pop(question.call_id, None) or await self._ask_user(question)
                 self._control.answered.discard(question.call_id)
                 if answer is not None:
                     answer = replace(answer, message=clean(answer.message))
@@ -118,15 +111,17 @@ class _Run:
                     continue
                 self.is_paused = True
                 await self._leave_paused(thread)
-                result = await asyncio.to_thread(result_of, self._state, thread.id, _PAUSED)
+                result = await asyncio.to_thread(
+                    result_of, self._state, thread.id, thread.snapshot_key, _PAUSED
+                )
                 result = replace(result, waiting=question)
-            await asyncio.to_thread(save_card, thread.id, self._state, result.status)
+            await thread.save_card(self._state, result.status)
             if self._job.on_end:
                 self._job.on_end(self._state)
             return result
 
     async def _entry(self, thread: Thread) -> tuple[Any, dict[str, Answer]]:
-        """The graph's input, and answers that were given beforehand."""
+        """Return the graph's input, and the answers that were given beforehand."""
         job = self._job
         if job.task:
             return {"task": clean(job.task), "demand": None}, {}
@@ -135,7 +130,7 @@ class _Run:
         snapshot = await thread.graph.aget_state(thread.config)
         state = cast(State, snapshot.values)
         if not state.get("setup"):
-            raise catalog.unknown(job.thread)
+            raise unknown_thread(job.thread)
         if job.answer is None:
             # A task that was stored but never set up is still to be done.
             was_cut_short = snapshot.next in (("__start__",), ("start",))
@@ -150,7 +145,7 @@ class _Run:
         return _CARRY_ON, {waiting.call_id: job.answer}
 
     async def _leave_paused(self, thread: Thread) -> None:
-        """A pause skips `finish`, so what background commands have changed is recorded here."""
+        """Record what background commands have changed, because a pause skips `finish`."""
         if self._state["turn"]["watch"]:
             update = await thread.call(wind_down, self._state)
             await thread.write(update)
@@ -185,14 +180,14 @@ class _Run:
         return result, pause
 
     async def _announce(self, thread: Thread) -> None:
-        """An event from a later node shows that the first one's checkpoint has been written."""
+        """Report the start once a later node's event shows that its checkpoint is written."""
         if started := self._unsaved_start:
             self._unsaved_start = None
-            await asyncio.to_thread(save_card, thread.id, self._state, "running")
+            await thread.save_card(self._state, "running")
             self.has_started = True
             self._report(started)
 
-    async def _put(self, question: ApprovalNeeded) -> Answer | None:
+    async def _ask_user(self, question: ApprovalNeeded) -> Answer | None:
         self._report(question)
         if self._ask is None:
             return None

@@ -82,6 +82,8 @@ class ToolContext:
     """What the workspace is, in an attempt."""
     owner: str = ""
     """Whose commands these are, if not simply the thread's."""
+    folder: Path = field(kw_only=True)
+    """The thread's own folder, which holds its images."""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
 def _image(name: str, data: bytes, ctx: ToolContext) -> ToolResult:
     if not ctx.takes_images:
         raise ActionError(f"{name} is an image, and this model cannot see images.")
-    marker = images.marker(images.store(ctx.thread, data), name)
+    marker = images.marker(images.store(ctx.folder, data), name)
     width, height = images.size_of(marker)
     return ToolResult(f"An image of {width}x{height} pixels. It follows.", image=marker)
 

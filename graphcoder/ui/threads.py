@@ -8,7 +8,7 @@ from typing import IO, Any
 from rich.text import Text
 
 from graphcoder.events import Check
-from graphcoder.storage.catalog import Card
+from graphcoder.storage.store import Card
 from graphcoder.text import count
 from graphcoder.ui import attempts, pieces
 from graphcoder.ui.safe import readable, visible

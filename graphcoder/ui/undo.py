@@ -8,13 +8,12 @@ from graphcoder.workspace.snapshots.compare import FileChange
 _MOST_LINES = 30
 
 
-def described(report: Report, verb: str) -> str:
-    """`verb` is "Undid" or "Redid"."""
+def described(report: Report) -> str:
+    verb, opposite = ("Undid", "redo") if report.verb == "undo" else ("Redid", "undo")
     what = "" if report.conversation else "the files of "
     lines = [f"{verb} {what}turn {report.turn} of thread {report.thread}: {report.task}"]
     lines += _listed([f"{_done_to(file)} {file.path}" for file in report.files])
     lines += [] if report.files else ["  No file needed changing."]
-    opposite = "redo" if verb == "Undid" else "undo"
     sections = {
         f"Other edits were overwritten. `{opposite}` brings them back:": report.overridden,
         "These may have been the only copies. `redo` brings them back, "

@@ -22,7 +22,8 @@ from graphcoder.errors import UsageError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
-from graphcoder.storage.choice import choosing
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import ThreadStore
 from graphcoder.worker.terms import Terms, require_permitted
 from graphcoder.workspace import scratch
 from graphcoder.workspace.copies.checkout import Checkout
@@ -65,19 +66,23 @@ async def _outcome(request: Any) -> Outcome:
         settings, _ = await solving.common_settings(terms.options)
         model = settings.model or ""
         checkout = await asyncio.to_thread(_temporary_checkout)
+        store = await asyncio.to_thread(choose_store, checkout.folder, terms.options.config)
         try:
             limited = terms.limited(request, settings)
-            with choosing(checkout.folder, limited.config):
-                return await _solved(task, checkout, limited, settings)
+            return await _solved(store, task, checkout, limited, settings)
         finally:
-            await asyncio.to_thread(solving.release, checkout, settings.chroma_url, remove=True)
+            await asyncio.to_thread(
+                solving.release, store, checkout, settings.chroma_url, remove=True
+            )
     except Exception as error:
         return failure(task, error, model)
 
 
-async def _solved(task: Task, checkout: Checkout, limited: Options, settings: Settings) -> Outcome:
+async def _solved(
+    store: ThreadStore, task: Task, checkout: Checkout, limited: Options, settings: Settings
+) -> Outcome:
     options = solving.options_for(task, checkout, limited, settings)
-    job = await solving.begin(task, checkout, options, settings.chroma_url)
+    job = await solving.begin(store, task, checkout, options, settings.chroma_url)
     foreign = [check for check in task.checks if check not in settings.checks]
     await asyncio.to_thread(require_permitted, foreign, options)
     control = Control()

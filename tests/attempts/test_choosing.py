@@ -1,12 +1,9 @@
-import asyncio
 import os
 import threading
 
 import pytest
 
 import graphcoder
-from graphcoder.threads.attempts import attempt_diff
-from graphcoder.threads.deleting import delete
 from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
 from tests.support.attempts import COMPARER, copies_in, number_of, script, write
 from tests.support.provider import call, fail, say
@@ -38,9 +35,9 @@ def test_the_attempt_that_passes_is_applied_as_one_turn(agent, provider, project
     assert len(agent.requests(REVIEWER)) == 1, "the winner is not reviewed twice"
     spent = sum(account["requests"] for account in agent.state()["spent"].values())
     assert result.usage.requests == spent == len(provider.requests)
-    assert "+wrong" in attempt_diff(agent.state(), agent.thread, 1, 1)
+    assert "+wrong" in agent.diff(turn=1, attempt=1)
     with pytest.raises(graphcoder.UsageError, match="no attempt 3"):
-        attempt_diff(agent.state(), agent.thread, 1, 3)
+        agent.diff(turn=1, attempt=3)
     assert copies_in(home) == []
     agent.undo()
     assert tree(project) == before
@@ -207,7 +204,7 @@ def test_one_budget_covers_them_all(agent, provider, project, home):
     assert sum(costs[:-2]) < 0.5 <= result.usage.cost_usd, "each had one request on its way at most"
     assert (agent.run().status, len(provider.requests)) == ("budget", len(costs))
     assert copies_in(home)
-    asyncio.run(delete(agent.thread))
+    agent.delete()
     assert copies_in(home) == list(home.glob("snapshots/*/objects/*")) == []
 
 

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import os
 import shutil
@@ -9,7 +8,6 @@ import pytest
 from graphcoder.cli.threads import show
 from graphcoder.cli.undo import diff
 from graphcoder.graph.attempts import applying
-from graphcoder.threads.forking import fork
 from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
 from tests.support.attempts import copies_in, number_of, script, write
 from tests.support.processes import eventually
@@ -120,7 +118,7 @@ def test_giving_attempts_up_removes_their_copies(agent, provider, project, home,
 
 def test_a_fork_makes_attempts_of_its_own(agent, provider, project, home):
     cancelled(agent, provider)
-    asyncio.run(fork(agent.thread, "other"))
+    agent.fork("other")
     agent.thread = "other"
     script(provider, [write("b.txt", "1")], [])
     assert (agent.run().changed_files, len(copies_in(home))) == (("b.txt",), 1)

@@ -1,9 +1,7 @@
-import asyncio
 import subprocess
 
 import pytest
 
-from graphcoder.threads.forking import fork
 from graphcoder.ui.undo import described
 from tests.support.processes import written_pid
 from tests.support.provider import call
@@ -44,7 +42,7 @@ def test_diff_and_a_fork_know_of_a_call_that_a_kill_cut_short(cli, agent, provid
     assert "+x" in cli("diff").stdout
     assert agent.state()["turn"]["status"] == "running"
 
-    asyncio.run(fork(agent.thread, "branch"))
+    agent.fork("branch")
     agent.thread = "branch"
-    assert described(agent.undo(), "Undid").startswith("Undid turn 1 of thread branch: go")
+    assert described(agent.undo()).startswith("Undid turn 1 of thread branch: go")
     assert not (project / "log").exists()

@@ -4,7 +4,8 @@ import os
 import pytest
 
 from graphcoder.graph.context import changed_files
-from graphcoder.storage import catalog, seen
+from graphcoder.storage import seen
+from graphcoder.storage.store import local_folder
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
 
@@ -75,6 +76,6 @@ def test_diffs_and_copies_are_bounded_and_hold_no_key(agent, project, having_rea
     told = next_turn(agent)
     assert all(f"{name} has changed" in told for name in changes)
     assert len(told) < changed_files.DIFF_CHARS + 500
-    copies = [path.read_text() for path in (catalog.folder_of("story") / "seen").iterdir()]
+    copies = [path.read_text() for path in (local_folder("story") / "seen").iterdir()]
     assert len(copies) == 2
     assert key not in "".join(copies)

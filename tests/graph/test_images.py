@@ -1,6 +1,5 @@
 """Images on their way from a file to the model."""
 
-import asyncio
 import base64
 import os
 
@@ -10,8 +9,8 @@ from langchain_core.messages import AIMessage, ToolCall
 from graphcoder.graph import history
 from graphcoder.graph.context.request import build_request
 from graphcoder.graph.context.size import message_chars
-from graphcoder.storage import catalog, images
-from graphcoder.threads.forking import fork
+from graphcoder.storage import images
+from graphcoder.storage.store import local_folder
 from graphcoder.tools.base import ToolResult
 from tests.support.agent import PLANNER, REVIEWER
 from tests.support.catalogs import serve_llama
@@ -24,7 +23,7 @@ READ = call("Read", file_path="a.png")
 
 
 def attached(agent, data=DARK):
-    return images.marker(images.store(agent.thread, data), "shot.png")
+    return images.marker(images.store(local_folder(agent.thread), data), "shot.png")
 
 
 @pytest.mark.parametrize("route", ["base_url", *MODELS])
@@ -42,7 +41,7 @@ def test_images_that_are_attached_or_read_reach_the_model(agent, provider, proje
     assert "Compare [image: shot.png]" in first.text
     assert second.images == third.images == [("image/png", DARK), ("image/png", LIGHT)]
     assert third.turns[: len(second.turns)] == second.turns
-    database = b"".join(path.read_bytes() for path in catalog.folder_of("story").glob("thread.db*"))
+    database = b"".join(path.read_bytes() for path in local_folder("story").glob("thread.db*"))
     assert b"shot.png" in database
     assert LIGHT not in database
     assert base64.b64encode(LIGHT) not in database
@@ -94,8 +93,8 @@ def test_a_marker_counts_only_in_the_users_own_message(agent, provider, project)
 def test_a_fork_has_the_images_and_a_lost_one_is_named(agent, provider):
     provider.script(say("Dark."), say("Gone."), say("Still dark."))
     agent.run(attached(agent))
-    asyncio.run(fork("story", "branch"))
-    for path in catalog.folder_of("story").glob("images/*"):
+    agent.fork("branch")
+    for path in local_folder("story").glob("images/*"):
         path.unlink()
 
     agent.run("Again?")
@@ -111,7 +110,7 @@ def test_a_fork_has_the_images_and_a_lost_one_is_named(agent, provider):
     [({}, 2), ({"masked": 1}, 1), ({"masked": 3}, 0), ({"clipped": 3, "clip": 200}, 1)],
 )
 def test_images_take_room_until_they_are_masked(view, left):
-    marker = images.marker(images.store("story", png(1000, 750)), "big.png")
+    marker = images.marker(images.store(local_folder("story"), png(1000, 750)), "big.png")
     read = ToolCall(name="Read", args={}, id="1")
     messages = [
         history.task_message(marker),

@@ -6,7 +6,7 @@ import pytest
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
-from graphcoder.threads.runner import Job, drive
+from graphcoder.threads.runner import drive
 from tests.support.agent import PLANNER, PYTHON
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
@@ -28,7 +28,7 @@ def answer_with(agent, answer):
     """Resume the thread, with an answer for the call that waits."""
 
     async def resume():
-        job = Job(thread=agent.thread, options=agent.options(yes=False), answer=answer)
+        job = agent.job(options=agent.options(yes=False), answer=answer)
         try:
             return await drive(job, agent.events.append, Control())
         finally:

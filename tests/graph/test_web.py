@@ -8,7 +8,7 @@ import pytest
 
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
-from graphcoder.threads.runner import Job, drive
+from graphcoder.threads.runner import drive
 from tests.support.hooks import Hooks, specific
 from tests.support.provider import call, say
 from tests.support.repositories import fill
@@ -62,7 +62,7 @@ def test_the_connection_goes_to_the_address_that_was_approved(agent, provider, s
         return Answer("approve")
 
     provider.script(call("WebFetch", url=site.url("/inner", "wiki.test")), say("Read."))
-    job = Job(thread="story", options=agent.options(yes=False), task="look")
+    job = agent.job(options=agent.options(yes=False), task="look")
     asyncio.run(drive(job, lambda event: None, Control(), approve))
     assert "# Inside" in provider.requests[-1].last
 

@@ -6,8 +6,8 @@ import pytest
 
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
-from graphcoder.storage import catalog
-from graphcoder.threads.runner import Job, drive
+from graphcoder.storage.store import local_folder
+from graphcoder.threads.runner import drive
 from tests.support.agent import SUBAGENT
 from tests.support.hooks import answer, specific
 from tests.support.provider import KEY, call, calls, say
@@ -26,7 +26,7 @@ def test_a_hook_gets_the_call_a_current_transcript_and_no_keys(agent, hooks, pro
     assert given["tool_input"] == {"file_path": str(project / "a.txt"), "content": "one\n"}
     facts = [given[key] for key in ("session_id", "cwd", "hook_event_name", "permission_mode")]
     assert facts == ["story", str(project), "PreToolUse", "default"]
-    assert given["transcript_path"] == str(catalog.folder_of("story") / "transcript.jsonl")
+    assert given["transcript_path"] == str(local_folder("story") / "transcript.jsonl")
     seen = [json.loads(line) for line in (tmp_path / "seen").read_text().splitlines()]
     assert [record["type"] for record in seen] == ["user", "assistant", "user", "assistant"]
     assert seen[-1]["message"]["content"][0]["id"] == given["tool_use_id"]
@@ -37,7 +37,7 @@ def test_a_hook_gets_the_call_a_current_transcript_and_no_keys(agent, hooks, pro
 
 def test_without_hooks_no_transcript_is_written(agent):
     agent.shell(WRITE)
-    assert list(catalog.folder_of("story").glob("*.jsonl")) == []
+    assert list(local_folder("story").glob("*.jsonl")) == []
 
 
 def test_exit_code_2_blocks_and_other_failures_do_not(agent, hooks, project):
@@ -146,7 +146,7 @@ def test_a_subagents_calls_pass_the_hooks_once(agent, hooks, provider, project):
     task = call("Task", description="job", prompt="write", subagent_type="general-purpose")
     provider.script(task, say("Done."))
     assert agent.run("go", yes=False, review=False).status == "awaiting_approval"
-    job = Job(thread="story", options=agent.options(yes=False), answer=Answer("approve"))
+    job = agent.job(options=agent.options(yes=False), answer=Answer("approve"))
     assert asyncio.run(drive(job, print, Control())).changed_files == ("a.txt",)
     assert hooks.inputs("tool_name") == ["Task", "Write", None]
     assert hooks.inputs("agent_type") == [None, "general-purpose", "general-purpose"]
@@ -160,7 +160,7 @@ def test_cancelling_ends_a_hook(agent, hooks, provider, project, tmp_path, event
     provider.script(WRITE if event == "PreToolUse" else say("Done."))
 
     async def story():
-        control, job = Control(), Job(thread="story", options=agent.options(), task="go")
+        control, job = Control(), agent.job(task="go")
         running = asyncio.create_task(drive(job, print, control))
         while not (marker.exists() or running.done()):
             await asyncio.sleep(0.01)

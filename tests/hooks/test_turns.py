@@ -6,8 +6,8 @@ import pytest
 from graphcoder.errors import UsageError
 from graphcoder.graph.control import Control
 from graphcoder.graph.hooking import turn_hooks
-from graphcoder.storage import catalog
-from graphcoder.threads.runner import Job, drive
+from graphcoder.storage.settings import choose_store
+from graphcoder.threads.runner import drive
 from tests.support.agent import SUMMARIZER
 from tests.support.hooks import answer, specific
 from tests.support.processes import is_running, written_pid
@@ -21,7 +21,7 @@ def no_secrets(hooks):
 
 
 def compact(agent, events):
-    job = Job(thread="story", options=agent.options(), demand={"name": "compact", "text": "names"})
+    job = agent.job(demand={"name": "compact", "text": "names"})
     return asyncio.run(drive(job, events.append, Control()))
 
 
@@ -42,7 +42,7 @@ def test_a_blocked_prompt_leaves_no_turn(agent, hooks, provider):
     no_secrets(hooks)
     with pytest.raises(UsageError, match="A hook blocked the prompt"):
         agent.run("my SECRET")
-    assert (catalog.cards(), provider.requests) == ([], [])
+    assert (choose_store().cards(), provider.requests) == ([], [])
     provider.script(WRITE, say("Done."))
     agent.run("write", yes=False, review=False)
     with pytest.raises(UsageError):
@@ -57,7 +57,7 @@ def test_what_is_typed_during_a_turn_passes_the_hook_too(agent, hooks, provider)
     control = Control()
     control.inbox = ["my SECRET", "and more"]
     provider.script(say("Done."))
-    asyncio.run(drive(Job(thread="story", options=agent.options(), task="go"), print, control))
+    asyncio.run(drive(agent.job(task="go"), print, control))
     assert provider.requests[0].last == "go\n\nand more"
 
 

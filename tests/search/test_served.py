@@ -12,6 +12,7 @@ from graphcoder.config import sources
 from graphcoder.search import chroma_api, upkeep
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import indexes_dir
+from graphcoder.storage.sqlite import SqliteStore
 from graphcoder.workspace.copies.checkout import Checkout
 from tests.search.shop import paths, shop, view
 from tests.support.embeddings import GEMINI, OPENAI
@@ -112,7 +113,7 @@ def test_the_token_goes_only_to_the_server_that_is_configured(
         if removal == "command":
             commands.index(remove=True, output_dir=checkout.root)
         elif removal == "batch":
-            solving.release(checkout, today, remove=True)
+            solving.release(SqliteStore(), checkout, today, remove=True)
         else:
             shutil.rmtree(checkout.root)
             paths(shop(project / "new"), "cart", quick=True)

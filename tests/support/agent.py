@@ -5,8 +5,10 @@ import shlex
 import sys
 
 import graphcoder
-from graphcoder.threads import undo
-from graphcoder.threads.opening import read_state
+from graphcoder.storage.settings import choose_store
+from graphcoder.threads import lifecycle, turns, undo
+from graphcoder.threads.runner import Job
+from graphcoder.threads.thread import read_state
 from tests.support.provider import call, say
 
 PLANNER = "You are the planner"
@@ -36,6 +38,15 @@ class Agent:
     def options(self, **options):
         return graphcoder.Options(**self.defaults | options)
 
+    @property
+    def store(self):
+        return choose_store(config=self.defaults.get("config"))
+
+    def job(self, **fields):
+        return Job(
+            **{"store": self.store, "thread": self.thread, "options": self.options()} | fields
+        )
+
     def stream(self, task="", approve=None, **options):
         return graphcoder.stream(task, self.options(**options), thread=self.thread, approve=approve)
 
@@ -54,7 +65,7 @@ class Agent:
         return [request for request in self.provider.requests if role in request.system]
 
     def state(self):
-        return asyncio.run(read_state(self.thread))
+        return asyncio.run(read_state(self.store, self.thread))
 
     def shell(self, *commands, task="go"):
         """A turn in which the model runs these commands. Other replies pass as they are."""
@@ -65,7 +76,16 @@ class Agent:
         return self.run(task, review=False)
 
     def undo(self, **options):
-        return asyncio.run(undo.undo(self.thread, **options))
+        return asyncio.run(undo.undo(self.store, self.thread, **options))
 
     def redo(self, **options):
-        return asyncio.run(undo.redo(self.thread, **options))
+        return asyncio.run(undo.redo(self.store, self.thread, **options))
+
+    def diff(self, **options):
+        return asyncio.run(turns.diff(self.store, self.thread, **options)).text
+
+    def fork(self, name, turn=None):
+        asyncio.run(lifecycle.fork(self.store, self.thread, name, turn))
+
+    def delete(self):
+        asyncio.run(lifecycle.delete(self.store, self.thread))

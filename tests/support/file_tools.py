@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from graphcoder.storage.store import local_folder
 from graphcoder.tools.base import Seen, ToolContext
 from graphcoder.tools.read import READ
 from graphcoder.workspace.paths import Workspace
@@ -13,7 +14,9 @@ class Caller:
     def __init__(self, root, max_chars=50_000, hidden=()):
         self.seen = {}
         workspace = Workspace(root, hidden=lambda path: path.name in hidden)
-        self.ctx = ToolContext(workspace, "thread", self.seen.get, max_chars)
+        self.ctx = ToolContext(
+            workspace, "thread", self.seen.get, max_chars, folder=local_folder("thread")
+        )
 
     def __call__(self, tool, **arguments):
         result = asyncio.run(tool.run(tool.arguments.model_validate(arguments), self.ctx))

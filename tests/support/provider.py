@@ -30,13 +30,7 @@ from tests.support.replies import (
     verbatim,
 )
 from tests.support.wire import anthropic, gemini, openai
-from tests.support.wire.common import (
-    AFTER_TEXT,
-    RejectedError,
-    Request,
-    Signatures,
-    check_history,
-)
+from tests.support.wire.common import AFTER_TEXT, RejectedError, Request, Signatures, check_history
 
 __all__ = [
     "KEY",

@@ -1,6 +1,5 @@
 """The real command is killed, interrupted, or left without a working disk."""
 
-import asyncio
 import json
 import resource
 import signal
@@ -12,8 +11,7 @@ import pytest
 
 from benchmarks import crashes
 from graphcoder import GraphcoderError
-from graphcoder.storage.catalog import folder_of
-from graphcoder.threads.deleting import delete
+from graphcoder.storage.store import local_folder
 from tests.support.processes import eventually, is_running, written_pid
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill, tree
@@ -95,7 +93,7 @@ def test_a_busy_thread_refuses_a_second_process_and_other_threads_work(cli, agen
         second = cli(*command)
         assert (second.returncode, "is busy" in second.stderr) == (1, True)
     with pytest.raises(GraphcoderError, match="is busy"):
-        asyncio.run(delete(agent.thread))
+        agent.delete()
     assert agent.state()["turn"]["status"] == "running", "it can still be read"
     agent.thread = "another"
     assert agent.shell("touch other").changed_files == ("other",)
@@ -139,20 +137,20 @@ def spoil_a_checkpoint(path):
 @pytest.mark.parametrize("damage", [overwrite, truncate, empty, spoil_a_checkpoint])
 def test_a_damaged_database_is_named_and_left_alone(agent, project, damage):
     agent.shell("touch a")
-    path = folder_of(agent.thread) / "thread.db"
+    path = local_folder(agent.thread) / "thread.db"
     damage(path)
     damaged = path.read_bytes()
     for attempt in (lambda: agent.run("more"), agent.run, agent.undo):
         with pytest.raises(GraphcoderError, match="is damaged"):
             attempt()
     assert (path.read_bytes(), list(tree(project))) == (damaged, ["a"])
-    asyncio.run(delete(agent.thread))
+    agent.delete()
     assert agent.shell("touch b").status == "done"
 
 
 def test_a_thread_of_a_newer_release_is_refused_untouched(agent):
     agent.shell()
-    connection = sqlite3.connect(folder_of(agent.thread) / "thread.db")
+    connection = sqlite3.connect(local_folder(agent.thread) / "thread.db")
     connection.execute("PRAGMA user_version = 99")
     connection.close()
     with pytest.raises(GraphcoderError, match="format 99, by a newer graphcoder"):

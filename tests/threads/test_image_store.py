@@ -4,6 +4,7 @@ import pytest
 
 from graphcoder.errors import ActionError
 from graphcoder.storage import images
+from graphcoder.storage.store import local_folder
 from tests.support.pictures import png
 
 
@@ -26,13 +27,16 @@ SAMPLES = [
 
 @pytest.mark.parametrize(("kind", "data"), SAMPLES, ids=[kind for kind, _ in SAMPLES])
 def test_each_format_is_stored_with_its_size_unless_it_is_cut_off(kind, data):
-    reference = images.store("one", data)
+    reference = images.store(local_folder("one"), data)
     assert reference.endswith(f"-300x200.{kind}")
-    assert images.store("one", data) == reference
-    assert (images.load("one", reference), images.load("two", reference)) == (data, None)
+    assert images.store(local_folder("one"), data) == reference
+    assert (
+        images.load(local_folder("one"), reference),
+        images.load(local_folder("two"), reference),
+    ) == (data, None)
     for length in range(len(data) - 4):
         with pytest.raises(ActionError):
-            images.store("one", data[:length])
+            images.store(local_folder("one"), data[:length])
 
 
 @pytest.mark.parametrize(
@@ -46,11 +50,11 @@ def test_each_format_is_stored_with_its_size_unless_it_is_cut_off(kind, data):
 )
 def test_what_a_model_would_not_take_is_refused(data, words):
     with pytest.raises(ActionError, match=words):
-        images.store("one", data)
+        images.store(local_folder("one"), data)
 
 
 def test_no_name_breaks_a_marker_or_survives_as_one():
-    reference = images.store("one", png())
+    reference = images.store(local_folder("one"), png())
     for name in ("", "a]\n[b", f"a #{reference}", images.marker(reference, "a"), "x" * 999):
         marker = images.marker(reference, name)
         assert images.size_of(marker) == (4, 3)

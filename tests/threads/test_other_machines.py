@@ -9,9 +9,10 @@ import pytest
 from graphcoder import GraphcoderError, UsageError
 from graphcoder.cli import undo as commands
 from graphcoder.graph.nodes import gate
-from graphcoder.storage import catalog
 from graphcoder.storage.machine import this_machine
-from graphcoder.threads.forking import fork
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import find_thread
+from graphcoder.threads.lifecycle import fork
 from tests.support import attempts
 from tests.support.pictures import png
 from tests.support.processes import eventually, is_running, written_pid
@@ -81,24 +82,24 @@ def test_the_latest_thread_is_this_machines_in_the_folder_that_it_had_here(
         agent.shell()
     on("laptop")
     with pytest.raises(UsageError, match=r"on this machine.\nThread mine ran at that path on desk"):
-        catalog.find(None, project)
-    asyncio.run(fork("mine", "theirs"))
+        find_thread(choose_store(), None, project)
+    asyncio.run(fork(choose_store(), "mine", "theirs"))
     agent.thread = "theirs"
     agent.shell()
-    assert catalog.find(None, project) == "theirs"
+    assert find_thread(choose_store(), None, project) == "theirs"
     agent.thread, agent.defaults["workspace"] = "older", tmp_path / "checkout"
     agent.shell()
-    assert [(card.id, card.machine) for card in catalog.cards()] == [
+    assert [(card.id, card.machine) for card in choose_store().cards()] == [
         ("older", "laptop"),
         ("theirs", "laptop"),
         ("mine", "desk"),
     ]
 
     on("desk")
-    assert [card.id for card in catalog.cards(project)] == ["mine", "older"]
+    assert [card.id for card in choose_store().cards(project)] == ["mine", "older"]
     agent.defaults["workspace"] = None
     agent.shell("touch back")
-    assert (catalog.find(None, project), list(tree(project))) == ("older", ["back"])
+    assert (find_thread(choose_store(), None, project), list(tree(project))) == ("older", ["back"])
 
 
 def test_after_a_kill_elsewhere_nothing_is_repeated_or_blamed_on_the_agent(
@@ -111,7 +112,7 @@ def test_after_a_kill_elsewhere_nothing_is_repeated_or_blamed_on_the_agent(
     with pytest.raises(GraphcoderError, match="another graphcoder is running it on desk"):
         agent.run()
     process.kill()
-    assert eventually(lambda: not (is_running(shell) or catalog.is_busy(agent.thread)))
+    assert eventually(lambda: not (is_running(shell) or choose_store().is_busy(agent.thread)))
 
     # Equal trees have equal snapshots, so this machine may well have the one before the call.
     shutil.copytree(home / "desk/snapshots", home / "laptop/snapshots")

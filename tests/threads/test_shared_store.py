@@ -14,9 +14,9 @@ from graphcoder import GraphcoderError, UsageError, environment
 from graphcoder.cli import diagnosis
 from graphcoder.cli.trust import trust
 from graphcoder.config import sources, storage_url
-from graphcoder.storage import catalog
-from graphcoder.storage.choice import choosing
-from graphcoder.threads.deleting import delete
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import find_thread
+from graphcoder.threads.lifecycle import delete
 from tests.support.agent import EXECUTOR, SUBAGENT
 from tests.support.postgres import PASSWORD
 from tests.support.processes import eventually, free_port, is_running, written_pid
@@ -82,7 +82,7 @@ def test_a_password_that_libpq_takes_from_its_variable_is_hidden_too():
 def test_a_name_that_cannot_be_encoded_is_a_wrong_url(place):
     pytest.importorskip("psycopg")
     os.environ[URL] = f"postgresql://me:h%40rse@{place.format(port=free_port())}"
-    assert "`storage_url` is wrong" in failure(catalog.cards).cause
+    assert "`storage_url` is wrong" in failure(choose_store().cards).cause
 
 
 def test_the_password_reaches_no_command_model_or_checkpoint(database, agent, project, home):
@@ -111,9 +111,8 @@ def test_a_project_names_its_stores_only_once_it_is_trusted(database, agent, pro
     trust(yes=True, output_dir=project)
     assert f"postgresql://agent@127.0.0.1:{database.port}/threads" in capsys.readouterr().out
     agent.shell("touch b", task="shared")
-    with choosing(project):
-        assert [card.title for card in catalog.cards()] == ["shared"]
-        asyncio.run(delete("story"))
+    assert [card.title for card in choose_store(project).cards()] == ["shared"]
+    asyncio.run(delete(choose_store(project), "story"))
     assert agent.undo().task == "local", "the thread of the same name has kept its snapshots"
     assert not (project / "a").exists()
 
@@ -137,7 +136,7 @@ def test_any_text_is_stored_even_by_a_database_without_an_encoding(database, age
     odd = "a\0b \\u0000 \uffff😀"
     assert agent.shell(r"printf 'x\0\377' | tee é", task, task=odd + "\ud800").status == "done"
     assert agent.state()["messages"][0].content == odd + "\ufffd"
-    assert catalog.find(None, agent.project / "é\\😀") == agent.thread
+    assert find_thread(choose_store(), None, agent.project / "é\\😀") == agent.thread
     assert [file.path for file in agent.undo().files] == ["é"]
 
 
@@ -147,16 +146,16 @@ def test_deleting_frees_all_of_a_thread_and_nothing_else(database, agent, provid
     agent.shell("touch a", task)
     agent.thread = "story/next"
     agent.shell()
-    asyncio.run(delete("story"))
+    asyncio.run(delete(choose_store(), "story"))
     assert agent.state()["turn"]["status"] == "done"
-    asyncio.run(delete("story/next"))
+    asyncio.run(delete(choose_store(), "story/next"))
     assert (database.dump(), list((home / "threads").iterdir())) == (b"", [])
 
 
 def test_first_starts_at_once_migrate_once_and_a_newer_format_is_refused(database, agent):
-    from graphcoder.storage.postgres.store import SharedStore
+    from graphcoder.storage.postgres.store import PostgresStore
 
-    stores = [SharedStore(storage_url.parse(database.url)) for _ in range(4)]
+    stores = [PostgresStore(storage_url.parse(database.url)) for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda store: store.id, stores))) == 1
     assert database.sql("SELECT version FROM graphcoder.format") == [(1,)]
@@ -187,10 +186,10 @@ def test_sixteen_threads_at_once_share_a_few_connections(database, agent, provid
 
     provider.when(EXECUTOR, reply)
     assert asyncio.run(run_all()) == ["done"] * 16
-    assert counts[0] <= 4 and len(catalog.cards()) == 16
-    with catalog.locked("task-0"):
+    assert counts[0] <= 4 and len(choose_store().cards()) == 16
+    with choose_store().locked("task-0"):
         assert "is busy" in failure(lambda: asyncio.run(run("task-0"))).cause
-    assert not catalog.is_busy("task-0")
+    assert not choose_store().is_busy("task-0")
 
 
 def test_a_run_that_has_lost_its_lock_starts_no_other_effect(database, agent, provider, project):
@@ -211,15 +210,15 @@ def test_a_run_that_has_lost_its_lock_starts_no_other_effect(database, agent, pr
 def test_a_running_command_ends_when_the_server_falls_silent(
     database, agent, provider, project, monkeypatch
 ):
-    from graphcoder.storage.postgres import link, locks
+    from graphcoder.storage.postgres import connection
 
-    monkeypatch.setattr(locks, "WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(connection, "WATCH_SECONDS", 0.05)
     provider.script(call("Bash", command="echo $$ > ../pid; sleep 100; touch never"))
     with Relay(database.port) as relay, ThreadPoolExecutor() as pool:
         os.environ[URL] = database.url.replace(str(database.port), str(relay.port))
         running = pool.submit(agent.run, "go")
         shell = written_pid(project.parent / "pid")
-        monkeypatch.setattr(link, "ANSWER_SECONDS", 0.5)
+        monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.5)
         relay.state = "silent"
         assert "no answer came" in running.result().cause
     assert eventually(lambda: not is_running(shell)) and not (project / "never").exists()
@@ -279,6 +278,6 @@ def test_a_missing_extra_is_named(agent, monkeypatch):
 def test_a_listing_without_the_setting_loads_nothing_for_it(cli, home):
     fill(home, {"config.toml": 'model = "any"'})
     done = cli("threads", "list", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "graphcoder.storage.catalog" in done.stderr
+    assert "graphcoder.storage.sqlite" in done.stderr
     unwanted = ("psycopg", "postgres", "sqlite3", "config.settings")
     assert [name for name in unwanted if name in done.stderr] == []

@@ -1,9 +1,7 @@
-import asyncio
 import os
 
 import pytest
 
-from graphcoder.threads.deleting import delete
 from tests.support.provider import call, say
 from tests.support.repositories import fill
 
@@ -26,7 +24,7 @@ def test_storage_grows_linearly_and_deleting_frees_it(agent, provider, project, 
         sizes.append(stored_bytes(home))
     assert 200 * 20_000 < sizes[0] < 2 * 200 * 20_000
     assert sizes[1] < 2.2 * sizes[0]
-    asyncio.run(delete(agent.thread))
+    agent.delete()
     assert stored_bytes(home) < 10_000
 
 

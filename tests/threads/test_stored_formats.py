@@ -7,13 +7,11 @@ import zlib
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.storage import catalog
-from graphcoder.storage.migrations import MIGRATIONS
-from graphcoder.storage.serializer import Serializer
-from graphcoder.threads.attempts import attempt_diff
-from graphcoder.threads.opening import hold
-from graphcoder.threads.showing import describe
-from graphcoder.threads.turn_files import diff_of
+from graphcoder.storage.checkpoints import Serializer
+from graphcoder.storage.settings import choose_store
+from graphcoder.storage.sqlite_database import MIGRATIONS
+from graphcoder.threads.description import describe
+from graphcoder.threads.thread import hold
 from graphcoder.workspace.snapshots.store import store_path, stores_dir
 from scripts.store_fixture import FIXTURES, WORKSPACE
 from tests.support import attempts
@@ -40,16 +38,15 @@ def unpack(name, home):
 
 
 def test_its_card_history_and_snapshots_are_whole(stored, agent):
-    [card] = catalog.cards()
+    [card] = choose_store().cards()
     assert (card.id, card.title, card.turns) == ("story", "first task", 3)
-    state = agent.state()
-    thread = describe("story", state)
+    thread = asyncio.run(describe(agent.store, "story"))
     assert thread["status"] == "awaiting_approval"
     tasks = [entry["text"] for entry in thread["messages"] if entry["role"] == "user"]
     assert tasks == ["first task", "second task", "third task"]
     tools = [call["tool"] for entry in thread["messages"] for call in entry.get("calls", [])]
     assert tools == ["Read", "Edit", "Bash", "Bash", "Write", "Bash", "Bash"]
-    diff = diff_of(state, "story", [1, 2, 3])
+    diff = agent.diff(every=True)
     assert ("-one\n+two\n" in diff, "+made\n" in diff, "c.txt" in diff) == (True, True, False)
 
 
@@ -66,18 +63,21 @@ def test_its_waiting_call_runs_and_the_turn_ends(stored, agent, provider, projec
 def test_its_attempts_are_shown_and_their_winner_applied(version, agent, provider, project, home):
     unpack(f"attempts-{version}", home)
     state = agent.state()
-    shown = [(one["status"], one["applied"]) for one in describe("story", state)["attempts"]]
+    shown = [
+        (one["status"], one["applied"])
+        for one in asyncio.run(describe(agent.store, "story"))["attempts"]
+    ]
     assert shown == [
         ("checks_failed", False),
         ("done", True),
         ("done", False),
         ("awaiting_approval", False),
     ]
-    assert "+one" in attempt_diff(state, "story", 1, 2)
+    assert "+one" in agent.diff(turn=1, attempt=2)
 
     async def move_to_the_project():
         record = state["turn"]["attempts"] | {"origin": str(project)}
-        async with hold("story") as thread:
+        async with hold(choose_store(), "story") as thread:
             await thread.write({"turn": {"attempts": record}})
 
     asyncio.run(move_to_the_project())
@@ -92,7 +92,7 @@ def test_its_attempts_are_shown_and_their_winner_applied(version, agent, provide
 def test_a_shared_store_of_each_format_migrates_to_what_a_new_one_is(database, agent):
     from graphcoder.storage.postgres import schema
 
-    assert catalog.cards() == []
+    assert choose_store().cards() == []
     new = database.shape()
     for version in range(1, len(schema.MIGRATIONS) + 1):
         database.empty()

@@ -11,13 +11,12 @@ from graphcoder.cli.threads import export
 from graphcoder.errors import UsageError
 from graphcoder.graph.context.request import build_request
 from graphcoder.graph.control import Control
-from graphcoder.storage import catalog, images
-from graphcoder.storage.choice import choosing
-from graphcoder.threads.forking import fork
-from graphcoder.threads.opening import read_state
-from graphcoder.threads.runner import Job, drive
-from graphcoder.threads.showing import describe
-from graphcoder.threads.transcripts.importing import import_file
+from graphcoder.storage import images
+from graphcoder.storage.settings import choose_store
+from graphcoder.threads.description import describe
+from graphcoder.threads.runner import drive
+from graphcoder.threads.thread import read_state
+from graphcoder.threads.transcript import import_file
 from tests.support.agent import SUMMARIZER
 from tests.support.pictures import png
 from tests.support.provider import KEY, call, calls, say
@@ -59,13 +58,17 @@ def load(agent, project, tmp_path):
     def load(lines, thread="story"):
         texts = (line if isinstance(line, str) else json.dumps(line) for line in lines)
         (path := tmp_path / "in.jsonl").write_text("\n".join(texts))
-        return asyncio.run(import_file(path, thread, project))
+        return asyncio.run(import_file(choose_store(), path, thread, project))
 
     return load
 
 
+def entries_of(thread):
+    return asyncio.run(describe(choose_store(), thread))["messages"]
+
+
 def story_of(thread="story"):
-    entries = describe(thread, asyncio.run(read_state(thread)))["messages"]
+    entries = entries_of(thread)
     return [(e["role"], e["text"] or len(e["calls"])) for e in entries]
 
 
@@ -84,7 +87,7 @@ def test_claude_codes_tree_is_read_and_none_of_its_calls_runs(load, agent, provi
 @pytest.mark.usefixtures("store")
 def test_an_imported_thread_can_be_forked_undone_and_continued(load, agent, provider):
     load(CLAUDE)
-    asyncio.run(fork("story", "branch", 1))
+    agent.fork("branch", 1)
     assert story_of("branch")[4] == ("assistant", "Two files.")
     assert agent.undo().task == "now delete them"
     assert agent.shell("touch new").changed_files == ("new",)
@@ -125,16 +128,16 @@ def test_a_compacted_transcript_starts_at_its_summary_and_keeps_images(load, age
     load([*CLAUDE[:9], boundary, summary, record("u", "c", "user", [image])])
     [(_, text)] = story_of()
     assert text.startswith("THE SUMMARY")
-    with choosing():
-        assert images.load("story", images.MARKER.search(text)["reference"]) == png()
+    assert (
+        images.load(agent.store.folder("story"), images.MARKER.search(text)["reference"]) == png()
+    )
 
 
 @pytest.mark.usefixtures("store")
 def test_a_file_that_is_no_transcript_makes_no_thread(load):
     with pytest.raises(UsageError, match="no message of a user and 1 broken line"):
         load(["# Notes"])
-    with choosing():
-        assert not (catalog.exists("story") or catalog.folder_of("story").exists())
+    assert not (choose_store().exists("story") or choose_store().folder("story").exists())
 
 
 @pytest.fixture
@@ -145,7 +148,7 @@ def worked(agent, provider, project):
     provider.script(reads, call("Write", file_path="a.txt", content="é\u2028\n"), say("Wrote."))
     agent.run("write ü", checks=["true"], review=False)
     provider.when(SUMMARIZER, say("THE SUMMARY"))
-    job = Job(thread="story", options=agent.options(), demand={"name": "compact", "text": ""})
+    job = agent.job(demand={"name": "compact", "text": ""})
     asyncio.run(drive(job, print, Control()))
     agent.shell(task="thanks")
     return agent.state()
@@ -154,16 +157,15 @@ def worked(agent, provider, project):
 @pytest.mark.usefixtures("store")
 def test_the_round_trip_is_lossless(worked, project, tmp_path):
     export("story", output=tmp_path / "out.jsonl")
-    asyncio.run(import_file(tmp_path / "out.jsonl", "copy", project))
-    copy = asyncio.run(read_state("copy"))
+    asyncio.run(import_file(choose_store(), tmp_path / "out.jsonl", "copy", project))
+    copy = asyncio.run(read_state(choose_store(), "copy"))
     assert copy["messages"] == worked["messages"]
-    assert describe("", copy)["messages"] == describe("", worked)["messages"]
+    assert entries_of("copy") == entries_of("story")
     sent = [build_request(state["messages"], state["view"])[1:] for state in (copy, worked)]
     assert sent[0] == sent[1]
     assert "THE SUMMARY" in sent[0][0].content
     reference = images.MARKER.match(copy["messages"][2].artifact["image"])["reference"]
-    with choosing():
-        assert images.load("copy", reference) == png()
+    assert images.load(choose_store().folder("copy"), reference) == png()
     export("story", output=tmp_path / "out.md")
     assert "## Turn 2\n\n> thanks" in (tmp_path / "out.md").read_text()
 
@@ -199,7 +201,7 @@ def test_the_shell_resumes_a_file(shell, provider, project):
     provider.script(say("Hello again."))
     terminal.do("where were we?", "Hello again.")
     assert "Two files." in provider.requests[0].text
-    assert len(catalog.cards()) == 2
+    assert len(choose_store().cards()) == 2
 
 
 def test_a_slash_command_that_became_a_prompt_is_a_task(load):
@@ -249,4 +251,4 @@ def test_a_file_that_cannot_be_taken_up_leaves_no_thread(cli, project):
     }.items():
         done = cli(*arguments)
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr
-    assert catalog.cards() == []
+    assert choose_store().cards() == []

@@ -5,9 +5,6 @@ import shutil
 import pytest
 
 from graphcoder import GraphcoderError, UsageError
-from graphcoder.threads.deleting import delete
-from graphcoder.threads.forking import fork
-from graphcoder.threads.turn_files import diff_of
 from graphcoder.workspace.snapshots import scan
 from tests.support.agent import SUMMARIZER
 from tests.support.processes import eventually
@@ -124,7 +121,7 @@ def test_the_users_edits_between_and_after_calls_are_merged(agent, project):
         return call("Bash", command="sed 's/line 9/agent 9/' f > t; mv t f")
 
     agent.shell("sed 's/line 2/agent 2/' f > t; mv t f", user_edits_meanwhile)
-    assert "+mine" not in diff_of(agent.state(), agent.thread, [1])
+    assert "+mine" not in agent.diff(turn=1)
     replace(project / "f", "line 3", "mine 3")
     agent.undo()
     assert (project / "f").read_text() == LINES.replace("line 5", "mine 5").replace(
@@ -295,13 +292,13 @@ def test_a_paused_turn_can_be_undone_and_its_waiting_call_never_runs(agent, prov
 def test_a_fork_branches_at_a_turn_and_outlives_its_source(agent, provider, project):
     agent.shell("echo 1 > a", task="FIRST")
     agent.shell("echo 2 > b", task="SECOND")
-    asyncio.run(fork(agent.thread, "branch", turn=1))
+    agent.fork("branch", turn=1)
     with pytest.raises(UsageError, match="already"):
-        asyncio.run(fork(agent.thread, "branch"))
+        agent.fork("branch")
     with pytest.raises(UsageError, match="no turn 3"):
-        asyncio.run(fork(agent.thread, "other", turn=3))
+        agent.fork("other", turn=3)
     assert agent.state()["turn"]["number"] == 2
-    asyncio.run(delete(agent.thread))
+    agent.delete()
 
     agent.thread, agent.defaults = "branch", {}
     agent.shell(task="INSTEAD")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from graphcoder.storage.store import local_folder
 from graphcoder.tools.base import ToolContext
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, SANDBOXED_BASH
 from graphcoder.workspace.paths import Workspace
@@ -18,7 +19,9 @@ pytestmark = needs("bwrap")
 def call(project):
     def call(tool, **arguments):
         sandbox = Sandbox(Workspace(project), False, (), lambda path: False)
-        ctx = ToolContext(sandbox.workspace, "t", lambda path: None, sandbox=sandbox)
+        ctx = ToolContext(
+            sandbox.workspace, "t", lambda path: None, sandbox=sandbox, folder=local_folder("t")
+        )
         return asyncio.run(tool.run(tool.arguments(**arguments), ctx))
 
     return call

@@ -5,6 +5,7 @@ import pytest
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
+from graphcoder.storage.store import local_folder
 from graphcoder.tools import shell
 from graphcoder.tools.base import ToolContext
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
@@ -21,7 +22,9 @@ def call(project):
     """Calls a tool, each time in a new event loop, as separate turns may."""
 
     def call(tool, thread="t", max_chars=50_000, **arguments):
-        ctx = ToolContext(Workspace(project), thread, lambda path: None, max_chars)
+        ctx = ToolContext(
+            Workspace(project), thread, lambda path: None, max_chars, folder=local_folder("t")
+        )
         return asyncio.run(tool.run(tool.arguments(**arguments), ctx))
 
     yield call
@@ -73,7 +76,7 @@ def test_each_stream_keeps_its_head_and_tail(call, max_chars, longest):
 
 def test_cancelling_passes_the_output_on(project):
     async def scenario():
-        ctx = ToolContext(Workspace(project), "t", lambda path: None)
+        ctx = ToolContext(Workspace(project), "t", lambda path: None, folder=local_folder("t"))
         arguments = shell.Bash(command="echo partial; echo $$ > pid; sleep 60")
         task = asyncio.ensure_future(BASH.run(arguments, ctx))
         await asyncio.to_thread(written_pid, project / "pid")

@@ -18,7 +18,7 @@ from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.compact.vetting import vet
 from graphcoder.graph.context.request import seen
 from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.control import command_owner, thread_id
+from graphcoder.graph.control import command_owner, control, thread_id
 from graphcoder.graph.history import ends_with_check, last_exchange
 from graphcoder.graph.spending import summed
 from graphcoder.graph.starting.setup import copy_of, policy_of, sandbox_of
@@ -127,6 +127,7 @@ def prepare(state: State, call: ToolCall) -> Prepared:
     context = ToolContext(
         workspace=policy.workspace,
         thread=thread_id(),
+        folder=control().folder,
         seen=partial(seen, state["messages"], state["view"]),
         max_chars=min(chars_for(state, _RESULT_SHARE), _LONGEST_RESULT),
         passed_variables=policy.settings.pass_env,

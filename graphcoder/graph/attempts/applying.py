@@ -52,7 +52,7 @@ async def abandon(state: State) -> State:
     """Give up unfinished attempts. What they spent counts, and their diffs can still be shown."""
     if not is_open(earlier := state.get("turn", {}).get("attempts")):
         if are_due(earlier):  # A kill may have come while the copies were being made.
-            await asyncio.to_thread(places.remove_copies, thread_id())
+            await asyncio.to_thread(places.remove_copies, control().folder)
         return {}
     update = await read_back(state, working.reader())
     record = update["turn"]["attempts"]
@@ -69,7 +69,7 @@ async def _clear_away(record: Attempts) -> None:
         owner = background.part_of(thread_id(), attempt["key"])
         await background.stop_all(owner)
         await pool.release(owner)
-    await asyncio.to_thread(places.remove_copies, thread_id())
+    await asyncio.to_thread(places.remove_copies, control().folder)
 
 
 def _key(record: Attempts) -> str:

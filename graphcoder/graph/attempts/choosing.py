@@ -10,7 +10,7 @@ from graphcoder.graph.attempts import places
 from graphcoder.graph.attempts.record import Attempt, Attempts
 from graphcoder.graph.checking.changes import snapshots_of
 from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.control import Cancelled, emit, thread_id
+from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.limits import reached
 from graphcoder.graph.starting.setup import settings_of, workspace_of
 from graphcoder.graph.state import CheckRun, State, Stop, combined, stopped
@@ -104,7 +104,7 @@ async def _none_passed(state: State) -> State:
         cause=f"No attempt passed, so nothing was applied. {closest['cause']}".strip(),
         remedy="`diff --attempt K` shows what one did. Resuming begins new attempts.",
     )
-    await asyncio.to_thread(places.remove_copies, thread_id())
+    await asyncio.to_thread(places.remove_copies, control().folder)
     lines = [
         f"{number}. {one['status']}. {one_line(one['cause'], 300)} {one_line(one['text'], 300)}"
         for number, one in enumerate(each, 1)

@@ -15,7 +15,7 @@ from graphcoder.graph.attempts.gathering import read_back
 from graphcoder.graph.attempts.record import Attempts, fresh, is_open, unasked
 from graphcoder.graph.checking.changes import effects_in_scope
 from graphcoder.graph.checking.usual_check import usual_check
-from graphcoder.graph.control import Allowance, Cancelled, control, emit, thread_id
+from graphcoder.graph.control import Allowance, Cancelled, control, emit
 from graphcoder.graph.limits import reached
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State, Turn, applied, combined, stopped
@@ -69,7 +69,7 @@ async def copies(state: State, graph: working.Subgraph) -> State:
     else:
         return combined(update, {"turn": {"attempts": record}})
     kept = [attempt["key"] for attempt in record["each"]] if goes_on else []
-    await asyncio.to_thread(places.remove_copies, thread_id(), kept)
+    await asyncio.to_thread(places.remove_copies, control().folder, kept)
     return combined(update, {"loop": failure})
 
 
@@ -100,7 +100,7 @@ async def _ready(state: State, graph: working.Subgraph, record: Attempts | None)
             each[index] = fresh(history.new_id()[:12])
             missing.append(index + 1)
     record = record | Attempts(each=each, winner=0)
-    await asyncio.to_thread(places.remove_copies, thread_id(), [one["key"] for one in each])
+    await asyncio.to_thread(places.remove_copies, control().folder, [one["key"] for one in each])
     if missing:
         await _make(state, graph, record, missing)
     due = [number for number, attempt in enumerate(each, 1) if not attempt["is_over"]]
@@ -130,13 +130,13 @@ def _has_copy(child: State) -> bool:
 async def _make(
     state: State, graph: working.Subgraph, record: Attempts, numbers: list[int]
 ) -> None:
-    root, thread = Path(record["origin"]), thread_id()
+    root = Path(record["origin"])
     mounted = await asyncio.to_thread(can_mount, root)
     await _bounded(partial(measure, root, mounted=mounted))
     emit(Notice(text=f"Copying the workspace for {count(len(numbers), 'attempt')}."))
     for number in numbers:
         key = record["each"][number - 1]["key"]
-        layout = await _bounded(partial(places.make_copy, root, thread, key, mounted=mounted))
+        layout = await _bounded(partial(places.make_copy, root, control(), key, mounted=mounted))
         await working.begin(graph, key, _first_state(state, layout, number, record["count"]))
 
 

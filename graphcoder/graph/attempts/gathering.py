@@ -12,7 +12,7 @@ from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.attempts import working
 from graphcoder.graph.attempts.files import taken_in
 from graphcoder.graph.attempts.record import Attempt, Attempts, unasked, waiting
-from graphcoder.graph.control import control, thread_id
+from graphcoder.graph.control import control
 from graphcoder.graph.limits import MAX_FAULTS
 from graphcoder.graph.nodes.approval import granted
 from graphcoder.graph.state import State, Stop, applied, combined
@@ -65,7 +65,7 @@ async def read_back(state: State, graph: working.Subgraph, ran: list[int] | None
     """Bring the record, and the thread's spending, up to date: with those that `ran`, or all."""
     record = state["turn"]["attempts"]
     each, spent = record["each"].copy(), record["spent_before"]
-    snapshots = Snapshots(Path(record["origin"]), thread_id())
+    snapshots = Snapshots(Path(record["origin"]), control().snapshot_key)
     for index, attempt in enumerate(each):
         stored = await working.stored(graph, attempt["key"])
         if not (child := cast(State, stored.values)):
@@ -76,7 +76,9 @@ async def read_back(state: State, graph: working.Subgraph, ran: list[int] | None
             if record["machine"] and record["machine"] != this_machine():
                 each[index] = standing | {"is_over": False}  # Its copy and snapshots are there.
                 continue
-            each[index] = await asyncio.to_thread(taken_in, standing, child, snapshots, thread_id())
+            each[index] = await asyncio.to_thread(
+                taken_in, standing, child, snapshots, control().snapshot_key
+            )
     # Checkpoints that are gone, as in a copy for Studio, must not make the thread look cheaper.
     spent = max(spent, state.get("spent", {}), key=spending.known_cost)
     return {"turn": {"attempts": record | Attempts(each=each)}, "spent": spent}

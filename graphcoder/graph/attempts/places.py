@@ -9,28 +9,27 @@ from langchain_core.messages import AnyMessage
 
 from graphcoder.errors import ActionError
 from graphcoder.graph.attempts.record import Attempts
-from graphcoder.graph.control import control, thread_id
+from graphcoder.graph.control import Control, control, thread_id
 from graphcoder.locations import attempts_dir, private_dir
-from graphcoder.storage import catalog
 from graphcoder.workspace import cleanup
 from graphcoder.workspace.copies.copy import Budget
 from graphcoder.workspace.copies.working import Layout, WorkingCopy
 from graphcoder.workspace.snapshots.history import Snapshots
 
 
-def make_copy(root: Path, thread: str, key: str, budget: Budget, *, mounted: bool) -> Layout:
+def make_copy(root: Path, own: Control, key: str, budget: Budget, *, mounted: bool) -> Layout:
     """Raises OSError, or ActionError if the attempt's changes could not all be known."""
-    copy = WorkingCopy(root, private_dir(_folder(thread) / key), mounted=mounted)
+    copy = WorkingCopy(root, private_dir(_folder(own.folder) / key), mounted=mounted)
     layout = copy.make(budget)
-    snapshots = Snapshots(copy.folder, thread)
+    snapshots = Snapshots(copy.folder, own.snapshot_key)
     snapshots.take()
     if snapshots.limitation:
         raise ActionError(snapshots.limitation.replace(str(copy.folder), str(root)))
     return layout
 
 
-def remove_copies(thread: str, keep: Collection[str] = ()) -> None:
-    folder = _folder(thread)
+def remove_copies(thread_folder: Path, keep: Collection[str] = ()) -> None:
+    folder = _folder(thread_folder)
     with contextlib.suppress(OSError):
         for home in list(folder.iterdir()):
             if home.name not in keep:
@@ -64,5 +63,5 @@ def relocated(messages: Sequence[AnyMessage], old: str, new: str) -> list[AnyMes
     return [message.model_copy(update=fields(message)) for message in messages]
 
 
-def _folder(thread: str) -> Path:
-    return attempts_dir() / catalog.folder_of(thread).name
+def _folder(thread_folder: Path) -> Path:
+    return attempts_dir() / thread_folder.name

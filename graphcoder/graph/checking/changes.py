@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphcoder.graph.control import thread_id
+from graphcoder.graph.control import control
 from graphcoder.graph.state import Effect, State
 from graphcoder.text import storable
 from graphcoder.workspace.snapshots.compare import FileChange
@@ -12,7 +12,7 @@ from graphcoder.workspace.undo import revert_file, steps_by_path
 
 
 def snapshots_of(state: State) -> Snapshots:
-    return Snapshots(Path(state["setup"]["workspace"]), thread_id())
+    return Snapshots(Path(state["setup"]["workspace"]), control().snapshot_key)
 
 
 def effects_in_scope(state: State) -> list[Effect]:

@@ -14,7 +14,7 @@ from langchain_core.messages import AnyMessage
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.control import thread_id
+from graphcoder.graph.control import control
 from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import State
 from graphcoder.policy.gate import verdict_on_reading
@@ -38,7 +38,7 @@ _TOLD = "graphcoder_changed"
 
 async def changed_files(state: State) -> State:
     known = _known(state)
-    notes = await asyncio.to_thread(_notes, state, thread_id(), known) if known else []
+    notes = await asyncio.to_thread(_notes, state, control().folder, known) if known else []
     return {"messages": notes} if notes else {}
 
 
@@ -57,7 +57,7 @@ def _known(state: State) -> dict[str, str]:
     return known
 
 
-def _notes(state: State, thread: str, known: dict[str, str]) -> list[AnyMessage]:
+def _notes(state: State, folder: Path, known: dict[str, str]) -> list[AnyMessage]:
     policy, room = policy_of(state), chars_for(state, _SHARE)
     told, reports = {}, []
     for name, before in known.items():
@@ -65,7 +65,7 @@ def _notes(state: State, thread: str, known: dict[str, str]) -> list[AnyMessage]
         with suppress(ActionError, OSError):
             now = _digest(path)
             if now == before:
-                _keep(thread, path, now)
+                _keep(folder, path, now)
                 continue
             verdict = verdict_on_reading(policy, name)
             if verdict == "deny":
@@ -78,7 +78,7 @@ def _notes(state: State, thread: str, known: dict[str, str]) -> list[AnyMessage]
                 f"{shown} has changed since you last saw it. Read it before you edit it."
             )
             # What Read would have to ask for is not shown unasked.
-            if verdict == "allow" and (diff := _diff(thread, path, before, now, room)):
+            if verdict == "allow" and (diff := _diff(folder, path, before, now, room)):
                 reports.append(diff)
                 room -= len(diff)
     if not told:
@@ -104,10 +104,10 @@ def _digest_at(path: Path, stamp: tuple[int, ...]) -> str:
     return files.digest(files.read_bytes(path))
 
 
-def _keep(thread: str, path: Path, digest: str) -> None:
-    is_wanted = digest != _GONE and not seen.has(thread, digest)
+def _keep(folder: Path, path: Path, digest: str) -> None:
+    is_wanted = digest != _GONE and not seen.has(folder, digest)
     if is_wanted and (text := _text(path, digest)) is not None:
-        seen.keep(thread, digest, text)
+        seen.keep(folder, digest, text)
 
 
 def _text(path: Path, digest: str) -> str | None:
@@ -119,10 +119,10 @@ def _text(path: Path, digest: str) -> str | None:
     return history.clean(cells_or_none(path, text) or text)
 
 
-def _diff(thread: str, path: Path, before: str, now: str, room: int) -> str:
-    old, new = seen.load(thread, before), _text(path, now)
+def _diff(folder: Path, path: Path, before: str, now: str, room: int) -> str:
+    old, new = seen.load(folder, before), _text(path, now)
     if new is not None:
-        seen.keep(thread, now, new)
+        seen.keep(folder, now, new)
     if old is None or new is None or room < _LINE_CHARS:
         return ""
     hunks = unified("", split_lines(old), split_lines(new))

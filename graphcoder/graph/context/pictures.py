@@ -3,6 +3,7 @@
 import asyncio
 import base64
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage
@@ -11,19 +12,19 @@ from graphcoder.graph.history import images_in, text_of
 from graphcoder.storage import images
 
 
-async def with_images(request: Sequence[AnyMessage], thread: str) -> Sequence[AnyMessage]:
+async def with_images(request: Sequence[AnyMessage], folder: Path) -> Sequence[AnyMessage]:
     """Every marker on the user's side counts, so those from elsewhere must be inert by now."""
     if not any(images_in(message) for message in request if message.type == "human"):
         return request
-    return await asyncio.to_thread(lambda: [_filled(message, thread) for message in request])
+    return await asyncio.to_thread(lambda: [_filled(message, folder) for message in request])
 
 
-def _filled(message: AnyMessage, thread: str) -> AnyMessage:
+def _filled(message: AnyMessage, folder: Path) -> AnyMessage:
     if not (isinstance(message, HumanMessage) and images_in(message)):
         return message
     text, parts, done = text_of(message), [], 0
     for marker in images.MARKER.finditer(text):
-        data = images.load(thread, marker["reference"])
+        data = images.load(folder, marker["reference"])
         label = images.inert(marker[0], "" if data else "it is no longer stored")
         parts.append(_text_part(text[done : marker.start()] + label))
         if data:

@@ -27,7 +27,6 @@ from graphcoder.policy.hooks import (
     handlers_for,
     parse_output,
 )
-from graphcoder.storage import catalog
 from graphcoder.workspace.commands.shell import run_filter, start_filter
 
 TIMEOUT_SECONDS = 600
@@ -121,6 +120,6 @@ def _input(state: State, occasion: Occasion) -> dict[str, Any]:
     if (role := loop.get("role", "executor")) != "executor":
         given |= {"agent_type": loop.get("agent", role), "agent_id": loop.get("task", role)}
         name = (f"{name}-" if attempt else "") + "agent-" + re.sub(r"\W", "-", given["agent_id"])
-    path = catalog.folder_of(thread_id()) / f"{name}.jsonl"
+    path = control().folder / f"{name}.jsonl"
     transcript.bring_up_to_date(path, thread_id(), state)
     return dict(clean_data(given | {"transcript_path": str(path)} | occasion.fields))

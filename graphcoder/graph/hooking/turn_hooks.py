@@ -11,13 +11,12 @@ from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.acting import effects
 from graphcoder.graph.checking.changes import effects_in_scope
-from graphcoder.graph.control import Cancelled, emit, thread_id
+from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.hooking import hooks
 from graphcoder.graph.hooking.call_hooks import stopping
 from graphcoder.graph.planning.plans import has_more
 from graphcoder.graph.state import State, combined
 from graphcoder.policy.hooks import HookResult
-from graphcoder.storage import catalog
 
 MOST_STOP_BLOCKS = 8
 _STOP_EVENTS: dict[str, HookEvent] = {"executor": "Stop", "subagent": "SubagentStop"}
@@ -38,7 +37,7 @@ async def admit_turn(state: State, prompt: str) -> Framing:
     """Raises UsageError if a hook blocks the prompt, and Cancelled."""
     if not hooks.listens(state, "SessionStart"):
         return await _admit(state, prompt)
-    folder, context = catalog.folder_of(thread_id()), ""
+    folder, context = control().folder, ""
     if not state.get("turn"):
         context = await session_context(state, "startup")
     elif folder not in _greeted:

@@ -6,7 +6,7 @@ from graphcoder.events import Notice
 from graphcoder.graph.acting.effects import wind_down
 from graphcoder.graph.attempts.places import remove_checkpoints
 from graphcoder.graph.checking.changes import snapshots_of
-from graphcoder.graph.control import emit, thread_id
+from graphcoder.graph.control import control, emit, thread_id
 from graphcoder.graph.limits import reached
 from graphcoder.graph.outcome import result_of
 from graphcoder.graph.planning import todos
@@ -35,5 +35,9 @@ async def finish(state: State) -> State:
     if stop["status"] == "done" and turn["subtask"] < len(plan) and todos.has_open(state):
         update = combined(update, todos.updated(state, todos.of_plan(plan, len(plan))))
     await remove_checkpoints(turn.get("attempts"))
-    emit(await asyncio.to_thread(result_of, applied(state, update), thread_id(), stop))
+    emit(
+        await asyncio.to_thread(
+            result_of, applied(state, update), thread_id(), control().snapshot_key, stop
+        )
+    )
     return update

@@ -35,8 +35,11 @@ async def start(state: State, runtime: Runtime[Options]) -> State:
     setup, notices = await asyncio.to_thread(
         set_up, runtime.context or Options(), state.get("setup") or None
     )
+    setup = await asyncio.to_thread(arriving.stamped, setup, state.get("setup"), control().shared)
     if origin := arriving.last_machine(state.get("setup")):
-        notices += await asyncio.to_thread(arriving.notices, state, setup["workspace"], thread_id())
+        notices += await asyncio.to_thread(
+            arriving.notices, state, setup["workspace"], control().folder
+        )
     setup["attended"] = control().ask_user is not None
     offers, problems = await mcp.connect(applied(state, {"setup": setup}))
     setup, notices = applied({"setup": setup}, offers)["setup"], notices + problems

@@ -8,7 +8,7 @@ from pathlib import Path
 from graphcoder.errors import UsageError
 from graphcoder.graph import history
 from graphcoder.graph.state import Setup, State
-from graphcoder.storage import choice, images
+from graphcoder.storage import images
 from graphcoder.storage.machine import this_machine
 from graphcoder.text import count
 
@@ -18,10 +18,10 @@ _OTHER_FILES = (
 )
 
 
-def stamped(setup: Setup, earlier: Setup | None) -> Setup:
+def stamped(setup: Setup, earlier: Setup | None, shared: bool) -> Setup:
     """With this machine's name and folder, if the thread is shared."""
     # A copy in Studio is in no store, but must not arrive anew with every run.
-    if not (choice.shared_by_run() or last_machine(earlier)):
+    if not (shared or last_machine(earlier)):
         return setup
     setup = setup.copy()
     setup["machine"] = this_machine()
@@ -48,7 +48,7 @@ def folder_here(earlier: Setup) -> Path:
     return root
 
 
-def notices(state: State, workspace: str, thread: str) -> list[str]:
+def notices(state: State, workspace: str, folder: Path) -> list[str]:
     """What the user should know is not here. Blocks."""
     if not (machine := last_machine(state.get("setup"))):
         return []
@@ -58,17 +58,17 @@ def notices(state: State, workspace: str, thread: str) -> list[str]:
             " Its file changes and their snapshots stayed there: bring the changes over, "
             "with git for example. `diff` and `undo` of them work only there."
         )
-    return [text, *missing_images(state, thread)]
+    return [text, *missing_images(state, folder)]
 
 
-def missing_images(state: State, thread: str) -> list[str]:
+def missing_images(state: State, folder: Path) -> list[str]:
     """A notice, if there are any. Blocks."""
     if not state["setup"].get("machine"):
         return []
     markers = (marker for message in state["messages"] for marker in history.images_in(message))
     matches = filter(None, map(images.MARKER.fullmatch, markers))
     references = {match["reference"] for match in matches}
-    if not (lost := sum(images.load(thread, reference) is None for reference in references)):
+    if not (lost := sum(images.load(folder, reference) is None for reference in references)):
         return []
     return [
         f"This machine lacks {count(lost, 'image')} of this thread, so only the name stands for "

@@ -68,7 +68,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
         root, partial(_is_own_file, workspace_of({"setup": setup}))
     )
     setup["skills"], unread = find_skills(workspace_of({"setup": setup}))
-    return arriving.stamped(setup, earlier), notices + skipped + unread
+    return setup, notices + skipped + unread
 
 
 def learn_keys(options: Options) -> None:

@@ -1,33 +1,117 @@
-"""Opens one thread of the shared store."""
+"""One thread's checkpoints and journal, written over the connection that holds its lock."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+import json
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from graphcoder.storage.database import Database
-from graphcoder.storage.journal import MemoryJournal, Pulse
-from graphcoder.storage.postgres import schema
-from graphcoder.storage.postgres.checkpoints import Checkpointer
-from graphcoder.storage.postgres.journal import PostgresJournal
-from graphcoder.storage.postgres.store import SharedStore
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint
+from langgraph.checkpoint.postgres import PostgresSaver
+
+from graphcoder.storage.checkpoints import AsyncCheckpointer, Saver, Serializer
+from graphcoder.storage.journal import ELSEWHERE, Entry, Heartbeat
+from graphcoder.storage.machine import this_machine
+from graphcoder.storage.postgres.connection import Connection, Lock
+
+T = TypeVar("T")
+
+_READ = "SELECT machine, entry FROM journal WHERE thread = %s AND key = %s"
+_WRITE = """INSERT INTO journal VALUES (%s, %s, %s, %s)
+    ON CONFLICT (thread, key) DO UPDATE SET machine = excluded.machine, entry = excluded.entry"""
 
 
-@asynccontextmanager
-async def open_shared(
-    store: SharedStore, thread: str, folder: Path, stop: Callable[[], None] | None
-) -> AsyncIterator[Database]:
-    """Whoever holds the thread's lock gives `stop`. Others can only read the checkpoints."""
-    if not store.has_checkpoint_tables:
-        await asyncio.to_thread(store.run, schema.migrate_checkpoints)
-        store.has_checkpoint_tables = True
-    if stop is None:
-        yield Database(Checkpointer(store, thread, None), MemoryJournal())
-        return
-    lock = store.lock_of(thread)
-    journal = PostgresJournal(lock, Pulse(folder / "pulse"))
-    watching = asyncio.create_task(lock.watch(stop))
-    try:
-        yield Database(Checkpointer(store, thread, lock), journal)
-    finally:
-        watching.cancel()
+@dataclass(frozen=True)
+class _Text:
+    """A string to be stored in a blob. LangGraph would put it into JSONB, which holds no NUL."""
+
+    text: str
+
+
+class _Serializer(Serializer):
+    def dumps_typed(self, value: Any) -> tuple[str, bytes]:
+        return super().dumps_typed(value.text if isinstance(value, _Text) else value)
+
+
+class PostgresCheckpointer(AsyncCheckpointer):
+    def __init__(
+        self,
+        thread: str,
+        url: str,
+        execute: Callable[[Callable[[Connection], Any]], Awaitable[Any]],
+    ) -> None:
+        super().__init__(serde=_Serializer(url))
+        self._thread = thread
+        self._execute = execute
+        self._names: set[str] = set()
+
+    async def run(self, work: Callable[[Saver], T], writes_to: RunnableConfig | None = None) -> T:
+        def on(connection: Connection) -> T:
+            if writes_to:
+                self._claim(connection, str(writes_to["configurable"]["thread_id"]))
+            return work(PostgresSaver(connection, serde=self.serde))
+
+        result: T = await self._execute(on)
+        return result
+
+    async def aput(
+        self, config: RunnableConfig, checkpoint: Checkpoint, *arguments: Any, **named: Any
+    ) -> RunnableConfig:
+        stored = checkpoint.copy()
+        stored["channel_values"] = {
+            name: _Text(value) if isinstance(value, str) and value else value
+            for name, value in checkpoint["channel_values"].items()
+        }
+        return await super().aput(config, stored, *arguments, **named)
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        # Every checkpoint lists dozens of versions, and the stock ones take 50 bytes each.
+        # Values are stored by version, so the random part keeps those of two branches apart.
+        return f"{int((current or '0').partition('.')[0]) + 1:08}.{secrets.token_hex(3)}"
+
+    def _claim(self, connection: Connection, name: str) -> None:
+        """Record that what is stored under this name goes when the thread is deleted."""
+        if name not in self._names:
+            query = "INSERT INTO names VALUES (%s, %s) ON CONFLICT DO NOTHING"
+            connection.execute(query, [self._thread, name])
+            self._names.add(name)
+
+
+class PostgresJournal:
+    def __init__(self, lock: Lock, heartbeat: Heartbeat) -> None:
+        self._lock = lock
+        self._heartbeat = heartbeat
+
+    async def read(self, key: str) -> Entry | None:
+        values = [self._lock.thread, key]
+        row = await self._lock.arun(lambda connection: connection.execute(_READ, values).fetchone())
+        if row is None:
+            return None
+        entry: Entry = json.loads(row["entry"])
+        return entry if row["machine"] == this_machine() else entry | {ELSEWHERE: row["machine"]}
+
+    async def write(self, key: str, entry: Entry) -> None:
+        await self._write(key, entry, alone=False)
+
+    @asynccontextmanager
+    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
+        await self._write(key, entry, alone=True)
+        with self._heartbeat.beating():
+            yield
+
+    def last_alive_ns(self) -> int:
+        return self._heartbeat.last_ns()
+
+    async def _write(self, key: str, entry: Entry, *, alone: bool) -> None:
+        values = [self._lock.thread, key, this_machine(), json.dumps(entry)]
+
+        def write(connection: Connection) -> None:
+            with connection.transaction():
+                self._lock.confirm(connection)
+                if alone:
+                    connection.execute("DELETE FROM journal WHERE thread = %s", values[:1])
+                connection.execute(_WRITE, values)
+
+        await self._lock.arun(write)

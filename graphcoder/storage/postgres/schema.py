@@ -4,8 +4,8 @@ All tables are in the schema `graphcoder`, apart from those of any other user of
 """
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.storage.choice import missing_extra
-from graphcoder.storage.postgres.link import Connection
+from graphcoder.storage.postgres.connection import Connection
+from graphcoder.storage.store import missing_postgres_extra
 
 # Migration N, counted from 1, leads to format N. LangGraph has migrations for its own tables.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -32,7 +32,7 @@ _HAS_TABLE = "SELECT FROM pg_tables WHERE schemaname = 'graphcoder' AND tablenam
 
 
 def migrate(connection: Connection) -> str:
-    """Returns the store's own ID, which is the same by whichever URL it is reached."""
+    """Bring the format up to date. Return the store's ID, which is the same under every URL."""
     if check_format(connection) < len(MIGRATIONS):
         with connection.transaction():
             connection.execute(_ONE_AT_A_TIME)
@@ -42,7 +42,7 @@ def migrate(connection: Connection) -> str:
 
 
 def check_format(connection: Connection) -> int:
-    """Returns the version, unless it is newer than this release."""
+    """Return the format's version. Raise GraphcoderError if it is newer than this release."""
     version = _highest(connection, "format", "version") or 0
     if version > len(MIGRATIONS):
         raise GraphcoderError(
@@ -53,11 +53,11 @@ def check_format(connection: Connection) -> int:
 
 
 def migrate_checkpoints(connection: Connection) -> None:
-    """Apart from `migrate`, so that a mere listing need not import LangGraph."""
+    """Bring LangGraph's tables up to date. A mere listing skips this, and so the slow import."""
     try:
         from langgraph.checkpoint.postgres import PostgresSaver
     except ImportError as error:
-        raise missing_extra() from error
+        raise missing_postgres_extra() from error
 
     saver = PostgresSaver(connection)
     if (_highest(connection, "checkpoint_migrations", "v") or 0) < len(saver.MIGRATIONS) - 1:

@@ -1,29 +1,35 @@
-"""The shared list of threads and their locks, over the few connections that a process has."""
+"""The shared store: its list of threads and their locks, over the few connections of a process."""
 
+import asyncio
 import atexit
 import json
 import os
+import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import asdict, replace
 from datetime import UTC
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from psycopg.rows import DictRow
 
 from graphcoder.config.storage_url import Address, parse
 from graphcoder.errors import GraphcoderError
-from graphcoder.storage.catalog import busy
+from graphcoder.locations import private_dir
 from graphcoder.storage.machine import this_machine
-from graphcoder.storage.postgres import locks, schema
-from graphcoder.storage.postgres.failures import LostError
-from graphcoder.storage.postgres.link import Connection, Link
+from graphcoder.storage.postgres import schema
+from graphcoder.storage.postgres.connection import Connection, Link, Lock, LostError, lock_holder
+from graphcoder.storage.store import Card, busy_thread, checked_id, local_folder
 from graphcoder.text import count
 
+if TYPE_CHECKING:
+    from graphcoder.storage.checkpoints import Database
+
 T = TypeVar("T")
-StoredCard = dict[str, Any]
 
 MOST_CONNECTIONS = 4
 _PAUSES = (0, 0.05, 0.15)
@@ -43,15 +49,17 @@ _OWN_TABLES = ("cards", "places", "journal", "names")
 _CHECKPOINT_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 
 
-class SharedStore:
-    """Every method blocks, and raises GraphcoderError. Any thread may call them."""
+class PostgresStore:
+    """A ThreadStore that machines share. Any thread of the process may use it."""
+
+    shared = True
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.has_checkpoint_tables = False
+        self._has_checkpoint_tables = False
         self._id = ""
         self._links: list[Link] = []
-        self._held: dict[str, locks.Lock] = {}
+        self._held: dict[str, Lock] = {}
         self._guard = threading.RLock()
         self._refusal: tuple[float, GraphcoderError] | None = None
 
@@ -61,56 +69,82 @@ class SharedStore:
             self._link()
         return self._id
 
-    def run(self, work: Callable[[Connection], T], thread: str | None = None) -> T:
-        """Under the thread's lock, if this process holds it."""
-        if lock := self._held.get(thread or ""):
-            return lock.run(work)
-        return self._past_dead_links(lambda: self._link().run(work))
+    def snapshot_key(self, thread: str) -> str:
+        return f"{self.id}\n{thread}"
 
-    def lock_of(self, thread: str) -> locks.Lock:
-        return self._held[thread]
+    def folder(self, thread: str) -> Path:
+        return local_folder(checked_id(thread), self.snapshot_key(thread))
+
+    def exists(self, thread: str) -> bool:
+        query = "SELECT 1 FROM names WHERE thread = %s LIMIT 1"
+        return bool(self._rows(query, [checked_id(thread)], thread))
+
+    is_listed = exists
+
+    def card(self, thread: str) -> Card | None:
+        """Return the thread's card, with the workspace that it has had on this machine, if any."""
+        values = [this_machine(), checked_id(thread)]
+        if not (rows := self._rows(f"{_CARDS} WHERE cards.thread = %s", values, thread)):
+            return None
+        card, here = _card(rows[0]), rows[0]["workspace"]
+        return replace(card, workspace=os.fsdecode(here)) if here else card
+
+    def cards(self, workspace: Path | None = None) -> list[Card]:
+        query, values = f"{_CARDS} ORDER BY cards.updated DESC", list[Any]([this_machine()])
+        if workspace:
+            # The same path on another machine is another folder.
+            query = f"{_CARDS} WHERE places.workspace = %s ORDER BY places.updated DESC"
+            values.append(os.fsencode(workspace))
+        return [_card(row) for row in self._rows(query, values)]
+
+    def save_card(self, card: Card) -> None:
+        values = {
+            "thread": card.id,
+            "card": json.dumps(asdict(card)),
+            "machine": this_machine(),
+            "workspace": os.fsencode(card.workspace),
+            "is_here": card.machine == this_machine(),
+        }
+        self._run(lambda connection: connection.execute(_SAVE, values), card.id)
 
     @contextmanager
     def locked(self, thread: str) -> Iterator[None]:
         lock = self._acquire(thread)
         try:
             lock.run(schema.check_format)
+            private_dir(self.folder(thread))
             yield
         finally:
             lock.release()
             del self._held[thread]
 
     def is_busy(self, thread: str) -> bool:
-        return self.run(lambda connection: locks.holder(connection, thread)) is not None
+        return self._run(lambda connection: lock_holder(connection, thread)) is not None
 
-    def exists(self, thread: str) -> bool:
-        return bool(self._rows("SELECT 1 FROM names WHERE thread = %s LIMIT 1", [thread], thread))
+    @asynccontextmanager
+    async def open(
+        self, thread: str, on_lock_lost: Callable[[], None] | None
+    ) -> AsyncIterator["Database"]:
+        if not self._has_checkpoint_tables:
+            await asyncio.to_thread(self._run, schema.migrate_checkpoints)
+            self._has_checkpoint_tables = True
+        # A mere listing must not import LangGraph.
+        from graphcoder.storage.checkpoints import Database
+        from graphcoder.storage.journal import Heartbeat, MemoryJournal
+        from graphcoder.storage.postgres.database import PostgresCheckpointer, PostgresJournal
 
-    def save_card(self, card: StoredCard) -> None:
-        values = {
-            "thread": card["id"],
-            "card": json.dumps(card),
-            "machine": this_machine(),
-            "workspace": os.fsencode(card["workspace"]),
-            "is_here": card["machine"] == this_machine(),
-        }
-        self.run(lambda connection: connection.execute(_SAVE, values), card["id"])
-
-    def card_of(self, thread: str) -> StoredCard | None:
-        """With the thread's folder on this machine, if it has had one."""
-        rows = self._rows(f"{_CARDS} WHERE cards.thread = %s", [this_machine(), thread], thread)
-        if not rows:
-            return None
-        here = rows[0]["workspace"]
-        return _card(rows[0]) | ({"workspace": os.fsdecode(here)} if here else {})
-
-    def cards(self, workspace: Path | None) -> list[StoredCard]:
-        """Latest first. The same path on another machine is another folder."""
-        query, values = f"{_CARDS} ORDER BY cards.updated DESC", list[Any]([this_machine()])
-        if workspace:
-            query = f"{_CARDS} WHERE places.workspace = %s ORDER BY places.updated DESC"
-            values.append(os.fsencode(workspace))
-        return [_card(row) for row in self._rows(query, values)]
+        checkpointer = partial(PostgresCheckpointer, thread, self.address.url)
+        if on_lock_lost is None:
+            reader = checkpointer(lambda work: asyncio.to_thread(self._run, work))
+            yield Database(reader, MemoryJournal())
+            return
+        lock = self._held[thread]
+        journal = PostgresJournal(lock, Heartbeat(self.folder(thread)))
+        watching = asyncio.create_task(lock.watch(on_lock_lost))
+        try:
+            yield Database(checkpointer(lock.arun), journal)
+        finally:
+            watching.cancel()
 
     def remove(self, thread: str) -> None:
         def delete(connection: Connection) -> None:
@@ -122,7 +156,8 @@ class SharedStore:
                 for table in _OWN_TABLES:
                     connection.execute(f"DELETE FROM {table} WHERE thread = %s", [thread])
 
-        self.run(delete, thread)
+        self._run(delete, thread)
+        shutil.rmtree(self.folder(thread))
 
     def describe(self) -> str:
         query = """SELECT split_part(current_setting('server_version'), ' ', 1) AS server,
@@ -135,31 +170,37 @@ class SharedStore:
         for link in self._links:
             link.close()
 
-    def _rows(self, query: str, values: list[Any], thread: str | None = None) -> list[DictRow]:
-        return self.run(lambda connection: connection.execute(query, values).fetchall(), thread)
+    def _run(self, work: Callable[[Connection], T], thread: str | None = None) -> T:
+        """Run `work`, under the thread's lock if this process holds it."""
+        if lock := self._held.get(thread or ""):
+            return lock.run(work)
+        return self._retry_if_lost(lambda: self._link().run(work))
 
-    def _acquire(self, thread: str) -> locks.Lock:
+    def _rows(self, query: str, values: list[Any], thread: str | None = None) -> list[DictRow]:
+        return self._run(lambda connection: connection.execute(query, values).fetchall(), thread)
+
+    def _acquire(self, thread: str) -> Lock:
         for pause in _PAUSES:
             time.sleep(pause)
-            if lock := self._past_dead_links(lambda: self._try(thread)):
+            if lock := self._retry_if_lost(lambda: self._try_lock(thread)):
                 return lock
-        machine = self.run(lambda connection: locks.holder(connection, thread))
-        raise busy(thread, f" on {machine}" if machine and machine != this_machine() else "")
+        machine = self._run(lambda connection: lock_holder(connection, thread))
+        raise busy_thread(thread, machine if machine and machine != this_machine() else "")
 
-    def _past_dead_links(self, attempt: Callable[[], T]) -> T:
-        """A connection may have died while it was idle, and so may each of the others."""
+    def _retry_if_lost(self, attempt: Callable[[], T]) -> T:
+        """Try once for each connection, since any of them may have died while it was idle."""
         for _ in [link for link in self._links if link.is_alive]:
             with suppress(LostError):
                 return attempt()
         return attempt()
 
-    def _try(self, thread: str) -> locks.Lock | None:
+    def _try_lock(self, thread: str) -> Lock | None:
         asked = time.monotonic()
         with self._guard:
             # The server would grant a lock twice to one connection.
             if thread in self._held:
                 return None
-            lock = self._held[thread] = locks.Lock(self._link_for_lock(asked), thread)
+            lock = self._held[thread] = Lock(self._link_for_lock(asked), thread)
         is_taken = False
         try:
             is_taken = lock.link.run(lock.take)
@@ -201,18 +242,19 @@ class SharedStore:
         return link
 
 
-def _card(row: DictRow) -> StoredCard:
-    return {**json.loads(row["card"]), "updated": row["updated"].astimezone(UTC).isoformat()}
+def _card(row: DictRow) -> Card:
+    updated = row["updated"].astimezone(UTC).isoformat()
+    return Card.from_stored({**json.loads(row["card"]), "updated": updated})
 
 
-_stores: dict[tuple[str, str], SharedStore] = {}
+_stores: dict[tuple[str, str], PostgresStore] = {}
 # A forked child has the connections, but not the threads that serve them.
 os.register_at_fork(after_in_child=_stores.clear)
 
 
-def store_at(url: str) -> SharedStore:
-    """Nothing connects until it is used."""
-    return _stores.setdefault((url, this_machine()), SharedStore(parse(url)))
+def store_at(url: str) -> PostgresStore:
+    """Return this process's store for the URL. Nothing connects until it is used."""
+    return _stores.setdefault((url, this_machine()), PostgresStore(parse(url)))
 
 
 @atexit.register

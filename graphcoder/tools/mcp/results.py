@@ -21,7 +21,7 @@ def result_of(reply: dict[str, Any], name: str, ctx: ToolContext) -> ToolResult:
             texts.append(f"[An image is left out: {why}.]")
         else:
             try:
-                reference = images.store(ctx.thread, base64.b64decode(block["data"]))
+                reference = images.store(ctx.folder, base64.b64decode(block["data"]))
             except (ActionError, ValueError) as error:
                 texts.append(f"[An image is left out. {error}]")
             else:

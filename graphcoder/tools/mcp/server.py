@@ -17,6 +17,7 @@ from graphcoder.errors import ActionError
 from graphcoder.policy.gate import decide
 from graphcoder.policy.policy import Policy
 from graphcoder.search.results import Found
+from graphcoder.storage.store import local_folder
 from graphcoder.text import clip, storable
 from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult
 from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
@@ -124,6 +125,7 @@ class _Desk:
         return ToolContext(
             workspace=policy.workspace,
             thread=_THREAD,
+            folder=local_folder(_THREAD),
             seen=lambda path: self._seen.get(str(path)),
             passed_variables=settings.pass_env,
             sandbox=policy.sandbox,

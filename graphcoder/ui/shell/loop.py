@@ -14,7 +14,6 @@ from graphcoder.graph.hooking import detached
 from graphcoder.graph.starting.slash_commands import COMMAND
 from graphcoder.models.client import close_connections
 from graphcoder.models.routes import NoModelError
-from graphcoder.storage import catalog, choice
 from graphcoder.text import attach, clip
 from graphcoder.ui.shell import mentions, offer
 from graphcoder.ui.shell.commands import COMMANDS, find_command, info, show_help, switches, threads
@@ -41,11 +40,11 @@ async def converse(terminal: Terminal, opening: Opening, drawing: asyncio.Task[N
         await asyncio.to_thread(detached.wind_up)
         await background.stop_all()
         await close_connections()
-    if (card := await choice.aside(catalog.card_of, session.thread)) is None:
+    if (card := await asyncio.to_thread(session.store.card, session.thread)) is None:
         return ""
     # Without the dashes, a turn that the user cancelled would be carried on.
-    verb = "resume" if card.status in ("done", "undone") else "--resume"
-    return shlex.join(["graphcoder", verb, session.thread, *choice.flags()])
+    verb = "resume" if card.is_finished else "--resume"
+    return shlex.join(["graphcoder", verb, session.thread, *session.store_setting.flags])
 
 
 class _Loop:

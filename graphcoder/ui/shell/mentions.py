@@ -25,13 +25,13 @@ async def attachments(session: Session, text: str) -> list[str]:
     found = []
     for name in dict.fromkeys(quoted or bare for quoted, bare in _MENTION.findall(text)):
         try:
-            found.append(await asyncio.to_thread(_attachment, workspace, session.thread, name))
+            found.append(await asyncio.to_thread(_attachment, workspace, session, name))
         except (ActionError, OSError) as error:
             session.say(f"@{name[:200]} was not attached: {error}", "yellow")
     return list(filter(None, found))
 
 
-def _attachment(workspace: Workspace, thread: str, word: str) -> str:
+def _attachment(workspace: Workspace, session: Session, word: str) -> str:
     names = (word, word.rstrip(".,;:!?)'\""))
     name = next((name for name in names if name and workspace.locate(name).exists()), None)
     if name is None:
@@ -42,7 +42,8 @@ def _attachment(workspace: Workspace, thread: str, word: str) -> str:
     if path.is_dir():
         return f"{name} holds:\n{outline(Workspace(path, hidden=workspace.hidden), 4000)}"
     if Path(name).suffix.lower() in _PICTURES:
-        return images.marker(images.store(thread, files.read_bytes(path)), name)
+        folder = session.store.folder(session.thread)
+        return images.marker(images.store(folder, files.read_bytes(path)), name)
     text = images.inert(files.read_text(path, 4 * MOST_CHARS))
     cut = f"\n[Cut after {MOST_CHARS:,} characters.]" if len(text) > MOST_CHARS else ""
     return f"{name}:\n{text[:MOST_CHARS]}{cut}"

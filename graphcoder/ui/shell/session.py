@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from graphcoder.graph.control import Control
 from graphcoder.graph.starting.setup import model_for, set_up
 from graphcoder.graph.state import Demand, Setup, State
 from graphcoder.models.catalog import context_window
-from graphcoder.storage import catalog
-from graphcoder.threads.opening import read_state
+from graphcoder.storage.settings import StoreSetting, read_store_setting
+from graphcoder.storage.store import ThreadStore, new_id
 from graphcoder.threads.runner import Job, drive
+from graphcoder.threads.thread import read_state
 from graphcoder.ui import approval, choices
 from graphcoder.ui.progress import Progress
 from graphcoder.ui.safe import readable, visible
@@ -55,6 +57,15 @@ class Session:
         self._modes = list(_MODES)
         self._told: set[str] = set()
         self._warming: asyncio.Task[None] | None = None
+
+    @cached_property
+    def store_setting(self) -> StoreSetting:
+        """This is read late, so that a fault in the settings can be mended with the shell open."""
+        return read_store_setting(self._launched_with.workspace, self._launched_with.config)
+
+    @cached_property
+    def store(self) -> ThreadStore:
+        return self.store_setting.store()
 
     @property
     def root(self) -> Path:
@@ -104,8 +115,8 @@ class Session:
 
     async def refresh(self) -> None:
         """Read the thread and the settings again. Raises GraphcoderError."""
-        is_stored = await asyncio.to_thread(catalog.card_of, self.thread)
-        self.state = await read_state(self.thread) if is_stored else {}
+        is_stored = await asyncio.to_thread(lambda: self.store.card(self.thread))
+        self.state = await read_state(self.store, self.thread) if is_stored else {}
         total = sum(self.spent().values(), events.Usage())
         self.status.cost = total.cost_usd if total.requests else 0.0
         self.status.context_tokens = request_tokens(self.state) if self.state.get("turn") else 0
@@ -128,7 +139,7 @@ class Session:
         self._warming = asyncio.create_task(self._look_up_window(settings))
 
     async def start_afresh(self, **changes: Any) -> None:
-        await self._move_to(catalog.new_id(), replace(self.options, **changes))
+        await self._move_to(new_id(), replace(self.options, **changes))
 
     async def take_up(self, thread: str, workspace: Path | None) -> None:
         """What the thread remembers holds, unless a flag of this launch says otherwise."""
@@ -174,7 +185,12 @@ class Session:
         control.ask_user = lambda question: choices.put(question, self.terminal, self.say)
         progress = Progress(self.terminal, streams=True, verbose=self.verbose or settings.verbose)
         job = Job(
-            thread=self.thread, options=self.options, task=task, demand=demand, keeps_commands=True
+            store=self.store,
+            thread=self.thread,
+            options=self.options,
+            task=task,
+            demand=demand,
+            keeps_commands=True,
         )
         is_compaction = demand is not None and demand["name"] == "compact"
 

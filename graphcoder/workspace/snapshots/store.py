@@ -12,7 +12,6 @@ from pathlib import Path
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import attempts_dir, data_dir, private_dir
-from graphcoder.storage.catalog import local_name
 from graphcoder.workspace.snapshots.objects import TREE, Objects, write_whole
 
 LOCK_SECONDS = 60.0
@@ -99,10 +98,10 @@ class Store:
         return visited | blobs
 
     def _refs(self, thread: str) -> Path:
-        return self.path / "refs" / "threads" / _file_name(local_name(thread))
+        return self.path / "refs" / "threads" / _file_name(thread)
 
     def _included(self, thread: str) -> Path:
-        return self.path / "included" / _file_name(local_name(thread))
+        return self.path / "included" / _file_name(thread)
 
 
 def stores_dir() -> Path:

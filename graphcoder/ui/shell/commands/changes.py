@@ -1,14 +1,10 @@
 """Commands that act on the thread's turns."""
 
-import asyncio
 import re
 
 from graphcoder.errors import UsageError
+from graphcoder.threads import turns
 from graphcoder.threads import undo as undoing
-from graphcoder.threads.attempts import attempt_diff
-from graphcoder.threads.elsewhere import not_shown
-from graphcoder.threads.opening import recovered_state
-from graphcoder.threads.turn_files import diff_of
 from graphcoder.ui.pieces import diff_text
 from graphcoder.ui.shell.session import Session
 from graphcoder.ui.undo import described
@@ -18,35 +14,27 @@ _ATTEMPT = re.compile(r"-*attempt[ =]+(\d{1,3})")
 
 
 async def diff(session: Session, argument: str) -> None:
-    last = session.require_turn()["turn"]["number"]
-    if attempt := _ATTEMPT.fullmatch(argument):
-        shown = (session.state, session.thread, last, int(attempt[1]))
-        await _show(session, await asyncio.to_thread(attempt_diff, *shown), "No changes.")
-        return
-    numbers = range(1 if _options(argument, "--all") else last, last + 1)
-    state = await recovered_state(session.thread)
-    text = await asyncio.to_thread(diff_of, state, session.thread, numbers)
-    if notice := not_shown(state, numbers):
-        session.say(notice, "yellow")
-    is_all = argument or last == 1
-    await _show(session, text, "No changes." if is_all else "None in this turn. Try /diff --all.")
-
-
-async def _show(session: Session, text: str, otherwise: str) -> None:
-    if not text:
-        session.say(otherwise)
-    elif text.count("\n") > _LONGEST_INLINE:
-        await session.terminal.page(session.terminal.rendered(diff_text(text)))
+    session.require_turn()
+    attempt = int(match[1]) if (match := _ATTEMPT.fullmatch(argument)) else None
+    every = attempt is None and bool(_options(argument, "--all"))
+    shown = await turns.diff(session.store, session.thread, every=every, attempt=attempt)
+    if shown.notice:
+        session.say(shown.notice, "yellow")
+    if not shown.text:
+        hint = "None in this turn. Try /diff --all."
+        session.say(hint if shown.has_earlier_turns else "No changes.")
+    elif shown.text.count("\n") > _LONGEST_INLINE:
+        await session.terminal.page(session.terminal.rendered(diff_text(shown.text)))
     else:
-        session.terminal.print(diff_text(text))
+        session.terminal.print(diff_text(shown.text))
 
 
 async def undo(session: Session, argument: str) -> None:
     given = _options(argument, "--files-only", "--force")
     session.require_turn()
     files_only, force = "--files-only" in given, "--force" in given
-    report = await undoing.undo(session.thread, files_only=files_only, force=force)
-    session.say(described(report, "Undid"))
+    report = await undoing.undo(session.store, session.thread, files_only=files_only, force=force)
+    session.say(described(report))
     await session.refresh()
 
 
@@ -54,7 +42,7 @@ async def redo(session: Session, argument: str) -> None:
     force = bool(_options(argument, "--force"))
     if not session.state:
         raise UsageError("There is nothing to redo.", "Redo takes back an undo.")
-    session.say(described(await undoing.redo(session.thread, force=force), "Redid"))
+    session.say(described(await undoing.redo(session.store, session.thread, force=force)))
     await session.refresh()
 
 

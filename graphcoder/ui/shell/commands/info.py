@@ -14,8 +14,7 @@ from graphcoder.graph.context.size import message_chars, room
 from graphcoder.graph.starting.setup import model_for, policy_of
 from graphcoder.graph.state import State, fresh_loop
 from graphcoder.models.catalog import model_info
-from graphcoder.threads.opening import read_state
-from graphcoder.threads.showing import as_markdown, describe
+from graphcoder.threads.description import as_markdown, describe
 from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.ui.markdown import markdown
 from graphcoder.ui.numbers import money, tokens
@@ -26,7 +25,7 @@ from graphcoder.ui.shell.session import Session
 async def page_conversation(session: Session, argument: str) -> None:
     if session.control is None:
         session.require_turn()
-    text = as_markdown(describe(session.thread, await read_state(session.thread)))
+    text = as_markdown(await describe(session.store, session.thread))
     await session.terminal.page(session.terminal.rendered(markdown(text)))
 
 

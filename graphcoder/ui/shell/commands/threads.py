@@ -1,16 +1,15 @@
 """Commands that leave, pick or copy a thread."""
 
+import asyncio
 from pathlib import Path
 
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import last_words
-from graphcoder.storage import catalog
-from graphcoder.storage.choice import aside
+from graphcoder.storage.store import SAVED, Card, find_thread, is_transcript_path, new_id
 from graphcoder.text import clip_middle, count
-from graphcoder.threads.deleting import delete
-from graphcoder.threads.forking import fork
-from graphcoder.threads.opening import status_of
-from graphcoder.threads.transcripts.importing import import_file
+from graphcoder.threads.lifecycle import delete, fork
+from graphcoder.threads.thread import status_of
+from graphcoder.threads.transcript import import_file
 from graphcoder.ui.shell.dialogs import Picker
 from graphcoder.ui.shell.session import Session
 from graphcoder.ui.threads import local_time
@@ -30,12 +29,12 @@ async def clear(session: Session, argument: str) -> None:
 
 
 async def resume(session: Session, argument: str) -> None:
-    if await aside(catalog.names_transcript, argument):
+    if await asyncio.to_thread(is_transcript_path, session.store, argument):
         file = session.root / Path(argument).expanduser()
-        imported = await import_file(file, thread := catalog.new_id(), session.root)
+        imported = await import_file(session.store, file, thread := new_id(), session.root)
         session.say(str(imported), "dim")
     elif argument:
-        thread = await aside(catalog.find, argument, session.root)
+        thread = await asyncio.to_thread(find_thread, session.store, argument, session.root)
     elif not (thread := await _pick(session)):
         return
     if thread != session.thread:
@@ -65,12 +64,12 @@ async def save(session: Session, name: str) -> None:
     if not name:
         raise UsageError("The copy needs a name.", "Try: /save before-refactor")
     session.require_turn()
-    if await aside(catalog.exists, copy := catalog.SAVED + name):
+    if await asyncio.to_thread(session.store.exists, copy := SAVED + name):
         keys = "y replace it · n keep it"
         if await session.terminal.key("That name is taken. Replace it? [y/N]", keys, "ny") == "n":
             return
-        await delete(copy)
-    await fork(session.thread, copy)
+        await delete(session.store, copy)
+    await fork(session.store, session.thread, copy)
     session.say(f"Saved as {name}.")
 
 
@@ -78,9 +77,9 @@ async def load(session: Session, name: str) -> None:
     if not name:
         await list_saved(session, "")
         return
-    if name not in await aside(saved_names, session):
+    if name not in await asyncio.to_thread(saved_names, session):
         raise UsageError(f"Nothing is saved as {name!r}.", "/list shows the saved copies.")
-    await fork(catalog.SAVED + name, thread := catalog.new_id())
+    await fork(session.store, SAVED + name, thread := new_id())
     await session.take_up(thread, session.root)
     show_where_it_stands(session)
 
@@ -88,7 +87,7 @@ async def load(session: Session, name: str) -> None:
 async def list_saved(session: Session, argument: str) -> None:
     rows = [
         (_name(card), count(card.messages, "message"), local_time(card.updated), card.title)
-        for card in await aside(_saved)
+        for card in await asyncio.to_thread(_saved, session)
     ]
     if rows:
         session.show_table(rows)
@@ -101,24 +100,24 @@ def ids(session: Session) -> list[str]:
 
 
 def saved_names(session: Session) -> list[str]:
-    return [_name(card) for card in _saved()]
+    return [_name(card) for card in _saved(session)]
 
 
 async def _pick(session: Session) -> str:
-    if not (cards := await aside(_here, session)):
+    if not (cards := await asyncio.to_thread(_here, session)):
         raise UsageError("This folder has no threads yet.", "/resume ID takes one from elsewhere.")
     rows = [f"{local_time(c.updated)}  {c.id[:10]:<10}  {c.status:<9}  {c.title}" for c in cards]
     index = await session.terminal.ask(Picker("Resume which thread?", rows))
     return "" if index is None else cards[index].id
 
 
-def _here(session: Session) -> list[catalog.Card]:
-    return [card for card in catalog.cards(session.root) if not card.id.startswith(catalog.SAVED)]
+def _here(session: Session) -> list[Card]:
+    return [card for card in session.store.cards(session.root) if not card.is_saved_copy]
 
 
-def _saved() -> list[catalog.Card]:
-    return [card for card in catalog.cards() if card.id.startswith(catalog.SAVED)]
+def _saved(session: Session) -> list[Card]:
+    return [card for card in session.store.cards() if card.is_saved_copy]
 
 
-def _name(card: catalog.Card) -> str:
-    return card.id.removeprefix(catalog.SAVED)
+def _name(card: Card) -> str:
+    return card.id.removeprefix(SAVED)

@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
@@ -12,7 +13,7 @@ from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.transcript import OWN_KEY, Record
 from graphcoder.storage import images
-from graphcoder.threads.transcripts.reading import blocks_of
+from graphcoder.threads.transcript_records import blocks_of
 from graphcoder.tools.base import ToolResult
 
 _OPEN_CALL = ToolResult("The transcript has no result. The call may or may not have run.", False)
@@ -20,19 +21,19 @@ _NOT_TYPED = (
     *("<system-reminder>", "<local-command-", "<command-", "[Request interrupted by user"),
     *("<bash-input>", "<bash-stdout>", "<bash-stderr>", "<task-notification>", "<ide_"),
 )
-"""How the text starts that the other program put into the user's mouth."""
+"""Text that the other program wrote in the user's name starts with one of these."""
 _CAVEATS = ("Caveat:", "<local-command-")
 _COMMAND_WORDS = re.compile(r"<command-(name|args)>(.*?)(?:</command-\1>|\Z)", re.DOTALL)
 
 
-def history_of(records: Sequence[Record], thread: str) -> list[AnyMessage]:
-    """Stores the images in the thread's folder, and so blocks."""
+def history_of(records: Sequence[Record], folder: Path) -> list[AnyMessage]:
+    """Return the records' messages. Their images are saved in the thread's folder."""
     messages: list[AnyMessage] = []
     for is_foreign, run in groupby(records, lambda record: not own_part(record, "message")):
         if is_foreign:
-            messages += _foreign(list(run), thread)
+            messages += _foreign(list(run), folder)
         else:
-            messages += (message for record in run for message in _own(record, thread))
+            messages += (message for record in run for message in _own(record, folder))
     return _paired(messages)
 
 
@@ -42,8 +43,8 @@ def own_part(record: Record, name: str) -> dict[str, Any]:
     return part if isinstance(part, dict) else {}
 
 
-def _own(record: Record, thread: str) -> list[AnyMessage]:
-    """A record of our own export is one message, exactly."""
+def _own(record: Record, folder: Path) -> list[AnyMessage]:
+    """Restore the one message that a record of our own export holds."""
     blocks = blocks_of(record["message"]["content"])
     kind: type[AIMessage | HumanMessage | ToolMessage] = HumanMessage
     fields: dict[str, Any] = {}
@@ -53,15 +54,15 @@ def _own(record: Record, thread: str) -> list[AnyMessage]:
         kind, fields = ToolMessage, _result_fields(results[0])
         blocks = blocks_of(results[0].get("content"))
     # The text has their markers already.
-    _markers(blocks, thread)
+    _markers(blocks, folder)
     try:
         return [kind(**{"content": _text(blocks)} | fields | own_part(record, "message"))]
     except (ValueError, TypeError, AttributeError):
-        return list(_foreign([record], thread))
+        return list(_foreign([record], folder))
 
 
-def _foreign(records: list[Record], thread: str) -> Iterator[AnyMessage]:
-    """One message may be spread over several records, a block each."""
+def _foreign(records: list[Record], folder: Path) -> Iterator[AnyMessage]:
+    """Read another program's records, in which one message may be spread over several."""
     for speaker, run in groupby(records, lambda record: record["type"]):
         blocks = [
             block | {"isMeta": record.get("isMeta")}
@@ -71,23 +72,23 @@ def _foreign(records: list[Record], thread: str) -> Iterator[AnyMessage]:
             for block in blocks_of(record["message"]["content"])
         ]
         if speaker == "user":
-            yield from _from_user(blocks, thread)
+            yield from _from_user(blocks, folder)
         elif _text(blocks).strip() or _calls(blocks):
             yield AIMessage(_text(blocks), id=history.new_id(), tool_calls=_calls(blocks))
 
 
-def _from_user(blocks: list[Record], thread: str) -> Iterator[AnyMessage]:
-    yield from (_result(block, thread) for block in _of_type(blocks, "tool_result"))
+def _from_user(blocks: list[Record], folder: Path) -> Iterator[AnyMessage]:
+    yield from (_result(block, folder) for block in _of_type(blocks, "tool_result"))
     rest = [block for block in blocks if block.get("type") != "tool_result"]
     for is_note, group in groupby(_with_commands(rest), _is_note):
         run = list(group)
-        parts = [images.inert(_text(run)), *_markers(run, thread), *_left_out(run)]
+        parts = [images.inert(_text(run)), *_markers(run, folder), *_left_out(run)]
         if text := "\n".join(filter(None, parts)).strip():
             yield history.note(text) if is_note else history.task_message(text)
 
 
 def _with_commands(blocks: list[Record]) -> Iterator[Record]:
-    """A slash command that was expanded into a prompt is a task, as the user typed it."""
+    """Turn a slash command that was expanded into a prompt into the task that the user typed."""
     for block, following in pairwise([*blocks, {}]):
         text = _text([block]).lstrip()
         is_expanded = following.get("isMeta") and not _text([following]).startswith(_CAVEATS)
@@ -99,9 +100,9 @@ def _is_note(block: Record) -> bool:
     return bool(block["isMeta"]) or _text([block]).lstrip().startswith(_NOT_TYPED)
 
 
-def _result(block: Record, thread: str) -> ToolMessage:
+def _result(block: Record, folder: Path) -> ToolMessage:
     blocks = blocks_of(block.get("content"))
-    markers = _markers(blocks, thread)
+    markers = _markers(blocks, folder)
     shown = next(filter(images.MARKER.fullmatch, markers), "")
     others = [images.inert(marker, "left out") for marker in markers if marker != shown]
     text = "\n".join(filter(None, [_text(blocks), *others, *_left_out(blocks)]))
@@ -127,11 +128,11 @@ def _calls(blocks: list[Record]) -> list[ToolCall]:
     return list(calls.values())
 
 
-def _markers(blocks: list[Record], thread: str) -> list[str]:
+def _markers(blocks: list[Record], folder: Path) -> list[str]:
     markers = []
     for block in _of_type(blocks, "image"):
         try:
-            reference = images.store(thread, base64.b64decode(block["source"]["data"]))
+            reference = images.store(folder, base64.b64decode(block["source"]["data"]))
             markers.append(images.marker(reference, "imported"))
         except (ActionError, KeyError, TypeError, ValueError):
             markers.append("[An image was left out.]")
@@ -152,7 +153,7 @@ def _of_type(blocks: list[Record], kind: str) -> list[Record]:
 
 
 def _paired(messages: list[AnyMessage]) -> list[AnyMessage]:
-    """Each result moves up to its call. A call without one is closed, so that it never runs."""
+    """Move each result up to its call. Close a call without one, so that it never runs."""
     groups: list[list[AnyMessage]] = []
     waiting: dict[str | None, list[AnyMessage]] = {}
     for message in messages:

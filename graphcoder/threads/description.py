@@ -1,38 +1,44 @@
-"""A stored thread as plain data, for people and scripts to read."""
+"""Describes a stored thread as plain data or Markdown, for people and scripts to read."""
 
 import json
 import re
 import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
+from graphcoder.graph.attempts.record import reported
 from graphcoder.graph.history import is_check, is_from_user, text_of
-from graphcoder.graph.state import State
-from graphcoder.threads import attempts
-from graphcoder.threads.opening import status_of
+from graphcoder.storage.store import ThreadStore
+from graphcoder.threads.thread import read_state, status_of
+from graphcoder.threads.turns import StoredTurn, turns_of
 
 
-def describe(thread: str, state: State) -> dict[str, Any]:
-    settings, turn = state["setup"]["settings"], state.get("turn", {})
-    tried = attempts.described(state)
+async def describe(store: ThreadStore, thread: str) -> dict[str, Any]:
+    state = await read_state(store, thread)
+    turns, entries = turns_of(state), [_entry(message) for message in state["messages"]]
+    for turn in turns:
+        # The first message of the user in each turn says which turn it begins.
+        rest = entries[turn.mark["messages"] :]
+        next(entry for entry in rest if entry["role"] == "user")["turn"] = turn.number
+    attempts = [attempt for turn in turns for attempt in _attempts(turn)]
     return {
         "id": thread,
         "workspace": state["setup"]["workspace"],
-        "model": settings.get("model", ""),
+        "model": state["setup"]["settings"].get("model", ""),
         "status": status_of(state),
-        "turns": turn.get("number", 0),
-        "messages": _entries(state),
-    } | ({"attempts": tried} if tried else {})
+        "turns": len(turns),
+        "messages": entries,
+    } | ({"attempts": attempts} if attempts else {})
 
 
-def _entries(state: State) -> list[dict[str, Any]]:
-    """The first message of each turn says which turn it begins."""
-    entries = [_entry(message) for message in state["messages"]]
-    for number in range(1, state.get("turn", {}).get("number", 0) + 1):
-        first = state["marks"][str(number)]["messages"]
-        next(entry for entry in entries[first:] if entry["role"] == "user")["turn"] = number
-    return entries
+def _attempts(turn: StoredTurn) -> Iterator[dict[str, Any]]:
+    record = turn.record.get("attempts", {})
+    for attempt in reported(record):
+        status = "running" if attempt.number in record["due"] else attempt.status
+        yield {"turn": turn.number, **asdict(attempt), "status": status}
 
 
 def _entry(message: AnyMessage) -> dict[str, Any]:
@@ -50,7 +56,7 @@ def _entry(message: AnyMessage) -> dict[str, Any]:
 
 
 def as_markdown(thread: dict[str, Any]) -> str:
-    """A description of a thread as a document."""
+    """Write what `describe` gave as a document."""
     parts = [f"# Thread {thread['id']}"]
     for entry in thread["messages"]:
         if entry["role"] == "user":

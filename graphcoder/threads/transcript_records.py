@@ -21,12 +21,12 @@ _INTEGERS = range(-(2**63), 2**63)
 @dataclass(frozen=True)
 class Transcript:
     records: list[Record]
-    """Those of the user and the assistant."""
+    """The records of the user and the assistant."""
     broken: int
     """How many lines could not be read."""
 
 
-def read(path: Path) -> Transcript:
+def read_transcript(path: Path) -> Transcript:
     parsed = [_record(line) for line in _lines(path) if line.strip()]
     links = [record for record in parsed if record and record.get("type") in _LINKS]
     # A subagent's own file holds nothing but its side chain.
@@ -37,7 +37,7 @@ def read(path: Path) -> Transcript:
 
 
 def blocks_of(content: Any) -> list[Record]:
-    """Content is a string, one block, or a list of either."""
+    """Return a message's content as blocks. It may be a string, one block, or a list of either."""
     items = content if isinstance(content, list) else [content]
     blocks = ({"type": "text", "text": item} if isinstance(item, str) else item for item in items)
     return [block for block in blocks if isinstance(block, dict)]
@@ -73,12 +73,12 @@ def _record(line: str) -> Record | None:
 
 
 def _integer(digits: str) -> int | str:
-    """A checkpoint holds no more than 64 bits."""
+    """Parse a number, but keep as text one that is over the 64 bits that a checkpoint holds."""
     return number if (number := int(digits)) in _INTEGERS else digits
 
 
 def _chain(records: list[Record]) -> set[int]:
-    """From the last thing said back to the root. Where the links fail, the file's order counts."""
+    """Follow the links from the last thing said to the root. Where they fail, go by the order."""
     places: dict[str, int] = {}
     for place, record in enumerate(records):
         places.setdefault(str(record.get("uuid")), place)
@@ -98,7 +98,7 @@ def _chain(records: list[Record]) -> set[int]:
 
 
 def _with_siblings(records: list[Record], chain: set[int]) -> set[int]:
-    """Parallel calls and their results may sit on branches of their own."""
+    """Add parallel calls and their results, which may sit on branches of their own."""
     replies = {_reply_id(records[index]) for index in chain} - {""}
     wanted = chain | {i for i, record in enumerate(records) if _reply_id(record) in replies}
     calls = {call for index in wanted for call in _ids(records[index], "tool_use", "id")}
@@ -108,7 +108,7 @@ def _with_siblings(records: list[Record], chain: set[int]) -> set[int]:
 
 
 def _without_repeats(records: list[Record], wanted: set[int]) -> set[int]:
-    """A resumed session may write a record a second time."""
+    """Drop the records that a resumed session wrote a second time."""
     seen, kept = set(), set()
     for index in sorted(wanted):
         record = records[index]

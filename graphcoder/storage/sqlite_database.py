@@ -1,0 +1,145 @@
+"""One thread's SQLite database: its format, its checkpoints and its journal."""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.storage.checkpoints import AsyncCheckpointer, Database, Saver, Serializer
+from graphcoder.storage.disk import damaged, disk_full, explain_disk_errors, unusable
+from graphcoder.storage.journal import Entry, Heartbeat
+
+T = TypeVar("T")
+
+# Migration N, counted from 1, leads to format N. One that has been released is never changed.
+# LangGraph makes and migrates its own two tables.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    ("CREATE TABLE journal (key TEXT PRIMARY KEY, entry TEXT NOT NULL)",),
+)
+
+
+class DatabaseThread:
+    """The one thread that uses a connection. It works in the order in which it is asked."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run `work` on the thread. Cancelling ends the wait, and not the work."""
+        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(work, *arguments)))
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False)
+
+
+@asynccontextmanager
+async def open_database(path: Path, *, has_checkpoints: bool) -> AsyncIterator[Database]:
+    opened = ExitStack()
+    try:
+        with explain_disk_errors(path.parent), closing(DatabaseThread()) as thread:
+            try:
+                yield await thread.run(_connect, path, has_checkpoints, thread, opened)
+            finally:
+                await thread.run(opened.close)
+    except sqlite3.Error as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            raise damaged(path.parent, error) from error
+        if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            raise disk_full(path.parent, error) from error
+        raise unusable(path.parent, error) from error
+
+
+def _connect(
+    path: Path, has_checkpoints: bool, thread: DatabaseThread, opened: ExitStack
+) -> Database:
+    folder = path.parent
+    if not path.exists():
+        # SQLite gives its side files the mode of the database.
+        path.touch(mode=0o600)
+    # SQLite would take an emptied file for a new database.
+    if has_checkpoints and not path.stat().st_size:
+        raise damaged(folder, "it is empty")
+    connection = opened.enter_context(closing(sqlite3.connect(path)))
+    _migrate(connection)
+    connection.execute("PRAGMA synchronous = NORMAL")
+    saver = SqliteSaver(connection, serde=Serializer(folder))
+    saver.setup()
+    journal = SqliteJournal(connection, thread, Heartbeat(folder))
+    return Database(SqliteCheckpointer(saver, thread), journal)
+
+
+def _migrate(connection: sqlite3.Connection) -> None:
+    [(version,)] = connection.execute("PRAGMA user_version")
+    if version > len(MIGRATIONS):
+        raise GraphcoderError(
+            f"This thread is stored in format {version}, by a newer graphcoder.",
+            f"Upgrade graphcoder: this one reads formats up to {len(MIGRATIONS)}.",
+        )
+    for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
+        connection.execute("BEGIN IMMEDIATE")
+        for statement in statements:
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {number}")
+        connection.commit()
+
+
+class SqliteCheckpointer(AsyncCheckpointer):
+    def __init__(self, saver: SqliteSaver, thread: DatabaseThread) -> None:
+        super().__init__(serde=saver.serde)
+        self._saver = saver
+        self._thread = thread
+
+    async def run(self, work: Callable[[Saver], T], writes_to: RunnableConfig | None = None) -> T:
+        return await self._thread.run(work, self._saver)
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        # Every checkpoint lists dozens of versions, and the stock ones take 50 bytes each. Their
+        # random part tells branches' values apart, which SQLite stores in the checkpoint anyway.
+        return f"{int(current or 0) + 1:08}"
+
+
+class SqliteJournal:
+    def __init__(
+        self, connection: sqlite3.Connection, thread: DatabaseThread, heartbeat: Heartbeat
+    ) -> None:
+        self._connection = connection
+        self._thread = thread
+        self._heartbeat = heartbeat
+
+    async def read(self, key: str) -> Entry | None:
+        query = "SELECT entry FROM journal WHERE key = ?"
+        rows = await self._thread.run(lambda: self._connection.execute(query, (key,)).fetchall())
+        return dict(json.loads(rows[0][0])) if rows else None
+
+    async def write(self, key: str, entry: Entry) -> None:
+        await self._thread.run(self._write, key, json.dumps(entry))
+
+    @asynccontextmanager
+    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
+        await self._thread.run(self._start, key, json.dumps(entry))
+        with self._heartbeat.beating():
+            yield
+
+    def last_alive_ns(self) -> int:
+        return self._heartbeat.last_ns()
+
+    def _start(self, key: str, entry: str) -> None:
+        # This one commit waits for the disk, and takes the checkpoints before it along.
+        # So not even a power cut can make a started call look new.
+        self._connection.execute("PRAGMA synchronous = FULL")
+        self._connection.execute("DELETE FROM journal")
+        self._write(key, entry)
+        self._connection.execute("PRAGMA synchronous = NORMAL")
+
+    def _write(self, key: str, entry: str) -> None:
+        self._connection.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, entry))
+        self._connection.commit()

@@ -1,0 +1,83 @@
+"""Forks and deletes threads, along with the snapshots and files that each has on this machine."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.graph import history
+from graphcoder.graph.attempts.places import remove_copies
+from graphcoder.graph.attempts.record import Attempts, is_open
+from graphcoder.graph.state import Effect, Mark, State, applied
+from graphcoder.storage import images
+from graphcoder.storage.store import ThreadStore
+from graphcoder.threads.thread import (
+    hold,
+    locked,
+    read_state,
+    recovered_state,
+    require_unused,
+    run_off_loop,
+)
+from graphcoder.threads.turns import choose_turn, turns_of
+from graphcoder.tools.base import ToolResult
+from graphcoder.workspace.snapshots import store as snapshot_store
+
+_OPEN_CALL = ToolResult("No result: the thread was forked here. It may or may not have run.", False)
+_FILES_MOVED_ON = "The files may have changed since this point. Read them again before editing."
+
+
+async def fork(store: ThreadStore, thread: str, new_thread: str, turn: int | None = None) -> None:
+    """Make a new thread of the conversation up to the end of a turn, by default the latest."""
+    await require_unused(store, new_thread)
+    branch = _branch(await recovered_state(store, thread), turn)
+    async with hold(store, new_thread) as held:
+        keys = store.snapshot_key(thread), held.snapshot_key
+        for workspace in _workspaces(branch["marks"], branch.get("effects", [])):
+            await asyncio.to_thread(snapshot_store.share, Path(workspace), *keys)
+        await asyncio.to_thread(images.share, store.folder(thread), held.folder)
+        await held.write(branch)
+
+
+async def delete(store: ThreadStore, thread: str) -> None:
+    async with locked(store, thread):
+        card = await run_off_loop(store.card, thread)
+        workspaces = {card.workspace} if card else set()
+        # A damaged thread can still be deleted.
+        with suppress(GraphcoderError):
+            state = await read_state(store, thread)
+            workspaces |= _workspaces(state["marks"], state.get("effects", []))
+        await asyncio.to_thread(remove_copies, store.folder(thread))
+        for workspace in workspaces:
+            await asyncio.to_thread(
+                snapshot_store.forget, Path(workspace), store.snapshot_key(thread)
+            )
+        await run_off_loop(store.remove, thread)
+
+
+def _branch(state: State, number: int | None) -> State:
+    turns = turns_of(state)
+    last = choose_turn(turns, number)
+    marks = {str(turn.number): turn.mark for turn in turns[: last.number]}
+    branch = state | State(marks=marks, spent={}, setup=state["setup"] | {"grants": []})
+    if last is not turns[-1]:
+        following = turns[last.number]
+        kept = state["messages"][: following.mark["messages"]]
+        branch |= State(
+            messages=[*kept, history.note(_FILES_MOVED_ON)],
+            effects=state["effects"][: following.mark["effects"]],
+            view=following.view_before(state["view"]),
+            turn=last.record,
+        )
+    # Left open, a call could run in both threads.
+    closed = [history.result_message(c, _OPEN_CALL) for c in history.unanswered(branch["messages"])]
+    branch = applied(branch, {"messages": [*closed]})
+    if is_open(record := branch["turn"].get("attempts", {})):
+        # Their copies stay with the first thread, so this one begins its own.
+        branch = applied(branch, {"turn": {"attempts": Attempts(count=record["count"])}})
+    return branch
+
+
+def _workspaces(marks: Mapping[str, Mark], effects: Sequence[Effect]) -> set[str]:
+    return {mark["workspace"] for mark in marks.values()} | {e["workspace"] for e in effects}

@@ -1,0 +1,165 @@
+"""Exports and imports threads, as the JSONL that Claude Code and Mini-Agent write.
+
+An import needs no model, and nothing in it runs.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from langchain_core.messages import AnyMessage
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from graphcoder.environment import load_keys
+from graphcoder.errors import UsageError
+from graphcoder.graph import history
+from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
+from graphcoder.graph.starting.arriving import missing_images, stamped
+from graphcoder.graph.starting.turns import new_turn
+from graphcoder.graph.state import Mark, Setup, State, Turn, View, fresh_loop
+from graphcoder.graph.transcript import OWN_KEY, as_lines, records
+from graphcoder.storage.store import ThreadStore
+from graphcoder.text import count
+from graphcoder.threads.thread import hold, read_state, require_unused
+from graphcoder.threads.transcript_messages import history_of, own_part
+from graphcoder.threads.transcript_records import Transcript, read_transcript
+from graphcoder.threads.turns import turns_of
+
+
+class _Fold(BaseModel):
+    start: NonNegativeInt
+    end: NonNegativeInt
+    text: str
+
+
+class _Todo(BaseModel):
+    content: str
+    status: str
+
+
+class KeptView(BaseModel):
+    """The part of a view that does not depend on the machine or the model."""
+
+    cut: NonNegativeInt = 0
+    summary: str = ""
+    recap: str = ""
+    masked: NonNegativeInt = 0
+    folds: list[_Fold] = []
+    todos: list[_Todo] = []
+
+    def as_view(self) -> View:
+        return cast(View, self.model_dump(exclude_defaults=True))
+
+
+class TurnStart(BaseModel):
+    first: NonNegativeInt
+    """The index of its first message, which may be a note."""
+    task: NonNegativeInt
+    view: KeptView = KeptView()
+
+
+class Outline(BaseModel):
+    """What an export holds beside its messages: where turns begin, and what has been summarised."""
+
+    messages: int
+    turns: list[TurnStart]
+    view: KeptView = KeptView()
+
+    def fits(self, messages: Sequence[AnyMessage]) -> bool:
+        places = [place for turn in self.turns for place in (turn.first, turn.task)]
+        if self.messages != len(messages) or not places or places != sorted(places):
+            return False
+        is_inside = places[-1] < len(messages) and self.view.cut <= len(messages)
+        return is_inside and all(history.is_from_user(messages[turn.task]) for turn in self.turns)
+
+
+async def export_jsonl(store: ThreadStore, thread: str) -> tuple[str, list[str]]:
+    """Return the thread as a transcript, and what the user should be told about it."""
+    state, folder = await read_state(store, thread), store.folder(thread)
+    written = list(records(thread, state, images_from=folder))
+    starts = [
+        {"first": turn.mark["messages"], "task": turn.record["start"], "view": turn.mark["view"]}
+        for turn in turns_of(state)
+    ]
+    if written:
+        parts = {"messages": len(written), "turns": starts, "view": state.get("view", {})}
+        # The outline rides on the last record, because Mini-Agent refuses other types.
+        outline = Outline.model_validate(parts).model_dump(exclude_defaults=True)
+        written[-1][OWN_KEY]["outline"] = outline
+    return as_lines(written).decode(), missing_images(state, folder)
+
+
+@dataclass(frozen=True)
+class Imported:
+    thread: str
+    messages: int
+    turns: int
+    broken: int
+
+    def __str__(self) -> str:
+        skipped = f" Skipped {count(self.broken, 'broken line')}." if self.broken else ""
+        size = f"{count(self.messages, 'message')} in {count(self.turns, 'turn')}"
+        return f"Imported {size} as thread {self.thread}.{skipped}"
+
+
+async def import_file(store: ThreadStore, path: Path, thread: str, workspace: Path) -> Imported:
+    await require_unused(store, thread)
+    # A key can be hidden only once it is known.
+    await asyncio.to_thread(load_keys)
+    transcript = await asyncio.to_thread(read_transcript, path.expanduser())
+    async with hold(store, thread) as held:
+        messages = await asyncio.to_thread(history_of, transcript.records, held.folder)
+        if not any(map(history.is_from_user, messages)):
+            broken = f" and {count(transcript.broken, 'broken line')}" if transcript.broken else ""
+            raise UsageError(
+                f"{path} holds no message of a user{broken}.",
+                "Name a JSONL transcript of graphcoder, Claude Code or Mini-Agent.",
+            )
+        outline = _stored_outline(transcript, messages) or _plain_outline(messages)
+        setup = stamped({"workspace": str(workspace), "settings": {}}, None, store.shared)
+        await held.write(_state(messages, outline, setup))
+    return Imported(thread, len(messages), len(outline.turns), transcript.broken)
+
+
+def _stored_outline(transcript: Transcript, messages: Sequence[AnyMessage]) -> Outline | None:
+    """Return the export's own outline, unless a lost or added line has spoiled its indexes."""
+    try:
+        outline = Outline.model_validate(own_part(transcript.records[-1], "outline"))
+    except ValidationError:
+        return None
+    return outline if not transcript.broken and outline.fits(messages) else None
+
+
+def _plain_outline(messages: Sequence[AnyMessage]) -> Outline:
+    tasks = [index for index, message in enumerate(messages) if history.is_from_user(message)]
+    turns = [TurnStart(first=0 if task == tasks[0] else task, task=task) for task in tasks]
+    return Outline(messages=len(messages), turns=turns)
+
+
+def _state(messages: list[AnyMessage], outline: Outline, setup: Setup) -> State:
+    marks: dict[str, Mark] = {}
+    turn: Turn = {}
+    for number, start in enumerate(outline.turns, 1):
+        marks[str(number)] = Mark(
+            workspace=setup["workspace"],
+            messages=start.first,
+            effects=0,
+            view=start.view.as_view(),
+            previous=turn,
+            undos=[],
+        )
+        turn = new_turn(number, start.task, effects=0) | Turn(status="done")
+    spoken = [m for m in messages if history.kind_of(m) != "note"]
+    if not (history.ends_with_answer(spoken) or history.ends_with_check(spoken)):
+        turn["status"] = "cancelled"
+    return {
+        "messages": messages,
+        "setup": setup,
+        "view": outline.view.as_view() | View(system="", sources="", news=""),
+        "turn": turn,
+        "marks": marks,
+        "loop": fresh_loop("executor", 0, UNKNOWN_WINDOW, FIRST_CHARS_PER_TOKEN),
+        "spent": {},
+    }

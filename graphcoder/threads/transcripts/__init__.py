@@ -1,1 +1,0 @@
-"""Moves conversations in and out, as the JSONL that Claude Code and Mini-Agent write."""

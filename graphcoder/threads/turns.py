@@ -1,0 +1,249 @@
+"""A stored thread's turns, and what each did to the files, as undo and diff need it."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from langchain_core.messages import AIMessage, AnyMessage
+
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.graph.attempts.record import Attempts
+from graphcoder.graph.checking.changes import changed_files, is_doubtful
+from graphcoder.graph.state import Effect, Mark, State, Turn, Undo, View
+from graphcoder.storage.machine import this_machine
+from graphcoder.storage.store import ThreadStore
+from graphcoder.threads.thread import recovered_state
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.snapshots.store import store_path
+from graphcoder.workspace.undo import losses_of, moved_in_files
+
+_CHANGES_GIT = re.compile(
+    r"\bgit\s+(add|am|branch -|checkout|cherry-pick|commit|merge|mv|pull|push|rebase|reset|revert"
+    r"|rm|stash|switch|tag)"
+)
+_MOVES = re.compile(r"\b(mv|gunzip|(?:g|b|bun)zip2?|(?:un)?(?:xz|zstd)|remove-source-files)\b")
+_UNSTORED = "ignored, or over 10 MB"
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    """One turn's share of the state."""
+
+    number: int
+    mark: Mark
+    record: Turn
+    messages: list[AnyMessage]
+    effects: list[Effect]
+
+    @property
+    def files_are_undone(self) -> bool:
+        return bool(self.mark["undos"])
+
+    @property
+    def workspace(self) -> str:
+        return workspace_of(self.mark, self.effects)
+
+    @property
+    def local_effects(self) -> list[Effect]:
+        """The effects in its workspace. A thread can be moved in the middle of a turn."""
+        return [e for e in _made_here(self.effects) if e["workspace"] == self.workspace]
+
+    @property
+    def commands(self) -> list[str]:
+        calls = [call for m in self.messages if isinstance(m, AIMessage) for call in m.tool_calls]
+        return [str(call["args"].get("command", "")) for call in calls]
+
+    def view_before(self, now: View) -> View:
+        """Return the view as the turn found it, but with today's system prompt."""
+        return self.mark["view"] | View(system=now["system"], sources=now["sources"], news="")
+
+
+def turns_of(state: State) -> list[StoredTurn]:
+    """Return the turns that are in the conversation, first to last."""
+    turns, last = [], state.get("turn", {}).get("number", 0)
+    for number in range(1, last + 1):
+        mark = state["marks"][str(number)]
+        following = state["marks"][str(number + 1)] if number < last else None
+        record = following["previous"] if following else state["turn"]
+        messages = state["messages"][
+            mark["messages"] : following["messages"] if following else None
+        ]
+        effects = [effect for effect in state.get("effects", []) if effect["turn"] == number]
+        turns.append(StoredTurn(number, mark, record, messages, effects))
+    return turns
+
+
+def choose_turn(turns: Sequence[StoredTurn], number: int | None) -> StoredTurn:
+    """Return the turn with this number, or without one the latest."""
+    if not turns:
+        raise UsageError("Every turn of this thread is undone.", "`redo` brings the first back.")
+    if number is not None and not 1 <= number <= len(turns):
+        raise UsageError(f"There is no turn {number}.", f"This thread's last turn is {len(turns)}.")
+    return turns[(number or len(turns)) - 1]
+
+
+def workspace_of(mark: Mark, effects: Sequence[Effect]) -> str:
+    """Return where a turn began; or, if that was on another machine, where it went on here."""
+    here = _made_here(effects)
+    return here[0]["workspace"] if here and "machine" in here[0] else mark["workspace"]
+
+
+def other_machine(record: Effect | Undo | Attempts) -> str:
+    """Return the machine that made the record and has its snapshots, or "" for this one."""
+    name = record.get("machine", "")
+    return name if name and name != this_machine() else ""
+
+
+def other_machines(effects: Sequence[Effect]) -> str:
+    """Name the other machines on which these effects changed files."""
+    return " and ".join(sorted(set(map(other_machine, effects)) - {""}))
+
+
+def _made_here(effects: Sequence[Effect]) -> list[Effect]:
+    return [effect for effect in effects if not other_machine(effect)]
+
+
+@dataclass(frozen=True)
+class Diff:
+    text: str
+    notice: str
+    """What to say beside the diff, if it lacks anything."""
+    has_earlier_turns: bool
+
+
+async def diff(
+    store: ThreadStore,
+    thread: str,
+    *,
+    turn: int | None = None,
+    every: bool = False,
+    attempt: int | None = None,
+) -> Diff:
+    """Return what a turn changed, or `every` turn up to it, or one attempt at it.
+
+    Turns whose files are undone are left out.
+    """
+    turns, key = turns_of(await recovered_state(store, thread)), store.snapshot_key(thread)
+    if not (turns or turn or attempt):
+        return Diff("", "", has_earlier_turns=False)
+    last = choose_turn(turns, turn)
+    wanted = turns[: last.number] if every else [last]
+    standing = [one for one in wanted if not one.files_are_undone]
+    machines = other_machines([effect for one in standing for effect in one.effects])
+    notice = (
+        machines and f"The changes made on {machines} are not shown: their snapshots are there."
+    )
+    if attempt is not None:
+        text = await asyncio.to_thread(_attempt_diff, last, attempt, key)
+    elif not (text := await asyncio.to_thread(_turns_diff, standing, key)) and notice:
+        raise GraphcoderError(notice, "Run `graphcoder diff` there.")
+    return Diff(text, notice, has_earlier_turns=last.number > len(wanted) and attempt is None)
+
+
+def _turns_diff(turns: Sequence[StoredTurn], snapshot_key: str) -> str:
+    parts = []
+    for workspace, group in groupby(turns, lambda turn: turn.workspace):
+        snapshots = Snapshots(Path(workspace), snapshot_key)
+        if effects := [effect for turn in group for effect in turn.local_effects]:
+            _require_snapshots(Path(workspace))
+        parts.append(snapshots.diff(changed_files(snapshots, effects)))
+    return "".join(parts)
+
+
+def _attempt_diff(turn: StoredTurn, number: int, snapshot_key: str) -> str:
+    """Return what one attempt changed in its copy, whether or not it was applied."""
+    record = turn.record.get("attempts") or {}
+    if not (each := record.get("each")):
+        cause = f"Turn {turn.number} had no attempts."
+        raise UsageError(cause, "Leave out --attempt, or give --turn.")
+    if not 1 <= number <= len(each):
+        raise UsageError(f"There is no attempt {number}.", f"Turn {turn.number} had {len(each)}.")
+    if machine := other_machine(record):
+        cause = f"These attempts ran on {machine}, and their snapshots are there."
+        raise GraphcoderError(cause, "Run `graphcoder diff` there.")
+    _require_snapshots(Path(record["origin"]))
+    snapshots, change = Snapshots(Path(record["origin"]), snapshot_key), each[number - 1]["change"]
+    return snapshots.diff(snapshots.files(change)) if change else ""
+
+
+@dataclass
+class TurnFiles:
+    steps: list[FileChange] = field(default_factory=list)
+    folders: dict[str, bool] = field(default_factory=dict)
+    """Each folder that the turn made (True) or removed (False)."""
+    doubtful: set[str] = field(default_factory=set)
+    """Paths with a change that may as well be the user's."""
+    gaps: list[str] = field(default_factory=list)
+    """What is known not to be covered."""
+    only_copies: dict[str, str] = field(default_factory=dict)
+    """Why a path may hold all that is left of something that undo cannot bring back."""
+
+
+def turn_files(turn: StoredTurn, snapshots: Snapshots, *, doubtful_too: bool) -> TurnFiles:
+    """Return the changes that an undo of the turn must take back. Reads the snapshots."""
+    effects = turn.local_effects
+    if effects:
+        _require_snapshots(Path(turn.workspace))
+    changes = [effect["change"] for effect in effects]
+    found = TurnFiles()
+    for effect, files in zip(effects, snapshots.steps(changes), strict=True):
+        for file in files:
+            is_unsure = effect["source"] == "background" or is_doubtful(effect, file)
+            if is_unsure and not doubtful_too:
+                found.doubtful.add(file.path)
+            else:
+                found.steps.append(file)
+    sure = [e["change"] for e in effects if doubtful_too or e["source"] != "background"]
+    found.folders = snapshots.folders(sure)
+    forced = turn.mark.get("forced")
+    if forced and (not other_machines(turn.effects) or snapshots.has(forced)):
+        overwritten = {file.path: file for file in snapshots.files(forced)}
+        found.steps = [step for step in found.steps if step.path not in overwritten]
+        found.steps += overwritten.values()
+    losses = losses_of(snapshots, changes)
+    for path in snapshots.unstored(changes):
+        if path in losses.moved:
+            found.gaps.append(f"{path} ({_UNSTORED}; it is now at {losses.moved[path]})")
+        elif path not in losses.moved.values():
+            found.gaps.append(f"{path} ({_UNSTORED})")
+    found.only_copies = _only_copies(turn, found.steps, losses.gone)
+    return found
+
+
+def _only_copies(turn: StoredTurn, steps: list[FileChange], gone: list[str]) -> dict[str, str]:
+    found = {}
+    # Snapshots do not see a file leave an ignored folder, or a place outside the workspace.
+    if any(map(_MOVES.search, turn.commands)):
+        moved_in = moved_in_files(Path(turn.workspace), steps, turn.record.get("scope_began") or 0)
+        found = dict.fromkeys(moved_in, "it may have been moved here from a place with no backup")
+    if gone:
+        names = ", ".join(gone[:3]) + (" and more" if gone[3:] else "")
+        why = f"it may be all that is left of {names}, which undo cannot bring back"
+        # Any new file counts: one call can make the copy, and a later one remove the original.
+        found |= {step.path: why for step in steps if step.before is None}
+    return found
+
+
+def other_gaps(turn: StoredTurn) -> list[str]:
+    """Name what the turn may have done that no snapshot of its workspace shows."""
+    gaps = [turn.record["blind"]] if turn.record["blind"] else []
+    if any(map(_CHANGES_GIT.search, turn.commands)):
+        gaps.append("what git commands did to commits, branches, the index and the stash")
+    if machines := other_machines(turn.effects):
+        gaps.append(f"what the turn did on {machines}")
+    folders = {effect["workspace"] for effect in _made_here(turn.effects)}
+    elsewhere = folders - {turn.workspace}
+    return gaps + [f"what the turn did after it moved to {folder}" for folder in sorted(elsewhere)]
+
+
+def _require_snapshots(root: Path) -> None:
+    if not (root.is_dir() or store_path(root).is_dir()):
+        raise GraphcoderError(
+            f"The folder {root} has been removed, and its snapshots with it.",
+            "A batch does that when a task is finished, unless it has --output-dir. "
+            "The task's changes are `model_patch` in the batch's output.",
+        )
