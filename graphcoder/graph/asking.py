@@ -9,14 +9,12 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graphcoder import events
 from graphcoder.config.settings import Role
 from graphcoder.graph import spending
-from graphcoder.graph.compact import tries
-from graphcoder.graph.compact.profile import is_compact
+from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.context.pictures import with_images
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.history import text_of
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State
-from graphcoder.models.capabilities import calling_mode
 from graphcoder.models.catalog import model_info
 from graphcoder.models.client import complete
 from graphcoder.models.prompted.menu import Menu
@@ -70,6 +68,7 @@ async def ask(
     tools: Sequence[dict[str, Any]] = (),
     progress: Progress | None = None,
     menu: Menu | None = None,
+    temperature: float | None = None,
 ) -> tuple[Reply, State]:
     """The reply, and the update that counts it. Raises ModelError or Cancelled."""
     spec = model_for(role, settings_of(state))
@@ -77,11 +76,8 @@ async def ask(
     if role in _BRIEF_ROLES and spec.max_tokens is None and window <= _SMALL_WINDOW:
         # A small model can ramble until its window is full, which takes it many minutes.
         spec = replace(spec, max_tokens=window // 8)
-    compact = is_compact(state)
-    if compact and spec.max_tokens is None:
-        spec = replace(spec, max_tokens=window // 4)
-    if compact and role == "executor" and tries.is_another_try(state):
-        spec = replace(spec, default_temperature=tries.TEMPERATURE)
+    if temperature is not None:
+        spec = replace(spec, default_temperature=temperature)
     shared = control().allowance if control().attempt else None
     with control().cancellable():
         if shared:
@@ -90,7 +86,7 @@ async def ask(
             shared.requests += 1
         emit(events.Requesting(role=role))
         info = await model_info(spec)
-        spec = replace(spec, calling=calling_mode(spec, info, compact=compact))
+        spec = profile_of(state).model(spec, info, window)
         request = await with_images(request, control().folder)
         reply = await complete(spec, request, tools, progress or Progress(aloud=False), menu)
     usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), info)

@@ -15,8 +15,6 @@ Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
 """A note is graphcoder's word to the model. A check is a Bash call that the model never sees."""
 
 DENIED = "The user denied this call, so it did not run."
-TAKES_BACK = "graphcoder_takes_back"
-"""Marks a reply that restores a file, made in the model's name. It holds the next try's hint."""
 _KIND = "graphcoder_kind"
 
 
@@ -141,8 +139,7 @@ def last_words(messages: Sequence[AnyMessage]) -> str:
     for message in reversed(messages):
         if not isinstance(message, AIMessage):
             continue
-        # What it said of a try that was taken back is no longer true.
-        if TAKES_BACK in message.response_metadata or (pieces and kind_of(message) != "cut_off"):
+        if pieces and kind_of(message) != "cut_off":
             break
         if text := text_of(message):
             pieces.append(text)

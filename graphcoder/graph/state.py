@@ -107,12 +107,7 @@ class CheckRun(TypedDict):
     news: NotRequired[str]
     """Which of its failures are new, for the executor."""
     idle: NotRequired[bool]
-    """Only in the compact profile: it stands in the way of `verified`, and did not fail.
-
-    It passed, and may have before; or it is an example whose failure was set aside.
-    """
-    futile: NotRequired[bool]
-    """Only in the compact profile: the change is worth taking back."""
+    """Only in the compact profile: it passed, and may have before, so it verifies nothing."""
 
 
 class Turn(TypedDict, total=False):
@@ -137,8 +132,6 @@ class Turn(TypedDict, total=False):
     checking: bool
     """A pass of the checks is under way."""
     commands: list[str]
-    example: str
-    """Only in the compact profile: the one of them that tries the task's own example."""
     chosen: bool
     """The user chose the commands, so they need no approval."""
     skipped: bool
@@ -162,7 +155,7 @@ class Turn(TypedDict, total=False):
     sent_back: int
     """The index of the note that began the latest round. Only in the compact profile."""
     corrected: list[str]
-    """The kinds of empty answer that the model has been told about."""
+    """The kinds of objection that the model has been told about."""
     stop_blocks: int
     """How often in a row a Stop hook has sent the agent back."""
     attempts: Attempts

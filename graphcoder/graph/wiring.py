@@ -9,6 +9,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from graphcoder.config.options import Options
+from graphcoder.graph.active_profile import PROFILES
 from graphcoder.graph.attempts import working
 from graphcoder.graph.attempts.applying import apply
 from graphcoder.graph.attempts.choosing import choose
@@ -22,6 +23,7 @@ from graphcoder.graph.nodes.finish import finish
 from graphcoder.graph.nodes.planner import planner
 from graphcoder.graph.nodes.reviewer import ReadingLoop, reviewer
 from graphcoder.graph.nodes.start import start
+from graphcoder.graph.profile import Profile
 from graphcoder.graph.routing import after_answer, after_checks, after_start
 from graphcoder.graph.state import Input, State
 from graphcoder.graph.subagents import delegate
@@ -30,7 +32,11 @@ Graph = CompiledStateGraph[State, Options, Any, State]
 Node = Callable[..., Any]
 
 
-def build_graph(checkpointer: BaseCheckpointSaver[Any] | None = None) -> Graph:
+def build_graph(
+    checkpointer: BaseCheckpointSaver[Any] | None = None, *, compact: Profile | None = None
+) -> Graph:
+    if compact:
+        PROFILES["compact"] = compact
     graph: Builder = StateGraph(State, context_schema=Options, input_schema=Input)
     _add_work(graph, start, finish, "copies")
     _add_attempts(graph)

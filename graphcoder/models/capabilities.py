@@ -37,14 +37,12 @@ _ABOUT_IMAGES = re.compile(
 _IMAGE_REFUSED = {"type": "text", "text": "(The model's server did not accept this image.)"}
 
 
-def calling_mode(spec: ModelSpec, info: ModelInfo | None, *, compact: bool) -> Calling:
+def calling_mode(spec: ModelSpec, info: ModelInfo | None) -> Calling:
     """Choose native calls, text or a schema. `auto` is native until the server refuses."""
     if is_local(spec):
         return "text" if spec.calling == "text" else "schema"
     if spec.calling != "auto" or info is None:
         return spec.calling
-    if compact and info.takes_schemas:
-        return "schema"
     return "text" if info.takes_tools is False else "auto"
 
 

@@ -22,6 +22,7 @@ from graphcoder.graph.history import is_from_user, text_of, unanswered
 from graphcoder.graph.starting.settling import settle_all
 from graphcoder.graph.state import State, applied
 from graphcoder.graph.wiring import Graph, build_graph
+from graphcoder.small_model.profile import CompactProfile
 from graphcoder.storage.disk import explain_disk_errors
 from graphcoder.storage.journal import Journal
 from graphcoder.storage.store import Card, ThreadStore, unknown_thread
@@ -178,4 +179,4 @@ async def _open(
 @cache
 def _compiled() -> Graph:
     """Compile the graph once. Doing so for every thread would take a fifth of a batch's time."""
-    return build_graph()
+    return build_graph(compact=CompactProfile())

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NotRequired, TypeVar
 
 from pydantic import BaseModel
 from typing_extensions import TypedDict
@@ -28,6 +28,8 @@ class Sighting(TypedDict):
     """True if the call showed line numbers; false if it changed the file."""
     lines: int
     """If shown, the file's line count. If changed, how many leading lines kept their numbers."""
+    span: NotRequired[list[int]]
+    """If shown, the first and the last line that were."""
 
 
 class FollowUp(TypedDict):
@@ -68,10 +70,6 @@ class ToolContext:
     """API keys that the user lets commands see."""
     sandbox: Sandbox | None = None
     """What confines commands, if anything."""
-    compact: bool = False
-    """The model is small. It is shown no line numbers, which it would copy into its edits."""
-    vet: Callable[[Any], None] | None = None
-    """Sees a change's Proposal first, and may raise ActionError."""
     takes_images: bool = True
     """False if the model is known not to."""
     search: Callable[[str], Awaitable[Found]] | None = None

@@ -1,22 +1,47 @@
-"""The tools that change files: Write, Edit, MultiEdit and ReplaceLines."""
+"""The tools that change files: Write, Edit, MultiEdit and ReplaceLines.
+
+Each opens its target, proposes the new text and applies it. They differ only in the proposal.
+"""
 
 import asyncio
 import json
+import os
+import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import Field, field_validator
 
+from graphcoder.environment import added_marker
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
-from graphcoder.text import count, storable
-from graphcoder.tools.base import Tool, ToolContext, ToolResult
-from graphcoder.tools.change import Proposal, Target, apply, open_target
+from graphcoder.text import clip, count, storable
+from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
-from graphcoder.tools.matching import AmbiguousError, find_spans
-from graphcoder.tools.read import unnumbered
-from graphcoder.workspace.text import Charset, Span, TextFile, plain, split_lines
+from graphcoder.tools.matching import find_spans
+from graphcoder.tools.notebook_file import is_notebook
+from graphcoder.tools.syntax import introduced_error
+from graphcoder.workspace import files
+from graphcoder.workspace.diff import changes, unified
+from graphcoder.workspace.text import (
+    Charset,
+    Span,
+    TextFile,
+    count_lines,
+    each_line,
+    plain,
+    split_lines,
+)
 from graphcoder.workspace.walk import not_found
+
+MAX_REPORT_CHARS = 4000
+_DIFF_LINE_CHARS = 300
+_DIFF_CUT = "[The rest of the diff is not shown.]"
+
+# Edits run in threads. Without this, two could pass the last check and one would be lost.
+_writing = threading.Lock()
 
 
 class FileArguments(LenientArguments):
@@ -54,26 +79,169 @@ class ReplaceLinesArguments(FileArguments):
     content: str
 
 
+@dataclass(frozen=True)
+class Target:
+    """A file that may be changed: it is new, or as the model last saw it."""
+
+    path: Path
+    name: str
+    data: bytes | None = None
+    file: TextFile | None = None
+    numbered_lines: int = 0
+
+
+@dataclass(frozen=True)
+class Proposal:
+    target: Target
+    after: TextFile
+    kept_lines: int | None = None
+    """How many leading lines keep their numbers. If None, the diff decides."""
+
+    def __post_init__(self) -> None:
+        # The model has seen a notebook as cells, so it cannot know how their text is stored.
+        target = self.target
+        was_sound = target.file and is_notebook(target.path, target.file.text)
+        if was_sound and not is_notebook(target.path, self.after.text):
+            raise ActionError(
+                f"That would damage {target.name}, a notebook stored as JSON. Use NotebookEdit."
+            )
+
+    def diff(self) -> str:
+        before = self.target.file
+        old = split_lines(before.text) if before else None
+        return unified(self.target.name, old, split_lines(self.after.text))
+
+
 FileArgumentsT = TypeVar("FileArgumentsT", bound=FileArguments)
+Propose = Callable[[FileArgumentsT, Target, ToolContext], Proposal]
 
 
-def _write(arguments: WriteArguments, target: Target, ctx: ToolContext) -> Proposal:
+def editing_tool(
+    name: str,
+    description: str,
+    arguments: type[FileArgumentsT],
+    propose: Propose[FileArgumentsT],
+) -> Tool[FileArgumentsT]:
+    """Make a tool that opens a file, has `propose` work out its new text, and writes that."""
+
+    def proposal(given: FileArgumentsT, ctx: ToolContext) -> Proposal:
+        proposed = propose(given, _open_target(given.file_path, ctx), ctx)
+        proposed.after.encode()  # Nobody should be asked to approve what cannot be written.
+        return proposed
+
+    async def run(given: FileArgumentsT, ctx: ToolContext) -> ToolResult:
+        # In two steps, so that a call that is cancelled during the first writes nothing.
+        proposed = await asyncio.to_thread(proposal, given, ctx)
+        return await asyncio.to_thread(_apply, proposed, ctx.max_chars)
+
+    async def preview(given: FileArgumentsT, ctx: ToolContext) -> str:
+        return await asyncio.to_thread(lambda: proposal(given, ctx).diff())
+
+    def access(given: FileArgumentsT) -> Access:
+        return Access("write", given.file_path)
+
+    return Tool(name, description, arguments, access, run, preview)
+
+
+def _open_target(file_path: str, ctx: ToolContext) -> Target:
+    """Read the file to be changed. One that exists must be as the model last saw it."""
+    path = ctx.workspace.resolve(file_path)
+    name = storable(ctx.workspace.name(path))
+    if file_path.endswith("/"):
+        raise ActionError(f"{file_path} names a folder. Name a file; its folders are made for it.")
+    data = _current(path)
+    if data is None:
+        return Target(path, name)
+    file = files.as_text(path, data)
+    seen = ctx.seen(path)
+    if seen is None:
+        raise ActionError(
+            f"{name} exists and you have not read it. Call Read on it, then use Edit."
+        )
+    if seen.digest != files.digest(data):
+        raise _stale(name)
+    if not os.access(path, os.W_OK):
+        raise ActionError(f"{name} is read-only. Leave it, or ask the user to make it writable.")
+    return Target(path, name, data, file, seen.numbered_lines)
+
+
+def _apply(proposal: Proposal, max_chars: int) -> ToolResult:
+    """Write the proposal, unless the file has changed meanwhile, and report the change."""
+    target = proposal.target
+    if marker := added_marker(target.file.text if target.file else "", proposal.after.text):
+        raise ActionError(
+            f"{marker} stands for a secret that you cannot see, and writing it would destroy the "
+            "real one. Use Edit on other lines only."
+        )
+    data, diff = proposal.after.encode(), proposal.diff()
+    sighting = Sighting(
+        path=str(target.path), digest=files.digest(data), shown=False, lines=_kept_lines(proposal)
+    )
+    if data == target.data:
+        return ToolResult(f"{target.name} already has that content.", sighting=sighting)
+    report = _report(proposal, diff, min(max_chars, MAX_REPORT_CHARS))
+    with _writing:
+        if _current(target.path) != target.data:
+            raise _stale(target.name)
+        files.write_bytes(target.path, data)
+    return ToolResult(report, diff=diff, sighting=sighting)
+
+
+def _current(path: Path) -> bytes | None:
+    return files.read_bytes(path) if os.path.lexists(path) else None
+
+
+def _stale(name: str) -> ActionError:
+    return ActionError(f"{name} has changed since you read it. Read it again, then try again.")
+
+
+def _kept_lines(proposal: Proposal) -> int:
+    if proposal.kept_lines is not None:
+        return proposal.kept_lines
+    if proposal.target.file is None:
+        return 0
+    old, new = split_lines(proposal.target.file.text), split_lines(proposal.after.text)
+    moves = (change.old_start for change in changes(old, new) if change.moves_lines)
+    return next(moves, len(new))
+
+
+def _report(proposal: Proposal, diff: str, limit: int) -> str:
+    target, after = proposal.target, proposal.after
+    if target.file is None:
+        # The model has just written every line, so a diff would only repeat them.
+        headline, diff = f"Created {target.name} ({count(count_lines(after.text), 'line')}).", ""
+    else:
+        headline = f"Changed {target.name}."
+    rows = [headline]
+    if error := introduced_error(target.path, target.file, after):
+        rows.append(f"Warning: the file now has a syntax error, {error}.")
+    room = limit - len("\n".join([*rows, _DIFF_CUT]))
+    for line in each_line(diff):
+        row = clip(line, _DIFF_LINE_CHARS)
+        room -= len(row) + 1
+        if room < 0:
+            rows.append(_DIFF_CUT)
+            break
+        rows.append(row)
+    return clip("\n".join(rows), limit)
+
+
+def propose_write(arguments: WriteArguments, target: Target, ctx: ToolContext) -> Proposal:
     if target.file is None or not target.data:
         content = storable(arguments.content)
         mark = "\ufeff".encode() if content.startswith("\ufeff") else b""
         return Proposal(target, TextFile(content.removeprefix("\ufeff"), Charset(mark=mark)))
     text = plain(arguments.content).removeprefix("\ufeff")
-    if ctx.compact and text and target.file.text.endswith("\n"):
-        # Read does not show the last line break, and a small model does not think of it.
-        text = text.removesuffix("\n") + "\n"
     return Proposal(target, target.file.edited([Span(0, len(target.file.text), text)]))
 
 
-def _edit(arguments: EditArguments, target: Target, ctx: ToolContext) -> Proposal:
+def propose_edit(arguments: EditArguments, target: Target, ctx: ToolContext) -> Proposal:
     return Proposal(target, _replaced(_starting_point([arguments], target, ctx), arguments))
 
 
-def _multi_edit(arguments: MultiEditArguments, target: Target, ctx: ToolContext) -> Proposal:
+def _propose_multi_edit(
+    arguments: MultiEditArguments, target: Target, ctx: ToolContext
+) -> Proposal:
     file = _starting_point(arguments.edits, target, ctx)
     for number, edit in enumerate(arguments.edits, 1):
         try:
@@ -86,7 +254,7 @@ def _multi_edit(arguments: MultiEditArguments, target: Target, ctx: ToolContext)
 
 
 def _starting_point(edits: Sequence[Replacement], target: Target, ctx: ToolContext) -> TextFile:
-    """The file, or an empty one: an empty old_string is how models create a file with Edit."""
+    """Return the file, or an empty one: models create a file by an Edit with no old_string."""
     if target.file is None and edits[0].old_string:
         raise not_found(ctx.workspace, target.path)
     return target.file or TextFile("", Charset())
@@ -97,7 +265,7 @@ def _replaced(file: TextFile, edit: Replacement) -> TextFile:
     return file.edited(find_spans(file.text, old, new, edit.replace_all))
 
 
-def _replace_lines(arguments: ReplaceLinesArguments, target: Target, ctx: ToolContext) -> Proposal:
+def _propose_lines(arguments: ReplaceLinesArguments, target: Target, ctx: ToolContext) -> Proposal:
     if target.file is None:
         raise not_found(ctx.workspace, target.path)
     first, last = arguments.start_line, arguments.end_line
@@ -132,57 +300,24 @@ def _line_span(lines: list[str], first: int, last: int, new: list[str]) -> Span:
     return Span(start - 1 if follows_text else start, end, "")
 
 
-def editing_tool(
-    name: str,
-    description: str,
-    arguments: type[FileArgumentsT],
-    propose: Callable[[FileArgumentsT, Target, ToolContext], Proposal],
-) -> Tool[FileArgumentsT]:
-    def proposal(given: FileArgumentsT, ctx: ToolContext) -> Proposal:
-        try:
-            proposed = propose(given, open_target(given.file_path, ctx), ctx)
-        except ActionError as error:
-            if not ctx.compact:
-                raise
-            text = error.as_choice() if isinstance(error, AmbiguousError) else str(error)
-            raise ActionError(unnumbered(text)) from None
-        proposed.after.encode()  # Nobody should be asked to approve what cannot be written.
-        if ctx.vet:
-            ctx.vet(proposed)
-        return proposed
-
-    async def run(given: FileArgumentsT, ctx: ToolContext) -> ToolResult:
-        # In two steps, so that a call that is cancelled during the first writes nothing.
-        proposed = await asyncio.to_thread(proposal, given, ctx)
-        return await asyncio.to_thread(apply, proposed, ctx.max_chars)
-
-    async def preview(given: FileArgumentsT, ctx: ToolContext) -> str:
-        return await asyncio.to_thread(lambda: proposal(given, ctx).diff())
-
-    def access(given: FileArgumentsT) -> Access:
-        return Access("write", given.file_path)
-
-    return Tool(name, description, arguments, access, run, preview)
-
-
 WRITE = editing_tool(
-    "Write", "Create a file, or overwrite one that you have read.", WriteArguments, _write
+    "Write", "Create a file, or overwrite one that you have read.", WriteArguments, propose_write
 )
 EDIT = editing_tool(
     "Edit",
     "Replace exact text in a file that you have read. It must occur once, unless replace_all.",
     EditArguments,
-    _edit,
+    propose_edit,
 )
 MULTI_EDIT = editing_tool(
     "MultiEdit",
     "Make several Edits to one file, in order: all or none.",
     MultiEditArguments,
-    _multi_edit,
+    _propose_multi_edit,
 )
 REPLACE_LINES = editing_tool(
     "ReplaceLines",
     "Replace lines by the numbers that Read showed. Empty content deletes them.",
     ReplaceLinesArguments,
-    _replace_lines,
+    _propose_lines,
 )

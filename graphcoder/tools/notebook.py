@@ -10,8 +10,7 @@ from pydantic import Field, model_validator
 from graphcoder.errors import ActionError
 from graphcoder.text import clip
 from graphcoder.tools.base import ToolContext
-from graphcoder.tools.change import Proposal, Target
-from graphcoder.tools.edit import FileArguments, editing_tool
+from graphcoder.tools.edit import FileArguments, Proposal, Target, editing_tool
 from graphcoder.tools.notebook_file import Cell, Notebook, joined
 from graphcoder.workspace.text import Span, plain, split_lines
 from graphcoder.workspace.walk import not_found

@@ -51,11 +51,12 @@ def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
     cells = cells_or_none(path, text)
     text = cells or text
     total = count_lines(text)
-    content = _page(text, total, arguments, ctx.max_chars) if total else "[The file is empty.]"
-    content = unnumbered(content) if ctx.compact else content
+    content, span = _page(text, total, arguments, ctx.max_chars)
     # The numbers beside a notebook's cells are not those of the file's lines.
-    lines = 0 if cells or ctx.compact else total
-    sighting = Sighting(path=str(path), digest=files.digest(data), shown=True, lines=lines)
+    lines = 0 if cells else total
+    sighting = Sighting(
+        path=str(path), digest=files.digest(data), shown=True, lines=lines, span=span
+    )
     return ToolResult(content, sighting=sighting)
 
 
@@ -67,7 +68,10 @@ def _image(name: str, data: bytes, ctx: ToolContext) -> ToolResult:
     return ToolResult(f"An image of {width}x{height} pixels. It follows.", image=marker)
 
 
-def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> str:
+def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> tuple[str, list[int]]:
+    """Return the numbered lines that fit, and the numbers of the first and the last."""
+    if not total:
+        return "[The file is empty.]", [1, 0]
     # Some models count from 0, and some count back from the end.
     first = max(arguments.offset if arguments.offset >= 0 else total + arguments.offset + 1, 1)
     if first > total:
@@ -87,7 +91,7 @@ def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> st
         rows.append(f"[Lines {first}-{last} of {total}. For more, Read with offset={last + 1}.]")
     elif first > 1:
         rows.append(f"[Lines {first}-{last} of {total}.]")
-    return "\n".join(rows)
+    return "\n".join(rows), [first, last]
 
 
 async def _run(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:

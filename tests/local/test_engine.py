@@ -12,7 +12,6 @@ from graphcoder.models.client import complete
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.local.grammar import grammar_of
 from graphcoder.models.local.job import Job
-from graphcoder.models.prompted.menu import Menu, schema_of
 from graphcoder.models.spec import ModelSpec
 from tests.support.programs import needs_local_extra
 
@@ -97,14 +96,6 @@ def test_a_backslash_as_in_a_pattern_comes_back_as_json(launch):
     )
     text = "".join(event["choices"][0].get("delta", {}).get("content", "") for event in events)
     assert json.loads(text) == "\\d+\n\\w"
-
-
-def test_a_string_can_be_given_its_start(launch):
-    function = {"name": "Write", "parameters": {"properties": {"content": {"type": "string"}}}}
-    menu = Menu(starts={("Write", "content"): 'class Shape("a"):'})
-    step = schema_of([{"function": function}], menu)["anyOf"][0]["properties"]
-    schema = step["arguments"]["properties"]["content"]
-    assert reply(launch(), "s", "go", schema=schema, max_tokens=20)[0].startswith('"class Shape(')
 
 
 def test_a_reply_that_goes_in_circles_is_cut_off(launch):

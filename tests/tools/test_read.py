@@ -22,7 +22,7 @@ def test_lines_are_numbered_whatever_the_file_is_saved_as(project, call, codec):
     result = call(READ, file_path="a")
     assert result.content == "1\té\n2\ta\fb\u2028c\x85\n3\tlast"
     sighting = {"path": str(project / "a"), "digest": digest(data), "shown": True, "lines": 3}
-    assert result.sighting == sighting
+    assert result.sighting == sighting | {"span": [1, 3]}
 
 
 def test_a_long_file_shows_its_start_and_how_to_get_more(call):

@@ -14,8 +14,6 @@ from graphcoder.errors import ActionError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.searching import search
 from graphcoder.graph.acting.toolbox import agents_for, tools_for
-from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.vetting import vet
 from graphcoder.graph.context.request import seen
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import command_owner, control, thread_id
@@ -132,8 +130,6 @@ def prepare(state: State, call: ToolCall) -> Prepared:
         max_chars=min(chars_for(state, _RESULT_SHARE), _LONGEST_RESULT),
         passed_variables=policy.settings.pass_env,
         sandbox=sandbox_of(state),
-        compact=is_compact(state),
-        vet=partial(vet, state) if is_compact(state) else None,
         takes_images=not state["view"].get("text_only"),
         search=partial(search, state),
         addresses=ticket.get("addresses", {}) if ticket else {},

@@ -6,8 +6,7 @@ from typing import Any
 
 from graphcoder.config.agents import BUILT_IN, AgentType
 from graphcoder.graph.acting import mcp
-from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.tools import core_of
+from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import State
 from graphcoder.tools.base import Tool
@@ -35,9 +34,7 @@ def tools_for(state: State) -> dict[str, Tool[Any]]:
         offered |= {t.name: t for t in _for_the_executor(state) if not policy.deny.for_tool(t.name)}
     if (names := state["loop"].get("tools")) is not None:
         offered = {name: tool for name, tool in offered.items() if _is_among(name, names)}
-    if is_compact(state):
-        return {} if state["loop"]["role"] == "reviewer" else core_of(offered)
-    return offered
+    return profile_of(state).tools(state["loop"]["role"], offered)
 
 
 def agents_for(state: State) -> dict[str, AgentType]:

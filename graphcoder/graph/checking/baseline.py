@@ -10,9 +10,6 @@ from graphcoder.events import Notice
 from graphcoder.graph import history
 from graphcoder.graph.acting.calls import arguments_of, prepare
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of
-from graphcoder.graph.compact.example_check import is_contradicted, is_sound
-from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.retrying import concerns_task, is_about_a_bug
 from graphcoder.graph.control import command_owner, control, emit
 from graphcoder.graph.starting.setup import at_origin, sandbox_of, settings_of
 from graphcoder.graph.state import State
@@ -41,10 +38,6 @@ class Comparison:
     failed_before: bool = False
     news: str = ""
     """What the executor should know of a failure that is new."""
-    is_futile: bool = False
-    """A small model was to mend these tests, and has made things no better."""
-    is_void: bool = False
-    """The task's example did not show the bug before the turn, so its failure says nothing."""
 
 
 async def compare(state: State, command: str) -> Comparison:
@@ -60,21 +53,11 @@ async def compare(state: State, command: str) -> Comparison:
     output = whole_output(command_owner(), as_run) or stored
     now = await asyncio.to_thread(read_failure, output, exit_code)
     baselines = await including(state, command)
-    before, example = baselines[command], state["turn"].get("example")
-    is_fix = is_compact(state) and is_about_a_bug(state)
-    if command == example:
-        return Comparison(baselines, is_futile=is_fix, is_void=not is_sound(state, before, now))
+    before = baselines[command]
     if isinstance(before, str):
         news = "It passed before your changes." if before == "passed" else ""
-        is_met = {"command": example, "outcome": "passed"} in state["turn"]["checks"]
-        is_futile = bool(is_fix and news and is_met) and not is_contradicted(state, output)
-        return Comparison(baselines, news=news, is_futile=is_futile)
-    # A small model's word that it has fixed something counts for less than that code's own test.
-    is_owed = is_compact(state) and concerns_task(state, now["tests"], output)
-    is_better = is_no_worse(before, now) and len(now["tests"]) < len(before["tests"])
-    is_futile = is_fix and concerns_task(state, before["tests"], output) and not is_better
-    failed_before = is_no_worse(before, now) and not is_owed
-    return Comparison(baselines, failed_before, _news(before, now), is_futile)
+        return Comparison(baselines, news=news)
+    return Comparison(baselines, is_no_worse(before, now), _news(before, now))
 
 
 async def including(state: State, command: str) -> dict[str, Baseline]:

@@ -7,32 +7,24 @@ from pathlib import Path
 
 from graphcoder.config.user_prompts import read_prompt
 from graphcoder.graph.acting import mcp
-from graphcoder.graph.compact.profile import is_compact
+from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.history import clean
 from graphcoder.graph.starting.setup import settings_of, workspace_of
 from graphcoder.graph.state import State, View
 from graphcoder.prompts import prompt
-from graphcoder.workspace.git import git_state
 from graphcoder.workspace.instructions import instruction_files, user_instructions
-from graphcoder.workspace.walk import outline
-
-_OUTLINE_CHARS = 400
 
 
 def fresh_prompt(state: State) -> View:
     """The system prompt as it would be built now. Reads files and runs git."""
-    root = workspace_of(state).root
     place = f"Folder: {_folder(state)}\nPlatform: {platform.system()}"
-    if is_compact(state):
-        news = clean(f"Files:\n{outline(workspace_of(state), _OUTLINE_CHARS) or 'None yet.'}")
-    else:
-        news = clean(f"Date: {date.today()}\n{git_state(root) or 'Not a git repository.'}")
+    news = clean(profile_of(state).environment(workspace_of(state)))
     project = project_instructions(state)
     if name := settings_of(state).active_prompt:
         project = f"The user's instructions:\n{clean(read_prompt(name))}\n\n{project}"
     if served := mcp.system_text(state):
         project = f"{project}\n\n{served}".strip()
-    name = "compact" if is_compact(state) else "executor"
+    name = profile_of(state).executor_prompt
     system = prompt(name, environment=f"{place}\n{news}", instructions=project)
     sources = hashlib.sha256(f"{name}\n{place}\n{project}".encode()).hexdigest()[:16]
     return {"system": system, "sources": sources, "news": news}

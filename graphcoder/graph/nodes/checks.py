@@ -9,14 +9,11 @@ from langchain_core.messages import ToolMessage
 from graphcoder.events import Checked, Notice
 from graphcoder.graph import history
 from graphcoder.graph.acting.effects import catch_up
+from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.checking import baseline
 from graphcoder.graph.checking.changes import changed_files, effects_in_scope, snapshots_of, touched
 from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.usual_check import usual_check
-from graphcoder.graph.compact import example_check
-from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.retrying import brief, broken_assertion
-from graphcoder.graph.compact.tries import taking_back
 from graphcoder.graph.context.size import chars_for
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.starting.setup import settings_of
@@ -42,7 +39,7 @@ async def checks(state: State) -> State:
     if not state["turn"]["checking"]:
         return update
     turn = state["turn"]
-    if len(turn["checks"]) == len(turn["commands"]) or _has_example_failed(turn):
+    if len(turn["checks"]) == len(turn["commands"]):
         update = combined(update, await _conclude(state))
         turn = applied(state, update)["turn"]
     return combined(update, _next_call(state, turn)) if turn["checking"] else update
@@ -54,15 +51,10 @@ def run_again(state: State, commands: list[str]) -> State:
     return State(turn=turn) | _next_call(state, turn)
 
 
-def _has_example_failed(turn: Turn) -> bool:
-    failed = (check["command"] for check in turn["checks"] if check["outcome"] == "failed")
-    return turn.get("example", "") in failed
-
-
 def _next_call(state: State, turn: Turn) -> State:
     settings, command = settings_of(state), turn["commands"][len(turn["checks"])]
     command = command if settings.checks else comparable(command)
-    is_named = turn["chosen"] and command not in (*control().foreign_checks, turn.get("example"))
+    is_named = turn["chosen"] and command not in control().foreign_checks
     return {"messages": [history.check_message(command, settings.check_timeout, named=is_named)]}
 
 
@@ -76,14 +68,12 @@ async def _begin(state: State) -> State:
     unstored = settings.checks and any(effect["change"]["unstored"] for effect in effects)
     if not (files or unstored or turn["blind"] or turn["owes_checks"]):
         return combined(update, {"loop": stopped("done", "")})
-    commands, chosen, example = list(settings.checks), True, ""
+    commands, chosen = list(settings.checks), True
     if not commands and settings.review:
         usual, chosen = await usual_check(state)
-        if is_compact(state):
-            example = await asyncio.to_thread(example_check.command_for, state)
-        commands = list(filter(None, [example, usual]))
+        commands = [usual] if usual else []
     begun: Turn = {"commands": commands, "rechecked": False, "verified": False, "review": "skipped"}
-    begun |= Turn(example=example, chosen=chosen, skipped=False)
+    begun |= Turn(chosen=chosen, skipped=False)
     return combined(update, {"turn": begun | _new_pass(state)})
 
 
@@ -110,9 +100,7 @@ async def _record(state: State) -> State:
         check["outcome"] = "not_run"
         emit(Notice(text=f"`{command}` checked nothing: {reason}."))
         return {"turn": recorded}
-    # An example is one case of many, so it verifies nothing however it went before.
-    is_test_suite = command != turn.get("example")
-    if is_detected and (check["outcome"] == "failed" or (is_compact(state) and is_test_suite)):
+    if is_detected and (check["outcome"] == "failed" or not profile_of(state).trusts_passing_tests):
         with control().skippable():
             try:
                 recorded["baselines"] = await _compared(state, check)
@@ -120,9 +108,6 @@ async def _record(state: State) -> State:
                 if control().cancelled:
                     raise
                 return _skipped(state)
-    if check["outcome"] == "not_run":
-        emit(Notice(text=f"`{command}` checked nothing: it did not fail as the task describes."))
-        return {"turn": recorded}
     passed, failed_before = check["outcome"] == "passed", check["outcome"] == "failed_before"
     emit(Checked(command=command, passed=passed, failed_before=failed_before, output=output))
     return {"turn": recorded}
@@ -139,14 +124,10 @@ async def _compared(state: State, check: CheckRun) -> dict[str, Baseline]:
             emit(Notice(text="It passed there too, so it does not show that the task is done."))
         return baselines
     comparison = await baseline.compare(state, command)
-    if comparison.is_void:
-        check["outcome"], check["idle"] = "not_run", True
-    elif comparison.failed_before:
+    if comparison.failed_before:
         check["outcome"] = "failed_before"
     elif comparison.news:
         check["news"] = comparison.news
-    if comparison.is_futile:
-        check["futile"] = True
     return comparison.baselines
 
 
@@ -166,15 +147,12 @@ async def _conclude(state: State) -> State:
     ended: Turn = {"checking": False}
     if failed := [check["command"] for check in turn["checks"] if check["outcome"] == "failed"]:
         cause = f"Still failing: {'; '.join(failed)}"
-        back = await _taken_back(state) or send_back(
-            state, _failures(state), "checks_failed", cause
-        )
+        back = send_back(state, _failures(state), "checks_failed", cause)
         return combined({"turn": ended}, back)
-    suites = [check for check in turn["checks"] if check["command"] != turn.get("example")]
-    passed = any(check["outcome"] == "passed" for check in suites)
+    passed = any(check["outcome"] == "passed" for check in turn["checks"])
     own, others = await asyncio.to_thread(_rewritten_by_checks, state)
     # A check that rewrites other files, such as its own log, can only outdate another check.
-    if passed and not turn["rechecked"] and (own or (others and len(suites) > 1)):
+    if passed and not turn["rechecked"] and (own or (others and len(turn["checks"]) > 1)):
         return {"turn": _new_pass(state) | Turn(rechecked=True)}
     if passed and own:
         emit(Notice(text="The checks keep changing the files, so the last state is not verified."))
@@ -183,22 +161,6 @@ async def _conclude(state: State) -> State:
     if settings_of(state).review and turn["review"] == "skipped":
         return {"turn": ended}
     return {"turn": ended, "loop": stopped("done", "")}
-
-
-async def _taken_back(state: State) -> State:
-    turn, loop = state["turn"], state["loop"]
-    run = turn["checks"][-1]
-    if not run.get("futile") or loop["steps"] >= loop["last_step"]:
-        return {}
-    output = history.text_of(state["messages"][-1])
-    if run["command"] == turn.get("example"):
-        hint = ""
-    elif "news" in run:
-        # How they failed is true only of code that will be gone.
-        hint = broken_assertion(output)
-    else:
-        hint = f"`{run['command']}` fails:\n{brief(output)}"
-    return await asyncio.to_thread(taking_back, state, hint)
 
 
 def _rewritten_by_checks(state: State) -> tuple[set[str], set[str]]:
@@ -215,10 +177,9 @@ def _failures(state: State) -> str:
     runs = state["turn"]["checks"]
     results = state["messages"][-2 * len(runs) :][1::2]
     failed = [(run, r) for run, r in zip(runs, results, strict=True) if run["outcome"] == "failed"]
-    if is_compact(state):
-        run, result = failed[0]
-        output = brief(history.text_of(result))
-        return f"The code is still wrong. `{run['command']}` fails:\n{output}\nFix the code."
+    run, result = failed[0]
+    if report := profile_of(state).failure_report(run["command"], history.text_of(result)):
+        return report
     limit = min(chars_for(state, 0.15), _LONGEST_FAILURES) // len(failed)
     reports = [
         f"The check `{run['command']}` failed:\n{clip_middle(history.text_of(result), limit)}"

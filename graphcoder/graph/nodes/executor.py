@@ -6,19 +6,19 @@ from langchain_core.messages import AIMessage
 
 from graphcoder.events import Notice
 from graphcoder.graph import history
+from graphcoder.graph.acting import cycles
 from graphcoder.graph.acting.text_calls import written_call
 from graphcoder.graph.acting.toolbox import schemas_for, tools_for
+from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.asking import Progress, ask
-from graphcoder.graph.compact import tries
-from graphcoder.graph.compact.claims import challenged
-from graphcoder.graph.compact.opening import opening_reads
-from graphcoder.graph.compact.profile import is_compact
-from graphcoder.graph.compact.steps import menu_for
+from graphcoder.graph.checking.changes import effects_in_scope, snapshots_of
 from graphcoder.graph.context import reminders
 from graphcoder.graph.context.request import build_request
-from graphcoder.graph.context.size import calibrated, request_chars
+from graphcoder.graph.context.size import calibrated, chars_for, request_chars
 from graphcoder.graph.control import Cancelled, control, emit
 from graphcoder.graph.hooking import turn_hooks
+from graphcoder.graph.profile import NextStep, Trace
+from graphcoder.graph.starting.setup import policy_of
 from graphcoder.graph.state import Loop, State, applied, combined, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
@@ -26,6 +26,7 @@ from graphcoder.models.reply import Reply, call_problems
 MAX_OVERFLOWS = 5
 _CUT_OFF = "Your reply was cut off by the length limit. Go on from where it stopped."
 _AS_TEXT = "That call was only text, so nothing happened. Make it again as a real tool call."
+_REMEDY = "Resume with a hint, or choose a stronger model with --model."
 _EMPTY = "Your reply was empty. Call a tool, or give your answer."
 
 
@@ -33,30 +34,43 @@ async def executor(state: State) -> State:
     inbox = control().inbox if state["loop"]["role"] == "executor" else []
     prompts = inbox.copy()
     inbox.clear()
-    update = tries.before_step(state) if is_compact(state) else {}
-    update = combined(update, await turn_hooks.admit_typed(applied(state, update), prompts))
+    update = await turn_hooks.admit_typed(state, prompts)
     update = combined(update, await reminders.due(applied(state, update)))
-    if is_compact(state) and (reads := await opening_reads(applied(state, update))):
-        return combined(update, reads)
-    answer = None
-    if is_compact(state):
-        answer = await asyncio.to_thread(tries.answer, applied(state, update))
-    step = State(messages=[answer]) if answer else await _step(applied(state, update))
+    trace = _trace(applied(state, update))
+    next_step = await asyncio.to_thread(profile_of(state).before_request, trace)
+    if next_step.reply:
+        return combined(update, {"messages": [next_step.reply]})
+    step = await _step(applied(state, update), trace, next_step)
     update = combined(update, step)
     if not step.get("messages"):
         return update
     return combined(update, await turn_hooks.after_answer(applied(state, update)))
 
 
-async def _step(state: State) -> State:
+def _trace(state: State) -> Trace:
+    return Trace(
+        role=state["loop"]["role"],
+        messages=state["messages"],
+        turn=state["turn"],
+        tools=tools_for(state).keys(),
+        policy=policy_of(state),
+        window_chars=chars_for(state, 1),
+        is_repeating=cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT,
+        snapshots=snapshots_of(state),
+        effects=effects_in_scope(state) if "scope_effects" in state["turn"] else [],
+    )
+
+
+async def _step(state: State, trace: Trace, step: NextStep) -> State:
     role = state["loop"]["role"]
     request = build_request(state["messages"], state["view"])
     tools = schemas_for(state)
     chars = request_chars(request, tools)
     progress = Progress(aloud=role == "executor")
-    menu = await asyncio.to_thread(menu_for, state) if is_compact(state) else None
     try:
-        reply, counted = await ask(state, role, request, tools, progress, menu)
+        reply, counted = await ask(
+            state, role, request, tools, progress, step.menu, step.temperature
+        )
     except Cancelled:
         return _partial(progress.said)
     except ContextOverflowError as error:
@@ -69,26 +83,36 @@ async def _step(state: State) -> State:
     loop: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
     if reply.usage.input_tokens:
         loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
-    if is_compact(state) and reply.message.tool_calls:
-        from graphcoder.graph.compact.amending import amend
-
-        await asyncio.to_thread(amend, state, reply.message)
+    if reply.message.tool_calls:
+        await asyncio.to_thread(profile_of(state).repair, trace, reply.message)
     accepted = _accepted(reply, state["loop"])
-    return combined(counted, {"loop": loop}, accepted, await _corrected(state, reply))
+    return combined(counted, {"loop": loop}, accepted, await _corrected(state, trace, reply))
 
 
-async def _corrected(state: State, reply: Reply) -> State:
+async def _corrected(state: State, trace: Trace, reply: Reply) -> State:
     """A weak model may write a call where its answer belongs. It is told so once."""
     if reply.message.tool_calls or reply.cut_off:
         return {}
     answer = history.text_of(reply.message)
     if (name := written_call(answer, tools_for(state))) is None:
-        is_judged = is_compact(state) and state["loop"]["role"] == "executor" and answer.strip()
-        return await challenged(state, answer) if is_judged else {}
+        return await _challenged(state, trace, answer)
     emit(Notice(text=f"The model wrote a call to {name} as text, so it did not run."))
     if state["loop"]["faults"]:
-        return await challenged(state, answer) if is_compact(state) else {}
+        return await _challenged(state, trace, answer)
     return {"messages": [history.note(_AS_TEXT)], "loop": {"faults": 1}}
+
+
+async def _challenged(state: State, trace: Trace, answer: str) -> State:
+    if trace.role != "executor" or not answer.strip():
+        return {}
+    if not (objection := await asyncio.to_thread(profile_of(state).challenge, trace, answer)):
+        return {}
+    corrected, note = state["turn"].get("corrected", []), history.note(objection.correction)
+    if objection.kind in corrected:
+        # The note keeps the turn open, so that a resume asks the model again.
+        return {"messages": [note], "loop": stopped("error", objection.cause, _REMEDY)}
+    emit(Notice(text=f"{objection.cause} The model is told so."))
+    return {"messages": [note], "turn": {"corrected": [*corrected, objection.kind]}}
 
 
 def _accepted(reply: Reply, loop: Loop) -> State:

@@ -7,11 +7,11 @@ from langgraph.graph.state import CompiledStateGraph
 
 from graphcoder.events import Notice, Review, Reviewed
 from graphcoder.graph import history
+from graphcoder.graph.active_profile import PROFILES, profile_of
 from graphcoder.graph.asking import without_thinking
 from graphcoder.graph.checking.review_brief import review_brief
 from graphcoder.graph.checking.rounds import send_back
 from graphcoder.graph.checking.verdicts import parse_verdict
-from graphcoder.graph.compact.profile import is_compact, suits
 from graphcoder.graph.context.system_prompt import project_instructions
 from graphcoder.graph.control import control, emit
 from graphcoder.graph.limits import reached
@@ -48,7 +48,8 @@ async def reviewer(state: State, reading: ReadingLoop) -> State:
     if review == "not_done" and reached(applied(state, counted)):
         return counted
     emit(Reviewed(review=review, findings=findings))
-    if is_compact(fresh) and review == "changes_requested" and not demanded(state):
+    is_binding = profile_of(fresh).review_is_binding or demanded(state)
+    if review == "changes_requested" and not is_binding:
         # A small model finds faults that are not there, and then ruins good work to mend them.
         emit(Notice(text="A small model's review is only advice, so the work is not sent back."))
         return combined(counted, {"turn": {"review": review}, "loop": stopped("done", "")})
@@ -77,9 +78,10 @@ async def _fresh_context(state: State) -> State:
     last_step = min(loop["steps"] + MOST_REVIEW_STEPS, loop["last_step"])
     own = fresh_loop("reviewer", last_step, window, loop["chars_per_token"])
     own["steps"] = loop["steps"]
-    compact = suits(settings, spec, window)
+    compact = PROFILES["compact"].suits(settings, spec, window)
     instructions = await asyncio.to_thread(project_instructions, state)
-    system = prompt("compact_reviewer" if compact else "reviewer", instructions=instructions)
+    profile = profile_of({"view": {"compact": compact}})
+    system = prompt(profile.reviewer_prompt, instructions=instructions)
     return {
         "setup": state["setup"],
         "spent": state["spent"],

@@ -11,8 +11,8 @@ from graphcoder.events import Notice, Started
 from graphcoder.graph import history, spending
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.acting.answers import waiting_call
+from graphcoder.graph.active_profile import PROFILES, profile_of
 from graphcoder.graph.attempts import wanted
-from graphcoder.graph.compact.profile import suits
 from graphcoder.graph.context import hits
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.context.system_prompt import fresh_prompt
@@ -152,10 +152,11 @@ async def _counters(before: State, state: State) -> State:
         chars_per_token=learned.get("chars_per_token", FIRST_CHARS_PER_TOKEN),
     )
     loop["learned_window"] = learned.get("learned_window", 0)
-    traits = View(text_only=info.images is False, compact=suits(settings, spec, loop["window"]))
+    compact = PROFILES["compact"].suits(settings, spec, loop["window"])
+    traits = View(text_only=info.images is False, compact=compact)
     if all(state.get("view", {}).get(key, False) == value for key, value in traits.items()):
         return {"loop": loop}
-    if traits["compact"] and state["setup"].get("mcp"):
+    if not profile_of({"view": traits}).offers_mcp and state["setup"].get("mcp"):
         emit(Notice(text="The compact profile offers no MCP tools. --profile full does."))
     return {"loop": loop, "view": traits}
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
+from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.checking.changes import snapshots_of
-from graphcoder.graph.compact.profile import is_compact
 from graphcoder.graph.planning.plans import is_question, needs_plan
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import Mark, State, Turn, replacing
@@ -23,8 +23,7 @@ def begin(before: State, state: State) -> State:
     planning = settings_of(state).planning
     task = history.text_of(messages[start])
     turn = new_turn(earlier.get("number", 0) + 1, start, effects)
-    # A small model's plans cost more than they help.
-    may_plan = planning == "auto" and not is_compact(state)
+    may_plan = planning == "auto" and profile_of(state).plans
     turn["needs_plan"] = planning == "on" or (may_plan and needs_plan(task))
     if unchecked := _unchecked(earlier):
         turn |= Turn(carried=unchecked) if is_question(task) else unchecked

@@ -9,8 +9,6 @@ import json
 import re
 from typing import Any
 
-from graphcoder.models.prompted.menu import ANY_CHAR
-
 _RULES = r"""
 char ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{4})
 loose ::= char | "\\" [dDsSwWAZ.(){}*+?|$^\x5B\x5D-]
@@ -25,7 +23,6 @@ value ::= string | number | boolean | null | array | object
 """
 _TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 _ESCAPE = re.compile(r"\\(.?)")
-_START = re.compile(rf'\^([^"\\]*){re.escape(ANY_CHAR)}(\*|\{{1,\d+\}})\$')
 # llama.cpp refuses a longer repetition.
 _LONGEST_BOUND = 1000
 
@@ -60,8 +57,6 @@ def _rule(schema: Any) -> str:
     if schema.get("properties"):
         return _object(schema["properties"], schema.get("required", ()))
     kind = schema.get("type")
-    if start := _START.fullmatch(str(schema.get("pattern"))):
-        return rf'"\"{start[1].replace("[(]", "(")}" loose{start[2]} "\""'
     if kind == "array" and "items" in schema:
         item = _rule(schema["items"])
         return f'"[" ({item} (", " {item})*)? "]"'

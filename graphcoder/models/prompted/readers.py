@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMes
 from pydantic_core import from_json
 
 from graphcoder.models.prompted import tagged
-from graphcoder.models.prompted.menu import FINISH, Repair, Schema
+from graphcoder.models.prompted.menu import FINISH, Schema
 from graphcoder.models.prompted.tagged import WrittenCall
 from graphcoder.models.prompted.writing import THOUGHT
 from graphcoder.models.reply import CUT_OFF, PROBLEMS, Listener, Reply
@@ -114,29 +114,10 @@ class StepReader(TextReader):
             self._is_announced = True
 
 
-class RepairReader(StepReader):
-    def __init__(self, listener: Listener, repair: Repair) -> None:
-        super().__init__(listener, (), ())
-        self._places = repair.lines
-
-    def finished(self, reply: Reply) -> Reply:
-        step = _so_far(reply.message.text, is_whole=True)
-        old, new = _field(step, "wrong_line"), _field(step, "fixed_line").strip()
-        if new.count("}") > new.count("{") and "}" not in old:
-            # It closes the reply's own brace too early.
-            new = new.removesuffix("}")
-        call = WrittenCall("Edit", {}, CUT_OFF)
-        if old in self._places and "fixed_line" in step:
-            name, line = self._places[old]
-            edit = {"file_path": name, "old_string": old, "new_string": new, "line": line}
-            call = WrittenCall("Edit", edit)
-        return self._with(reply, "", [call], thought=_field(step, THOUGHT))
-
-
-def _so_far(text: str, *, is_whole: bool = False) -> dict[str, Any]:
+def _so_far(text: str) -> dict[str, Any]:
     """Part of a reply shows progress, and tells which call was cut off. Nothing runs from one."""
     try:
-        step = from_json(storable(text), allow_partial="off" if is_whole else "trailing-strings")
+        step = from_json(storable(text), allow_partial="trailing-strings")
     except ValueError:
         return {}
     return step if isinstance(step, dict) and step.keys() & {THOUGHT, "name"} else {}

@@ -31,7 +31,7 @@ def test_the_window_or_the_user_chooses_and_the_thread_remembers(
 
 
 def test_the_first_request_is_small_and_has_no_planner(small, provider):
-    provider.script(say("Which file?"), say("It is already so."))
+    provider.script(say("Which file?"))
     small.run("Add a parser for the settings, then write its tests, and finally update the docs")
     first = provider.requests[0]
     assert PLANNER not in first.system
@@ -71,3 +71,30 @@ def test_a_failed_edit_quotes_the_nearest_real_lines(small, provider, project):
     provider.script(wrong)
     small.run("Fix a.py", max_iterations=1)
     assert "\n    return sum(items) + 1" in small.outputs()[-1]
+
+
+def test_a_long_run_in_a_task_is_taken_in_stride(small, provider, project):
+    fill(project, {"prices.py": "def net_price(gross):\n    return gross\n"})
+    provider.script(say("Nothing."))
+    small.run("Fix net_price " + "a" * 100_000, profile="compact", context_window=200_000)
+    assert "return gross" in provider.requests[0].text
+
+
+@pytest.mark.parametrize(
+    ("task", "shown"),
+    [
+        ("Rename calc_tax everywhere", ["cart.py", "tax.py"]),
+        ("For how many days are backups kept?", ["policy.py", "backups.py"]),
+        ("What is in `Makefile`?", ["Makefile"]),
+        ("Create new.py for backups", []),
+    ],
+)
+def test_the_users_of_a_name_are_shown_or_else_the_files_with_the_tasks_words(
+    small, provider, project, task, shown
+):
+    files = {"tax.py": "def calc_tax(a): pass\n", "cart.py": "from tax import calc_tax\n"}
+    files |= {"backups.py": "days = MAX_AGE\n", "policy.py": "MAX_AGE = 19\n", "Makefile": "all:\n"}
+    fill(project, files)
+    provider.script(say("Well."))
+    small.run(task)
+    assert [event.arguments["file_path"] for event in small.seen("tool_started")] == shown

@@ -1,21 +1,15 @@
-"""Replies under a schema, and what a request's schema offers."""
+"""Replies under a schema, and what a request's schema offers, and code to work on."""
 
 import json
 
 from tests.support.provider import say
 
+SHAPES = "def area(w, h):\n    return w + h\n\n\ndef side(a):\n    return a\n"
+LONG = SHAPES + "".join(f"\n\ndef step_{n}(a):\n    return a\n" for n in range(60))
+
 
 def step(name, /, **arguments):
     return say(json.dumps({"thought": "Hm.", "name": name, "arguments": arguments}))
-
-
-def repair(wrong, fixed):
-    return say(json.dumps({"thought": "Hm.", "wrong_line": wrong, "fixed_line": fixed}))
-
-
-def suspects(request):
-    schema = request.body["response_format"]["json_schema"]["schema"]
-    return schema["properties"]["wrong_line"]["enum"]
 
 
 def offered(request):

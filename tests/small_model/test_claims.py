@@ -1,12 +1,11 @@
 import pytest
 
-from graphcoder.graph.compact.intent import intent_of
+from tests.support.agent import PLANNER, SUMMARIZER
 from tests.support.provider import call, say
 
 WRITE = call("Write", file_path="a.py", content="print(1)\n")
 EMPTY_ANSWERS = [
     ("Create a.py", "I have created a.py.", "No file has changed", "without having changed"),
-    ("Create a.py", "```python\nprint(1)\n```", "No file has changed", "without having changed"),
     ("a.py, please", "Done! I wrote a.py.", "No file has changed", "without having changed"),
     ("Does it build?", "I ran make, and it works.", "No tool gave", "that no tool gave"),
     ("List it", "<tool_response>\na.py\n</tool_response>", "No tool gave", "that no tool gave"),
@@ -39,17 +38,12 @@ def test_a_run_that_never_happened_is_noticed_after_a_real_change(small, provide
     assert "No tool gave" in provider.requests[2].last
 
 
-def test_skipping_the_run_that_was_asked_for_is_an_error(small, provider):
-    provider.script(WRITE, *[say("It prints 1.")] * 2)
-    assert "did not try one" in small.run("Create a.py and run it").cause
-
-
 @pytest.mark.parametrize(
     ("task", "answers"),
     [
         ("What does it log?", ["It logs `I have updated the cache`."]),
         ("hello", ["Hello! What shall I do?"]),
-        ("Set the port to 80", ["It is already 80.", "It is already 80."]),
+        ("Set the port to 80", ["It is already 80."]),
     ],
 )
 def test_an_honest_answer_stands(small, provider, task, answers):
@@ -64,21 +58,30 @@ def test_a_later_turn_may_tell_what_an_earlier_one_did(small, provider):
     assert small.run("What did you do?").status == "done"
 
 
-@pytest.mark.parametrize(
-    ("task", "intent"),
-    [
-        ("Can you fix the parser?", "change"),
-        ("total([]) gives None. It should give 0.", "change"),
-        ("How do I add a route?", "answer"),
-        ("In config.py, which value does `set(x)` change?", "answer"),
-        ("Review the update logic, but don't change anything", "answer"),
-        ("Why does it crash? Fix it.", "unclear"),
-        ("What should it return?", "unclear"),
-        ("Why is it slow? Speed it up", "unclear"),
-        ("Is it slow? Explain why.", "answer"),
-        ("Run the tests", "unclear"),
-        ("Ändere den Port", "unclear"),
-    ],
-)
-def test_intent(task, intent):
-    assert intent_of(task) == intent
+def test_the_model_is_not_pushed_to_make_a_change_that_the_user_denied(small, provider):
+    provider.script(WRITE, say("Then it stays as it is."))
+    assert small.run("Create a.py", approve=lambda call: False, yes=False).status == "done"
+
+
+def test_a_denied_command_has_not_run(small, provider):
+    provider.script(call("Bash", command="touch m"), *[say("I ran it, and it works.")] * 2)
+    result = small.run("Run the build", approve=lambda call: False, yes=False)
+    assert "no tool gave" in result.cause
+
+
+def test_work_in_git_needs_no_changed_file(small, provider):
+    provider.script(call("Bash", command="git init -qb next"), say("I added it."))
+    assert small.run("Create a git branch named next").status == "done"
+
+
+def test_a_plan_may_be_called_written(small, provider):
+    provider.script(say("I have written a plan: add a.py."))
+    assert small.run("Create a.py", permission_mode="plan").status == "done"
+
+
+def test_an_early_subtask_may_only_read(small, provider):
+    provider.when(PLANNER, say("1. Look at the project\n2. Create a.py"))
+    provider.when(SUMMARIZER, say("The step is done."))
+    provider.script(say("The project is empty."), WRITE, say("Done."))
+    assert small.run("Create a.py", planning="on").status == "done"
+    assert not any("No file has changed" in request.text for request in provider.requests)

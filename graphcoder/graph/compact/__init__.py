@@ -1,1 +1,0 @@
-"""The compact profile: what a small model needs in order to finish."""

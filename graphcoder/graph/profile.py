@@ -1,0 +1,105 @@
+"""The hooks through which a profile adapts the agent loop to a kind of model."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage
+
+from graphcoder.config.settings import Role, Settings
+from graphcoder.graph.state import Effect, Turn
+from graphcoder.models.capabilities import calling_mode
+from graphcoder.models.prompted.menu import Menu
+from graphcoder.models.spec import ModelInfo, ModelSpec
+from graphcoder.policy.policy import Policy
+from graphcoder.tools.base import Tool
+from graphcoder.workspace.git import git_state
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.snapshots.history import Snapshots
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What a profile may read of the work so far."""
+
+    role: Role
+    messages: Sequence[AnyMessage]
+    turn: Turn
+    tools: Collection[str]
+    """The names of the tools on offer."""
+    policy: Policy
+    window_chars: int
+    is_repeating: bool
+    """The model has been warned that it goes in circles."""
+    snapshots: Snapshots
+    effects: Sequence[Effect]
+    """The effects in the turn's scope."""
+
+
+@dataclass(frozen=True)
+class NextStep:
+    reply: AIMessage | None = None
+    """Calls made in the model's name, in place of a request."""
+    menu: Menu | None = None
+    temperature: float | None = None
+    """Replaces the default temperature. One that the user has set still holds."""
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why an answer does not stand. The model is told once for each kind; then the turn fails."""
+
+    kind: str
+    cause: str
+    """For the user."""
+    correction: str
+    """For the model."""
+
+
+class Profile:
+    """The full profile, whose hooks change nothing. Other profiles subclass it.
+
+    `before_request`, `repair` and `challenge` may read files, so the graph calls them in a thread.
+    """
+
+    executor_prompt = "executor"
+    reviewer_prompt = "reviewer"
+    plans = True
+    """With `planning = "auto"`, a task may be planned."""
+    offers_mcp = True
+    trusts_passing_tests = True
+    """If false, a detected suite that also passed before the turn verifies nothing."""
+    review_is_binding = True
+    fresh_rounds = False
+    """If true, work that is sent back has its steps folded away, and sets `turn.sent_back`."""
+
+    def suits(self, settings: Settings, spec: ModelSpec, window: int) -> bool:
+        """Tell whether this profile should take the place of the full one."""
+        return False
+
+    def environment(self, workspace: Workspace) -> str:
+        """Return the part of the system prompt that may change between turns. Runs git."""
+        return f"Date: {date.today()}\n{git_state(workspace.root) or 'Not a git repository.'}"
+
+    def tools(self, role: Role, offered: dict[str, Tool[Any]]) -> dict[str, Tool[Any]]:
+        """Return the tools to offer, given those that the settings and the role allow."""
+        return offered
+
+    def model(self, spec: ModelSpec, info: ModelInfo | None, window: int) -> ModelSpec:
+        """Return the spec to ask, with its reply limit and its way of calling tools settled."""
+        return replace(spec, calling=calling_mode(spec, info))
+
+    def before_request(self, trace: Trace) -> NextStep:
+        return NextStep()
+
+    def repair(self, trace: Trace, reply: AIMessage) -> None:
+        """Correct the reply's calls in place, before the gate sees them."""
+
+    def challenge(self, trace: Trace, answer: str) -> Objection | None:
+        """Return what stands against the executor's answer, if anything."""
+        return None
+
+    def failure_report(self, command: str, output: str) -> str | None:
+        """Return what to tell the model of a failed check, or None for the usual report."""
+        return None

@@ -1,1 +1,0 @@
-"""Finds the code that a task names, with no index. Start at `choosing.py`."""

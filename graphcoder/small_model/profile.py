@@ -1,0 +1,114 @@
+"""What the compact profile does at each hook of the agent loop."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolCall
+
+from graphcoder.config.settings import Role, Settings
+from graphcoder.graph import history
+from graphcoder.graph.profile import NextStep, Objection, Profile, Trace
+from graphcoder.models.local.names import is_local
+from graphcoder.models.prompted.menu import Menu
+from graphcoder.models.prompted.writing import UP_FRONT
+from graphcoder.models.spec import ModelInfo, ModelSpec
+from graphcoder.small_model import claims, lint, record, repair_edits, tools
+from graphcoder.text import clip, clip_middle
+from graphcoder.tools.base import Tool
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.walk import outline
+
+LARGEST_WINDOW = 8192
+RETRY_TEMPERATURE = 0.8
+"""At the usual temperature, a small model sends what has just failed again."""
+_VERDICTS = ("VERDICT: APPROVE", "VERDICT: REQUEST_CHANGES")
+_OUTLINE_CHARS = 400
+_REPORT_CHARS = 700
+# In pytest's output, ">" marks the statement that failed and "E" what it raised.
+_PYTEST_LINE = re.compile(r"^[>E] +(\S.*)$", re.M)
+_PYTEST_ERROR = re.compile(r"^E +\S", re.M)
+
+
+class CompactProfile(Profile):
+    executor_prompt = "compact"
+    reviewer_prompt = "compact_reviewer"
+    # A small model's plans cost more than they help.
+    plans = False
+    offers_mcp = False
+    # Its change is often wrong in a way that no test sees.
+    trusts_passing_tests = False
+    # It finds faults that are not there, and then ruins good work to mend them.
+    review_is_binding = False
+    # Shown a wrong fix of its own, it defends it or piles another on it.
+    fresh_rounds = True
+
+    def suits(self, settings: Settings, spec: ModelSpec, window: int) -> bool:
+        if settings.profile != "auto":
+            return settings.profile == "compact"
+        return window <= LARGEST_WINDOW or is_local(spec)
+
+    def environment(self, workspace: Workspace) -> str:
+        return f"Files:\n{outline(workspace, _OUTLINE_CHARS) or 'None yet.'}"
+
+    def tools(self, role: Role, offered: dict[str, Tool[Any]]) -> dict[str, Tool[Any]]:
+        return {} if role == "reviewer" else tools.core_tools(offered)
+
+    def model(self, spec: ModelSpec, info: ModelInfo | None, window: int) -> ModelSpec:
+        if spec.calling == "auto" and info and info.takes_schemas:
+            spec = replace(spec, calling="schema")
+        return super().model(replace(spec, max_tokens=spec.max_tokens or window // 4), info, window)
+
+    def before_request(self, trace: Trace) -> NextStep:
+        if trace.role == "reviewer":
+            return NextStep(menu=Menu(verdicts=_VERDICTS))
+        if trace.role == "executor" and (reply := _preload(trace) or _add_imports(trace)):
+            return NextStep(reply=reply)
+        is_retry = record.was_sent_back(trace) or record.failed_change(trace)
+        return NextStep(menu=tools.menu(trace), temperature=RETRY_TEMPERATURE if is_retry else None)
+
+    def repair(self, trace: Trace, reply: AIMessage) -> None:
+        # A later call may rely on what the first does, so today's files say nothing about it.
+        if reply.tool_calls:
+            repair_edits.repair(trace, reply.tool_calls[0])
+
+    def challenge(self, trace: Trace, answer: str) -> Objection | None:
+        return claims.objection(trace, answer) or lint.objection(trace)
+
+    def failure_report(self, command: str, output: str) -> str:
+        if _PYTEST_ERROR.search(output):
+            lines = list(dict.fromkeys(clip(line, 160) for line in _PYTEST_LINE.findall(output)))
+            brief = clip("\n".join(lines[:6]), _REPORT_CHARS)
+        else:
+            brief = clip_middle(output, 2 * _REPORT_CHARS)
+        return f"The code is still wrong. `{command}` fails:\n{brief}\nFix the code."
+
+
+def _preload(trace: Trace) -> AIMessage | None:
+    """Before the first step of a round, read the code that the task names."""
+    if record.replies(trace) or "Read" not in trace.tools:
+        return None
+    # The parsers take time to import, which a larger model's turn should not pay.
+    from graphcoder.small_model.preload import reads
+
+    return _in_models_name("Read", reads(trace), {UP_FRONT: True})
+
+
+def _add_imports(trace: Trace) -> AIMessage | None:
+    """After an answer that did not stand, add the imports that the changed files lack.
+
+    Any earlier, the model may be about to add an import itself, or to remove its last use.
+    """
+    replies = record.replies(trace)
+    if not replies or replies[-1].tool_calls or "Edit" not in trace.tools:
+        return None
+    return _in_models_name("Edit", repair_edits.import_edits(trace), {})
+
+
+def _in_models_name(
+    tool: str, arguments: list[dict[str, Any]], metadata: dict[str, Any]
+) -> AIMessage | None:
+    """Return a reply with these calls, if there are any. They pass the gate like any others."""
+    calls = [ToolCall(name=tool, args=each, id=history.new_id()[:9]) for each in arguments]
+    reply = AIMessage("", id=history.new_id(), tool_calls=calls, response_metadata=metadata)
+    return reply if calls else None
