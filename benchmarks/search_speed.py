@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
@@ -76,10 +77,29 @@ def python(root: Path, *arguments: str) -> str:
     began = time.perf_counter()
     line = [sys.executable, *arguments]
     process = subprocess.Popen(line, cwd=root, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    chroma = (0.0, 0)
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        chroma = max(chroma, chroma_usage(process.pid))
+        time.sleep(0.05)
+    _, status, usage = ended
     assert status == 0
-    seconds, busy = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    return f"{seconds:.1f} s ({busy:.1f} s of CPU), {usage.ru_maxrss // 1024} MB"
+    seconds, busy = time.perf_counter() - began, usage.ru_utime + usage.ru_stime + chroma[0]
+    return f"{seconds:.1f} s ({busy:.1f} s of CPU), {usage.ru_maxrss // 1024 + chroma[1]} MB"
+
+
+def chroma_usage(parent: int) -> tuple[float, int]:
+    """Return the CPU seconds and the peak megabytes of the child in which Chroma runs."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            fields = (process / "stat").read_text().rpartition(")")[2].split()
+            if int(fields[1]) == parent and b"chroma" in (process / "cmdline").read_bytes():
+                ticks = int(fields[11]) + int(fields[12])
+                return ticks / os.sysconf("SC_CLK_TCK"), peak_megabytes(process)
+    return 0, 0
+
+
+def peak_megabytes(process: Path) -> int:
+    return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def measure(root: Path, home: Path, stand_in: bool) -> None:
@@ -103,8 +123,8 @@ def measure(root: Path, home: Path, stand_in: bool) -> None:
     file = max(root.glob("copy0/**/*.py"), key=lambda path: path.stat().st_size)
     times = [timed(lambda number=number: change(index, file, number)) for number in range(5)]
     print(f"change to the largest file: median {median(times):.2f} s, slowest {max(times):.2f} s")
-    status = Path("/proc/self/status").read_text()
-    print("memory of those:", int(status.partition("VmHWM:")[2].split()[0]) // 1024, "MB")
+    memory = peak_megabytes(Path("/proc/self")) + chroma_usage(os.getpid())[1]
+    print("memory of those:", memory, "MB")
     print("stored:", sum(path.stat().st_size for path in home.rglob("*")) // 2**20, "MB")
 
 

@@ -2,45 +2,22 @@
 
 import secrets
 import shutil
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from graphcoder.locations import private_dir
+from graphcoder.search.chroma_process import ChromaProcess, ChromaUnavailableError
 from graphcoder.search.embedders import EmbeddingError, Vector
 from graphcoder.search.folder import DamagedError
 from graphcoder.search.store import Store
 
 _LARGEST_BATCH = 5000
-_importing = threading.Lock()
-
-
-def load_chroma() -> Any:
-    """Takes a second or two, so call it before taking the index's lock."""
-    with _importing:
-        try:
-            return _import_chroma()
-        except Exception as error:
-            raise EmbeddingError("Chroma", error) from error
-
-
-@cache
-def _import_chroma() -> Any:
-    from unittest.mock import patch
-
-    from pydantic_settings import DotEnvSettingsSource
-
-    # On import Chroma takes settings from ./.env, which is the project's, and may fail on them.
-    with patch.object(DotEnvSettingsSource, "_read_env_files", return_value={}):
-        import chromadb
-    return chromadb
+_chroma = ChromaProcess()
 
 
 class Vectors:
-    """Every method needs the index's lock, which holding a `Store` proves.
+    """Stores and finds vectors. Each use needs the index's lock, which holding a `Store` proves.
 
     Chroma keeps its graph in memory and never notices another process's writes. So each write
     leaves a token, and whoever finds a token that is not theirs opens the database again.
@@ -52,24 +29,27 @@ class Vectors:
         self.name = embedder
         """What the store marks these vectors under."""
         self._path = path
-        self._client: Any = None
-        self._collection: Any = None
+        self._database: Path | None = None
         self._token = ""
 
     @property
     def is_open(self) -> bool:
-        return self._client is not None
+        return self._database is not None
 
     def load(self) -> None:
-        load_chroma()
+        """Start Chroma. That takes a second or two, so do it before taking the index's lock."""
+        try:
+            _chroma.start()
+        except ChromaUnavailableError as error:
+            raise EmbeddingError("Chroma", error) from error
 
     def check(self) -> None:
         """There is no server that could be away."""
 
     def add(self, store: Store, keys: Sequence[str], vectors: Sequence[Vector]) -> None:
-        with self._opened(store) as collection:
+        with self._opened(store) as database:
             self._leave_token()
-            collection.upsert(ids=list(keys), embeddings=list(vectors))
+            _chroma.call(database, "upsert", ids=list(keys), embeddings=list(vectors))
         store.mark(self.name, keys)
 
     def prune(self, store: Store) -> None:
@@ -77,58 +57,49 @@ class Vectors:
         orphans = store.orphans(self.name)
         if orphans:
             store.unmark(self.name, orphans)
-        with self._opened(store) as collection:
+        with self._opened(store) as database:
             for start in range(0, len(orphans), _LARGEST_BATCH):
                 self._leave_token()
-                collection.delete(ids=orphans[start : start + _LARGEST_BATCH])
+                _chroma.call(database, "delete", ids=orphans[start : start + _LARGEST_BATCH])
 
     def nearest(self, store: Store, vector: Vector, limit: int) -> dict[str, float]:
         """Cosine similarities, by key."""
-        with self._opened(store) as collection:
-            found = collection.query([vector], n_results=limit, include=["distances"])
+        with self._opened(store) as database:
+            found = _chroma.call(
+                database, "query", query_embeddings=[vector], n_results=limit, include=["distances"]
+            )
         pairs = zip(found["ids"][0], found["distances"][0], strict=True)
         return {key: 1 - distance for key, distance in pairs}
 
     def close(self) -> None:
-        client, self._client, self._collection = self._client, None, None
-        if client is not None:
-            client.close()
+        database, self._database = self._database, None
+        if database:
+            _chroma.close(database)
 
     @contextmanager
-    def _opened(self, store: Store) -> Iterator[Any]:
-        chromadb = load_chroma()
+    def _opened(self, store: Store) -> Iterator[Path]:
+        """Yield the database's folder. Damage empties it, and raises DamagedError."""
+        self.load()
         try:
-            if not self.is_open or self._token != self._read_token():
-                self._open(chromadb, store)
-            yield self._collection
-        except BaseException as error:
-            # A panic in Chroma's Rust code is no Exception.
-            if isinstance(error, KeyboardInterrupt | SystemExit):
-                raise
+            is_current = self._token == self._read_token()
+            yield self._database if self._database and is_current else self._open(store)
+        except ChromaUnavailableError as error:
+            self._database = None
+            raise EmbeddingError("Chroma", error) from error
+        except Exception as error:
             store.unmark_all(self.name)
-            with suppress(Exception):
-                self.close()
+            self.close()
             shutil.rmtree(self._path, ignore_errors=True)
             raise DamagedError(f"The vectors were damaged: {error}.", "Try again.") from error
 
-    def _open(self, chromadb: Any, store: Store) -> None:
+    def _open(self, store: Store) -> Path:
         self.close()
-        # What is not stated here, Chroma takes from variables that may be meant for another one.
-        settings = chromadb.Settings(
-            _env_file=None,
-            anonymized_telemetry=False,
-            chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
-            chroma_otel_granularity=None,
-        )
         # Chroma remembers a path that it failed to open, so a rebuilt database gets a new one.
         database = next(self._path.glob("chroma-*"), self._path / f"chroma-{secrets.token_hex(4)}")
-        self._client = chromadb.PersistentClient(private_dir(database), settings)
-        self._collection = self._client.get_or_create_collection(
-            "cards", configuration={"hnsw": {"space": "cosine"}}, embedding_function=None
-        )
-        self._token = self._read_token()
-        if self._collection.count() < store.count_embedded(self.name):
+        self._database, self._token = private_dir(database), self._read_token()
+        if _chroma.call(database, "count") < store.count_embedded(self.name):
             raise ValueError("some are missing")
+        return database
 
     def _read_token(self) -> str:
         try:
