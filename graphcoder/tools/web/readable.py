@@ -10,17 +10,14 @@ from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
 from markdownify import MarkdownConverter
 
 from graphcoder.errors import ActionError
+from graphcoder.text import decode_saved
 
 MOST_TAGS = 100_000
 """Converting takes time by the tag, and cannot be interrupted."""
 
 _DECLARED = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?\s*([\w:.-]+)", re.I)
 _LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.I)
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Pages that name the first are written in the second, as browsers know.
 _WIDER = {
     "iso8859-1": "cp1252",
@@ -48,18 +45,15 @@ def readable(body: bytes, kind: str, charset: str | None, url: str) -> str:
 
 
 def _decoded(body: bytes, charset: str | None) -> str:
-    marked = next((codec for mark, codec in _MARKS.items() if body.startswith(mark)), None)
+    """Decode by the byte-order mark, else by the header, else by the page's own declaration."""
     declared = match[1].decode() if (match := _DECLARED.search(body[:4096])) else ""
     # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    for label in (marked, charset, "" if "16" in declared else declared):
+    labels = (charset, "" if "16" in declared else declared)
+    for label in () if body.startswith(_MARKS) else labels:
         with suppress(LookupError, ValueError):
             if label and (name := codecs.lookup(label).name) != "ascii":
                 return body.decode(_WIDER.get(name, name), "replace")
-    try:
-        # Not final: the size limit may have cut the last character.
-        return codecs.getincrementaldecoder("utf-8")().decode(body)
-    except UnicodeDecodeError:
-        return body.decode("cp1252", "replace")
+    return decode_saved(body)
 
 
 def _markdown(html: str, url: str) -> str:
