@@ -5,7 +5,7 @@ import sys
 
 from tests.support.provider import say
 
-HEAVY = {"chromadb", "litellm", "mcp", "numpy", "openai", "prompt_toolkit", "websockets"}
+HEAVY = {"chromadb", "litellm", "mcp", "numpy", "openai", "prompt_toolkit"}
 
 
 def imported_by(*arguments):
@@ -31,20 +31,7 @@ def test_a_run_on_an_endpoint_imports_nothing_that_it_does_not_use(provider, pro
     options = ["--base-url", provider.url, "--model", "any", "--output-dir", project]
     output, modules = imported_by("hi", *options)
     assert output == "Hello.\n" and "langgraph.graph" in modules
-    assert not modules & {*HEAVY, "langsmith.types.run", "langgraph_sdk.client"}
-
-
-def test_a_postponed_package_is_whole_once_it_is_used():
-    program = """
-from graphcoder.loading import loading_the_agent
-with loading_the_agent():
-    import graphcoder.graph.wiring
-import langsmith
-from langgraph_sdk import get_client
-print(get_client.__name__, langsmith.types.Run.__name__, langsmith.RunTree(name="a").name)
-"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout == "get_client Run a\n", done.stderr
+    assert not modules & HEAVY
 
 
 def test_a_projects_files_do_not_pass_for_pythons_own_modules(project):

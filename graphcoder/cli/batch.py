@@ -9,7 +9,7 @@ from typer import Argument, Option
 from graphcoder.cli.flags import RunFlags, with_run_flags
 from graphcoder.cli.run import reported
 from graphcoder.errors import UsageError
-from graphcoder.loading import loading_the_agent
+from graphcoder.gc_pause import pause_gc
 
 MOST_JOBS = 256
 
@@ -47,7 +47,7 @@ def batch(
         from graphcoder.batch.tasks import read_tasks
 
         tasks, notices = read_tasks(file.expanduser())
-        with loading_the_agent():
+        with pause_gc(freeze=True):
             from graphcoder.cli.batching import Order, run_order
 
         jobs = jobs or (4 if server is None else 64)

@@ -15,7 +15,7 @@ from graphcoder.cli.piped import piped_text
 from graphcoder.cli.threads import to_resume
 from graphcoder.errors import UsageError
 from graphcoder.events import Result
-from graphcoder.loading import loading_the_agent
+from graphcoder.gc_pause import pause_gc
 from graphcoder.storage.store import ThreadStore, is_transcript_path, new_id
 from graphcoder.text import attach
 
@@ -134,7 +134,7 @@ def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
 def _turn(
     flags: RunFlags, thread: str, text: str, decision: Literal["approve", "deny"] | None = None
 ) -> None:
-    with loading_the_agent():
+    with pause_gc(freeze=True):
         from graphcoder.cli.one_shot import run_once
 
     raise typer.Exit(run_once(flags, thread, text, decision))

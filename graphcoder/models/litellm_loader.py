@@ -8,7 +8,7 @@ import sys
 import threading
 
 from graphcoder.environment import set_for_ourselves
-from graphcoder.loading import uncollected
+from graphcoder.gc_pause import pause_gc
 
 # Left alone, LiteLLM fetches files from GitHub and loads any `.env` that it finds.
 _SETTINGS = {
@@ -40,7 +40,7 @@ async def close_litellm_clients() -> None:
 
 
 def _load() -> None:
-    with _loading, uncollected():
+    with _loading, pause_gc():
         if _loaded.is_set():
             return
         for name in _LOGGERS:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
@@ -108,9 +109,8 @@ def _source(arguments: NotebookArguments) -> list[str]:
 
 
 def _new_cell(kind: str) -> dict[str, Any]:
-    from nbformat import v4
-
-    return dict(getattr(v4, f"new_{kind}_cell")())
+    cell = {"cell_type": kind, "id": secrets.token_hex(4), "metadata": {}}
+    return cell | {"execution_count": None, "outputs": []} if kind == "code" else cell
 
 
 def _indent(notebook: Notebook) -> str | None:

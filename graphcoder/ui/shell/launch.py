@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from graphcoder.config.options import Options
-from graphcoder.loading import loading_the_agent
+from graphcoder.gc_pause import pause_gc
 from graphcoder.ui.shell.history import PrivateHistory
 from graphcoder.ui.shell.status import Status
 from graphcoder.ui.shell.terminal import Terminal
@@ -39,5 +39,5 @@ async def open_shell(opening: Opening) -> str:
 
 
 def _load() -> None:
-    with loading_the_agent():
+    with pause_gc(freeze=True):
         import_module("graphcoder.ui.shell.loop")
