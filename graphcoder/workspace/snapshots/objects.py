@@ -1,18 +1,31 @@
-"""What a snapshot can say about a path."""
+"""Stores blobs and trees as git's objects: loose, or in a pack when many come at once.
+
+Dulwich encodes and decodes them, and is imported late to keep the launch quick. Its object store
+is not used: it makes files that anyone may read, and trusts what a power cut has left empty.
+"""
 
 import hashlib
+import io
 import os
 import re
 import secrets
-import zlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.snapshots import packs
+
+if TYPE_CHECKING:
+    from dulwich.objects import ObjectID, ShaFile, Tree
+    from dulwich.pack import PackIndex
+
+PACKED_FROM = 32
+"""With a file for each object, a first snapshot would spend most of its time creating files."""
+_PACK_BYTES = 8 * 1024 * 1024
+_FASTEST_COMPRESSION = 1
+_ID = re.compile("[0-9a-f]{40}")
 
 FILE = 0o100000
 PERMISSIONS = 0o777
@@ -68,143 +81,153 @@ def as_file(entry: Entry | None) -> Entry | None:
     return None if entry is None or entry.mode == TREE else entry
 
 
-PACKED_FROM = 32
-_PACK_BYTES = 8 * 1024 * 1024
-_ID = re.compile("[0-9a-f]{40}")
-_TREE_ROW = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
-
-
 class Objects:
-    """Lives for one operation, and remembers the trees that it has read."""
+    """A store's objects for the length of one operation. It remembers the trees that it sees."""
 
     def __init__(self, store: Path) -> None:
         self._store = store
-        self._trees: dict[str, dict[bytes, Entry]] = {}
-        self._gathered: dict[str, packs.Object] | None = None
-        self._gathered_bytes = 0
+        self._trees: dict[str, Mapping[bytes, Entry]] = {}
+        self._batch: dict[str, ShaFile] | None = None
+        self._batch_bytes = 0
 
     @contextmanager
-    def gathering(self) -> Iterator[None]:
-        """What is written in this block is stored only once it has ended without an error."""
-        self._gathered = {}
+    def batch(self) -> Iterator[None]:
+        """Hold back what is written in this block, so that it can go into a pack."""
+        self._batch = {}
         try:
             yield
-            self._flush(self._gathered)
+            self._flush(self._batch.values())
         finally:
-            self._gathered = None
+            self._batch = None
 
     def write_blob(self, content: bytes) -> str:
-        return self._write(b"blob", content)
+        from dulwich.objects import Blob
+
+        return self._write(Blob.from_string(content))
 
     def write_tree(self, entries: Mapping[bytes, Entry]) -> Entry:
-        names = sorted(entries, key=lambda name: name + b"/" * (entries[name].mode == TREE))
-        rows = (
-            b"%o %s\0%s" % (entries[name].mode, name, bytes.fromhex(entries[name].blob))
-            for name in names
-        )
-        return Entry(TREE, self._write(b"tree", b"".join(rows)))
+        from dulwich.objects import ObjectID, Tree
+
+        tree = Tree()
+        for name, entry in entries.items():
+            tree.add(name, entry.mode, ObjectID(entry.blob.encode()))
+        object_id = self._write(tree)
+        self._trees[object_id] = entries
+        return Entry(TREE, object_id)
 
     def read(self, object_id: str) -> bytes:
-        return self._read(object_id)[1]
+        return self._read(object_id).as_raw_string()
 
     def read_tree(self, object_id: str) -> Mapping[bytes, Entry]:
         if object_id not in self._trees:
-            self._trees[object_id] = self.read_tree_once(object_id)
+            self._trees[object_id] = self.read_tree_uncached(object_id)
         return self._trees[object_id]
 
-    def read_tree_once(self, object_id: str) -> dict[bytes, Entry]:
-        """Without remembering it."""
-        return {
-            name: Entry(int(mode, 8), raw_id.hex())
-            for mode, name, raw_id in _TREE_ROW.findall(self.read(object_id))
-        }
+    def read_tree_uncached(self, object_id: str) -> dict[bytes, Entry]:
+        tree = cast("Tree", self._read(object_id))
+        return {name: Entry(mode, blob.decode()) for name, mode, blob in tree.iteritems()}
 
     def children(self, entry: Entry | None) -> Mapping[bytes, Entry]:
         return self.read_tree(entry.blob) if entry and entry.mode == TREE else {}
 
     def keep_only(self, needed: Container[str]) -> None:
+        """Remove all other objects, and any incomplete pack."""
         for path in list((self._store / "objects").glob("??/*")):
             if path.parent.name + path.name not in needed:
                 path.unlink()
-        for pack in self._packs[:]:
-            if all(object_id in needed for object_id in pack):
+        for pack, index in list(self._packs.items()):
+            wanted = [object_id for raw in index if (object_id := raw.decode()) in needed]
+            if len(wanted) == len(index):
                 continue
-            kept = {}
-            for object_id in filter(needed.__contains__, pack):
+            kept = []
+            for object_id in wanted:
                 with suppress(GraphcoderError):
-                    kept[object_id] = self._read(object_id)
+                    kept.append(self._read(object_id))
             # A power cut must not cost other threads what has long been on the disk.
             _sync(self._flush(kept))
-            self._packs.remove(pack)
-            pack.path.with_suffix(".idx").unlink()
-        whole = {pack.path.stem for pack in self._packs}
+            del self._packs[pack]
+            pack.with_suffix(".idx").unlink()
         for path in list((self._store / "objects/pack").glob("*")):
-            if path.stem not in whole:
+            if path.with_suffix(".pack") not in self._packs:
                 path.unlink()
 
     @cached_property
     def _folders(self) -> set[str]:
-        """Those that loose objects lie in. It spares a new store a look for each of its files."""
+        """The folders of loose objects. Knowing them spares a first scan a stat for each file."""
         return set(os.listdir(self._store / "objects"))  # noqa: PTH208
 
     @cached_property
-    def _packs(self) -> list[packs.Pack]:
-        return packs.packs_in(self._store / "objects/pack")
+    def _packs(self) -> dict[Path, "PackIndex"]:
+        return _complete_packs(self._store / "objects/pack")
 
-    def _each_pack(self) -> Iterator[packs.Pack]:
-        """Last come those that others have written since this operation began."""
-        yield from self._packs
-        known = {pack.path for pack in self._packs}
-        new = [p for p in packs.packs_in(self._store / "objects/pack") if p.path not in known]
-        self._packs.extend(new)
-        yield from new
+    def _read(self, object_id: str) -> "ShaFile":
+        from dulwich.object_format import SHA1
+        from dulwich.objects import ObjectID, ShaFile
+        from dulwich.pack import PackData
 
-    def _read(self, object_id: str) -> packs.Object:
-        with suppress(FileNotFoundError, zlib.error):
-            data = zlib.decompress(self._path(object_id).read_bytes())
-            if _digest(data) == object_id:
-                return data.partition(b" ")[0], data.partition(b"\0")[2]
-        for pack in self._each_pack():
-            with suppress(FileNotFoundError, LookupError, zlib.error):
-                if _digest(_framed(*(found := pack.read(object_id)))) == object_id:
+        loose, wanted = self._path(object_id), ObjectID(object_id.encode())
+        with _skip_if_damaged():
+            if (found := ShaFile.from_path(str(loose))).id == wanted:
+                return found
+        for pack, offset in self._places_in_packs(wanted):
+            with _skip_if_damaged(), PackData(pack, SHA1) as data:
+                if (found := data.get_unpacked_object_at(offset).sha_file()).id == wanted:
                     return found
         raise self._lost(object_id)
 
-    def _write(self, kind: bytes, content: bytes) -> str:
-        object_id = _digest(_framed(kind, content))
-        if self._has(object_id):
+    def _places_in_packs(self, wanted: "ObjectID") -> Iterator[tuple[Path, int]]:
+        yield from _offsets(self._packs, wanted)
+        # Another thread or process may have written a pack since this operation began.
+        self._packs.update(_complete_packs(self._store / "objects/pack"))
+        yield from _offsets(self._packs, wanted)
+
+    def _write(self, item: "ShaFile") -> str:
+        object_id = (raw_id := item.id).decode()
+        if self._has_loose(object_id) or any(_offsets(self._packs, raw_id)):
             return object_id
-        if self._gathered is None:
-            self._flush({object_id: (kind, content)})
+        if self._batch is None:
+            self._flush([item])
             return object_id
-        self._gathered[object_id] = (kind, content)
-        self._gathered_bytes += len(content)
-        if self._gathered_bytes > _PACK_BYTES:
-            self._flush(self._gathered)
-            self._gathered, self._gathered_bytes = {}, 0
+        self._batch[object_id] = item
+        self._batch_bytes += item.raw_length()
+        if self._batch_bytes > _PACK_BYTES:
+            self._folders.update(path.parent.name for path in self._flush(self._batch.values()))
+            self._batch, self._batch_bytes = {}, 0
         return object_id
 
-    def _has(self, object_id: str) -> bool:
-        with suppress(FileNotFoundError):
+    def _has_loose(self, object_id: str) -> bool:
+        if self._batch is not None and object_id[:2] not in self._folders:
+            return False
+        try:
             # A power cut can leave an empty file under the right name.
-            if object_id[:2] in self._folders and self._path(object_id).stat().st_size:
-                return True
-        return any(object_id in pack for pack in self._packs)
+            return self._path(object_id).stat().st_size > 0
+        except FileNotFoundError:
+            return False
 
-    def _flush(self, objects: Mapping[str, packs.Object]) -> list[Path]:
-        """Returns the files that it wrote."""
-        if len(objects) < PACKED_FROM:
-            for object_id, each in objects.items():
-                write_whole(self._store, self._path(object_id), packs.deflated(_framed(*each)))
-                self._folders.add(object_id[:2])
-            return [self._path(object_id) for object_id in objects]
-        name, pack, index = packs.encode(objects)
-        path = self._store / f"objects/pack/{name}.pack"
-        write_whole(self._store, path, pack)
-        write_whole(self._store, path.with_suffix(".idx"), index)
-        if all(known.path != path for known in self._packs):
-            self._packs.append(packs.Pack(path, index))
-        return [path, path.with_suffix(".idx")]
+    def _flush(self, items: Collection["ShaFile"]) -> list[Path]:
+        """Write the objects to the disk, and return the files that hold them."""
+        if len(items) >= PACKED_FROM:
+            return self._write_pack(list(items))
+        paths = [self._path(item.id.decode()) for item in items]
+        for path, item in zip(paths, items, strict=True):
+            write_whole(self._store, path, item.as_legacy_object(_FASTEST_COMPRESSION))
+        return paths
+
+    def _write_pack(self, items: list["ShaFile"]) -> list[Path]:
+        from dulwich.object_format import SHA1
+        from dulwich.pack import write_pack_index, write_pack_objects
+
+        data, index = io.BytesIO(), io.BytesIO()
+        places, checksum = write_pack_objects(
+            data, items, SHA1, deltify=False, compression_level=_FASTEST_COMPRESSION
+        )
+        rows = sorted((raw_id, offset, crc) for raw_id, (offset, crc) in places.items())
+        write_pack_index(index, rows, checksum, version=2)
+        pack = self._store / f"objects/pack/pack-{checksum.hex()}.pack"
+        write_whole(self._store, pack, data.getvalue())
+        write_whole(self._store, pack.with_suffix(".idx"), index.getvalue())
+        self._packs.update(_complete_packs(pack.parent))
+        return [pack, pack.with_suffix(".idx")]
 
     def _path(self, object_id: str) -> Path:
         if not _ID.fullmatch(object_id):
@@ -216,6 +239,49 @@ class Objects:
             f"Snapshot data {object_id[:12]!r} is missing or damaged in {self._store}.",
             "Your files are untouched, but that change cannot be shown. Start a new turn.",
         )
+
+
+def _complete_packs(folder: Path) -> dict[Path, "PackIndex"]:
+    """Return each pack's index, but for those that a kill or a power cut has left incomplete."""
+    packs = {}
+    for index in folder.glob("*.idx"):
+        pack = index.with_suffix(".pack")
+        with _skip_if_damaged():
+            stamps = tuple((s.st_size, s.st_mtime_ns) for s in (index.stat(), pack.stat()))
+            packs[pack] = _checked_index(pack, stamps)
+    return packs
+
+
+@lru_cache(maxsize=256)
+def _checked_index(pack: Path, stamps: object) -> "PackIndex":
+    """Load a pack's index, or raise if either is damaged. `stamps` only keys the cache."""
+    from dulwich.object_format import SHA1
+    from dulwich.pack import PackData, load_pack_index_file
+
+    # Read into memory, so that the cache holds no file open.
+    with io.BytesIO(pack.with_suffix(".idx").read_bytes()) as file:
+        index = load_pack_index_file(pack, file, SHA1)
+    index.check()
+    with PackData(pack, SHA1) as data:
+        if data.get_stored_checksum() != index.get_pack_checksum():
+            raise ValueError(f"{pack} does not belong to its index")
+    return index
+
+
+def _offsets(packs: Mapping[Path, "PackIndex"], wanted: "ObjectID") -> Iterator[tuple[Path, int]]:
+    for pack, index in packs.items():
+        with suppress(KeyError):
+            yield pack, index.object_offset(wanted)
+
+
+@contextmanager
+def _skip_if_damaged() -> Iterator[None]:
+    """Pass over a missing or damaged file. Dulwich raises many kinds of error for the latter."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError | MemoryError) and not isinstance(error, FileNotFoundError):
+            raise
 
 
 def write_whole(store: Path, path: Path, data: bytes) -> None:
@@ -245,11 +311,3 @@ def _sync(files: list[Path]) -> None:
 
 def _owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _framed(kind: bytes, content: bytes) -> bytes:
-    return b"%s %d\0%s" % (kind, len(content), content)
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha1(data, usedforsecurity=False).hexdigest()

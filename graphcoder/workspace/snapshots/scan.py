@@ -1,5 +1,6 @@
 """Walks the workspace into a tree. Where nothing has changed, that costs one lstat a file."""
 
+from functools import cached_property
 import contextlib
 import itertools
 import os
@@ -159,13 +160,16 @@ class _Walk:
         self._deadline = time.monotonic() + MAX_SURVEY_SECONDS
         self._names = 0
         self._size = 0
+
+    @cached_property
+    def _ours(self) -> set[bytes]:
         ours = (data_dir(), settings_dir(), stores_dir())
-        self._ours = {os.fsencode(os.path.realpath(folder)) for folder in ours}
+        return {os.fsencode(os.path.realpath(folder)) for folder in ours}
 
     def run(self, top: _Folder) -> Entry:
         self._tracked.start_scan()
         self._survey(top, outer_scope(top.path), 0)
-        with self._objects.gathering():
+        with self._objects.batch():
             tree = self._store(top)
         self._hashes.save_if_worthwhile(_files_under(top))
         return tree

@@ -86,7 +86,7 @@ class Store:
         while pending:
             try:
                 # Or every tree of every thread would stay in memory.
-                entries = self.objects.read_tree_once(pending.pop())
+                entries = self.objects.read_tree_uncached(pending.pop())
             except GraphcoderError:
                 continue
             for entry in entries.values():
