@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from graphcoder.policy.findings import Findings
+from graphcoder.policy.findings import FileUse, Findings
 from graphcoder.policy.shell import git, listings, programs
 from graphcoder.policy.shell.script import Part, Redirect, Script, parse
-from graphcoder.policy.shell.traversal import swept
-from graphcoder.policy.shell.usage import Sweep, Usage
+from graphcoder.policy.shell.traversal import Traversal, traverse
+from graphcoder.policy.shell.usage import Usage
 from graphcoder.policy.shell.words import Word, expand, expand_all
 from graphcoder.policy.shell.wrappers import program_of
 from graphcoder.text import storable
@@ -27,10 +27,18 @@ _GIT_NEEDS = (
     "`git commit` without -a. If it holds no secret, tell the user that they can add "
     'unreadable = ["!{path}"] under [permissions] in their settings.'
 )
+_SPLITS = re.compile(r"""^-|[\s'"\\]""")
 _HARMLESS_WORD = re.compile(r"""(?:\$\?|\$PWD\b|\$\{PWD\}|[^$`*?[{}<>\\])*""")
 
+Forms = tuple[Path, Path]
+"""A path as it is spelled and as it resolves."""
 
-def examine(command: str, found: Findings, *, sandboxed: bool) -> None:
+
+def examine(command: str, found: Findings, *, sandboxed: bool) -> Iterator[FileUse]:
+    """Note what the rules say of each part, and yield each file that the command would open.
+
+    The caller judges a file before it asks for the next, so that a denial ends the work early.
+    """
     policy = found.policy
     script = parse(storable(command), policy.workspace.root)
     whole = [command.strip()]
@@ -40,9 +48,9 @@ def examine(command: str, found: Findings, *, sandboxed: bool) -> None:
         examiner.match_rules(part)
     for index, part in enumerate(script.parts):
         if not found.denied:
-            examiner.part(index, part)
+            yield from examiner.part(index, part)
     for redirect in script.redirects:
-        examiner.redirect(redirect)
+        yield from examiner.redirect(redirect)
     if script.opaque or not script.parsed:
         found.changes, found.by_rule = True, False
         found.commands.append(_RUNS)
@@ -58,7 +66,7 @@ class _Examiner:
         self._found = found
         self._policy = found.policy
         self._deadline = Deadline(LOOK_SECONDS)
-        self._reach = Reach(script, found, self._deadline, sandboxed)
+        self._reach = _Reach(script, found, self._deadline, sandboxed)
         self._has_changed = False
 
     def match_rules(self, part: Part) -> None:
@@ -69,7 +77,7 @@ class _Examiner:
         if any(a == "graphcoder" and b == "trust" for a, b in pairwise(names)):
             self._found.powerful.append("It would trust a project's settings in your name.")
 
-    def part(self, index: int, part: Part) -> None:
+    def part(self, index: int, part: Part) -> Iterator[FileUse]:
         if _only_counts(part):
             is_plain = self._reach.is_fed_plainly(index)
         else:
@@ -79,14 +87,14 @@ class _Examiner:
         for folder in sorted(part.folders):
             arguments, is_certain = expand_all(part.words, folder, self._deadline)
             usage = self._usage(arguments, folder)
-            self._restrict(usage, folder)
+            yield from self._opened(usage, folder)
             # Even `echo ../*` shows what is in a folder.
             written = {value for word in part.words for value in word.values}
             listed = [argument for argument in arguments if argument not in written]
             paths = _files([*usage.reads, *usage.looks, *listed])
-            touched = [forms_of(folder, path) for path in dict.fromkeys(paths)]
+            touched = [_forms_of(folder, path) for path in dict.fromkeys(paths)]
             outside += [forms[-1] for forms in touched if not self._reach.may_read(forms)]
-            outside += self._reach.sweep(usage.sweep, folder) if usage.sweep else []
+            outside += self._reach.traverse(usage.traversal, folder) if usage.traversal else []
             shows_content = usage.is_reader and program_of(part.words) != "wc"
             if shows_content and (part.is_fed or not is_certain):
                 self._reach.follow_feed(usage)
@@ -104,7 +112,7 @@ class _Examiner:
         elif outside:
             self._found.commands.append(f"It reads {outside[0]}, outside the workspace.")
 
-    def redirect(self, redirect: Redirect) -> None:
+    def redirect(self, redirect: Redirect) -> Iterator[FileUse]:
         found = self._found
         for folder in sorted(redirect.folders):
             paths, is_certain = expand(redirect.target, folder, self._deadline)
@@ -117,27 +125,26 @@ class _Examiner:
                 if path in _STREAMS:
                     continue
                 if not redirect.writes:
-                    found.read(*forms_of(folder, path))
+                    yield FileUse("read", _forms_of(folder, path))
                     # Bash opens a connection for a path under /dev/tcp.
                     found.changes |= path.startswith("/dev/")
                     continue
-                found.write(*forms_of(folder, path))
+                yield FileUse("write", _forms_of(folder, path))
                 found.match(self._policy.deny.for_tool("Edit"), self._policy.ask.for_tool("Edit"))
 
     def _usage(self, arguments: list[str], folder: Path) -> Usage:
         program = arguments[0].rpartition("/")[2]
         if program != "git":
             return programs.usage_of(program, arguments[1:])
-        setting = git.Setting(self._policy.stops_search, self._sandboxed, self._has_changed)
-        return git.usage_of(arguments[1:], folder, setting)
+        context = git.Context(self._policy.stops_search, self._sandboxed, self._has_changed)
+        return git.usage_of(arguments[1:], folder, context)
 
-    def _restrict(self, usage: Usage, folder: Path) -> None:
+    def _opened(self, usage: Usage, folder: Path) -> Iterator[FileUse]:
         for path in _files(usage.reads):
-            self._found.restrict_read(*forms_of(folder, path))
+            yield FileUse("read", _forms_of(folder, path), by_program=True)
         for path in _files(usage.writes):
-            forms = forms_of(folder, path)
-            self._found.restrict_write(self._policy.edit_denial(*forms), *forms)
-        self._reach.write_inside(usage, folder)
+            yield FileUse("write", _forms_of(folder, path), by_program=True)
+        yield from self._reach.written_inside(usage, folder)
         for path in usage.needed_by_git[:1]:
             self._found.too_wide.append(_GIT_NEEDS.format(path=path))
         for path in usage.shown_by_git[:1]:
@@ -179,17 +186,11 @@ def _every_spelling(words: Sequence[Word]) -> Iterator[str]:
         yield " ".join([program, *arguments[git.after_globals(arguments) :]])
 
 
-Forms = tuple[Path, Path]
-"""A path as it is spelled and as it resolves."""
-
-_SPLITS = re.compile(r"""^-|[\s'"\\]""")
-
-
-def forms_of(folder: Path, path: str) -> Forms:
+def _forms_of(folder: Path, path: str) -> Forms:
     return Path(os.path.normpath(folder / path)), Path(os.path.realpath(folder / path))
 
 
-class Reach:
+class _Reach:
     def __init__(
         self, script: Script, found: Findings, deadline: Deadline, sandboxed: bool
     ) -> None:
@@ -203,9 +204,9 @@ class Reach:
         policy = self._policy
         return policy.workspace.contains(forms[-1]) or bool(policy.allow.for_path("Read", *forms))
 
-    def sweep(self, sweep: Sweep, folder: Path) -> list[Path]:
+    def traverse(self, traversal: Traversal, folder: Path) -> list[Path]:
         """Returns a file outside the workspace that it reaches, if there is one."""
-        files = (swept(sweep, folder, start, self._deadline) for start in sweep.starts)
+        files = (traverse(traversal, folder, start, self._deadline) for start in traversal.starts)
         return self._read(forms for group in files for forms in group)
 
     def follow_feed(self, usage: Usage) -> None:
@@ -213,7 +214,7 @@ class Reach:
         for index, part in enumerate(self._script.parts):
             for folder in sorted(part.folders):
                 if not (self._found.too_wide or self._deadline.passed()):
-                    self._read(self._fed(index, folder, usage.sweep))
+                    self._read(self._fed(index, folder, usage.traversal))
 
     def is_fed_plainly(self, index: int) -> bool:
         """Whether `find` is piped into this part, and gives it only paths in the workspace."""
@@ -226,11 +227,11 @@ class Reach:
                 return False
             for name in listings.named_by(words, folder, self._deadline):
                 # xargs would make other paths, or options, of such a name.
-                if _SPLITS.search(name) or not self.may_read(forms_of(folder, name)):
+                if _SPLITS.search(name) or not self.may_read(_forms_of(folder, name)):
                     return False
         return True
 
-    def write_inside(self, usage: Usage, folder: Path) -> None:
+    def written_inside(self, usage: Usage, folder: Path) -> Iterator[FileUse]:
         """Hold what is in the folders that a command removes, moves or fills against Edit rules."""
         policy = self._policy
         if not (policy.deny.has_paths("Edit") or policy.ask.has_paths("Edit")):
@@ -240,16 +241,16 @@ class Reach:
             is_into = os.path.isdir(folder / target) and not source.endswith("/.")  # noqa: PTH112
             pairs.append((source, f"{target}/{Path(source).name}" if is_into else target))
         for source, target in pairs:
-            start, places = forms_of(folder, source)[1], forms_of(folder, target)
-            for path, _ in swept(Sweep([source]), folder, source, self._deadline):
+            start, places = _forms_of(folder, source)[1], _forms_of(folder, target)
+            for path, _ in traverse(Traversal([source]), folder, source, self._deadline):
                 forms = [place / path.relative_to(start) for place in places]
                 denial = policy.edit_denial(*forms)
                 if denial or policy.ask.for_path("Edit", *forms):
-                    self._found.restrict_write(denial, *forms)
+                    yield FileUse("write", forms, by_program=True)
                 if denial:
                     return
 
-    def _fed(self, index: int, folder: Path, sweep: Sweep | None) -> Iterator[Forms]:
+    def _fed(self, index: int, folder: Path, traversal: Traversal | None) -> Iterator[Forms]:
         script, deadline = self._script, self._deadline
         words, _ = expand_all(script.parts[index].words, folder, deadline)
         sources = [listings.named_by(words, folder, deadline)]
@@ -264,11 +265,11 @@ class Reach:
                 return
             if passes and not passes(name):
                 continue
-            forms = forms_of(folder, name)
+            forms = _forms_of(folder, name)
             if not os.path.isdir(forms[1]):  # noqa: PTH112
                 yield forms
-            elif sweep:
-                yield from swept(sweep, folder, name, deadline)
+            elif traversal:
+                yield from traverse(traversal, folder, name, deadline)
 
     def _read(self, files: Iterable[Forms]) -> list[Path]:
         policy = self._policy

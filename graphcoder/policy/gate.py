@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
-from graphcoder.policy.findings import Findings
+from graphcoder.policy.findings import FileUse, Findings
 from graphcoder.policy.policy import Policy
 
 Verdict = Literal["allow", "ask", "deny"]
@@ -43,19 +43,23 @@ def decide(
     """
     found, outside, addresses = Findings(policy), None, web.Addresses()
     found.match(policy.deny.for_call(tool, arguments), policy.ask.for_call(tool, arguments))
-    if access.kind == "run":
+    if access.kind == "read" or access.kind == "write":
+        workspace = policy.workspace
+        resolved = workspace.locate(access.target)
+        _examine_file(FileUse(access.kind, (workspace.spelled(access.target), resolved)), found)
+        # An attempt that is discarded must leave nothing behind.
+        leaves_copy = workspace.origin and not resolved.is_relative_to(workspace.root)
+        if access.kind == "write" and leaves_copy:
+            found.denied.append(f"An attempt cannot change {resolved}, which is not in its copy.")
+        outside = None if workspace.contains(resolved) else resolved
+    elif access.kind == "run":
         sandboxed = policy.settings.sandbox and not access.leaves_sandbox
-        commands.examine(access.target, found, sandboxed=sandboxed)
-        _examine_both_places(access.target, found, sandboxed)
-    elif access.kind in ("read", "write"):
-        resolved = policy.workspace.locate(access.target)
-        note = found.read if access.kind == "read" else found.write_by_tool
-        note(policy.workspace.spelled(access.target), resolved)
-        outside = None if policy.workspace.contains(resolved) else resolved
+        examine_command(access.target, found, sandboxed=sandboxed)
+        _examine_from_origin(access.target, found, sandboxed)
     elif access.kind == "fetch":
         addresses = web.examine(tool, access.target, found, yes=yes)
     elif access.kind == "external":
-        found.external(access.target, arguments)
+        _examine_mcp_tool(access.target, arguments, found)
     elif access.kind == "delegate":
         name = access.target
         found.match(policy.deny.for_agent(name), policy.ask.for_agent(name))
@@ -63,25 +67,67 @@ def decide(
     else:
         found.by_rule = False
 
-    if found.denied:
-        return Decision("deny", f"{found.denied[0]} Do not try another way to do it.")
-    if found.too_wide:
-        return Decision("deny", found.too_wide[0])
-    if policy.mode == "plan" and found.changes:
-        return Decision("deny", _PLAN)
+    if refusal := _why_deny(found):
+        return Decision("deny", refusal)
     found.asked += [f"A hook asks: {hook.reason}"] if hook and hook.verdict == "ask" else []
-    reason = _why_ask(found, tool, access, yes, vouched=bool(hook and hook.verdict == "allow"))
+    reason = _why_ask(found, tool, access, yes, hook_allows=bool(hook and hook.verdict == "allow"))
     if reason and policy.mode == "dontAsk":
         return Decision("deny", f"{reason} That needs approval, which dontAsk mode refuses.")
     return Decision("ask" if reason else "allow", reason, outside, addresses)
 
 
 def verdict_on_reading(policy: Policy, path: str) -> Verdict:
-    """For showing a file that the model has not asked for. Blocks, and raises like `decide`."""
+    """Judge showing a file that the model has not asked for. Blocks, and raises like `decide`."""
     return decide(policy, "Read", Access("read", path), {"file_path": path}, yes=False).verdict
 
 
-def _examine_both_places(command: str, found: Findings, sandboxed: bool) -> None:
+def _examine_file(use: FileUse, found: Findings) -> None:
+    """Note what the rules say of one file, whether a tool, a redirect or a program opens it."""
+    if use.kind == "read":
+        _examine_read(use, found)
+    else:
+        _examine_write(use, found)
+
+
+def _examine_read(use: FileUse, found: Findings) -> None:
+    policy, forms = found.policy, use.forms
+    if denial := policy.read_denial(*forms):
+        found.denied.append(f"Reading {policy.workspace.name(forms[0])} is denied {denial}.")
+    elif rule := policy.ask.for_path("Read", *forms):
+        name = policy.workspace.name(forms[0])
+        found.asked.append(f"It reads {name}, and the rule {rule} asks first.")
+    if use.by_program or policy.allow.for_path("Read", *forms):
+        return
+    found.by_rule = False
+    if not policy.workspace.contains(forms[-1]):
+        found.doubts.append(f"It reads {forms[-1]}, outside the workspace.")
+
+
+def _examine_write(use: FileUse, found: Findings) -> None:
+    policy, forms = found.policy, use.forms
+    name = policy.workspace.name(forms[0])
+    found.changes = True
+    if denial := policy.edit_denial(*forms) if use.by_program else policy.write_denial(*forms):
+        found.denied.append(f"Writing {name} is denied {denial}.")
+    if policy.grants_power(*forms):
+        found.powerful.append(f"It changes {name}, which decides what agents may do.")
+    if rule := policy.ask.for_path("Edit", *forms):
+        found.asked.append(f"It changes {name}, and the rule {rule} asks first.")
+    if use.by_program or policy.allow.for_path("Edit", *forms):
+        return
+    found.by_rule = False
+    if policy.workspace.contains(forms[-1]):
+        found.edits.append("It changes a file.")
+    else:
+        found.doubts.append(f"It changes {forms[-1]}, outside the workspace.")
+
+
+def examine_command(command: str, found: Findings, *, sandboxed: bool) -> None:
+    for use in commands.examine(command, found, sandboxed=sandboxed):
+        _examine_file(use, found)
+
+
+def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None:
     """A command in a copy may reach its files by the origin's path, and the origin's neighbours."""
     policy = found.policy
     if policy.workspace.origin is None:
@@ -89,14 +135,31 @@ def _examine_both_places(command: str, found: Findings, sandboxed: bool) -> None
     relocated = command.replace(str(policy.workspace.origin), str(policy.workspace.root))
     readings = [(relocated, policy)] if relocated != command else []
     for text, where in readings + ([(command, policy.of_origin)] if ".." in command else []):
-        commands.examine(text, also := Findings(where), sandboxed=sandboxed)
+        examine_command(text, also := Findings(where), sandboxed=sandboxed)
         found.denied += also.denied
         found.too_wide += also.too_wide
         found.powerful += also.powerful
         found.asked += also.asked
 
 
-def _why_ask(found: Findings, tool: str, access: Access, yes: bool, vouched: bool) -> str:
+def _examine_mcp_tool(name: str, arguments: Mapping[str, Any], found: Findings) -> None:
+    """Match the tool by its server's own spelling of `name`, which a rule may use too."""
+    policy = found.policy
+    found.match(policy.deny.for_call(name, arguments), policy.ask.for_call(name, arguments))
+    found.changes = True
+    found.by_rule = bool(policy.allow.for_tool(name))
+    found.commands.append("It is a tool of an MCP server, which may do anything.")
+
+
+def _why_deny(found: Findings) -> str:
+    if found.denied:
+        return f"{found.denied[0]} Do not try another way to do it."
+    if found.too_wide:
+        return found.too_wide[0]
+    return _PLAN if found.policy.mode == "plan" and found.changes else ""
+
+
+def _why_ask(found: Findings, tool: str, access: Access, yes: bool, hook_allows: bool) -> str:
     policy = found.policy
     if found.powerful:
         return found.powerful[0]
@@ -110,12 +173,12 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool, vouched: boo
         return ""
     if access.leaves_sandbox:
         return "It runs a command outside the sandbox."
-    if vouched or (access.kind == "run" and policy.settings.sandbox):
+    if hook_allows or (access.kind == "run" and policy.settings.sandbox):
         return ""
-    return found.doubts[0] if found.doubts else _by_default(found, tool, access)
+    return found.doubts[0] if found.doubts else _why_ask_by_default(found, tool, access)
 
 
-def _by_default(found: Findings, tool: str, access: Access) -> str:
+def _why_ask_by_default(found: Findings, tool: str, access: Access) -> str:
     policy = found.policy
     if found.by_rule or policy.allow.for_tool(tool):
         return ""

@@ -9,15 +9,31 @@ from typing import Any
 from graphcoder.config.hooks import Handler, HookEvent
 from graphcoder.config.rules import parse_rule
 from graphcoder.config.settings import RunSettings, Settings
-from graphcoder.policy import commands, web
+from graphcoder.policy import web
 from graphcoder.policy.access import Access
 from graphcoder.policy.findings import Findings
-from graphcoder.policy.gate import Verdict
+from graphcoder.policy.gate import Verdict, examine_command
 from graphcoder.policy.policy import Policy
 from graphcoder.policy.rules import PathPatterns
 from graphcoder.text import clip_middle, one_line
 from graphcoder.workspace.commands.shell import FilterResult
 
+HookOutput = dict[str, Any]
+"""One hook's answer, in the form of Claude Code's JSON output."""
+
+MAX_CHARS = 10_000
+_BLOCKING_CODE = 2
+_STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
+_NO_REASON = "It gave no reason."
+_VERDICTS: dict[str, Verdict] = {
+    "allow": "allow",
+    "approve": "allow",
+    "ask": "ask",
+    "defer": "ask",
+    "deny": "deny",
+    "block": "deny",
+}
+_STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 # A hook that guards or formats edits must not be passed by with another editing tool.
 _ALSO_CALLED = {"Task": "Agent", "MultiEdit": "Edit", "ReplaceLines": "Edit"}
 
@@ -43,7 +59,7 @@ def matches_condition(
         return True
     if rule.tool == "Bash" and access.kind == "run":
         found = Findings(policy)
-        commands.examine(access.target, found, sandboxed=False)
+        examine_command(access.target, found, sandboxed=False)
         return bool(found.asked)
     if access.kind == "external":
         return policy.ask.for_call(access.target, arguments) is not None
@@ -57,24 +73,6 @@ def matches_condition(
     patterns, workspace = PathPatterns([rule.specifier], root, broad=True), policy.workspace
     forms = (workspace.spelled(access.target), workspace.locate(access.target))
     return any(map(patterns.match, forms))
-
-
-HookOutput = dict[str, Any]
-"""One hook's answer, in the form of Claude Code's JSON output."""
-
-MAX_CHARS = 10_000
-_BLOCKING_CODE = 2
-_STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_NO_REASON = "It gave no reason."
-_VERDICTS: dict[str, Verdict] = {
-    "allow": "allow",
-    "approve": "allow",
-    "ask": "ask",
-    "defer": "ask",
-    "deny": "deny",
-    "block": "deny",
-}
-_STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 
 @dataclass
@@ -124,25 +122,27 @@ def failure_output(event: HookEvent, command: str, what: str) -> HookOutput:
 
 
 def combine_outputs(outputs: Iterable[HookOutput]) -> HookResult:
-    heard, verdicts = HookResult(), []
+    result, verdicts = HookResult(), []
     for output in outputs:
         own = _specific(output)
         verdicts.append(_verdict(output))
-        heard.context = _joined(heard.context, _text(own.get("additionalContext")))
-        heard.context_before = _joined(heard.context_before, _text(own.get("additionalContextPre")))
+        result.context = _joined(result.context, _text(own.get("additionalContext")))
+        result.context_before = _joined(
+            result.context_before, _text(own.get("additionalContextPre"))
+        )
         if isinstance(own.get("updatedInput"), dict):
-            heard.updated_input = own["updatedInput"]
+            result.updated_input = own["updatedInput"]
         if (updated := own.get("updatedToolOutput", own.get("updatedMCPToolOutput"))) is not None:
-            heard.updated_output = _text(updated)
+            result.updated_output = _text(updated)
         if output.get("continue") is False or output.get("continue_") is False:
-            heard.stop = _text(output.get("stopReason")) or _NO_REASON
+            result.stop = _text(output.get("stopReason")) or _NO_REASON
         if message := _text(output.get("systemMessage")):
-            heard.notices.append(message)
+            result.notices.append(message)
     for verdict in _STRICTEST_FIRST:
         if reasons := [reason or _NO_REASON for given, reason in verdicts if given == verdict]:
-            heard.verdict, heard.reason = verdict, _joined(*dict.fromkeys(reasons))
+            result.verdict, result.reason = verdict, _joined(*dict.fromkeys(reasons))
             break
-    return heard
+    return result
 
 
 def _as_json(stdout: str) -> HookOutput | None:

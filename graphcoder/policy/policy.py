@@ -29,44 +29,8 @@ UNREADABLE = (
     "//proc/*/environ",
 )
 UNWRITABLE = (".git/", ".venv/", "node_modules/", "__pycache__/", "*.pyc")
-_STORES = ("threads", "snapshots", "search")
-
-
-def is_virtualenv(path: Path, root: Path) -> bool:
-    """Whether only the name of a virtual environment, `.env`, makes `path` look like a secret."""
-    named = [place for place in (path, *path.parents) if place.name == ".env"]
-    below_root = [place for place in named if not root.is_relative_to(place)]
-    return all(os.path.isfile(place / "pyvenv.cfg") for place in below_root)  # noqa: PTH113
-
-
-def is_installed(path: Path, root: Path) -> bool:
-    names = path.relative_to(root).parts if path.is_relative_to(root) else ()
-    return not {".venv", "site-packages", "node_modules"}.isdisjoint(names)
-
-
-def own_secrets(work_folders: Sequence[Path]) -> list[str]:
-    """Patterns for graphcoder's keys and stored threads."""
-    patterns = []
-    data = Path(os.path.realpath(data_dir()))
-    # A folder that also holds the user's work is not ours alone.
-    if not any(folder.is_relative_to(data) for folder in (*work_folders, Path.home())):
-        patterns += [absolute_pattern(data_dir()), f"!{absolute_pattern(user_file())}"]
-    places = [keys_file(), attempts_dir(), *(data_dir() / name for name in _STORES)]
-    return patterns + [absolute_pattern(place) for place in places]
-
-
-def powerful(root: Path, config_file: str) -> list[str]:
-    """Patterns for the files that decide what a later run may do."""
-    # Named one by one, so that a file is covered too if one of these links to it.
-    places = [root / name for name in POWERFUL] + [root / name for name in PROJECT_FILES]
-    places += [user_file(), keys_file(), consents_dir()]
-    places += [Path(config_file)] if config_file else []
-    if not root.is_relative_to(os.path.realpath(settings_dir())):
-        places.append(settings_dir())
-    return [*POWERFUL, *map(absolute_pattern, places)]
-
-
 _LIKE_EDIT = ("MultiEdit", "ReplaceLines", "NotebookEdit")
+_STORES = ("threads", "snapshots", "search")
 
 
 class Policy:
@@ -125,7 +89,7 @@ class Policy:
         for path in forms:
             pattern = self._unreadable.match(path)
             is_default = pattern in KEY_FILES and pattern not in own
-            if not (is_default and is_installed(path, self.workspace.root)):
+            if not (is_default and _is_installed(path, self.workspace.root)):
                 return True
         return self.deny.for_path("Read", *forms) is not None
 
@@ -135,7 +99,7 @@ class Policy:
             return f"by the rule {rule}"
         for path in forms:
             pattern = self._unreadable.match(path)
-            if pattern == ".env" and is_virtualenv(path, self.workspace.root):
+            if pattern == ".env" and _is_virtualenv(path, self.workspace.root):
                 continue
             if pattern:
                 return f"because it may hold secrets ({pattern} is in permissions.unreadable)"
@@ -167,7 +131,7 @@ class Policy:
 
     @cached_property
     def _unreadable(self) -> PathPatterns:
-        own = own_secrets([self._root, *self.workspace.also])
+        own = _own_secrets([self._root, *self.workspace.also])
         # Ours come last, so that lifting `.env` for a project does not expose the API keys.
         return self._patterns(*UNREADABLE, *self.settings.permissions.unreadable, *own)
 
@@ -177,7 +141,41 @@ class Policy:
 
     @cached_property
     def _powerful(self) -> PathPatterns:
-        return self._patterns(*powerful(self._root, self.settings.config_file))
+        return self._patterns(*_powerful_files(self._root, self.settings.config_file))
 
     def _patterns(self, *patterns: str) -> PathPatterns:
         return PathPatterns(patterns, self._root, broad=True, copy=self._copy)
+
+
+def _is_virtualenv(path: Path, root: Path) -> bool:
+    """Whether only the name of a virtual environment, `.env`, makes `path` look like a secret."""
+    named = [place for place in (path, *path.parents) if place.name == ".env"]
+    below_root = [place for place in named if not root.is_relative_to(place)]
+    return all(os.path.isfile(place / "pyvenv.cfg") for place in below_root)  # noqa: PTH113
+
+
+def _is_installed(path: Path, root: Path) -> bool:
+    names = path.relative_to(root).parts if path.is_relative_to(root) else ()
+    return not {".venv", "site-packages", "node_modules"}.isdisjoint(names)
+
+
+def _own_secrets(work_folders: Sequence[Path]) -> list[str]:
+    """Patterns for graphcoder's keys and stored threads."""
+    patterns = []
+    data = Path(os.path.realpath(data_dir()))
+    # A folder that also holds the user's work is not ours alone.
+    if not any(folder.is_relative_to(data) for folder in (*work_folders, Path.home())):
+        patterns += [absolute_pattern(data_dir()), f"!{absolute_pattern(user_file())}"]
+    places = [keys_file(), attempts_dir(), *(data_dir() / name for name in _STORES)]
+    return patterns + [absolute_pattern(place) for place in places]
+
+
+def _powerful_files(root: Path, config_file: str) -> list[str]:
+    """Patterns for the files that decide what a later run may do."""
+    # Named one by one, so that a file is covered too if one of these links to it.
+    places = [root / name for name in POWERFUL] + [root / name for name in PROJECT_FILES]
+    places += [user_file(), keys_file(), consents_dir()]
+    places += [Path(config_file)] if config_file else []
+    if not root.is_relative_to(os.path.realpath(settings_dir())):
+        places.append(settings_dir())
+    return [*POWERFUL, *map(absolute_pattern, places)]

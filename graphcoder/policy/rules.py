@@ -11,140 +11,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graphcoder.config.rules import Rule, RuleKind, escaped, parse_rule
-from graphcoder.workspace.patterns import translate
+from graphcoder.workspace.patterns import is_fixed, translate, unescaped
 
 PathTool = Literal["Read", "Edit"]
 WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "ReplaceLines", "NotebookEdit")
 
-_PARAMETER = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
-
-
-class RuleList:
-    """Each method returns the rule that matches, as text."""
-
-    def __init__(
-        self, texts: Iterable[str], kind: RuleKind, root: Path, copy: Path | None = None
-    ) -> None:
-        self._rules = [parse_rule(text, kind) for text in dict.fromkeys(texts)]
-        self._restricts = kind != "allow"
-        self._root, self._copy = root, copy
-        self._commands = [
-            (rule, _command_regex(rule.specifier))
-            for rule in self._rules
-            if rule.tool == "Bash" and rule.specifier
-        ]
-
-    def for_tool(self, name: str) -> str | None:
-        whole = (rule for rule in self._rules if not rule.specifier)
-        return next((str(rule) for rule in whole if _names(rule.tool, name)), None)
-
-    def for_call(self, name: str, arguments: Mapping[str, Any]) -> str | None:
-        """A rule for the whole tool, or a `Tool(parameter:value)` one."""
-        if self._restricts:
-            for rule in self._rules:
-                if _names(rule.tool, name) and _has_value(rule, arguments):
-                    return str(rule)
-        return self.for_tool(name)
-
-    def for_command(self, spellings: Iterable[str]) -> str | None:
-        for text in spellings:
-            for rule, regex in self._commands:
-                if regex.fullmatch(text):
-                    return str(rule)
-        return None
-
-    def for_agent(self, name: str) -> str | None:
-        named = (rule for rule in self._rules if rule.tool == "Task" and rule.specifier)
-        return next((str(r) for r in named if fnmatchcase(name.lower(), r.specifier.lower())), None)
-
-    def for_domain(self, host: str) -> str | None:
-        """Of the `WebFetch(domain:…)` rules that match, the longest."""
-        named = (rule for rule in self._rules if rule.tool == "WebFetch")
-        matching = [str(rule) for rule in named if _covers(rule.specifier, host)]
-        return max(matching, key=len, default=None)
-
-    def names_exactly(self, command: str) -> bool:
-        return "*" not in command and Rule("Bash", command.strip()) in self._rules
-
-    def has_paths(self, tool: PathTool) -> bool:
-        return tool in self._paths
-
-    def for_path(self, tool: PathTool, *forms: Path) -> str | None:
-        """Of a link and its target, either is enough to restrict, and both are needed to allow."""
-        if (patterns := self._paths.get(tool)) is None:
-            return None
-        found = [pattern for path in forms if (pattern := patterns.match(path))]
-        is_enough = found and (self._restricts or len(found) == len(forms))
-        return f"{tool}({found[0]})" if is_enough else None
-
-    @cached_property
-    def _paths(self) -> dict[str, "PathPatterns"]:
-        paths = {}
-        for tool in ("Read", "Edit"):
-            if globs := [
-                rule.specifier for rule in self._rules if rule.tool == tool and rule.specifier
-            ]:
-                paths[tool] = PathPatterns(
-                    globs, self._root, broad=self._restricts, copy=self._copy
-                )
-        return paths
-
-
-def _names(pattern: str, name: str) -> bool:
-    if pattern == "Edit":
-        return name in WRITING_TOOLS
-    is_server = pattern.startswith("mcp__") and pattern.count("__") == 1
-    return fnmatchcase(name, pattern) or (is_server and fnmatchcase(name, f"{pattern}__*"))
-
-
-def _covers(specifier: str, host: str) -> bool:
-    match = _PARAMETER.fullmatch(specifier)
-    if match is None or match[1] != "domain":
-        return False
-    labels = match[2].lower().strip("[]").rstrip(".").split(".")
-    encoded = (
-        label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels
-    )
-    return re.fullmatch(_wildcards(".".join(encoded)), host) is not None
-
-
-def _has_value(rule: Rule, arguments: Mapping[str, Any]) -> bool:
-    match = _PARAMETER.fullmatch(rule.specifier)
-    # `Bash(timeout:*)` is about the program of that name.
-    if match is None or (rule.tool == "Bash" and match[2] == "*"):
-        return False
-    if (value := arguments.get(match[1])) is None:
-        return False
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    return re.fullmatch(_wildcards(match[2]), text, re.DOTALL) is not None
-
-
-def _command_regex(specifier: str) -> re.Pattern[str]:
-    if not specifier.endswith((":*", " *")):
-        return re.compile(_wildcards(specifier), re.DOTALL)
-    start = specifier[:-2].rstrip()
-    return re.compile(f"{_wildcards(start)}|{_wildcards(start + ' *')}", re.DOTALL)
-
-
-def _wildcards(text: str) -> str:
-    """Every `*` but the last settles on its first fit, so that matching never explodes."""
-    first, *rest = map(re.escape, text.split("*"))
-    if not rest:
-        return first
-    return first + "".join(f"(?>.*?{run})" for run in rest[:-1]) + f".*{rest[-1]}"
-
-
-_FIXED = re.compile(r"(?:\\.|[^*?[\\])*", re.DOTALL)
 _PLAIN_NAME = re.compile(r"(?!\.+$)[\w.*-]+")
 _ONE_FOLDER = re.compile(r"[^/]+/\*\*")
-
-
-def unescaped(pattern: str) -> str:
-    return re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL)
-
-
-def is_fixed(pattern: str) -> bool:
-    return _FIXED.fullmatch(pattern) is not None
+_PARAMETER = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
 
 
 class PathPatterns:
@@ -217,3 +91,118 @@ class PathPatterns:
         starts = {start, os.path.realpath(start)} if self._broad and "\0" not in start else {start}
         either = "|".join(re.escape(start.rstrip("/")) for start in sorted(starts))
         return f"(?:{either})" + (f"/{translate(rest)}" if rest else "")
+
+
+class RuleList:
+    """Each method returns the rule that matches, as text."""
+
+    def __init__(
+        self, texts: Iterable[str], kind: RuleKind, root: Path, copy: Path | None = None
+    ) -> None:
+        self._rules = [parse_rule(text, kind) for text in dict.fromkeys(texts)]
+        self._restricts = kind != "allow"
+        self._root, self._copy = root, copy
+        self._commands = [
+            (rule, _command_regex(rule.specifier))
+            for rule in self._rules
+            if rule.tool == "Bash" and rule.specifier
+        ]
+
+    def for_tool(self, name: str) -> str | None:
+        whole = (rule for rule in self._rules if not rule.specifier)
+        return next((str(rule) for rule in whole if _names(rule.tool, name)), None)
+
+    def for_call(self, name: str, arguments: Mapping[str, Any]) -> str | None:
+        """A rule for the whole tool, or a `Tool(parameter:value)` one."""
+        if self._restricts:
+            for rule in self._rules:
+                if _names(rule.tool, name) and _has_value(rule, arguments):
+                    return str(rule)
+        return self.for_tool(name)
+
+    def for_command(self, spellings: Iterable[str]) -> str | None:
+        for text in spellings:
+            for rule, regex in self._commands:
+                if regex.fullmatch(text):
+                    return str(rule)
+        return None
+
+    def for_agent(self, name: str) -> str | None:
+        named = (rule for rule in self._rules if rule.tool == "Task" and rule.specifier)
+        return next((str(r) for r in named if fnmatchcase(name.lower(), r.specifier.lower())), None)
+
+    def for_domain(self, host: str) -> str | None:
+        """Of the `WebFetch(domain:…)` rules that match, the longest."""
+        named = (rule for rule in self._rules if rule.tool == "WebFetch")
+        matching = [str(rule) for rule in named if _covers(rule.specifier, host)]
+        return max(matching, key=len, default=None)
+
+    def names_exactly(self, command: str) -> bool:
+        return "*" not in command and Rule("Bash", command.strip()) in self._rules
+
+    def has_paths(self, tool: PathTool) -> bool:
+        return tool in self._paths
+
+    def for_path(self, tool: PathTool, *forms: Path) -> str | None:
+        """Of a link and its target, either is enough to restrict, and both are needed to allow."""
+        if (patterns := self._paths.get(tool)) is None:
+            return None
+        found = [pattern for path in forms if (pattern := patterns.match(path))]
+        is_enough = found and (self._restricts or len(found) == len(forms))
+        return f"{tool}({found[0]})" if is_enough else None
+
+    @cached_property
+    def _paths(self) -> dict[str, PathPatterns]:
+        paths = {}
+        for tool in ("Read", "Edit"):
+            if globs := [
+                rule.specifier for rule in self._rules if rule.tool == tool and rule.specifier
+            ]:
+                paths[tool] = PathPatterns(
+                    globs, self._root, broad=self._restricts, copy=self._copy
+                )
+        return paths
+
+
+def _names(pattern: str, name: str) -> bool:
+    if pattern == "Edit":
+        return name in WRITING_TOOLS
+    is_server = pattern.startswith("mcp__") and pattern.count("__") == 1
+    return fnmatchcase(name, pattern) or (is_server and fnmatchcase(name, f"{pattern}__*"))
+
+
+def _covers(specifier: str, host: str) -> bool:
+    match = _PARAMETER.fullmatch(specifier)
+    if match is None or match[1] != "domain":
+        return False
+    labels = match[2].lower().strip("[]").rstrip(".").split(".")
+    encoded = (
+        label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels
+    )
+    return re.fullmatch(_wildcards(".".join(encoded)), host) is not None
+
+
+def _has_value(rule: Rule, arguments: Mapping[str, Any]) -> bool:
+    match = _PARAMETER.fullmatch(rule.specifier)
+    # `Bash(timeout:*)` is about the program of that name.
+    if match is None or (rule.tool == "Bash" and match[2] == "*"):
+        return False
+    if (value := arguments.get(match[1])) is None:
+        return False
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return re.fullmatch(_wildcards(match[2]), text, re.DOTALL) is not None
+
+
+def _command_regex(specifier: str) -> re.Pattern[str]:
+    if not specifier.endswith((":*", " *")):
+        return re.compile(_wildcards(specifier), re.DOTALL)
+    start = specifier[:-2].rstrip()
+    return re.compile(f"{_wildcards(start)}|{_wildcards(start + ' *')}", re.DOTALL)
+
+
+def _wildcards(text: str) -> str:
+    """Every `*` but the last settles on its first fit, so that matching never explodes."""
+    first, *rest = map(re.escape, text.split("*"))
+    if not rest:
+        return first
+    return first + "".join(f"(?>.*?{run})" for run in rest[:-1]) + f".*{rest[-1]}"

@@ -93,6 +93,27 @@ def temporary_beside(path: Path) -> Path:
     return path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8) + TEMPORARY_SUFFIX)
 
 
+def is_temporary(name: str) -> bool:
+    return name.startswith(TEMPORARY_PREFIX) and name.endswith(TEMPORARY_SUFFIX)
+
+
+def remove_temporaries(paths: Iterable[Path]) -> None:
+    """Remove what an interrupted write of these files left beside them."""
+    for path in paths:
+        for leftover in path.parent.glob(f"{TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}"):
+            with suppress(OSError):
+                leftover.unlink()
+
+
+def changed_after(path: Path, moment_ns: int) -> bool:
+    """False only if the file was last changed, or deleted, before that moment."""
+    for place in (path, *path.parents):
+        # A deletion shows in the nearest folder that is left.
+        with suppress(OSError):
+            return place.lstat().st_ctime_ns > moment_ns
+    return True
+
+
 def _replace(target: Path, data: bytes, mode: int | None, old: os.stat_result | None) -> None:
     temporary = temporary_beside(target)
     # With 0o666 the kernel applies the umask. Otherwise the content is private until fchmod.
@@ -175,20 +196,3 @@ def _explained(verb: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise ActionError(f"Cannot {verb} {path}: {error.strerror or error}.") from error
-
-
-def changed_after(path: Path, moment_ns: int) -> bool:
-    """False only if the file was last changed, or deleted, before that moment."""
-    for place in (path, *path.parents):
-        # A deletion shows in the nearest folder that is left.
-        with suppress(OSError):
-            return place.lstat().st_ctime_ns > moment_ns
-    return True
-
-
-def remove_temporaries(paths: Iterable[Path]) -> None:
-    """Remove what an interrupted write of these files left beside them."""
-    for path in paths:
-        for leftover in path.parent.glob(f"{TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}"):
-            with suppress(OSError):
-                leftover.unlink()

@@ -1,13 +1,10 @@
 """A three-way merge of text, byte for byte."""
 
-import codecs
 from bisect import bisect
 from itertools import pairwise
 
 from graphcoder.workspace.diff import changes
-from graphcoder.workspace.text import split_lines
-
-_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+from graphcoder.workspace.text import split_lines, wide_codec
 
 _Edit = tuple[int, int, tuple[str, ...]]
 
@@ -22,7 +19,7 @@ def merge(base: bytes, one: bytes, other: bytes, *, overrule: bool = False) -> b
     if other == base:
         return one
     # Latin-1 maps each byte to a character and back, whatever the real encoding is.
-    encoding = _WIDE.get(base[:2], "latin-1")
+    encoding = wide_codec(base) or "latin-1"
     try:
         texts = [data.decode(encoding) for data in (base, one, other)]
     except UnicodeDecodeError:

@@ -1,9 +1,13 @@
-"""Glob patterns, for ignore files, permission rules and the search tools."""
+"""Glob patterns, for ignore files, permission rules, shell words and the search tools.
+
+`translate` serves them all. It is not pathspec's, which takes exponential time on `*a*a*a…`,
+knows no `[[:digit:]]`, and lets a path with a newline in it slip past a deny rule.
+"""
 
 import codecs
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from graphcoder.errors import ActionError
 
@@ -12,6 +16,7 @@ MAX_ALTERNATIVES = 256
 _TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
 _MEMBER = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
+_FIXED = re.compile(r"(?:\\.|[^*?[\\])*", re.DOTALL)
 _WILDCARD = re.compile(r"[*?[\\]")
 _NAMED_CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -24,6 +29,14 @@ _NAMED_CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9a-fA-F",
 }
+
+
+def unescaped(pattern: str) -> str:
+    return re.sub(r"\\(.)", r"\1", pattern, flags=re.DOTALL)
+
+
+def is_fixed(pattern: str) -> bool:
+    return _FIXED.fullmatch(pattern) is not None
 
 
 def translate(pattern: str) -> str:
@@ -42,6 +55,40 @@ def translate(pattern: str) -> str:
             runs[-1] += _segment(segment) + "/"
     runs[-1] = runs[-1].removesuffix("/")
     return _with_gaps(runs, "(?:[^/]+/)*")
+
+
+def _segment(segment: str) -> str:
+    runs = [""]
+    for token in _TOKEN.findall(segment):
+        if token == "*":
+            runs.append("")
+        elif token == "?":
+            runs[-1] += "[^/]"
+        elif token.startswith("[") and len(token) > 1:
+            runs[-1] += _character_class(token[1:-1])
+        else:
+            runs[-1] += re.escape(token[-1])
+    return "(?=[^/])" + _with_gaps(runs, "[^/]*")
+
+
+def _with_gaps(runs: list[str], gap: str) -> str:
+    if len(runs) == 1:
+        return runs[0]
+    first, *middle, last = runs
+    return first + "".join(f"(?>{gap}?{run})" for run in middle) + gap + last
+
+
+def _character_class(body: str) -> str:
+    negated = body.startswith(("!", "^"))
+    members = ""
+    for name, low, high in _MEMBER.findall(body[1:] if negated else body):
+        if name:
+            members += _NAMED_CLASSES.get(name, "")
+        else:
+            members += f"{re.escape(low)}-{re.escape(max(low, high))}"
+    if negated:
+        return f"[^/{members}]"
+    return f"(?!/)[{members}]" if members else "(?!)"
 
 
 class FilePattern:
@@ -87,76 +134,65 @@ def _choices(glob: str) -> Iterator[str]:
         yield glob
 
 
-def _segment(segment: str) -> str:
-    runs = [""]
-    for token in _TOKEN.findall(segment):
-        if token == "*":
-            runs.append("")
-        elif token == "?":
-            runs[-1] += "[^/]"
-        elif token.startswith("[") and len(token) > 1:
-            runs[-1] += _character_class(token[1:-1])
-        else:
-            runs[-1] += re.escape(token[-1])
-    return "(?=[^/])" + _with_gaps(runs, "[^/]*")
+class IgnoreFile:
+    """The rules of one .gitignore file, matched byte by byte as git does.
 
+    Each rule is tried on one entry of a folder, as in git's own walk. A matcher for whole paths
+    would let `!folder/` bring back everything that is ignored inside that folder.
+    """
 
-def _with_gaps(runs: list[str], gap: str) -> str:
-    if len(runs) == 1:
-        return runs[0]
-    first, *middle, last = runs
-    return first + "".join(f"(?>{gap}?{run})" for run in middle) + gap + last
-
-
-def _character_class(body: str) -> str:
-    negated = body.startswith(("!", "^"))
-    members = ""
-    for name, low, high in _MEMBER.findall(body[1:] if negated else body):
-        if name:
-            members += _NAMED_CLASSES.get(name, "")
-        else:
-            members += f"{re.escape(low)}-{re.escape(max(low, high))}"
-    if negated:
-        return f"[^/{members}]"
-    return f"(?!/)[{members}]" if members else "(?!)"
-
-
-class Patterns:
     def __init__(self, text: bytes) -> None:
         lines = text.removeprefix(codecs.BOM_UTF8).decode("latin-1").split("\n")
-        # The last pattern that matches decides, so it is tried first.
-        rules = [rule for line in reversed(lines) if (rule := _trim(line))]
+        # The last rule that matches decides, so it is tried first.
+        rules = [rule for line in reversed(lines) if (rule := _trimmed(line))]
         self._ignores = [not rule.startswith("!") for rule in rules]
-        self._regex = re.compile("|".join(f"({_regex(rule)})" for rule in rules).encode("latin-1"))
-        # Most names fit the end of no pattern, which is much quicker to tell.
-        names = (translate(_glob(rule).rpartition("/")[2]) for rule in rules)
-        self._names = re.compile("|".join(names).encode("latin-1"))
+        self._paths = _any_of(f"({_rule_regex(rule)})" for rule in rules)
+        # Most names fit the end of no rule, which is much quicker to tell.
+        self._names = _any_of(translate(_glob_of(rule).rpartition("/")[2]) for rule in rules)
 
-    def ignores(self, folder: bytes, name: bytes, is_folder: bool) -> bool | None:
-        """None if no pattern speaks of it. `folder` is relative, and empty or ends in a slash."""
+    def verdict(self, folder: bytes, name: bytes, is_folder: bool) -> bool | None:
+        """Return True if the entry is ignored, False if a `!` rule brings it back, else None.
+
+        `folder` is relative to the file's own, and is empty or ends in a slash.
+        """
         if not self._names.fullmatch(name):
             return None
-        match = self._regex.fullmatch(folder + name + b"/" * is_folder)
+        match = self._paths.fullmatch(folder + name + b"/" * is_folder)
         return self._ignores[match.lastindex - 1] if match and match.lastindex else None
 
 
-@functools.lru_cache(maxsize=1024)
-def compile_patterns(text: bytes) -> Patterns:
-    return Patterns(text)
+IgnoreLayers = tuple[tuple[bytes, bytes], ...]
+"""Ignore files, innermost first: each one's folder, which ends in a slash, and its text."""
+
+_compiled = functools.lru_cache(maxsize=1024)(IgnoreFile)
 
 
-def _trim(line: str) -> str:
+def is_ignored_by(layers: IgnoreLayers, folder: bytes, name: bytes, is_folder: bool) -> bool | None:
+    """Return the verdict of the innermost file that has one. `folder` ends in a slash."""
+    for base, text in layers:
+        verdict = _compiled(text).verdict(folder[len(base) :], name, is_folder)
+        if verdict is not None:
+            return verdict
+    return None
+
+
+def _trimmed(line: str) -> str:
+    """Return a line without its unescaped trailing spaces, or nothing for a comment."""
     line = line.removesuffix("\r")
     trimmed = line.rstrip(" ")
     backslashes = len(trimmed) - len(trimmed.rstrip("\\"))
     return "" if line.startswith("#") else line[: len(trimmed) + backslashes % 2]
 
 
-def _glob(rule: str) -> str:
+def _glob_of(rule: str) -> str:
     return rule.removeprefix("!").removesuffix("/")
 
 
-def _regex(rule: str) -> str:
-    glob = _glob(rule)
+def _rule_regex(rule: str) -> str:
+    glob = _glob_of(rule)
     rooted = glob.removeprefix("/") if "/" in glob else f"**/{glob}"
     return translate(rooted) + ("/" if rule.endswith("/") else "/?")
+
+
+def _any_of(regexes: Iterable[str]) -> re.Pattern[bytes]:
+    return re.compile("|".join(regexes).encode("latin-1"))

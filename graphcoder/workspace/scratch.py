@@ -5,23 +5,19 @@ import contextlib
 import errno
 import fcntl
 import hashlib
-import json
 import os
-import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from graphcoder.workspace import cleanup
+from graphcoder.workspace.watchdog import watchdog
 
 _PLACEHOLDER_TRIES = 20
 
-_lock = threading.RLock()
+_lock = threading.Lock()
 _root: Path | None = None
-_janitor: subprocess.Popen[bytes] | None = None
-_announced: set[tuple[str, Path]] = set()
 
 
 def root() -> Path:
@@ -31,7 +27,7 @@ def root() -> Path:
         if _root is None or not _root.is_dir():
             _root = Path(tempfile.mkdtemp(prefix="graphcoder-")).resolve()
             atexit.register(cleanup.remove_tree, _root)
-            _announce("tree", _root)
+            watchdog.remove_at_exit("tree", _root)
         return _root
 
 
@@ -41,7 +37,7 @@ def new_folder() -> Path:
 
 def remove_at_exit(folder: Path) -> None:
     """For a temporary folder that has to lie elsewhere."""
-    _announce("tree", folder)
+    watchdog.remove_at_exit("tree", folder)
 
 
 def folder_of(thread: str) -> Path:
@@ -74,7 +70,7 @@ def _hold(path: Path) -> int | None:
         with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as opened:
             if not cleanup.is_placeholder(path.lstat()):
                 return None
-            _announce("placeholder", path)
+            watchdog.remove_at_exit("placeholder", path)
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             opened.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -82,28 +78,3 @@ def _hold(path: Path) -> int | None:
                 opened.pop_all()
                 return descriptor
     raise OSError(errno.EBUSY, "Something keeps removing it", str(path))
-
-
-def _announce(kind: str, path: Path) -> None:
-    global _janitor
-    with _lock:
-        news = {(kind, path)} - _announced
-        _announced.update(news)
-        if _janitor is None or _janitor.poll() is not None:
-            _janitor, news = _start_janitor(), _announced
-        for entry in news:
-            if _janitor.stdin:
-                _janitor.stdin.write(json.dumps(entry, default=str).encode() + b"\n")
-
-
-def _start_janitor() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-I", "-S", cleanup.__file__],
-        bufsize=0,
-        cwd="/",
-        env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )

@@ -22,7 +22,7 @@ from graphcoder.workspace.diff import changes, shared_ends
 SNIFFED_BYTES = 8192
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_MARKS = (
+_BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
@@ -37,6 +37,9 @@ _DECLARATION = re.compile(
 _ASCII = bytes(range(128))
 # Long runs of high bytes, Shift JIS lead bytes, and the holes in Windows-1252.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81-\x83\x8d\x8f\x90\x9d]")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_LINE_END = re.compile(r"\r\n?|\n")
+_UNDECODED = "\ufffd"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Charset:
 
     codec: str = "utf-8"
     mark: bytes = b""
+    """The byte-order mark."""
     known: bool = True
     """False if `codec` merely gives each byte a character, and the true encoding is another."""
 
@@ -63,15 +67,33 @@ class Charset:
         return "surrogatepass" if self.wide else "surrogateescape"
 
 
+def _from_bom(data: bytes) -> Charset | None:
+    return next((Charset(codec, bom) for bom, codec in _BOMS if data.startswith(bom)), None)
+
+
+def wide_codec(data: bytes) -> str | None:
+    """Return the UTF-16 or UTF-32 codec that a byte-order mark names."""
+    charset = _from_bom(data)
+    return charset.codec if charset and charset.wide else None
+
+
+def whole_characters(start: bytes) -> bytes:
+    """The start of a file, without a last character that was cut in two."""
+    decoder = codecs.getincrementaldecoder((_from_bom(start) or Charset()).codec)("ignore")
+    decoder.decode(start)
+    unfinished, _ = decoder.getstate()
+    return start[: len(start) - len(unfinished)]
+
+
 def looks_binary(data: bytes) -> bool:
     """Whether there is a NUL character near the start."""
     head = data[:SNIFFED_BYTES]
-    charset = _marked(head) or Charset()
+    charset = _from_bom(head) or Charset()
     return "\0" in head.decode(charset.codec, "ignore")
 
 
-def detect(data: bytes) -> Charset:
-    if marked := _marked(data):
+def _detect(data: bytes) -> Charset:
+    if marked := _from_bom(data):
         return marked
     try:
         data.decode("utf-8")
@@ -80,7 +102,7 @@ def detect(data: bytes) -> Charset:
     return Charset()
 
 
-def declared(data: bytes) -> Charset | None:
+def _declared(data: bytes) -> Charset | None:
     """The ASCII-compatible encoding named by a coding comment, XML prolog or HTML meta tag."""
     match = _DECLARATION.match(data[:1024])
     if not match:
@@ -93,20 +115,8 @@ def declared(data: bytes) -> Charset | None:
     return charset if fits else None
 
 
-def whole_characters(start: bytes) -> bytes:
-    """The start of a file, without a last character that was cut in two."""
-    decoder = codecs.getincrementaldecoder((_marked(start) or Charset()).codec)("ignore")
-    decoder.decode(start)
-    unfinished, _ = decoder.getstate()
-    return start[: len(start) - len(unfinished)]
-
-
-def _marked(data: bytes) -> Charset | None:
-    return next((Charset(codec, mark) for mark, codec in _MARKS if data.startswith(mark)), None)
-
-
 def _legacy(data: bytes) -> Charset:
-    if charset := declared(data):
+    if charset := _declared(data):
         return charset
     valid = data.decode("utf-8", "ignore")
     stray_bytes = len(data) - len(valid.encode())
@@ -118,11 +128,6 @@ def _legacy(data: bytes) -> Charset:
 
 def _round_trips(charset: Charset, data: bytes) -> bool:
     return charset.encode(charset.decode(data)) == data
-
-
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_LINE_END = re.compile(r"\r\n?|\n")
-_UNDECODED = "\ufffd"
 
 
 class Span(NamedTuple):
@@ -168,7 +173,7 @@ class TextFile:
         """None if `data` is not text."""
         if looks_binary(data):
             return None
-        charset = detect(data)
+        charset = _detect(data)
         try:
             return cls(charset.decode(data), charset)
         except UnicodeDecodeError:
@@ -201,7 +206,7 @@ class TextFile:
     def _charset_for(self, raw: str) -> Charset:
         """Bytes that are all ASCII fit any encoding, so the file's own declaration decides."""
         if self.charset == Charset() and self.raw.isascii() and not raw.isascii():
-            return declared(raw[:1024].encode("ascii", "replace")) or self.charset
+            return _declared(raw[:1024].encode("ascii", "replace")) or self.charset
         return self.charset
 
     def _raw_offset(self, offset: int) -> int:

@@ -14,6 +14,8 @@ from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Change, Snapshots
 from graphcoder.workspace.snapshots.objects import IGNORED, PERMISSIONS, SYMLINK, Entry, is_marker
 
+_REBUILT = (".venv", "node_modules")
+
 
 @dataclass
 class Plan:
@@ -171,9 +173,6 @@ def _put(snapshots: Snapshots, root: Path, file: FileChange) -> None:
     else:
         write_bytes(temporary, content, file.after.mode & PERMISSIONS)
     temporary.replace(path)
-
-
-_REBUILT = (".venv", "node_modules")
 
 
 @dataclass

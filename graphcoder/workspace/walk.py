@@ -3,7 +3,6 @@
 import difflib
 import math
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,43 +12,21 @@ from typing import NamedTuple
 
 from graphcoder.errors import ActionError
 from graphcoder.text import storable
-from graphcoder.workspace.files import TEMPORARY_PREFIX, TEMPORARY_SUFFIX, read_text
+from graphcoder.workspace.files import is_temporary, read_text
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.patterns import translate
-from graphcoder.workspace.text import each_line
+from graphcoder.workspace.patterns import IgnoreLayers, is_ignored_by
 
 _MAX_RULE_BYTES = 200_000
-
-
-class _RuleFile:
-    def __init__(self, folder: Path, text: str) -> None:
-        self._prefix_length = len(str(folder).rstrip("/")) + 1
-        self._ignores: list[bool] = []
-        for_names, for_paths = [], []
-        # The last rule that matches decides, so it is tried first.
-        for rule in reversed(list(filter(None, map(_rule, each_line(text))))):
-            glob = rule.removeprefix("!")
-            ending = "/" if glob.endswith("/") else "/?"
-            glob = glob.removesuffix("/")
-            regex = f"{translate(glob.removeprefix('/'))}{ending}(?P<r{len(self._ignores)}>)"
-            if "/" in glob:
-                for_paths.append(regex)
-            else:
-                for_names.append(regex)
-            self._ignores.append(not rule.startswith("!"))
-        self._names = re.compile("|".join(for_names))
-        self._paths = re.compile("|".join(for_paths))
-
-    def verdict(self, path: str, name: str) -> bool | None:
-        matches = self._names.fullmatch(name), self._paths.fullmatch(path[self._prefix_length :])
-        rules = [int(match.lastgroup[1:]) for match in matches if match and match.lastgroup]
-        return self._ignores[min(rules)] if rules else None
+_GLANCE_SECONDS = 2
+_OUTLINE_NAMES_PER_FOLDER = 30
+_OUTLINE_CUT = "[more not shown]"
 
 
 @dataclass(frozen=True)
 class Ignores:
-    files: tuple[_RuleFile, ...] = ()
-    """Innermost first."""
+    """The .gitignore rules that hold in a folder, in a git repository or not."""
+
+    layers: IgnoreLayers = ()
 
     @classmethod
     def at(cls, folder: Path, root: Path) -> "Ignores":
@@ -69,44 +46,30 @@ class Ignores:
 
     def inside(self, folder: Path) -> "Ignores":
         """The rules one level down, in `folder`. A repository starts afresh."""
-        files = self.files
+        layers = self.layers
         if os.path.lexists(folder / ".git"):
-            files = _load(folder, folder / ".git" / "info" / "exclude")
-        return Ignores(_load(folder, folder / ".gitignore") + files)
+            layers = _load(folder, folder / ".git" / "info" / "exclude")
+        return Ignores(_load(folder, folder / ".gitignore") + layers)
 
     def covers(self, path: Path, is_folder: bool) -> bool:
         return self.verdict(path, is_folder) is True
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:
         """False if a `!` rule brings it back, and None if no rule matches."""
-        ending = "/" if is_folder else ""
-        for file in self.files:
-            verdict = file.verdict(f"{path}{ending}", path.name + ending)
-            if verdict is not None:
-                return verdict
-        return None
+        if not self.layers:
+            return None
+        folder, _, name = os.fsencode(path).rpartition(b"/")
+        return is_ignored_by(self.layers, folder + b"/", name, is_folder)
 
 
-def _load(folder: Path, source: Path) -> tuple[_RuleFile, ...]:
+def _load(folder: Path, source: Path) -> IgnoreLayers:
     try:
         if source.is_symlink():
             return ()
-        return (_RuleFile(folder, read_text(source, _MAX_RULE_BYTES)),)
+        text = read_text(source, _MAX_RULE_BYTES)
     except (ActionError, OSError):
         return ()
-
-
-def _rule(line: str) -> str:
-    """The line without trailing spaces that are not escaped; nothing for a comment."""
-    rule = line.rstrip(" ")
-    if rule.endswith("\\") and rule != line:
-        rule += " "
-    return "" if rule.startswith("#") else rule
-
-
-_GLANCE_SECONDS = 2
-_OUTLINE_NAMES_PER_FOLDER = 30
-_OUTLINE_CUT = "[more not shown]"
+    return ((os.fsencode(folder).rstrip(b"/") + b"/", text.encode()),)
 
 
 class Deadline:
@@ -269,7 +232,7 @@ def _scan(workspace: Workspace, folder: Path, ignores: Ignores, deadline: Deadli
 
 def _entry(workspace: Workspace, folder: Path, item: os.DirEntry[str]) -> Entry | None:
     name = item.name
-    if name == ".git" or (name.startswith(TEMPORARY_PREFIX) and name.endswith(TEMPORARY_SUFFIX)):
+    if name == ".git" or is_temporary(name):
         return None
     try:
         entry = Entry(folder / name, item.is_dir(), item.is_symlink())

@@ -72,5 +72,5 @@ def test_a_git_that_hangs_is_given_up_on(project, tmp_path, monkeypatch):
     fill(tmp_path, {"bin/git": "#!/bin/sh\nexec sleep 600\n"})
     (tmp_path / "bin/git").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    monkeypatch.setattr(git_module, "TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(git_module, "READ_SECONDS", 0.1)
     assert git_state(project) == ""

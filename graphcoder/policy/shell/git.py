@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import digits
 
-from graphcoder.policy.shell.usage import Arguments, Grammar, Sweep, Usage, split
+from graphcoder.policy.shell.traversal import Traversal
+from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, split
 from graphcoder.workspace.git import read_git
 
 _SUMMARIES = ("stat", "numstat", "shortstat", "name-only", "name-status", "no-patch", "quiet", "s")
@@ -48,6 +49,13 @@ _WRITING = {"commit": Grammar("", "mFCc", "message= file= author=")}
 _KINDS = {"cached": "c", "others": "o", "modified": "m", "ignored": "i", "exclude-standard": ""}
 _COMPARING = ("diff", "show", "log")
 _READERS = ("diff", "log", "show", "blame", "annotate", "grep", "cat-file", "archive")
+_SELECTING = (
+    *("cached", "staged", "all", "follow", "no-merges", "merges", "first-parent", "i"),
+    *("n", "max-count", "author", "grep", "since", "until", "S", "G", "diff-filter"),
+)
+_ONLY_NAMES = ("--name-only", "-z", "--no-relative", "--no-textconv", "--ignore-submodules")
+# `git diff` would write to the index.
+_LEAVE_THE_INDEX = ("-c", "diff.autoRefreshIndex=false")
 _VALUED_GLOBALS = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 _NAMES_A_PROGRAM = re.compile(
     r"(local|worktree)\t(core\.(fsmonitor|worktree)|diff\.external|diff\..*\.(command|textconv)"
@@ -56,7 +64,7 @@ _NAMES_A_PROGRAM = re.compile(
 
 
 @dataclass(frozen=True)
-class Command:
+class _Command:
     name: str
     given: Arguments
     operands: list[str]
@@ -88,14 +96,14 @@ def after_globals(words: Sequence[str]) -> int:
 
 
 @dataclass(frozen=True)
-class Setting:
+class Context:
     hidden: Callable[[Path], bool]
     sandboxed: bool
     is_stale: bool
     """An earlier part of the command line may have staged or committed something by then."""
 
 
-def usage_of(words: Sequence[str], folder: Path, setting: Setting) -> Usage:
+def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
     index = after_globals(words)
     if index >= len(words):
         return Usage(plain=list(words) == ["--version"])
@@ -109,7 +117,7 @@ def usage_of(words: Sequence[str], folder: Path, setting: Setting) -> Usage:
     paths = [str(place / path) for path in named if path]
     is_plain = is_usual and not given.unlisted and _only_reads(command, words[index + 1 :])
     is_plain = is_plain and _runs_no_program(command.folder)
-    needed = _denied(_opened(command), command, setting) if setting.sandboxed else None
+    needed = _denied(_opened(command), command, context) if context.sandboxed else None
     if name not in _READERS:
         changed = paths if name in ("rm", "mv") and not given.has("cached") else []
         looks = [str(place), *paths]
@@ -120,16 +128,16 @@ def usage_of(words: Sequence[str], folder: Path, setting: Setting) -> Usage:
         root = _top(command.folder) or place
         paths += [str(root / path) for path in from_top if path[:1] not in ("", "!", "^", "(", "/")]
     shown: list[str] | None = []
-    sweep = None
+    traversal = None
     if given.has("no-index") and (name == "diff" or _top(command.folder) is None):
-        sweep = Sweep(paths or [str(place)])
+        traversal = Traversal(paths or [str(place)])
     elif _prints_files(name, given):
-        shown = _denied(_printed(command, is_usual, setting), command, setting)
+        shown = _denied(_printed(command, is_usual, context), command, context)
     return Usage(
         plain=is_plain and shown is not None,
         reads=paths,
         looks=[str(place)],
-        sweep=sweep,
+        traversal=traversal,
         shown_by_git=shown or [],
         needed_by_git=needed or [],
     )
@@ -144,11 +152,11 @@ def listed_by(words: Sequence[str], folder: Path) -> list[str]:
     given, found = command.given, None
     if command.name == "ls-files":
         kinds = [kind for kind, short in _KINDS.items() if given.has(kind, short)]
-        found = indexed(command.folder, command.operands or ["."], *_dashed(kinds))
+        found = _indexed_files(command.folder, command.operands or ["."], *_dashed(kinds))
     elif command.name == "ls-tree":
-        found = searched(command)
+        found = _searched_files(command)
     elif command.name in _COMPARING and given.has("name-only") and _runs_no_program(command.folder):
-        found = compared(command)
+        found = _compared_files(command)
     root = _top(command.folder) if found else None
     return [os.path.relpath(root / path, folder) for path in found or ()] if root else []
 
@@ -157,16 +165,16 @@ def _dashed(names: Sequence[str]) -> list[str]:
     return [f"--{name}" for name in names]
 
 
-def _command(name: str, words: Sequence[str], folder: Path) -> Command:
+def _command(name: str, words: Sequence[str], folder: Path) -> _Command:
     after_dashes = list(words[words.index("--") + 1 :]) if "--" in words else None
     if name in (*_COMPARING, "reflog", "stash"):
         words = [re.sub(r"^-(?=\d+$)", "-n", word) for word in words]
     given = split(words, _COMMANDS.get(name) or _WRITING.get(name, Grammar()))
     operands = given.operands[1:] if name == "grep" and not given.has("e") else given.operands
-    return Command(name, given, operands, after_dashes, folder)
+    return _Command(name, given, operands, after_dashes, folder)
 
 
-def _only_reads(command: Command, words: Sequence[str]) -> bool:
+def _only_reads(command: _Command, words: Sequence[str]) -> bool:
     operands = command.operands
     match command.name:
         case "branch" | "tag":
@@ -216,23 +224,23 @@ def _prints_files(name: str, given: Arguments) -> bool:
     return name in ("diff", "show") and not given.has(*_SUMMARIES)
 
 
-def _printed(command: Command, is_usual: bool, setting: Setting) -> list[str] | None:
+def _printed(command: _Command, is_usual: bool, context: Context) -> list[str] | None:
     if command.name == "grep":
-        return searched(command)
-    found = compared(command) if _runs_no_program(command.folder) else None
+        return _searched_files(command)
+    found = _compared_files(command) if _runs_no_program(command.folder) else None
     if found is None or command.given.unlisted or not is_usual:
-        more = indexed(command.folder, command.paths)
+        more = _indexed_files(command.folder, command.paths)
     else:
-        more = uncommitted(command) if setting.is_stale else []
+        more = _uncommitted_files(command) if context.is_stale else []
     return None if more is None else [*(found or []), *more]
 
 
-def _opened(command: Command) -> list[str] | None:
+def _opened(command: _Command) -> list[str] | None:
     """The files of the work tree that git insists on reading, once they look changed."""
     name, given, paths = command.name, command.given, command.paths
     if name == "add" and (paths or given.has("A", "all", "u", "update")):
         new = [] if given.has("u", "update") else ["--others", "--exclude-standard"]
-        return indexed(command.folder, paths, "--cached", *new)
+        return _indexed_files(command.folder, paths, "--cached", *new)
     is_of_commits = len(command.revisions) > 1 or ".." in "".join(command.revisions)
     skips_files = given.has("cached", "staged", "name-only", "name-status", "no-index")
     opens = (
@@ -241,51 +249,45 @@ def _opened(command: Command) -> list[str] | None:
         or (name == "stash" and command.operands[:1] in ([], ["push"], ["save"]))
         or (name == "reset" and given.has("hard"))
     )
-    return indexed(command.folder, paths) if opens else []
+    return _indexed_files(command.folder, paths) if opens else []
 
 
-def _denied(paths: list[str] | None, command: Command, setting: Setting) -> list[str] | None:
+def _denied(paths: list[str] | None, command: _Command, context: Context) -> list[str] | None:
     if not paths:
         return paths
     if (root := _top(command.folder)) is None:
         return None
-    return [path for path in dict.fromkeys(paths) if setting.hidden(root / path)]
+    return [path for path in dict.fromkeys(paths) if context.hidden(root / path)]
 
 
-_SELECTING = (
-    *("cached", "staged", "all", "follow", "no-merges", "merges", "first-parent", "i"),
-    *("n", "max-count", "author", "grep", "since", "until", "S", "G", "diff-filter"),
-)
-_ONLY_NAMES = ("--name-only", "-z", "--no-relative", "--no-textconv", "--ignore-submodules")
-# `git diff` would write to the index.
-_LEAVE_THE_INDEX = ("-c", "diff.autoRefreshIndex=false")
-
-
-def indexed(folder: Path, paths: Sequence[str], *options: str) -> list[str] | None:
+def _indexed_files(folder: Path, paths: Sequence[str], *options: str) -> list[str] | None:
     """None, here and below, if git did not say."""
     return _names(folder, "ls-files", "--full-name", "-z", *options, "--", *paths or [":/"])
 
 
-def uncommitted(command: Command) -> list[str] | None:
+def _uncommitted_files(command: _Command) -> list[str] | None:
     listing = ("diff-index", *_ONLY_NAMES, "HEAD", "--", *command.paths)
     changed = _names(command.folder, *listing)
-    return indexed(command.folder, command.paths) if changed is None else changed
+    return _indexed_files(command.folder, command.paths) if changed is None else changed
 
 
-def searched(command: Command) -> list[str] | None:
+def _searched_files(command: _Command) -> list[str] | None:
     """By `git grep`."""
     given, options = command.given, ["--cached"]
     if given.has("no-index", "untracked"):
         skips = given.has("exclude-standard") or not given.has("no-index", "no-exclude-standard")
         options += ["--others", *(["--exclude-standard"] if skips else [])]
     paths = command.paths or ["."]
-    found = indexed(command.folder, paths, *options)
+    found = _indexed_files(command.folder, paths, *options)
     for revision in command.revisions if found is not None else ():
-        found = [*(found or []), *(indexed(command.folder, paths, f"--with-tree={revision}") or [])]
+        found = [
+            *(found or []),
+            *(_indexed_files(command.folder, paths, f"--with-tree={revision}") or []),
+        ]
     return found
 
 
-def compared(command: Command) -> list[str] | None:
+def _compared_files(command: _Command) -> list[str] | None:
     """By `git diff`, `show` or `log`. The repository's settings must name no program."""
     given = command.given
     options = [_spelled(name, value) for name, value in given.options if name in _SELECTING]

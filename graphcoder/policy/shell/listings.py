@@ -11,12 +11,15 @@ from pathlib import Path
 
 from graphcoder.policy.shell import git
 from graphcoder.policy.shell.programs import listed_by_rg, starts_in
-from graphcoder.policy.shell.traversal import entries_of, swept
+from graphcoder.policy.shell.traversal import entries_of, traverse
 from graphcoder.policy.shell.usage import Grammar, split
 from graphcoder.policy.shell.words import UNKNOWN
 from graphcoder.policy.shell.wrappers import FIND_COMMANDS
 from graphcoder.workspace.walk import Deadline
 
+_PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")
+_ENDS_OF_TERMS = (")", "-o", "-or", ",")
+_MOST_WORDS = 200
 # Without repetition, grep and Python agree on these, and matching is quick.
 _SIMPLE = r"\^?(?:[\w/.-]|\\\.)+\$?"
 _SIMPLE_EXTENDED = r"(?:[\w/.^$|-]|\\\.|\([\w/|-]+\)){1,100}"
@@ -26,7 +29,7 @@ def named_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator
     """The paths that a command spells out or finds, relative to `folder`."""
     program, *arguments = words
     if program == "find":
-        yield from found_by(arguments, folder, deadline)
+        yield from _found_by(arguments, folder, deadline)
     elif program in ("echo", "printf", "ls"):
         yield from (path for path in arguments if os.path.lexists(folder / path))
 
@@ -38,9 +41,9 @@ def listed_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterato
         yield from _ls(arguments, folder, deadline)
     elif program == "git":
         yield from git.listed_by(arguments, folder)
-    elif program == "rg" and (sweep := listed_by_rg(arguments)):
-        for start in sweep.starts:
-            for path, _ in swept(sweep, folder, start, deadline):
+    elif program == "rg" and (traversal := listed_by_rg(arguments)):
+        for start in traversal.starts:
+            for path, _ in traverse(traversal, folder, start, deadline):
                 yield os.path.relpath(path, folder)
 
 
@@ -70,11 +73,6 @@ def _ls(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]
                     pending.append(name)
 
 
-_PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")
-_ENDS_OF_TERMS = (")", "-o", "-or", ",")
-_MOST_WORDS = 200
-
-
 @dataclass
 class _Visit:
     name: str
@@ -88,7 +86,7 @@ _Test = Callable[[_Visit, bool], bool | None]
 """Is told whether find is sure to get this far. Returns None if the outcome is not known."""
 
 
-def found_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
+def _found_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
     """Shallow ones first, until the deadline. In doubt, a path is among them."""
     rest = list(dropwhile(lambda word: word in ("-H", "-L", "-P"), words))
     starts = starts_in(rest)

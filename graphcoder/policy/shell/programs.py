@@ -8,7 +8,8 @@ from itertools import pairwise, product, takewhile
 from pathlib import Path
 from string import digits
 
-from graphcoder.policy.shell.usage import Arguments, Grammar, Sweep, Usage, reader, split
+from graphcoder.policy.shell.traversal import Traversal
+from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, reader, split
 from graphcoder.policy.shell.words import without_braces
 
 _NO_FILES = (
@@ -54,6 +55,23 @@ _LISTERS = {
 _COPIERS = ("cp", "mv", "ln", "install", "rsync", "scp")
 _WRITERS = ("tee", "rm", "rmdir", "unlink", "touch", "mkdir", "truncate", "chmod", "chown", "shred")
 
+_GREP = Grammar(
+    f"abcEFGhHiIlLnoPqrRsTUvwxzZ{digits}",
+    "eABCm",
+    "regexp= include= exclude= exclude-dir= context= after-context= before-context= max-count= "
+    "color colour recursive line-number ignore-case count files-with-matches only-matching "
+    "word-regexp invert-match fixed-strings extended-regexp quiet no-messages binary-files=",
+)
+_RG = Grammar(
+    "abcFHiIlLnNopPqsSuUvwx0.",
+    "eABCgmMtTrdj",
+    "regexp= glob= type= type-not= context= after-context= before-context= max-count= max-depth= "
+    "max-columns= color= sort= replace= files hidden no-ignore line-number no-line-number count "
+    "ignore-case smart-case files-with-matches only-matching word-regexp invert-match json "
+    "fixed-strings no-heading heading multiline pcre2 quiet no-messages with-filename vimgrep",
+)
+_DIFF = Grammar("abBciNqrsuwy", "UCx", "brief recursive unified color exclude=")
+_MOST_GLOBS = 32
 _FILTERS = Grammar(long="exclude= include= filter=")
 _JQ = Grammar(
     "acCejMnrRsS", "", "raw-output compact-output sort-keys slurp exit-status tab indent="
@@ -141,7 +159,7 @@ def _uniq(words: Sequence[str]) -> Usage:
 
 def _sed(words: Sequence[str]) -> Usage:
     given = split(words, Grammar("nErsuz", "e", "quiet regexp-extended expression="))
-    usage = reader(given, after_pattern(given))
+    usage = reader(given, _after_pattern(given))
     if given.has("i", "in-place"):
         return replace(usage, writes=usage.reads)
     scripts = given.values("e", "expression") or given.operands[:1]
@@ -199,33 +217,14 @@ def _sort(words: Sequence[str]) -> Usage:
     return replace(usage, plain=False, writes=writes) if writes else usage
 
 
-_GREP = Grammar(
-    f"abcEFGhHiIlLnoPqrRsTUvwxzZ{digits}",
-    "eABCm",
-    "regexp= include= exclude= exclude-dir= context= after-context= before-context= max-count= "
-    "color colour recursive line-number ignore-case count files-with-matches only-matching "
-    "word-regexp invert-match fixed-strings extended-regexp quiet no-messages binary-files=",
-)
-_RG = Grammar(
-    "abcFHiIlLnNopPqsSuUvwx0.",
-    "eABCgmMtTrdj",
-    "regexp= glob= type= type-not= context= after-context= before-context= max-count= max-depth= "
-    "max-columns= color= sort= replace= files hidden no-ignore line-number no-line-number count "
-    "ignore-case smart-case files-with-matches only-matching word-regexp invert-match json "
-    "fixed-strings no-heading heading multiline pcre2 quiet no-messages with-filename vimgrep",
-)
-_DIFF = Grammar("abBciNqrsuwy", "UCx", "brief recursive unified color exclude=")
-_MOST_GLOBS = 32
-
-
-def after_pattern(given: Arguments) -> list[str]:
+def _after_pattern(given: Arguments) -> list[str]:
     is_in_option = given.has("e", "regexp", "expression", "f", "file")
     return given.operands if is_in_option else given.operands[1:]
 
 
-def grep(words: Sequence[str]) -> Usage:
+def _grep(words: Sequence[str]) -> Usage:
     given = split(words, _GREP)
-    files = after_pattern(given)
+    files = _after_pattern(given)
     recurses = given.has("r", "R", "recursive", "dereference-recursive", "d", "directories")
     if not recurses:
         return reader(given, files)
@@ -233,47 +232,47 @@ def grep(words: Sequence[str]) -> Usage:
     filters = [option for option in given.options if option[0] in ("include", "exclude")]
     last = takewhile(lambda option: option[0] == "exclude", reversed(filters))
     wanted = given.values("include") if filters and filters[0][0] == "include" else []
-    sweep = Sweep(
+    traversal = Traversal(
         files or ["."],
         only=wanted if _names(wanted) == wanted else [],
         skipped_files=_names([glob for _, glob in last]),
         skipped_folders=_names(given.values("exclude-dir")),
         follows_links=given.has("R", "dereference-recursive"),
     )
-    return reader(given, sweep.starts, sweep)
+    return reader(given, traversal.starts, traversal)
 
 
-def rg(words: Sequence[str]) -> Usage:
+def _rg(words: Sequence[str]) -> Usage:
     given = split(words, _RG)
     if given.has("files"):
         return Usage(plain=_is_usual(given) and not given.has("L"), looks=given.operands or ["."])
-    sweep = _rg_sweep(given, after_pattern(given) or ["."])
-    return replace(reader(given, sweep.starts, sweep), plain=_is_usual(given))
+    traversal = _rg_traversal(given, _after_pattern(given) or ["."])
+    return replace(reader(given, traversal.starts, traversal), plain=_is_usual(given))
 
 
-def listed_by_rg(words: Sequence[str]) -> Sweep | None:
+def listed_by_rg(words: Sequence[str]) -> Traversal | None:
     given = split(words, _RG)
-    return _rg_sweep(given, given.operands or ["."]) if given.has("files") else None
+    return _rg_traversal(given, given.operands or ["."]) if given.has("files") else None
 
 
-def other_search(words: Sequence[str]) -> Usage:
+def _other_search(words: Sequence[str]) -> Usage:
     given = split(words, Grammar())
-    sweep = Sweep(given.operands[1:] or ["."])
-    return replace(reader(given, sweep.starts, sweep), plain=False)
+    traversal = Traversal(given.operands[1:] or ["."])
+    return replace(reader(given, traversal.starts, traversal), plain=False)
 
 
-def diff(words: Sequence[str]) -> Usage:
+def _diff(words: Sequence[str]) -> Usage:
     given = split(words, _DIFF)
     skipped = _names(given.values("x", "exclude"))
-    sweep = Sweep(given.operands, [], skipped, skipped, follows_links=True)
-    return reader(given, given.operands, sweep)
+    traversal = Traversal(given.operands, [], skipped, skipped, follows_links=True)
+    return reader(given, given.operands, traversal)
 
 
 def _is_usual(given: Arguments) -> bool:
     return not given.unlisted and not os.environ.get("RIPGREP_CONFIG_PATH")
 
 
-def _rg_sweep(given: Arguments, starts: list[str]) -> Sweep:
+def _rg_traversal(given: Arguments, starts: list[str]) -> Traversal:
     globs = given.values("g", "glob") if _is_usual(given) else []
     wanted = [_rg_globs(glob, starts) for glob in globs if not glob.startswith("!")]
     # A later glob wins, so only exclusions at the end are sure to hold.
@@ -281,7 +280,7 @@ def _rg_sweep(given: Arguments, starts: list[str]) -> Sweep:
     is_picky = _is_usual(given) and not wanted and not given.has("u")
     # The shell type has names with a leading dot in it, such as .env.
     shows_dots = given.has(".", "hidden") or {"sh", "all"} & set(given.values("t", "type"))
-    return Sweep(
+    return Traversal(
         starts,
         only=[glob for choices in wanted for glob in choices] if all(wanted) else [],
         skipped_files=[each for glob in skipped for each in _rg_globs(glob, starts)],
@@ -308,13 +307,13 @@ def _names(globs: list[str]) -> list[str]:
 
 
 _SPECIAL: dict[str, Callable[[Sequence[str]], Usage]] = {
-    "grep": grep,
-    "egrep": grep,
-    "fgrep": grep,
-    "rg": rg,
-    "ag": other_search,
-    "ack": other_search,
-    "diff": diff,
+    "grep": _grep,
+    "egrep": _grep,
+    "fgrep": _grep,
+    "rg": _rg,
+    "ag": _other_search,
+    "ack": _other_search,
+    "diff": _diff,
     "jq": _jq,
     "zip": _zip,
     "uniq": _uniq,

@@ -8,10 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphcoder.policy.rules import is_fixed
 from graphcoder.policy.shell import wrappers
 from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, substitutions
 from graphcoder.policy.shell.words import Word, literal
+from graphcoder.workspace.patterns import is_fixed
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -1,22 +1,60 @@
 """Looks through the files that a recursive reader, such as `grep -r`, would open."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 
-from graphcoder.policy.shell.usage import Sweep
+from graphcoder.workspace.patterns import translate
 from graphcoder.workspace.walk import Deadline, Ignores
 
 _OWN_IGNORE_FILES = {".ignore", ".rgignore"}
 
 
-def swept(sweep: Sweep, cwd: Path, given: str, deadline: Deadline) -> Iterator[tuple[Path, Path]]:
+@dataclass(frozen=True)
+class Traversal:
+    """A reading of everything under some folders."""
+
+    starts: list[str]
+    only: list[str] = field(default_factory=list)
+    """If there are any, a file's name must match one of these."""
+    skipped_files: list[str] = field(default_factory=list)
+    skipped_folders: list[str] = field(default_factory=list)
+    skips_dot_files: bool = False
+    skips_ignored: bool = False
+    follows_links: bool = False
+
+    def takes(self, path: str, is_folder: bool) -> bool:
+        """`path` begins with its start. Only a glob with a slash looks at more than the name."""
+        skipped = self.skipped_folders if is_folder else self.skipped_files
+        if any(_matches(glob, path) for glob in skipped):
+            return False
+        return is_folder or not self.only or any(_matches(glob, path) for glob in self.only)
+
+
+def _matches(glob: str, path: str) -> bool:
+    if "/" in glob:
+        return _regex(glob).fullmatch(path) is not None
+    return fnmatchcase(path.rpartition("/")[2], glob)
+
+
+@lru_cache
+def _regex(glob: str) -> re.Pattern[str]:
+    return re.compile(translate(glob.removeprefix("/")), re.DOTALL)
+
+
+def traverse(
+    traversal: Traversal, cwd: Path, given: str, deadline: Deadline
+) -> Iterator[tuple[Path, Path]]:
     """Each file as it is spelled and as it resolves, shallow ones first, until the deadline."""
     start = Path(os.path.realpath(cwd / given))
     prefix = "".join(f"{name}/" for name in Path(given).parts)
     in_git = any(os.path.lexists(place / ".git") for place in (start, *start.parents))
-    ignores = Ignores.at(start, start) if sweep.skips_ignored and in_git else None
+    ignores = Ignores.at(start, start) if traversal.skips_ignored and in_git else None
     skips = not any(os.path.lexists(p / name) for p in start.parents for name in _OWN_IGNORE_FILES)
     pending = deque([(start, prefix, ignores, skips)])
     entered = {start}
@@ -27,14 +65,14 @@ def swept(sweep: Sweep, cwd: Path, given: str, deadline: Deadline) -> Iterator[t
         skips = skips and _OWN_IGNORE_FILES.isdisjoint(entry.name for entry in entries)
         for entry in entries:
             is_link = entry.is_symlink()
-            if is_link and not sweep.follows_links:
+            if is_link and not traversal.follows_links:
                 continue
             path = folder / entry.name
             real = Path(os.path.realpath(path)) if is_link else path
             is_folder = os.path.isdir(real) if is_link else entry.is_dir()  # noqa: PTH112
-            if not sweep.takes(prefix + entry.name, is_folder):
+            if not traversal.takes(prefix + entry.name, is_folder):
                 continue
-            if skips and _is_skipped(sweep, path, is_folder, ignores):
+            if skips and _is_skipped(traversal, path, is_folder, ignores):
                 continue
             if not is_folder:
                 yield path, real
@@ -45,11 +83,11 @@ def swept(sweep: Sweep, cwd: Path, given: str, deadline: Deadline) -> Iterator[t
                 )
 
 
-def _is_skipped(sweep: Sweep, path: Path, is_folder: bool, ignores: Ignores | None) -> bool:
+def _is_skipped(traversal: Traversal, path: Path, is_folder: bool, ignores: Ignores | None) -> bool:
     # A `!name` line brings back even a dot file.
     if ignores and (verdict := ignores.verdict(path, is_folder)) is not None:
         return verdict
-    return sweep.skips_dot_files and path.name.startswith(".")
+    return traversal.skips_dot_files and path.name.startswith(".")
 
 
 def entries_of(folder: Path) -> list[os.DirEntry[str]]:

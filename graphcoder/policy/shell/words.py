@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
 
-from graphcoder.policy.rules import is_fixed, unescaped
-from graphcoder.workspace.patterns import translate
+from graphcoder.workspace.patterns import is_fixed, translate, unescaped
 from graphcoder.workspace.walk import Deadline
 
 HOLE = "\0"

@@ -11,17 +11,16 @@ import os
 import selectors
 import shutil
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
-from graphcoder.environment import command_environment
 from graphcoder.errors import ActionError
-from graphcoder.workspace.commands import reaper
+from graphcoder.workspace.cleanup import end_sessions, is_alive
 from graphcoder.workspace.commands.output import STREAM_CHARS, Capture, combine
+from graphcoder.workspace.watchdog import LAUNCHER, watchdog
 
 Wrapper = contextlib.AbstractContextManager[Sequence[str]]
 """Gives the arguments that go before a command, and is left once its last process is gone."""
@@ -30,82 +29,6 @@ _TICK_SECONDS = 0.05
 _WRAPPER_EXIT_SECONDS = 0.5
 # Output that goes through another process, as with `> >(tee log)`, arrives after the shell's exit.
 _LATE_OUTPUT_SECONDS = 0.1
-# The new process tells the watcher of itself, so that there is no moment at which a killed
-# graphcoder leaves it unwatched. It gets the watcher's pipe as stdin, and then lets go of it.
-_LAUNCHER = 'echo "+$$" >&0; exec "$@" </dev/null'
-
-
-class _Watcher:
-    """The one process that ends all commands when its pipe from graphcoder closes."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._pipe = -1
-        self._sessions: set[int] = set()
-
-    def launch(
-        self, arguments: list[str], cwd: Path, environment: dict[str, str]
-    ) -> subprocess.Popen[bytes]:
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._start()
-            process = subprocess.Popen(
-                arguments,
-                cwd=cwd,
-                env=environment,
-                stdin=self._pipe,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-            self._sessions.add(process.pid)
-            return process
-
-    def adopt(self, session: int) -> None:
-        """Watch a session that was started elsewhere."""
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._start()
-            self._sessions.add(session)
-            self._send(f"+{session}\n")
-
-    def release(self, session: int) -> None:
-        """Forget a session that is over: its number may be given to an unrelated process."""
-        with self._lock:
-            self._sessions.discard(session)
-            self._send(f"-{session}\n")
-
-    def _start(self) -> None:
-        reading, writing = os.pipe()
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", reaper.__file__],
-                cwd="/",
-                env=command_environment(),
-                stdin=reading,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError:
-            os.close(writing)
-            raise
-        finally:
-            os.close(reading)
-        if self._pipe >= 0:
-            os.close(self._pipe)
-        self._pipe = writing
-        for session in self._sessions:
-            self._send(f"+{session}\n")
-
-    def _send(self, line: str) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            os.write(self._pipe, line.encode())
-
-
-_watcher = _Watcher()
-adopt, release = _watcher.adopt, _watcher.release
 
 
 class Process:
@@ -166,7 +89,7 @@ class Process:
             try:
                 self._supervise(shell)
             finally:
-                _watcher.release(shell.pid)
+                watchdog.release(shell.pid)
                 self._finish()
             # A daemon that left the session would die of SIGPIPE if nobody read its output.
             while self._pipes.get_map():
@@ -187,7 +110,7 @@ class Process:
         if self.exit_code is None or not self._left_children(shell):
             return
         self.exited.set_result(None)
-        while not self._stopping and reaper.is_alive(shell.pid):
+        while not self._stopping and is_alive(shell.pid):
             self._read_for(4 * _TICK_SECONDS)
         if self._stopping:
             self._end(shell)
@@ -197,7 +120,7 @@ class Process:
         # Bubblewrap's own last process closes the pipes a moment before it is gone.
         is_closing = self.wrapper is not None and not self._pipes.get_map()
         deadline = time.monotonic() + (_WRAPPER_EXIT_SECONDS if is_closing else 0)
-        while (alive := reaper.is_alive(shell.pid)) and time.monotonic() < deadline:
+        while (alive := is_alive(shell.pid)) and time.monotonic() < deadline:
             time.sleep(0.005)
         return alive
 
@@ -218,7 +141,7 @@ class Process:
             self._read_for(seconds)
             shell.poll()
 
-        reaper.end({shell.pid}, pause)
+        end_sessions({shell.pid}, pause)
 
     def _finish(self) -> None:
         self._wrapping.close()
@@ -272,8 +195,8 @@ def _launch(
     outer = shutil.which("bash", path=os.defpath) if prefix else bash
     # In POSIX mode bash reads no start-up file, and unlike dash it passes on every variable.
     launcher = [outer, "--posix"] if outer else ["/bin/sh"]
-    arguments = [*launcher, "-c", _LAUNCHER, "sh", *prefix, bash or "/bin/sh", "-c", command]
-    return _watcher.launch(arguments, cwd, environment)
+    arguments = [*launcher, "-c", LAUNCHER, "sh", *prefix, bash or "/bin/sh", "-c", command]
+    return watchdog.launch(arguments, cwd, environment)
 
 
 def _explain(error: Exception, cwd: Path) -> str:

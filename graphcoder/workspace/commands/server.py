@@ -5,8 +5,9 @@ import select
 import threading
 from concurrent.futures import Future
 
-from graphcoder.workspace.commands import process, reaper
+from graphcoder.workspace.cleanup import end_sessions
 from graphcoder.workspace.commands.output import Capture
+from graphcoder.workspace.watchdog import watchdog
 
 LAUNCHER = ("/bin/sh", "-c", 'echo "$$" >&2; exec "$@"', "sh")
 """Goes before the command, which must be started in a session of its own."""
@@ -46,11 +47,11 @@ class ServerSupervisor:
                 if not session:
                     session, data = _without_id(data)
                     if session:
-                        process.adopt(session)
+                        watchdog.adopt(session)
                 self.printed.add(data)
             if session:
-                reaper.end({session})
-                process.release(session)
+                end_sessions({session})
+                watchdog.release(session)
         finally:
             self.stderr.close()
             os.close(self._reading)

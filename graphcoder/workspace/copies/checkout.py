@@ -26,6 +26,14 @@ HISTORY = 50
 """How many commits deep a checkout's history goes."""
 _SHA256_DIGITS = 64
 _REMEDY = "Check the repository and the commit, and that `git fetch` reads it without asking."
+MAX_BYTES = 20_000_000
+_BY_PRODUCT = re.compile(r"\.py[co]$|\.egg-info/")
+_NEXT_FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
+_DIFF = ("diff-index", "--cached", "--patch", "--binary", "--no-renames", "HEAD")
+_EXCLUDES = [
+    *(f"--exclude={os.fsdecode(name)}" for name in LEFT_OUT),
+    f"--exclude={TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}",
+]
 
 
 @dataclass(frozen=True)
@@ -103,16 +111,6 @@ def _resolved(git: Git, repository: Path, commit: str) -> str:
         if "not a git repository" in error.cause:
             raise GitError("it is not the top folder of a git repository.") from None
         raise
-
-
-MAX_BYTES = 20_000_000
-_BY_PRODUCT = re.compile(r"\.py[co]$|\.egg-info/")
-_NEXT_FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
-_DIFF = ("diff-index", "--cached", "--patch", "--binary", "--no-renames", "HEAD")
-_EXCLUDES = [
-    *(f"--exclude={os.fsdecode(name)}" for name in LEFT_OUT),
-    f"--exclude={TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}",
-]
 
 
 def patch_of(

@@ -15,6 +15,8 @@ from graphcoder.errors import ActionError
 from graphcoder.locations import attempts_dir, data_dir
 from graphcoder.workspace import scratch
 
+T = TypeVar("T")
+
 MAX_BYTES = 1024**3
 MAX_FILES = 200_000
 MAX_SECONDS = 60.0
@@ -42,6 +44,17 @@ class Budget:
             raise ActionError(f"the workspace has over {MAX_FILES:,} files or {MAX_BYTES:,} bytes")
         if self.abandoned.is_set() or time.monotonic() > self._deadline:
             raise ActionError(f"the workspace could not be copied within {MAX_SECONDS:g} s")
+
+
+async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
+    """A thread cannot be cancelled. So this calls `stop`, and waits until `work` has ended."""
+    working = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        stop()
+        await asyncio.gather(working, return_exceptions=True)
+        raise
 
 
 def walk(
@@ -164,17 +177,3 @@ class Copy:
             if end.is_relative_to(self.root):
                 return str(self.folder / end.relative_to(self.root))
         return str(named)
-
-
-T = TypeVar("T")
-
-
-async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
-    """A thread cannot be cancelled. So this calls `stop`, and waits until `work` has ended."""
-    working = asyncio.ensure_future(asyncio.to_thread(work))
-    try:
-        return await asyncio.shield(working)
-    except asyncio.CancelledError:
-        stop()
-        await asyncio.gather(working, return_exceptions=True)
-        raise

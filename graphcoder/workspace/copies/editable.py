@@ -1,19 +1,60 @@
-"""Has Python import a checkout's code, where an editable install names the folder it came from.
+"""Makes Python import the code of a copy or a checkout, though an editable install names another.
 
-PYTHONPATH comes before `.pth` files and setuptools's finders, and it holds in the sandbox and in
-an attempt's copy too. The folders are noted on disk, so that `resume` finds them.
+- A copy that is not mounted gets `sitecustomize.py`, which works in any Python environment and
+  notices a command that strays into the workspace.
+- A checkout gets PYTHONPATH entries, which also work in a sandbox that cannot see the original.
+  They are noted on disk, so that `resume` finds them.
+
 Every function blocks.
 """
 
 import ast
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from graphcoder.workspace import cleanup
+from graphcoder.workspace.copies import sitecustomize
+from graphcoder.workspace.copies.copy import Copy
+
 _TABLE = re.compile(r"^MAPPING\b[^=\n]*= (\{.*\})$", re.MULTILINE)
+
+
+def install_redirect(copy: Copy) -> None:
+    folder = _redirect_folder(copy)
+    cleanup.remove_tree(folder)
+    folder.mkdir()
+    shutil.copyfile(sitecustomize.__file__, folder / "sitecustomize.py")
+    (folder / "folders").write_bytes(os.fsencode(f"{copy.root}\0{copy.folder}"))
+
+
+def with_redirect(copy: Copy, environment: dict[str, str]) -> dict[str, str]:
+    return _first_on_path([_redirect_folder(copy)], environment)
+
+
+def take_strayed(copy: Copy) -> bool:
+    """Whether Python has opened one of the workspace's own files since this was last asked."""
+    try:
+        (_redirect_folder(copy) / "strayed").unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def may_have_strayed(copy: Copy, output: str, needs_python: bool) -> bool:
+    folder = _redirect_folder(copy)
+    if take_strayed(copy) or (needs_python and not (folder / "loaded").exists()):
+        return True
+    elsewhere = os.fsencode(output.replace(str(copy.folder), ""))
+    return copy.relocated(elsewhere) != elsewhere
+
+
+def _redirect_folder(copy: Copy) -> Path:
+    return copy.home / "python"
 
 
 def note_imports(source: Path, root: Path) -> None:
@@ -30,9 +71,13 @@ def with_own_imports(root: Path, environment: dict[str, str]) -> dict[str, str]:
         noted = _note(root).read_bytes().split(b"\n")
     except OSError:
         return environment
-    own = [str(root / os.fsdecode(name)) for name in noted]
+    return _first_on_path([root / os.fsdecode(name) for name in noted], environment)
+
+
+def _first_on_path(folders: list[Path], environment: dict[str, str]) -> dict[str, str]:
     usual = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
-    return environment | {"PYTHONPATH": os.pathsep.join(dict.fromkeys([*own, *usual]))}
+    paths = dict.fromkeys([*map(str, folders), *usual])
+    return environment | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def _note(root: Path) -> Path:

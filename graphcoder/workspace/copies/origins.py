@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-SCHEMES = ("https", "http", "ssh", "git")
+from graphcoder.workspace.git import SCHEMES
+
 _HOST = r"(\w[\w.+~-]*@)?(\w[\w.-]*|\[[0-9a-fA-F:.]+\])"
 _SCP = re.compile(rf"{_HOST}:[^:\s-]\S*", re.ASCII)
 _AUTHORITY = re.compile(rf"{_HOST}(:\d+)?", re.ASCII)

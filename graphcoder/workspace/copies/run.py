@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
 from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +11,13 @@ from graphcoder.errors import ActionError, UsageError
 from graphcoder.workspace import cleanup, scratch
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.shell import WHOLE_CHARS, CommandResult, run_command
-from graphcoder.workspace.copies import sitecustomize
 from graphcoder.workspace.copies.copy import Budget, Copy, in_thread
-from graphcoder.workspace.copies.editable import with_own_imports
+from graphcoder.workspace.copies.editable import (
+    install_redirect,
+    may_have_strayed,
+    with_own_imports,
+    with_redirect,
+)
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
 from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
 
@@ -76,13 +79,13 @@ async def run_in(
             thread=owner,
             max_chars=WHOLE_CHARS,
             wrapper=wrapper,
-            adjust=lambda usual: environment(copy, with_own_imports(copy.root, usual)),
+            adjust=lambda usual: copy_environment(copy, with_own_imports(copy.root, usual)),
         )
     finally:
         await background.stop_all(owner)
     if wrapper and result.output.startswith("[stderr]\nbwrap: "):
         raise ActionError(f"the copy could not be mounted ({result.output.splitlines()[1]})")
-    if not wrapper and await asyncio.to_thread(_strayed, copy, result.output, needs_python):
+    if not wrapper and await asyncio.to_thread(may_have_strayed, copy, result.output, needs_python):
         raise ActionError("it may have used the workspace's files instead of the copy's")
     return replace(result, output=result.output.replace(str(copy.folder), str(copy.root)))
 
@@ -95,7 +98,7 @@ def can_mount(root: Path) -> bool:
     return True
 
 
-def environment(copy: Copy, usual: dict[str, str]) -> dict[str, str]:
+def copy_environment(copy: Copy, usual: dict[str, str]) -> dict[str, str]:
     changed = {name: os.fsdecode(copy.relocated(os.fsencode(usual[name]))) for name in usual}
     changed |= _NO_INSTALLS
     # A shared build folder would keep the copy's code, and a daemon would build the workspace's.
@@ -104,34 +107,4 @@ def environment(copy: Copy, usual: dict[str, str]) -> dict[str, str]:
     if copy.mounted:
         del changed["POETRY_VIRTUALENVS_CREATE"]
         return changed
-    paths = filter(None, (str(_redirect_folder(copy)), changed.get("PYTHONPATH")))
-    return changed | {"PYTHONPATH": os.pathsep.join(paths)}
-
-
-def _redirect_folder(copy: Copy) -> Path:
-    return copy.home / "python"
-
-
-def install_redirect(copy: Copy) -> None:
-    folder = _redirect_folder(copy)
-    cleanup.remove_tree(folder)
-    folder.mkdir()
-    shutil.copyfile(sitecustomize.__file__, folder / "sitecustomize.py")
-    (folder / "folders").write_bytes(os.fsencode(f"{copy.root}\0{copy.folder}"))
-
-
-def take_strayed(copy: Copy) -> bool:
-    """Whether Python has opened one of the workspace's own files since this was last asked."""
-    try:
-        (_redirect_folder(copy) / "strayed").unlink()
-    except FileNotFoundError:
-        return False
-    return True
-
-
-def _strayed(copy: Copy, output: str, needs_python: bool) -> bool:
-    folder = _redirect_folder(copy)
-    if take_strayed(copy) or (needs_python and not (folder / "loaded").exists()):
-        return True
-    elsewhere = os.fsencode(output.replace(str(copy.folder), ""))
-    return copy.relocated(elsewhere) != elsewhere
+    return with_redirect(copy, changed)

@@ -14,13 +14,22 @@ from typing_extensions import TypedDict
 
 from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.commands.shell import CommandResult
-from graphcoder.workspace.copies import run
 from graphcoder.workspace.copies.copy import Budget, Copy, holds_packages, walk
+from graphcoder.workspace.copies.editable import install_redirect, take_strayed
+from graphcoder.workspace.copies.run import copy_environment
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
 from graphcoder.workspace.snapshots.coverage import outer_scope, repository_at
 
+BORROWED = "borrowed"
+"""In a git folder: where the user's objects are mounted while the copy covers their own place."""
+
+# Bulk, and what leads to the user's other checkouts.
+_LEFT_OUT = {"objects", "modules", "worktrees", "lfs", "annex", "commondir", "gitdir"}
+_COMMON = {"config", "hooks", "info", "logs", "packed-refs", "refs", "shallow"}
+_WORK_TREE = re.compile(rb"^[ \t]*(worktree|bare)[ \t]*=.*\n?", re.IGNORECASE | re.MULTILINE)
+_AUTHOR = ("-c", "user.name=graphcoder", "-c", "user.email=graphcoder@localhost")
 _STRAYED = "[It read the project's own files instead of this copy's, so it counts as failed.]"
 
 
@@ -85,7 +94,7 @@ class WorkingCopy(Copy):
             for path in folder.iterdir():
                 self._inside(path).symlink_to(path)
         if not self.mounted:
-            run.install_redirect(self)
+            install_redirect(self)
         return Layout(
             origin=str(self.root),
             home=str(self.home),
@@ -111,7 +120,7 @@ class WorkingCopy(Copy):
         return re.sub(rf"(?<![\w.-]){re.escape(origin)}(?![\w.-])", lambda _: copy, text)
 
     def environment(self, usual: dict[str, str]) -> dict[str, str]:
-        changed = run.environment(self, usual)
+        changed = copy_environment(self, usual)
         if not self.mounted:
             return changed | {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
         # Here an install cannot point the user's environment at the copy.
@@ -123,7 +132,7 @@ class WorkingCopy(Copy):
     def judged(self, result: CommandResult) -> CommandResult:
         """The result as if the command had run in the workspace. Blocks."""
         output = result.output.replace(str(self.folder), str(self.root))
-        if self.mounted or not run.take_strayed(self):
+        if self.mounted or not take_strayed(self):
             return replace(result, output=output)
         exit_code = 1 if result.ok else result.exit_code
         return replace(result, output=f"{output}\n{_STRAYED}", exit_code=exit_code)
@@ -154,16 +163,6 @@ class WorkingCopy(Copy):
         end = Path(os.path.normpath(link.parent / text))
         stays_inside = not text.startswith("/") and end.is_relative_to(self.root)
         return text if stays_inside else super()._link(link, text)
-
-
-BORROWED = "borrowed"
-"""In a git folder: where the user's objects are mounted while the copy covers their own place."""
-
-# Bulk, and what leads to the user's other checkouts.
-_LEFT_OUT = {"objects", "modules", "worktrees", "lfs", "annex", "commondir", "gitdir"}
-_COMMON = {"config", "hooks", "info", "logs", "packed-refs", "refs", "shallow"}
-_WORK_TREE = re.compile(rb"^[ \t]*(worktree|bare)[ \t]*=.*\n?", re.IGNORECASE | re.MULTILINE)
-_AUTHOR = ("-c", "user.name=graphcoder", "-c", "user.email=graphcoder@localhost")
 
 
 def copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:

@@ -1,6 +1,5 @@
 """Compares two snapshots, and shows the difference as git would."""
 
-import codecs
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +19,12 @@ from graphcoder.workspace.snapshots.objects import (
     is_marker,
     is_unstored,
 )
+from graphcoder.workspace.text import wide_codec
 
+MAX_DIFF_CHARS = 2_000_000
+
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_NEEDS_QUOTES = re.compile('[\x00-\x1f\x7f-\x9f"\\\\\ud800-\udfff]')
 _SCANNED = b"workspace"
 _SINGLE = b"file "
 
@@ -151,17 +155,7 @@ def _differences(
         )
 
 
-MAX_DIFF_CHARS = 2_000_000
-
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_NEEDS_QUOTES = re.compile('[\x00-\x1f\x7f-\x9f"\\\\\ud800-\udfff]')
-_WIDE_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
-
-
-def render(files: Sequence[FileChange], read: Callable[[str], bytes]) -> str:
+def render_diff(files: Sequence[FileChange], read: Callable[[str], bytes]) -> str:
     parts: list[str] = []
     room = MAX_DIFF_CHARS
     for position, file in enumerate(files):
@@ -204,8 +198,9 @@ def _body(file: FileChange, read: Callable[[str], bytes]) -> str:
 
 
 def _text(data: bytes) -> str | None:
-    encoding = next((name for boms, name in _WIDE_ENCODINGS if data.startswith(boms)), "utf-8")
-    text = data.decode(encoding, errors="backslashreplace")
+    codec = wide_codec(data)
+    text = data.decode(codec or "utf-8", errors="backslashreplace")
+    text = text.removeprefix("\ufeff") if codec else text
     return None if "\0" in text else text
 
 

@@ -5,13 +5,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from graphcoder.workspace.files import TEMPORARY_PREFIX, TEMPORARY_SUFFIX
 from graphcoder.workspace.git import read_git
-from graphcoder.workspace.patterns import compile_patterns
+from graphcoder.workspace.patterns import IgnoreLayers, is_ignored_by
 from graphcoder.workspace.snapshots.capture import Stamp, read_regular, stamp_of
 from graphcoder.workspace.snapshots.objects import IGNORED, UNSEEN, Entry
 
-_SCRATCH_PREFIX, _SCRATCH_SUFFIX = TEMPORARY_PREFIX.encode(), TEMPORARY_SUFFIX.encode()
 LEFT_OUT = {
     **dict.fromkeys((b".git", b".hg", b".jj", b".svn", b".venv", b"node_modules"), IGNORED),
     **dict.fromkeys((b"__pycache__", b".mypy_cache", b".pytest_cache", b".ruff_cache"), UNSEEN),
@@ -34,8 +32,7 @@ class Repository(NamedTuple):
 class Scope(NamedTuple):
     """The rules that hold in a folder. Equal scopes cover the same names."""
 
-    layers: tuple[tuple[bytes, bytes], ...] = ()
-    """A folder and the text of its ignore file, the innermost first."""
+    layers: IgnoreLayers = ()
     repository: Repository | None = None
     all_ignored: bool = False
     is_virtualenv: bool = False
@@ -49,11 +46,7 @@ class Scope(NamedTuple):
         return IGNORED if self.all_ignored or self.ignores(folder, name, is_folder) else None
 
     def ignores(self, folder: bytes, name: bytes, is_folder: bool) -> bool:
-        for base, text in self.layers:
-            verdict = compile_patterns(text).ignores(folder[len(base) :], name, is_folder)
-            if verdict is not None:
-                return verdict
-        return False
+        return bool(is_ignored_by(self.layers, folder, name, is_folder))
 
     def inside(self, folder: bytes, names: Collection[bytes]) -> "Scope":
         """The scope within `folder`, which holds `names`."""
@@ -65,11 +58,6 @@ class Scope(NamedTuple):
         if b".gitignore" in names:
             scope = scope._replace(layers=((folder, _read(folder + b".gitignore")), *scope.layers))
         return scope
-
-
-def is_scratch(name: bytes) -> bool:
-    """True for the temporary file of a write that is under way."""
-    return name.startswith(_SCRATCH_PREFIX) and name.endswith(_SCRATCH_SUFFIX)
 
 
 def outer_scope(root: bytes) -> Scope:

@@ -15,7 +15,7 @@ from graphcoder.workspace.snapshots.compare import (
     changed_folders,
     compare,
     lost_from_view,
-    render,
+    render_diff,
     unstored_ends,
 )
 from graphcoder.workspace.snapshots.objects import UNSEEN, Entry, is_marker
@@ -163,7 +163,7 @@ class Snapshots:
         if not files:
             return ""
         with open_store(self._root) as store:
-            return render(files, store.objects.read)
+            return render_diff(files, store.objects.read)
 
     def read(self, entry: Entry) -> bytes:
         with open_store(self._root) as store:

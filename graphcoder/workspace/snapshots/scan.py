@@ -1,6 +1,5 @@
 """Walks the workspace into a tree. Where nothing has changed, that costs one lstat a file."""
 
-from functools import cached_property
 import contextlib
 import itertools
 import os
@@ -9,9 +8,11 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from graphcoder.locations import data_dir, settings_dir
+from graphcoder.workspace.files import is_temporary
 from graphcoder.workspace.snapshots.capture import (
     MAX_FILE_BYTES,
     Hashes,
@@ -22,7 +23,6 @@ from graphcoder.workspace.snapshots.capture import (
 from graphcoder.workspace.snapshots.coverage import (
     Scope,
     Tracked,
-    is_scratch,
     outer_scope,
     repository_at,
 )
@@ -216,7 +216,7 @@ class _Walk:
             kinds = {
                 item.name: item.is_dir(follow_symlinks=False)
                 for item in itertools.islice(found, MAX_NAMES + 1)
-                if not is_scratch(item.name)
+                if not is_temporary(os.fsdecode(item.name))
             }
         listing = _Listing(inherited, inherited.inside(path, kinds), [path], [own_stamp])
         listing.names, listing.is_repository = len(kinds), b".git" in kinds
