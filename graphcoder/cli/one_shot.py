@@ -16,9 +16,8 @@ from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.threads.runner import Job, drive
-from graphcoder.ui import approval, choices
-from graphcoder.ui.plain_person import PlainPerson
 from graphcoder.ui.progress import Progress
+from graphcoder.ui.questions import LinePrompter, ask_approval, ask_question
 from graphcoder.ui.screen import LiveScreen, plain_console
 
 
@@ -68,10 +67,10 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
     started: list[Started] = []
 
     async def ask(question: ApprovalNeeded) -> Answer:
-        return await approval.ask(question, PlainPerson(), Path(started[0].workspace), warn)
+        return await ask_approval(question, LinePrompter(), Path(started[0].workspace), warn)
 
     if can_ask:
-        control.ask_user = lambda question: choices.put(question, PlainPerson(), warn)
+        control.ask_user = lambda question: ask_question(question, LinePrompter(), warn)
 
     def report_or_stop(event: Event) -> None:
         if isinstance(event, Started):

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event, Status
-from graphcoder.ui.safe import readable
+from graphcoder.ui.text import readable
 
 EXIT_CODES: dict[Status, int] = {
     "done": 0,

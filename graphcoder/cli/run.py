@@ -117,16 +117,11 @@ def _is_finished(store: ThreadStore, thread: str) -> bool:
 def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
     import asyncio
 
-    from graphcoder.ui.shell.launch import Opening, open_shell
+    from graphcoder.ui.shell.launch import open_shell
 
-    opening = Opening(
-        root=folder(flags.output_dir),
-        options=flags.options(),
-        thread=new_id() if thread is None else thread,
-        task=task,
-        verbose=flags.verbose,
-    )
-    if command := asyncio.run(open_shell(opening)):
+    root, thread = folder(flags.output_dir), new_id() if thread is None else thread
+    shell = open_shell(flags.options(), root, thread, task=task, verbose=flags.verbose)
+    if command := asyncio.run(shell):
         say(f"To go on: {command}")
     raise typer.Exit
 

@@ -65,9 +65,9 @@ def _search_watched(
 ) -> list[str]:
     """With bars for reading and, after the answer, for the first download. Returns the notes."""
     from graphcoder.search.embedders import DOWNLOADING, EmbeddingError, embedder_named
-    from graphcoder.ui.stages import stages
+    from graphcoder.ui.progress_bars import progress_bars
 
-    with stages() as bars:
+    with progress_bars() as bars:
         found = look(quick=True, report=bars.report)
     embedder = embedder_named(embedder_name)
     if not embedder.needs_download():
@@ -102,9 +102,9 @@ def index(
         sweep(settings.chroma_url)
         say("Removed this folder's index." if removed else "This folder has no index.")
         return
-    from graphcoder.ui.stages import stages
+    from graphcoder.ui.progress_bars import progress_bars
 
-    with stages() as bars:
+    with progress_bars() as bars:
         opened = _open(output_dir, config, rag_embedder, rag_index_pattern, bars.announce)
         files, vectors = opened.build(bars.report)
     say(f"The index holds {count(files, 'file')} and {count(vectors, 'vector')}.")

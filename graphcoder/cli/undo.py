@@ -31,7 +31,7 @@ def diff(
 ) -> None:
     """Show what a turn changed."""
     from graphcoder.threads import turns
-    from graphcoder.ui.pieces import diff_text
+    from graphcoder.ui.render import diff_text
     from graphcoder.ui.screen import plain_console
 
     if attempt and every:
@@ -61,10 +61,10 @@ def undo(
 ) -> None:
     """Take back the last turn: its file changes and its conversation. Your own edits stay."""
     from graphcoder.threads import undo as undoing
-    from graphcoder.ui.undo import described
+    from graphcoder.ui.threads import undo_summary
 
     found = find_thread(store, thread, folder(output_dir))
-    say(described(asyncio.run(undoing.undo(store, found, files_only=files_only, force=force))))
+    say(undo_summary(asyncio.run(undoing.undo(store, found, files_only=files_only, force=force))))
 
 
 @with_store
@@ -73,7 +73,7 @@ def redo(
 ) -> None:
     """Take back the last undo."""
     from graphcoder.threads import undo as undoing
-    from graphcoder.ui.undo import described
+    from graphcoder.ui.threads import undo_summary
 
     found = find_thread(store, thread, folder(output_dir))
-    say(described(asyncio.run(undoing.redo(store, found, force=force))))
+    say(undo_summary(asyncio.run(undoing.redo(store, found, force=force))))

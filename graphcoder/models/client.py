@@ -4,11 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import (
-    AIMessage,
-    AIMessageChunk,
-    BaseMessage,
-)
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 
 from graphcoder.config.options import Calling
 from graphcoder.models.capabilities import Refusals, parameters_for

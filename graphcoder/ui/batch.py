@@ -6,21 +6,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rich.console import Console, Group, RenderableType
-from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from graphcoder.batch.activity import activity_of
 from graphcoder.batch.outcomes import UNFINISHED, Outcome
 from graphcoder.batch.results import abridged
 from graphcoder.batch.summary import Summary
 from graphcoder.batch.tasks import Task
-from graphcoder.events import AttemptEvent, Event, Notice, Usage, usage_of
+from graphcoder.events import (
+    AttemptEvent,
+    Event,
+    Notice,
+    Preparing,
+    Requesting,
+    Retrying,
+    ToolStarted,
+    Usage,
+    usage_of,
+)
 from graphcoder.text import count, one_line
-from graphcoder.ui import numbers
-from graphcoder.ui.safe import visible
+from graphcoder.ui.render import subject
+from graphcoder.ui.screen import live_area
+from graphcoder.ui.text import money, tokens, visible
 
 _MOST_REMEDIES = 3
+_ROLES = {"planner": "planning", "reviewer": "reviewing", "summarizer": "summarising"}
 
 
 @dataclass
@@ -40,13 +50,7 @@ class BatchProgress:
         self._began = time.monotonic()
         self._rows: dict[str, _Row] = {}
         self._told: set[str] = set()
-        self._live = Live(
-            console=console,
-            get_renderable=self._picture,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
+        self._live = live_area(console, self._draw)
 
     def __enter__(self) -> "BatchProgress":
         if self._console.is_interactive:
@@ -57,7 +61,7 @@ class BatchProgress:
         self._live.stop()
 
     def notice(self, text: str, about: str = "") -> None:
-        """Once, however many tasks it holds for."""
+        """Show a notice once, however many tasks it holds for."""
         if text not in self._told:
             self._told.add(text)
             self._print(f"{about}: {text}" if about else text, "yellow")
@@ -75,7 +79,7 @@ class BatchProgress:
             row.usage += usage_of(inner)
         if isinstance(inner, Notice):
             self.notice(inner.text, about=task.id)
-        elif activity := news if isinstance(news, str) else activity_of(news):
+        elif activity := news if isinstance(news, str) else _activity(news):
             if self._verbose and activity != row.activity:
                 self._print(f"{task.id}: {activity}", "dim")
             row.activity = activity
@@ -96,8 +100,8 @@ class BatchProgress:
     def _print(self, text: str, style: str) -> None:
         self._console.print(Text(visible(text), style), soft_wrap=True)
 
-    def _picture(self) -> RenderableType:
-        """Runs in another thread, so it works on copies."""
+    def _draw(self) -> RenderableType:
+        """Draw the table. This runs in another thread, so it works on copies."""
         now, rows, outcomes = time.monotonic(), list(self._rows.items()), list(self.outcomes)
         table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
         table.add_column("task", no_wrap=True, max_width=self._console.width // 3)
@@ -114,7 +118,7 @@ class BatchProgress:
             *(f"{number} {status}" for status, number in statuses.most_common()),
             f"{len(rows)} under way",
             f"{self._total - len(outcomes) - len(rows)} waiting",
-            *([] if usage.cost_usd is None else [numbers.money(usage.cost_usd)]),
+            *([] if usage.cost_usd is None else [money(usage.cost_usd)]),
             _duration(now - self._began),
         ]
         return Group(table, Text(", ".join(totals), "bold", no_wrap=True, overflow="ellipsis"))
@@ -125,8 +129,8 @@ def summary_lines(summary: Summary, outcomes: Sequence[Outcome]) -> list[str]:
     parts += [f"{summary.without_result} without a result"] if summary.without_result else []
     usage = summary.usage
     spending = (
-        f"{count(usage.requests, 'request')}, {numbers.tokens(usage.input_tokens)} tokens in, "
-        f"{numbers.tokens(usage.output_tokens)} out, {numbers.money(usage.cost_usd)}."
+        f"{count(usage.requests, 'request')}, {tokens(usage.input_tokens)} tokens in, "
+        f"{tokens(usage.output_tokens)} out, {money(usage.cost_usd)}."
     )
     lines = [
         f"{count(summary.tasks, 'task')}: {', '.join(parts)}. "
@@ -147,3 +151,20 @@ def summary_lines(summary: Summary, outcomes: Sequence[Outcome]) -> list[str]:
 def _duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest:02} s" if minutes else f"{rest} s"
+
+
+def _activity(event: Event) -> str | None:
+    """Say in a few words what a task is doing."""
+    if isinstance(event, AttemptEvent):
+        inner = _activity(event.event)
+        return inner and f"attempt {event.attempt}: {inner}"
+    if isinstance(event, Preparing):
+        return f"{event.stage.lower()} (local model)"
+    if isinstance(event, Requesting):
+        return _ROLES.get(event.role, "thinking")
+    if isinstance(event, Retrying):
+        return one_line(f"retrying: {event.cause}", 100)
+    if isinstance(event, ToolStarted):
+        label = "check" if event.role == "check" else event.tool
+        return one_line(f"{label} {subject(event.arguments)}", 100)
+    return None

@@ -4,21 +4,20 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 
-from graphcoder.ui.safe import readable, visible
+from graphcoder.ui.text import readable, visible
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
+    from rich.markdown import Markdown
 
 _FENCE = re.compile(r"(`{3,}|~{3,})")
 
 
 def markdown(text: str) -> RenderableType:
-    from graphcoder.ui.code_blocks import CopyableMarkdown
-
-    rendered = CopyableMarkdown(
+    rendered = _renderer()(
         "", code_theme="ansi_dark", inline_code_theme="ansi_dark", hyperlinks=False
     )
     rendered.parsed = _parser().parse(readable(text))
@@ -28,7 +27,7 @@ def markdown(text: str) -> RenderableType:
 
 
 def _keep_literal(tokens: "list[Token]") -> None:
-    """In a coding agent's words, __init__.py and a*b*c are code and not emphasis."""
+    """Undo the emphasis in __init__.py and a*b*c, which in a coding agent's words are code."""
     literal: list[bool] = []
     before = ""
     for token in tokens:
@@ -39,6 +38,23 @@ def _keep_literal(tokens: "list[Token]") -> None:
         # An entity such as &#8238; has only now become a character.
         token.content = visible(token.content)
         before = token.content[-1:] if token.type == "text" else ""
+
+
+@cache
+def _renderer() -> "type[Markdown]":
+    """Return Rich's Markdown, without the margin that would be copied along with code."""
+    # These take long to import, and a run may never show a reply.
+    from rich.markdown import CodeBlock, Markdown
+    from rich.syntax import Syntax
+
+    class BareCode(CodeBlock):
+        def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+            yield Syntax(str(self.text).rstrip(), self.lexer_name, theme=self.theme, word_wrap=True)
+
+    class CopyableMarkdown(Markdown):
+        elements = Markdown.elements | {"fence": BareCode, "code_block": BareCode}
+
+    return CopyableMarkdown
 
 
 @cache
@@ -62,12 +78,12 @@ class Blocks:
         self._fence = ""
 
     def feed(self, chunk: str) -> list[str]:
-        """The blocks that this chunk completes."""
+        """Add a chunk, and return the blocks that it completes."""
         *lines, self._line = (self._line + chunk).split("\n")
         return [block for line in lines if (block := self._add(line))]
 
     def tail(self, lines: int) -> str:
-        """The end of the unfinished block."""
+        """Return the end of the unfinished block."""
         return "\n".join([*self._lines[-lines:], self._line[-2000:]]).strip("\n")
 
     def finish(self) -> str:

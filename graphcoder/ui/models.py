@@ -1,4 +1,4 @@
-"""Lists the providers and their models. Light to import."""
+"""Lists the providers and their models. It imports nothing heavy."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from graphcoder.models.catalog import cached_models, list_models
 from graphcoder.models.routes import OPENROUTER, provider_named, providers_of
 from graphcoder.models.spec import ModelInfo
 from graphcoder.text import count
-from graphcoder.ui.safe import visible
+from graphcoder.ui.text import visible
 
 BASE_URL = "base_url"
 _HEADER = ("MODEL", "WINDOW", "INPUT", "OUTPUT", "CACHED", "")
@@ -30,7 +30,7 @@ class Listing:
 async def models_table(
     settings: Settings, *, provider: str | None = None, refresh: bool = False
 ) -> str:
-    """Plain text. Raises UsageError for a provider that does not exist."""
+    """Return the lists as plain text. Raise UsageError for a provider that does not exist."""
     return as_text(await listings(settings, provider=provider, refresh=refresh), settings)
 
 
@@ -45,7 +45,7 @@ async def listings(
 
 
 def in_use(settings: Settings) -> dict[str, ProviderSettings]:
-    """The servers that the user chose. The built-in one is not contacted just for being there."""
+    """Return the servers that the user chose. The built-in one is left out unless it is used."""
     providers = providers_of(settings)
     named = {*settings.providers, settings.provider, *(r.provider for r in settings.roles.values())}
     if os.environ.get(providers[OPENROUTER].api_key_env, "").strip():

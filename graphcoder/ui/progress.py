@@ -1,14 +1,15 @@
 """Shows a run's events as they come."""
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from graphcoder import events
 from graphcoder.config.options import Switch
-from graphcoder.ui import attempts, pieces
+from graphcoder.text import one_line
+from graphcoder.ui import render
 from graphcoder.ui.markdown import Blocks, markdown
-from graphcoder.ui.numbers import tokens
-from graphcoder.ui.safe import readable, visible
 from graphcoder.ui.screen import Screen
+from graphcoder.ui.text import readable, tokens, visible
 
 _DOING = {
     "planner": "Planning",
@@ -20,13 +21,14 @@ _SHOWN_OTHERWISE = ("TodoWrite", "ExitPlanMode", "AskUserQuestion")
 _DIFF_LINES = 24
 _DRAFT_LINES = 8
 _PERCENT_A_LINE = 20
+_COLOURS = ("cyan", "magenta", "blue", "yellow")
 
 
 class Progress:
     def __init__(self, screen: Screen, *, streams: bool, verbose: Switch | None) -> None:
-        """Unless it `streams`, answers are left out: the caller prints the last one elsewhere.
+        """Leave answers out unless `streams` is set: the caller prints the last one elsewhere.
 
-        Without `verbose`, the run's settings decide.
+        If `verbose` is None, the run's settings decide.
         """
         self._screen = screen
         self._streams = streams
@@ -120,7 +122,7 @@ class Progress:
 
     def _on_plan(self, event: events.PlanUpdated) -> None:
         if len(event.subtasks) > 1:
-            self._line(pieces.checklist(event.subtasks, event.statuses))
+            self._line(render.checklist(event.subtasks, event.statuses))
 
     def _on_mode(self, event: events.ModeChanged) -> None:
         self._line(Text("Plan accepted. Plan mode is over.", "dim"))
@@ -130,11 +132,11 @@ class Progress:
         reason = (f"  {visible(event.reason)}", "dim")
         self._line(Text.assemble(("? ", "yellow"), (visible(event.tool), "bold"), reason))
         is_plan = event.tool == "ExitPlanMode"
-        self._screen.print(markdown(event.preview) if is_plan else pieces.preview(event), indent=2)
+        self._screen.print(markdown(event.preview) if is_plan else render.preview(event), indent=2)
         self._approved.add(event.call_id)
 
     def _on_tool_started(self, event: events.ToolStarted) -> None:
-        about = self._subjects[event.call_id] = pieces.subject(event.arguments)
+        about = self._subjects[event.call_id] = render.subject(event.arguments)
         label = "Checking:" if event.role == "check" else visible(event.tool)
         # A question needs the terminal.
         self._screen.show("" if event.tool == "AskUserQuestion" else f"{label} {about}")
@@ -146,46 +148,51 @@ class Progress:
         if event.role == "check" or (event.ok and event.tool in _SHOWN_OTHERWISE):
             return
         label = event.tool if event.role == "executor" else f"{event.role}: {event.tool}"
-        self._line(pieces.call_line(label, about, ok=event.ok))
+        self._line(render.call_line(label, about, ok=event.ok))
         if event.diff:
             if not (was_shown or self._quiet):
                 lines = 100_000 if self._verbose else _DIFF_LINES
-                self._screen.print(pieces.diff_text(event.diff, lines), indent=2)
+                self._screen.print(render.diff_text(event.diff, lines), indent=2)
         elif self._verbose:
-            self._screen.print(pieces.excerpt(event.output, None), indent=2)
+            self._screen.print(render.excerpt(event.output, None), indent=2)
         elif (event.tool.startswith("Bash") and not self._quiet) or not event.ok:
             is_command = event.tool.startswith("Bash")
-            self._screen.print(pieces.excerpt(event.output, 2, from_end=is_command), indent=2)
+            self._screen.print(render.excerpt(event.output, 2, from_end=is_command), indent=2)
 
     def _on_compacted(self, event: events.Compacted) -> None:
         sizes = f"{tokens(event.tokens_before)} → {tokens(event.tokens_after)}"
         self._line(Text(f"Older context {event.method}: {sizes} tokens.", "dim"))
 
     def _on_checked(self, event: events.Checked) -> None:
-        label = f"Check {pieces.outcome(event.passed, event.failed_before)}"
-        self._line(pieces.call_line(label, pieces.subject(vars(event)), ok=event.passed))
+        label = f"Check {render.check_outcome(event.passed, event.failed_before)}"
+        self._line(render.call_line(label, render.subject(vars(event)), ok=event.passed))
         if self._verbose or not event.passed:
             lines = None if self._verbose else 6
-            self._screen.print(pieces.excerpt(event.output, lines, from_end=True), indent=2)
+            self._screen.print(render.excerpt(event.output, lines, from_end=True), indent=2)
 
     def _on_reviewed(self, event: events.Reviewed) -> None:
         is_approved = event.review == "approved"
-        self._line(pieces.call_line("Review", event.review.replace("_", " "), ok=is_approved))
+        self._line(render.call_line("Review", event.review.replace("_", " "), ok=is_approved))
         if event.findings and (self._verbose or not is_approved):
             lines = None if self._verbose else 12
-            self._screen.print(pieces.excerpt(event.findings, lines), indent=2)
+            self._screen.print(render.excerpt(event.findings, lines), indent=2)
 
     def _on_attempt(self, event: events.AttemptEvent) -> None:
-        """Whole lines only, and no diffs, so that attempts can be read side by side."""
-        lane, inner = attempts.Lane(self._screen, event.attempt, self._attempts_doing), event.event
+        """Show whole lines only, and no diffs, so that attempts can be read side by side."""
+        screen, inner = (
+            _AttemptScreen(self._screen, event.attempt, self._attempts_doing),
+            event.event,
+        )
         if isinstance(inner, events.Result):
-            lane.show("")
-            facts = attempts.standing(inner.status, inner.changed_files, inner.checks, inner.review)
-            lane.print(Text(f"Ended: {facts}", "bold"))
+            screen.show("")
+            facts = render.attempt_summary(
+                inner.status, inner.changed_files, inner.checks, inner.review
+            )
+            screen.print(Text(f"Ended: {facts}", "bold"))
             return
         if event.attempt not in self._attempts:
             verbose: Switch = "on" if self._verbose else "off"
-            self._attempts[event.attempt] = Progress(lane, streams=False, verbose=verbose)
+            self._attempts[event.attempt] = Progress(screen, streams=False, verbose=verbose)
         self._attempts[event.attempt].handle(inner)
 
     def _on_result(self, event: events.Result) -> None:
@@ -195,7 +202,27 @@ class Progress:
             self._prose(event.text)
             self._screen.show("")
         if self._attempts and len(event.attempts) > 1 and not event.waiting:
-            self._line(attempts.table(event.attempts))
-        if ending := pieces.ending(event):
+            self._line(render.attempts_table(event.attempts))
+        if ending := render.result_summary(event):
             self._after_prose = self._streams
             self._line(ending)
+
+
+class _AttemptScreen:
+    """The screen as one attempt sees it. Its lines bear its number, and it shares the spinner."""
+
+    def __init__(self, screen: Screen, number: int, doing: dict[int, str]) -> None:
+        self._screen = screen
+        self._number = number
+        self._doing = doing
+
+    def print(self, content: RenderableType = "", *, indent: int = 0) -> None:
+        label = (f"[{self._number}] ", _COLOURS[(self._number - 1) % len(_COLOURS)])
+        for line in content.split("\n") if isinstance(content, Text) else ():
+            self._screen.print(Text.assemble(label, " " * indent, line))
+
+    def show(self, doing: str, draft: str = "") -> None:
+        self._doing[self._number] = doing
+        busy = {number: text for number, text in sorted(self._doing.items()) if text}
+        room = max(72 // max(len(busy), 1) - 4, 8)
+        self._screen.show("  ".join(f"[{n}] {one_line(text, room)}" for n, text in busy.items()))

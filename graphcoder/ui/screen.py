@@ -1,5 +1,6 @@
 """Where progress goes: lines that stay, and under them a small area that is redrawn."""
 
+from collections.abc import Callable
 from typing import IO, Any, Protocol
 
 from rich.cells import cell_len
@@ -15,16 +16,22 @@ class Screen(Protocol):
     def print(self, content: RenderableType = "", *, indent: int = 0) -> None: ...
 
     def show(self, status: str, draft: str = "") -> None:
-        """What is going on, and the reply's unfinished end. An empty status clears both."""
+        """Show what is going on, and the reply's unfinished end. An empty status clears both."""
 
 
 def plain_console(file: IO[str], **options: Any) -> Console:
-    """A console that takes no string as markup."""
+    """Return a console that takes no string as markup."""
     return Console(file=file, markup=False, emoji=False, highlight=False, **options)
 
 
+def live_area(console: Console, draw: Callable[[], RenderableType], **options: Any) -> Live:
+    """Return an area that is redrawn under the printed lines, and vanishes when it stops."""
+    options |= {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
+    return Live(console=console, get_renderable=draw, **options)
+
+
 def laid_out(console: Console, content: RenderableType, indent: int = 0) -> Segments:
-    """Without the spaces that pad each line, which would be copied, and wrap at a resize."""
+    """Render without the spaces that pad each line, which would be copied, and wrap at a resize."""
     lines = console.render_lines(Padding.indent(content, indent), pad=False)
     widths = [cell_len("".join(segment.text for segment in line).rstrip()) for line in lines]
     if not isinstance(content, Text):
@@ -56,20 +63,13 @@ class LiveScreen:
     def show(self, status: str, draft: str = "") -> None:
         self._status, self._draft = status, draft
         if status and self._live is None and self._console.is_interactive:
-            self._live = Live(
-                console=self._console,
-                get_renderable=self._picture,
-                transient=True,
-                refresh_per_second=12,
-                redirect_stdout=False,
-                redirect_stderr=False,
-            )
+            self._live = live_area(self._console, self._draw, refresh_per_second=12)
             self._live.start()
         elif not status and self._live is not None:
             self._live.stop()
             self._live = None
 
-    def _picture(self) -> RenderableType:
+    def _draw(self) -> RenderableType:
         self._spinner.text = Text(self._status, "dim", no_wrap=True, overflow="ellipsis")
         self._spinner.text.truncate(max(self._console.width - 3, 1), overflow="ellipsis")
         if not self._draft:

@@ -1,18 +1,23 @@
-"""Shows stored threads."""
+"""Shows stored threads, and what an undo or a redo did to one."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from rich.text import Text
 
 from graphcoder.events import Check
 from graphcoder.storage.store import Card
 from graphcoder.text import count
-from graphcoder.ui import attempts, pieces
-from graphcoder.ui.safe import readable, visible
+from graphcoder.ui import render
 from graphcoder.ui.screen import LiveScreen, plain_console
+from graphcoder.ui.text import readable, visible
+
+if TYPE_CHECKING:
+    from graphcoder.threads.undo import Report
+
+_MOST_LINES = 30
 
 
 def print_list(cards: Sequence[Card], file: IO[str]) -> None:
@@ -41,22 +46,22 @@ def print_thread(thread: dict[str, Any], file: IO[str], *, verbose: bool) -> Non
         if entry["role"] == "user":
             screen.print(Text(f"\n{entry.get('turn', '')}> {readable(entry['text'])}", "bold"))
         elif entry["role"] == "note":
-            screen.print(pieces.excerpt(entry["text"], lines))
+            screen.print(render.excerpt(entry["text"], lines))
         elif entry["role"] == "assistant" and entry["text"]:
             screen.print(Text(readable(entry["text"])))
         for call in entry.get("calls", []):
             result = results.get(call["call_id"], {"ok": False, "text": "(no result yet)"})
             label = "Check" if entry["role"] == "check" else call["tool"]
-            about = pieces.subject(call["arguments"])
-            screen.print(pieces.call_line(label, about, ok=result["ok"]))
-            screen.print(pieces.excerpt(result["text"], lines), indent=2)
+            about = render.subject(call["arguments"])
+            screen.print(render.call_line(label, about, ok=result["ok"]))
+            screen.print(render.excerpt(result["text"], lines), indent=2)
     for one in thread.get("attempts", []):
         checks = (Check(**check) for check in one["checks"])
-        standing = attempts.standing(one["status"], one["changed_files"], checks, one["review"])
+        summary = render.attempt_summary(one["status"], one["changed_files"], checks, one["review"])
         name = f"Turn {one['turn']}, attempt {one['number']}" + " (applied)" * one["applied"]
-        screen.print(pieces.call_line(name, standing, ok=one["status"] == "done"))
+        screen.print(render.call_line(name, summary, ok=one["status"] == "done"))
         if said := f"{one['cause']}\n{one['text']}".strip():
-            screen.print(pieces.excerpt(said, lines), indent=2)
+            screen.print(render.excerpt(said, lines), indent=2)
 
 
 def local_time(stored: str) -> str:
@@ -64,3 +69,30 @@ def local_time(stored: str) -> str:
         return datetime.fromisoformat(stored).astimezone().strftime("%Y-%m-%d %H:%M")
     except ValueError:
         return ""
+
+
+def undo_summary(report: "Report") -> str:
+    verb, opposite = ("Undid", "redo") if report.verb == "undo" else ("Redid", "undo")
+    what = "" if report.conversation else "the files of "
+    lines = [f"{verb} {what}turn {report.turn} of thread {report.thread}: {report.task}"]
+    done = [
+        ("removed  " if file.after is None else "restored ") + file.path for file in report.files
+    ]
+    lines += _listed(done)
+    lines += [] if report.files else ["  No file needed changing."]
+    sections = {
+        f"Other edits were overwritten. `{opposite}` brings them back:": report.overridden,
+        "These may have been the only copies. `redo` brings them back, "
+        "until the thread goes on:": report.only_copies,
+        "These also changed outside the agent's calls, and that was left. "
+        "To revert it too: `redo`, then `undo --force`.": report.doubtful,
+        "Not covered:": report.gaps,
+    }
+    for heading, items in sections.items():
+        lines += [heading, *_listed(items)] if items else []
+    return "\n".join(lines)
+
+
+def _listed(items: Sequence[str]) -> list[str]:
+    lines = ["  " + item.replace("\n", "\\n") for item in items[:_MOST_LINES]]
+    return lines + ([f"  and {len(items) - len(lines):,} more"] if len(items) > len(lines) else [])

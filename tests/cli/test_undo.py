@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from graphcoder.ui.undo import described
+from graphcoder.ui.threads import undo_summary
 from tests.support.processes import written_pid
 from tests.support.provider import call
 from tests.support.repositories import commit, fill, git
@@ -44,5 +44,5 @@ def test_diff_and_a_fork_know_of_a_call_that_a_kill_cut_short(cli, agent, provid
 
     agent.fork("branch")
     agent.thread = "branch"
-    assert described(agent.undo()).startswith("Undid turn 1 of thread branch: go")
+    assert undo_summary(agent.undo()).startswith("Undid turn 1 of thread branch: go")
     assert not (project / "log").exists()

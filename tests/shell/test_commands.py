@@ -124,6 +124,7 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
     terminal.do("again", "Reply 1.")
     assert provider.requests[-1].body["model"] == "small"
     assert "BE TERSE" in provider.requests[-1].system
+    assert "--provider" not in terminal.text, "a hint about a flag is no help in the shell"
 
     terminal.do("/prompt clear", "Your prompt: none")
     terminal.do("/prompt", "INDEX.md")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder.models.local import names
-from graphcoder.ui.shell.status import Status
+from graphcoder.ui.shell.layout import Status
 from tests.support.agent import PLANNER
 from tests.support.provider import KEY, say
 from tests.support.repositories import fill

@@ -29,6 +29,10 @@ STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
 """The variable that names the default folder of a server, which itself runs elsewhere."""
 
 
+class FlagHint(str):
+    """A notice that advises a command-line flag. The shell, which takes none, leaves it out."""
+
+
 def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     """Also returns what the user should be told."""
     load_keys()
@@ -133,9 +137,9 @@ def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:
     if "model" not in given or given.keys() & {"provider", "base_url"}:
         return []
     if url := remembered.get("base_url"):
-        return [f'This thread uses {url}. --base-url "" leaves it.']
+        return [FlagHint(f'This thread uses {url}. --base-url "" leaves it.')]
     if is_new and (name := remembered.get("provider")):
-        return [f'This thread uses the provider {name}. --provider "" leaves it.']
+        return [FlagHint(f'This thread uses the provider {name}. --provider "" leaves it.')]
     return []
 
 

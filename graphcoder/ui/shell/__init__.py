@@ -1,1 +1,1 @@
-"""The interactive shell. `terminal` and what it imports are light, so the prompt comes at once."""
+"""The interactive shell. `launch` and what it imports are light, so the prompt comes at once."""

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -11,10 +11,9 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from graphcoder.errors import ActionError, GraphcoderError
-from graphcoder.graph.starting.setup import workspace_of
-from graphcoder.ui.safe import readable
-from graphcoder.ui.shell.commands import Command, written
+from graphcoder.ui.shell.commands import COMMANDS, markdown_commands
 from graphcoder.ui.shell.session import Session
+from graphcoder.ui.text import readable
 from graphcoder.workspace.walk import Deadline, walk
 
 _MOST_SHOWN = 50
@@ -24,9 +23,9 @@ _MENTION = re.compile(r'(?<!\S)@"?([^\s"]*)$')
 
 
 class ShellCompleter(Completer):
-    def __init__(self, session: Session, commands: Sequence[Command]) -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
-        self._commands = {command.name: command for command in commands}
+        self._commands = {command.name: command for command in COMMANDS}
         self._files: list[str] = []
         self._listed_at = -_FRESH_SECONDS - 1.0
 
@@ -54,7 +53,7 @@ class ShellCompleter(Completer):
             for command in self._commands.values():
                 if command.name.startswith(name):
                     yield Completion(command.name, -len(name), display_meta=command.help)
-            for usage, about in written.rows(self._session, list(self._commands)).items():
+            for usage, about in markdown_commands(self._session).items():
                 if usage.startswith(name):
                     yield Completion(usage.split()[0], -len(name), display_meta=readable(about))
         elif known := self._commands.get(name):
@@ -62,8 +61,8 @@ class ShellCompleter(Completer):
                 yield Completion(choice, -len(argument))
 
     def _paths(self) -> list[str]:
-        if self._session.setup and time.monotonic() - self._listed_at > _FRESH_SECONDS:
-            workspace = workspace_of({"setup": self._session.setup})
+        workspace = self._session.workspace
+        if workspace and time.monotonic() - self._listed_at > _FRESH_SECONDS:
             paths = islice(walk(workspace, deadline=Deadline(1)), _MOST_FILES)
             self._files = sorted(
                 map(workspace.name, paths), key=lambda name: (name.count("/"), name)
@@ -73,7 +72,7 @@ class ShellCompleter(Completer):
 
 
 def _best(choices: Iterable[str], typed: str) -> list[str]:
-    """Those that start with `typed`, then those whose last part does, then any that hold it."""
+    """Rank the choices that hold `typed`: first at their start, then at their last part's."""
     wanted = typed.lower()
     matches = [choice for choice in choices if wanted in choice.lower() and choice.isprintable()]
 

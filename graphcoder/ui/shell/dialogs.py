@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
-from graphcoder.ui.safe import visible
+from graphcoder.ui.text import visible
 
 T = TypeVar("T")
 ENTER = "enter"
@@ -27,7 +27,7 @@ class Dialog(ABC, Generic[T]):
 
 
 class KeyQuestion(Dialog[str]):
-    """Gives the key, or "" if the user turns out to be typing a message, which `typed` begins."""
+    """A question whose result is a key, or "" if the user began a message, which is in `typed`."""
 
     _SETTLE_SECONDS = 0.3
 
@@ -50,7 +50,7 @@ class KeyQuestion(Dialog[str]):
             self.type(key)
 
     def type(self, text: str) -> None:
-        """A letter is an answer only if no other follows it: "add a test" starts with `a` too."""
+        """Take a letter as the answer only if no other follows: "add a test" starts with `a`."""
         self.typed += text
         if self._timer:
             self._timer.cancel()
@@ -68,7 +68,7 @@ class KeyQuestion(Dialog[str]):
 
 
 class Picker(Dialog[int | None]):
-    """Gives the index of the row, or None."""
+    """A list whose result is the index of the chosen row, or None."""
 
     _ROWS = 9
 
@@ -93,7 +93,7 @@ class Picker(Dialog[int | None]):
 
 
 class Menu(Dialog[dict[str, str]]):
-    """Switches that are each on, auto or off."""
+    """A menu of switches that are each on, auto or off."""
 
     _VALUES = ("on", "auto", "off")
 

@@ -9,7 +9,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
 from graphcoder.ui.shell.dialogs import ENTER
-from graphcoder.ui.shell.layout import Picture
+from graphcoder.ui.shell.layout import Display
 
 KEYS = {
     "Enter": "Send. During a turn, the model gets the message before its next step.",
@@ -26,7 +26,7 @@ KEYS = {
 
 @dataclass
 class Actions:
-    """Keys work from the first moment. Lines wait in `typed` until the session has loaded."""
+    """Where keys and lines go. Until the session has loaded, lines wait in `typed`."""
 
     typed: list[str] = field(default_factory=list)
     on_line: Callable[[str], None] | None = None
@@ -34,7 +34,7 @@ class Actions:
     act: Callable[[str], bool] | None = None
 
     def on_key(self, name: str) -> bool:
-        """Gets `cancel`, `skip`, `mode` or `pager`. True if it acted."""
+        """Handle `cancel`, `skip`, `mode` or `pager`, and return whether that did anything."""
         if self.act:
             return self.act(name)
         self.mode_presses += name == "mode"
@@ -47,14 +47,14 @@ class Actions:
 
 
 def key_bindings(
-    picture: Picture, actions: Actions, enter: Callable[[], None], press: Callable[[str, str], None]
+    display: Display, actions: Actions, enter: Callable[[], None], press: Callable[[str, str], None]
 ) -> KeyBindings:
     bindings = KeyBindings()
-    has_dialog = Condition(lambda: picture.dialog is not None)
+    has_dialog = Condition(lambda: display.dialog is not None)
     typing = ~has_dialog & ~is_searching
 
     def cancel(event: KeyPressEvent) -> None:
-        if not picture.is_away and not actions.on_key("cancel"):
+        if not display.is_away and not actions.on_key("cancel"):
             event.current_buffer.reset()
 
     def leave(event: KeyPressEvent) -> None:
@@ -70,7 +70,7 @@ def key_bindings(
             actions.on_key("mode")
 
     bindings.add(Keys.Any, filter=has_dialog, eager=True)(
-        partial(_to_dialog, picture, actions, press)
+        partial(_to_dialog, display, actions, press)
     )
     bindings.add("enter", filter=typing)(lambda event: enter())
     bindings.add("escape", "enter", filter=typing)(
@@ -88,7 +88,7 @@ def key_bindings(
 
 
 def _to_dialog(
-    picture: Picture, actions: Actions, press: Callable[[str, str], None], event: KeyPressEvent
+    display: Display, actions: Actions, press: Callable[[str, str], None], event: KeyPressEvent
 ) -> None:
     key = event.key_sequence[0].key
     name = key.value if isinstance(key, Keys) else key
@@ -97,7 +97,7 @@ def _to_dialog(
         # Not the Escape key, but the start of Alt and another.
         if following.popleft().key == "h":
             actions.on_key("pager")
-    elif not picture.is_away:
+    elif not display.is_away:
         pasted = (
             event.data.replace("\r\n", "\n").replace("\r", "\n")
             if key == Keys.BracketedPaste

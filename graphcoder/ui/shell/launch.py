@@ -1,38 +1,39 @@
 """Shows the prompt, and loads the rest while the user types."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
 
+from prompt_toolkit.history import FileHistory
+
 from graphcoder.config.options import Options
+from graphcoder.environment import redact
 from graphcoder.gc_pause import pause_gc
-from graphcoder.ui.shell.history import PrivateHistory
-from graphcoder.ui.shell.status import Status
+from graphcoder.locations import data_dir, private_dir
+from graphcoder.text import storable
+from graphcoder.ui.shell.layout import Status
 from graphcoder.ui.shell.terminal import Terminal
 
-
-@dataclass(frozen=True, kw_only=True)
-class Opening:
-    root: Path
-    options: Options
-    thread: str
-    task: str = ""
-    verbose: bool = False
+_MOST_ENTRIES = 2000
+_LONGEST_ENTRY = 20_000
 
 
-async def open_shell(opening: Opening) -> str:
-    """Returns the command that resumes the thread, or "" if nothing was said."""
-    terminal = Terminal(Status(opening.root, opening.options.model or ""), PrivateHistory())
-    terminal.actions.typed += [opening.task] if opening.task else []
-    terminal.picture.waiting = terminal.actions.typed.copy
+async def open_shell(options: Options, root: Path, thread: str, *, task: str, verbose: bool) -> str:
+    """Run the shell. Return the command that resumes its thread, or "" if nothing was said."""
+    terminal = Terminal(Status(root, options.model or ""), PrivateHistory())
+    terminal.actions.typed += [task] if task else []
+    terminal.display.waiting = terminal.actions.typed.copy
     drawing = asyncio.create_task(terminal.run())
     await asyncio.sleep(0)
     try:
         await asyncio.to_thread(_load)
-        from graphcoder.ui.shell.loop import converse
+        from graphcoder.ui.shell.loop import run_shell
+        from graphcoder.ui.shell.session import Session
 
-        return await converse(terminal, opening, drawing)
+        return await run_shell(Session(terminal, options, thread, verbose), drawing)
     finally:
         terminal.close()
         await drawing
@@ -41,3 +42,23 @@ async def open_shell(opening: Opening) -> str:
 def _load() -> None:
     with pause_gc(freeze=True):
         import_module("graphcoder.ui.shell.loop")
+
+
+class PrivateHistory(FileHistory):
+    """What the user has typed in earlier sessions. A failure to read or save it is ignored."""
+
+    def __init__(self) -> None:
+        self._path = data_dir() / "history"
+        super().__init__(self._path)
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return list(islice(super().load_history_strings(), _MOST_ENTRIES))
+        return []
+
+    def store_string(self, string: str) -> None:
+        if len(string) <= _LONGEST_ENTRY:
+            with suppress(OSError):
+                private_dir(self._path.parent)
+                self._path.touch(mode=0o600)
+                super().store_string(redact(storable(string)))

@@ -4,6 +4,7 @@ import textwrap
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from prompt_toolkit.application import get_app
@@ -21,13 +22,15 @@ from prompt_toolkit.layout import (
     Window,
 )
 from prompt_toolkit.styles import Style
+from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from graphcoder.text import one_line
-from graphcoder.ui.safe import visible
 from graphcoder.ui.shell.dialogs import Dialog, KeyQuestion
-from graphcoder.ui.shell.status import Status
+from graphcoder.ui.text import money, tokens, visible
 
+WARNING_FROM = 70
+CRITICAL_FROM = 90
 # The terminal's own sixteen colours suit both light and dark themes.
 STYLE = Style.from_dict(
     {
@@ -50,7 +53,55 @@ _FRAMES = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 
 @dataclass
-class Picture:
+class Status:
+    """The line above the input: model, folder, context and cost."""
+
+    root: Path
+    model: str = ""
+    prompt: str = ""
+    """The user's active prompt."""
+    mode: str = "default"
+    context_tokens: int = 0
+    window: int = 0
+    cost: float | None = 0.0
+
+    def line(self, width: int) -> StyleAndTextTuples:
+        """Lay the line out. The folder, and then the model, give way in a narrow window."""
+        percent = round(100 * self.context_tokens / self.window) if self.window else 0
+        figures: StyleAndTextTuples = [
+            (f"class:{_level(percent)}", f" {tokens(self.context_tokens)} {percent}%"),
+            ("class:dim", " $?" if self.cost is None else f" {money(self.cost)}"),
+        ]
+        if self.mode != "default":
+            figures.append(("class:warning", f" {self.mode}"))
+        room = width - 1 - sum(get_cwidth(part[1]) for part in figures)
+        name = ":".join(filter(None, [Path(self.prompt).stem, self.model.rpartition("/")[2]]))
+        label = f"[{_end(visible(name or '…'), room - 2)}]"
+        folder = _end(visible(_from_home(self.root)), room - get_cwidth(label) - 1)
+        return [("class:model", label), ("", f" {folder}".rstrip()), *figures]
+
+
+def _level(percent: int) -> str:
+    if percent >= CRITICAL_FROM:
+        return "critical"
+    return "warning" if percent >= WARNING_FROM else "dim"
+
+
+def _from_home(path: Path) -> str:
+    return str("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path)
+
+
+def _end(text: str, width: int) -> str:
+    text = text.replace("\n", " ")
+    if get_cwidth(text) <= width:
+        return text
+    while text and get_cwidth(text) >= width:
+        text = text[1:]
+    return f"…{text}" if len(text) > 2 else ""
+
+
+@dataclass
+class Display:
     status: Status
     doing: str = ""
     hint: str = ""
@@ -65,22 +116,22 @@ class Picture:
     """An editor or pager has the terminal."""
 
 
-def layout(picture: Picture, buffer: Buffer) -> Layout:
+def layout(display: Display, buffer: Buffer) -> Layout:
     search = SearchToolbar(backward_search_prompt="Search history: ", ignore_case=True)
-    has_dialog = Condition(lambda: picture.dialog is not None)
-    is_busy = Condition(lambda: bool(picture.doing) and not picture.label) & ~has_dialog
+    has_dialog = Condition(lambda: display.dialog is not None)
+    is_busy = Condition(lambda: bool(display.doing) and not display.label) & ~has_dialog
 
     def prefix(line: int, wraps: int) -> StyleAndTextTuples:
-        return [("class:model", "  " if line or wraps else "? " if picture.label else "▸ ")]
+        return [("class:model", "  " if line or wraps else "? " if display.label else "▸ ")]
 
     control = BufferControl(buffer, search_buffer_control=search.control, preview_search=True)
     entry = Window(control, wrap_lines=True, get_line_prefix=prefix, dont_extend_height=True)
     rows: list[AnyContainer] = [
-        _row(lambda: _draft(picture), is_busy & Condition(lambda: bool(picture.draft)), wrap=True),
-        _row(lambda: _doing(picture), is_busy),
-        _row(lambda: _waiting(picture), Condition(lambda: bool(picture.waiting()))),
-        _row(lambda: _heading(picture), ~has_dialog, wrap=True),
-        _row(lambda: _dialog(picture), has_dialog, wrap=_is_question(picture)),
+        _row(lambda: _draft(display), is_busy & Condition(lambda: bool(display.draft)), wrap=True),
+        _row(lambda: _doing(display), is_busy),
+        _row(lambda: _waiting(display), Condition(lambda: bool(display.waiting()))),
+        _row(lambda: _heading(display), ~has_dialog, wrap=True),
+        _row(lambda: _dialog(display), has_dialog, wrap=_is_question(display)),
         ConditionalContainer(entry, ~has_dialog),
         search,
         CompletionsMenu(max_height=8, extra_filter=~has_dialog),
@@ -95,43 +146,43 @@ def _row(
     return ConditionalContainer(window, when)
 
 
-def _is_question(picture: Picture) -> Condition:
-    return Condition(lambda: isinstance(picture.dialog, KeyQuestion))
+def _is_question(display: Display) -> Condition:
+    return Condition(lambda: isinstance(display.dialog, KeyQuestion))
 
 
-def _draft(picture: Picture) -> str:
-    """Never so tall that it scrolls: lines that have left the screen cannot be erased."""
+def _draft(display: Display) -> str:
+    """Show the draft's end, never so tall that it scrolls: those lines could not be erased."""
     height = max(get_app().output.get_size().rows // 3, 1)
-    lines = picture.draft.split("\n")[-height:]
+    lines = display.draft.split("\n")[-height:]
     rows = [row for line in lines for row in textwrap.wrap(line, _width() - 1, tabsize=4) or [""]]
     return "\n" + "\n".join(rows[-height:])
 
 
 def _width() -> int:
-    """A terminal that is made narrower folds long rows, and the extra ones are never erased."""
+    """Return the width to draw in. A narrowed terminal folds longer rows, and never erases them."""
     return max(min(get_app().output.get_size().columns, _WIDEST), 2)
 
 
-def _doing(picture: Picture) -> StyleAndTextTuples:
+def _doing(display: Display) -> StyleAndTextTuples:
     frame = _FRAMES[int(time.monotonic() * 10) % len(_FRAMES)]
-    room = _width() - len(picture.hint) - 6
-    doing = one_line(picture.doing, max(room, 10))
-    return [("class:model", f"{frame} "), ("", doing), ("class:dim", f" · {picture.hint}")]
+    room = _width() - len(display.hint) - 6
+    doing = one_line(display.doing, max(room, 10))
+    return [("class:model", f"{frame} "), ("", doing), ("class:dim", f" · {display.hint}")]
 
 
-def _waiting(picture: Picture) -> StyleAndTextTuples:
+def _waiting(display: Display) -> StyleAndTextTuples:
     lines = [
         f"waiting: {visible(one_line(text[:500], _width() - 10))}"
-        for text in picture.waiting()[-3:]
+        for text in display.waiting()[-3:]
     ]
     return [("class:dim", "\n".join(lines))]
 
 
-def _heading(picture: Picture) -> StyleAndTextTuples:
-    if picture.label:
-        return [("class:question", f"{picture.label}:")]
-    return [("", "\n"), *picture.status.line(_width())]
+def _heading(display: Display) -> StyleAndTextTuples:
+    if display.label:
+        return [("class:question", f"{display.label}:")]
+    return [("", "\n"), *display.status.line(_width())]
 
 
-def _dialog(picture: Picture) -> StyleAndTextTuples:
-    return picture.dialog.text() if picture.dialog else []
+def _dialog(display: Display) -> StyleAndTextTuples:
+    return display.dialog.text() if display.dialog else []

@@ -10,34 +10,29 @@ from typing import Any
 
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
-from graphcoder.graph.hooking import detached
-from graphcoder.graph.starting.slash_commands import COMMAND
 from graphcoder.models.client import close_connections
+from graphcoder.models.local import names as local
 from graphcoder.models.routes import NoModelError
 from graphcoder.text import attach, clip
-from graphcoder.ui.shell import mentions, offer
+from graphcoder.ui.shell import agent
+from graphcoder.ui.shell.attachments import mentioned_files, run_user_command
 from graphcoder.ui.shell.commands import COMMANDS, find_command, info, show_help, switches, threads
-from graphcoder.ui.shell.commands.written import is_written
 from graphcoder.ui.shell.completion import ShellCompleter
-from graphcoder.ui.shell.launch import Opening
-from graphcoder.ui.shell.own_command import run_own_command
 from graphcoder.ui.shell.session import Session
-from graphcoder.ui.shell.terminal import Terminal
 from graphcoder.workspace.commands import background
 
-_LEAVING = ("exit", "quit", "q", "/exit", "/quit")
+_EXIT_WORDS = ("exit", "quit", "q", "/exit", "/quit")
 _LONGEST_ECHO = 2000
 
 
-async def converse(terminal: Terminal, opening: Opening, drawing: asyncio.Task[None]) -> str:
-    """Until the user leaves, or `drawing` ends. Returns the command that resumes the thread."""
-    session = Session(terminal, opening)
+async def run_shell(session: Session, drawing: asyncio.Task[None]) -> str:
+    """Run until the user leaves or `drawing` ends. Return the command that resumes the thread."""
     loop = _Loop(session)
     drawing.add_done_callback(lambda _: loop.take("exit"))
     try:
         await loop.run()
     finally:
-        await asyncio.to_thread(detached.wind_up)
+        await asyncio.to_thread(agent.finish_hooks)
         await background.stop_all()
         await close_connections()
     if (card := await asyncio.to_thread(session.store.card, session.thread)) is None:
@@ -54,10 +49,10 @@ class _Loop:
         self._lines: deque[str] = deque()
         self._has_line = asyncio.Event()
         self._acting: asyncio.Task[None] | None = None
-        self._asides: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._as_typed: dict[str, str] = {}
-        terminal.picture.waiting = lambda: [*terminal.actions.typed, *session.inbox, *self._lines]
-        terminal.completer = ShellCompleter(session, COMMANDS)
+        terminal.display.waiting = lambda: [*terminal.actions.typed, *session.inbox, *self._lines]
+        terminal.completer = ShellCompleter(session)
 
     async def run(self) -> None:
         await self._guarded(self._greet())
@@ -72,10 +67,10 @@ class _Loop:
                 self._has_line.clear()
                 await self._has_line.wait()
             line = self._lines.popleft()
-            if line.lower() in _LEAVING:
+            if line.lower() in _EXIT_WORDS:
                 return
             self._echo(line)
-            await self._act(self._obey(line))
+            await self._act(self._handle(line))
             # What was typed too late for the turn becomes the next one.
             while inbox := self._session.inbox:
                 task = "\n\n".join(inbox)
@@ -83,12 +78,12 @@ class _Loop:
                 await self._act(self._turn(task))
 
     def take(self, line: str) -> None:
-        if line.lower() in _LEAVING:
+        if line.lower() in _EXIT_WORDS:
             self._lines.append(line)
             self._cancel(keep_lines=True)
         elif self._session.control and _is_message(line):
             self._echo(line)
-            self._aside(self._steer(line))
+            self._in_background(self._steer(line))
         else:
             self._lines.append(line)
         self._has_line.set()
@@ -105,17 +100,22 @@ class _Loop:
         try:
             await session.refresh()
         except NoModelError as error:
-            offer.mention(session, error)
+            session.say(str(error), "yellow")
+            if local.is_installed():
+                offer = "Type a task, and you are offered that model. /model local takes it now."
+                session.say(offer)
         if session.state:
-            threads.show_where_it_stands(session)
+            threads.show_thread_status(session)
 
-    async def _obey(self, line: str) -> None:
+    async def _handle(self, line: str) -> None:
         session = self._session
         if line.startswith("!"):
-            await run_own_command(session, line[1:].strip())
+            await run_user_command(session, line[1:].strip())
         elif line.lower() == "help":
             await show_help(session, "")
-        elif _is_command(line) and not await self._is_written(line):
+        elif agent.is_command(line) and not await asyncio.to_thread(
+            _is_markdown_command, session, line
+        ):
             name, _, argument = line.partition(" ")
             await find_command(name).run(session, argument.strip())
         else:
@@ -124,13 +124,8 @@ class _Loop:
             if task := line.removesuffix("\\").strip():
                 await self._turn(await self._with_attachments(task))
 
-    async def _is_written(self, line: str) -> bool:
-        """A Markdown command is a task, which the graph expands."""
-        is_built_in = any(command.name == line.split()[0].lower() for command in COMMANDS)
-        return not is_built_in and await asyncio.to_thread(is_written, self._session, line)
-
     async def _turn(self, task: str) -> None:
-        await offer.if_no_model(self._session)
+        await _offer_local_model(self._session)
         await self._session.run(task)
 
     async def _steer(self, line: str) -> None:
@@ -144,7 +139,7 @@ class _Loop:
 
     async def _with_attachments(self, text: str) -> str:
         session = self._session
-        attached = [*session.attachments, *await mentions.attachments(session, text)]
+        attached = [*session.attachments, *await mentioned_files(session, text)]
         session.attachments.clear()
         return attach(text, "\n\n".join(attached))
 
@@ -155,13 +150,13 @@ class _Loop:
         if name == "mode":
             session.next_mode()
         elif name == "pager":
-            self._aside(info.page_conversation(session, ""))
+            self._in_background(info.page_conversation(session, ""))
         elif session.control:
             session.control.skip()
         return True
 
     def _cancel(self, *, keep_lines: bool = False) -> bool:
-        """What was waiting goes back to the input line, so that nothing starts by itself."""
+        """Cancel what runs. What was waiting returns to the input line, so it does not start."""
         session, buffer = self._session, self._terminal.buffer
         is_running = session.control or session.can_interrupt or self._lines or session.inbox
         if self._acting is None or not is_running:
@@ -179,13 +174,13 @@ class _Loop:
             self._acting.cancel()
         return True
 
-    def _aside(self, action: Coroutine[Any, Any, None]) -> None:
+    def _in_background(self, action: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(self._guarded(action))
-        self._asides.add(task)
-        task.add_done_callback(self._asides.discard)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def _guarded(self, action: Coroutine[Any, Any, None]) -> None:
-        """No failure ends the shell."""
+        """Run an action and show its failure, which must not end the shell."""
         try:
             with suppress(asyncio.CancelledError):
                 await action
@@ -202,11 +197,25 @@ class _Loop:
         self._session.say("▸ " + clip(line, _LONGEST_ECHO).replace("\n", "\n  "), "bold")
 
 
-def _is_command(line: str) -> bool:
-    """`/etc/hosts is wrong` is a task."""
-    return COMMAND.match(line) is not None
-
-
 def _is_message(line: str) -> bool:
     is_special = line.startswith("!") or line.endswith("\\") or line.lower() == "help"
-    return not (is_special or _is_command(line))
+    return not (is_special or agent.is_command(line))
+
+
+async def _offer_local_model(session: Session) -> None:
+    """Offer the embedded model if there is no other. At launch, a question would swallow typing."""
+    if session.setup is not None or not local.is_installed():
+        return
+    try:
+        await session.switch()
+    except NoModelError:
+        question = f"Run {local.ABOUT}? [Y/n]"
+        if await session.terminal.key(question, "y: run it on this machine · n: no", "yn") == "y":
+            await session.switch(model=local.LOCAL)
+
+
+def _is_markdown_command(session: Session, line: str) -> bool:
+    """Return whether the line is a task that the graph expands. A built-in command comes first."""
+    if session.setup is None or any(each.name == line.split()[0].lower() for each in COMMANDS):
+        return False
+    return agent.is_markdown_command(session.setup, line)

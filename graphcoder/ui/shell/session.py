@@ -16,33 +16,33 @@ from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.acting.answers import Answer
-from graphcoder.graph.context.size import request_tokens
 from graphcoder.graph.control import Control
-from graphcoder.graph.starting.setup import model_for, set_up
 from graphcoder.graph.state import Demand, Setup, State
 from graphcoder.models.catalog import context_window
+from graphcoder.models.routes import model_for
 from graphcoder.storage.settings import StoreSetting, read_store_setting
 from graphcoder.storage.store import ThreadStore, new_id
 from graphcoder.threads.runner import Job, drive
 from graphcoder.threads.thread import read_state
-from graphcoder.ui import approval, choices
 from graphcoder.ui.progress import Progress
-from graphcoder.ui.safe import readable, visible
-from graphcoder.ui.shell.launch import Opening
+from graphcoder.ui.questions import ask_approval, ask_question
+from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.terminal import Terminal
+from graphcoder.ui.text import readable, visible
 from graphcoder.workspace.commands import background
+from graphcoder.workspace.paths import Workspace
 
 _MODES: tuple[Mode, ...] = ("default", "acceptEdits", "plan")
 _CANCEL_HINT = "Ctrl-C cancels"
 
 
 class Session:
-    def __init__(self, terminal: Terminal, opening: Opening) -> None:
+    def __init__(self, terminal: Terminal, options: Options, thread: str, verbose: bool) -> None:
         self.terminal = terminal
-        self.status = terminal.picture.status
-        self.thread = opening.thread
-        self.options = self._launched_with = opening.options
-        self.verbose: Switch | None = "on" if opening.verbose else None
+        self.status = terminal.display.status
+        self.thread = thread
+        self.options = self._launched_with = options
+        self.verbose: Switch | None = "on" if verbose else None
         self.state: State = {}
         """The thread as it was last read; empty until its first turn."""
         self.setup: Setup | None = None
@@ -56,11 +56,11 @@ class Session:
         self._has_started = False
         self._modes = list(_MODES)
         self._told: set[str] = set()
-        self._warming: asyncio.Task[None] | None = None
+        self._window_lookup: asyncio.Task[None] | None = None
 
     @cached_property
     def store_setting(self) -> StoreSetting:
-        """This is read late, so that a fault in the settings can be mended with the shell open."""
+        """The setting is read late, so that a fault in it can be mended with the shell open."""
         return read_store_setting(self._launched_with.workspace, self._launched_with.config)
 
     @cached_property
@@ -75,6 +75,11 @@ class Session:
     def settings(self) -> Settings:
         return RunSettings.model_validate(self.setup["settings"] if self.setup else {})
 
+    @property
+    def workspace(self) -> Workspace | None:
+        """The project's files, as the rules show them. It is None until a model is set up."""
+        return agent.policy(self.setup).workspace if self.setup else None
+
     def say(self, text: str, style: str = "") -> None:
         self.terminal.print(Text(readable(text), style))
 
@@ -86,10 +91,9 @@ class Session:
             column.overflow = "fold"
         self.terminal.print(table)
 
-    def require_turn(self) -> State:
+    def require_turn(self) -> None:
         if not self.state.get("turn"):
             raise UsageError("This thread has no turn yet.", "Give it a task first.")
-        return self.state
 
     def require_setup(self) -> Setup:
         if self.setup is None:
@@ -100,8 +104,8 @@ class Session:
 
     @contextmanager
     def interruptible(self, doing: str) -> Iterator[None]:
-        """For work outside a turn that Ctrl-C may simply cancel. An undo, say, must finish."""
-        self.can_interrupt, self.terminal.picture.hint = True, _CANCEL_HINT
+        """Mark work outside a turn that Ctrl-C may simply cancel. An undo, say, must finish."""
+        self.can_interrupt, self.terminal.display.hint = True, _CANCEL_HINT
         self.terminal.show(doing)
         try:
             yield
@@ -110,7 +114,7 @@ class Session:
             self.terminal.show("")
 
     def spent(self) -> dict[str, events.Usage]:
-        """By "ROLE MODEL"."""
+        """Return the thread's usage, by "ROLE MODEL"."""
         return {key: events.Usage(**used) for key, used in self.state.get("spent", {}).items()}
 
     async def refresh(self) -> None:
@@ -119,30 +123,31 @@ class Session:
         self.state = await read_state(self.store, self.thread) if is_stored else {}
         total = sum(self.spent().values(), events.Usage())
         self.status.cost = total.cost_usd if total.requests else 0.0
-        self.status.context_tokens = request_tokens(self.state) if self.state.get("turn") else 0
+        self.status.context_tokens = agent.context_tokens(self.state)
         await self.switch()
 
     async def switch(self, **changes: Any) -> None:
         """Change options for the turns to come. If that raises GraphcoderError, nothing changed."""
         options = replace(self.options, **changes)
-        self.setup, notices = await asyncio.to_thread(set_up, options, self.state.get("setup"))
+        earlier = self.state.get("setup")
+        self.setup, notices = await asyncio.to_thread(agent.next_setup, options, earlier)
         self.options, settings = options, self.settings
         for notice in notices:
-            self._tell_once(notice)
+            self._notify_once(notice)
         self.status.root = Path(self.setup["workspace"])
         self.status.model, self.status.prompt = settings.model or "", settings.active_prompt
         self.status.mode = mode = settings.permissions.default_mode
         self._modes += [] if mode in self._modes else [mode]
         self.terminal.bell_after = settings.bell_after
-        if self._warming:
-            self._warming.cancel()
-        self._warming = asyncio.create_task(self._look_up_window(settings))
+        if self._window_lookup:
+            self._window_lookup.cancel()
+        self._window_lookup = asyncio.create_task(self._look_up_window(settings))
 
-    async def start_afresh(self, **changes: Any) -> None:
+    async def new_thread(self, **changes: Any) -> None:
         await self._move_to(new_id(), replace(self.options, **changes))
 
-    async def take_up(self, thread: str, workspace: Path | None) -> None:
-        """What the thread remembers holds, unless a flag of this launch says otherwise."""
+    async def open_thread(self, thread: str, workspace: Path | None) -> None:
+        """Go to a stored thread. What it remembers holds, unless a flag of this launch differs."""
         own = replace(
             self._launched_with, workspace=workspace, model=None, provider=None, base_url=None
         )
@@ -171,18 +176,18 @@ class Session:
             self.control.mode = mode
 
     async def run(self, task: str = "", demand: Demand | None = None) -> events.Result:
-        """A turn; without a task, the rest of the unfinished one."""
+        """Run a turn, or without a task the rest of the unfinished one."""
         result = await self._drive(task, demand)
         self.terminal.ring_if_long()
         await self.refresh()
         return result
 
     async def _drive(self, task: str, demand: Demand | None) -> events.Result:
-        settings, picture = self.settings, self.terminal.picture
+        settings, display = self.settings, self.terminal.display
         self.control = control = Control()
         control.choose_check, control.tiny_diff_lines = self.choose_check, settings.tiny_diff_lines
         control.inbox = self.inbox
-        control.ask_user = lambda question: choices.put(question, self.terminal, self.say)
+        control.ask_user = lambda question: ask_question(question, self.terminal, self.say)
         progress = Progress(self.terminal, streams=True, verbose=self.verbose or settings.verbose)
         job = Job(
             store=self.store,
@@ -200,11 +205,11 @@ class Session:
                 is_compaction and event.type == "result"
             )
             if isinstance(event, events.Notice) and not self._has_started:
-                self._tell_once(event.text)
+                self._notify_once(event.text)
             elif not is_quiet:
                 progress.handle(event)
 
-        self._has_started, picture.hint = False, _CANCEL_HINT
+        self._has_started, display.hint = False, _CANCEL_HINT
         self.terminal.show("Starting")
         try:
             return await drive(job, report, control, self._approve)
@@ -213,7 +218,7 @@ class Session:
             self.terminal.show("")
 
     def _follow(self, event: events.Event) -> None:
-        status, picture = self.status, self.terminal.picture
+        status, display = self.status, self.terminal.display
         if isinstance(event, events.AttemptEvent):
             self._follow(event.event)
         elif isinstance(event, events.Started):
@@ -229,10 +234,10 @@ class Session:
                 status.context_tokens = event.usage.input_tokens + event.usage.output_tokens
         elif isinstance(event, events.Requesting | events.ToolStarted):
             can_skip = event.role in ("check", "reviewer")
-            picture.hint = f"Ctrl-S skips · {_CANCEL_HINT}" if can_skip else _CANCEL_HINT
+            display.hint = f"Ctrl-S skips · {_CANCEL_HINT}" if can_skip else _CANCEL_HINT
 
     async def _approve(self, question: events.ApprovalNeeded) -> Answer:
-        return await approval.ask(question, self.terminal, self.root, lambda t: self.say(t, "red"))
+        return await ask_approval(question, self.terminal, self.root, lambda t: self.say(t, "red"))
 
     async def choose_check(self, detected: str, given: str = "") -> str:
         label = "Which command checks this project after a change? Leave it empty for none"
@@ -241,7 +246,7 @@ class Session:
         return command
 
     async def _look_up_window(self, settings: Settings) -> None:
-        """For a LiteLLM model this also imports LiteLLM, while the user is still typing."""
+        """Find the model's window. This also imports LiteLLM, if needed, while the user types."""
         try:
             window = await context_window(model_for("executor", settings))
         except GraphcoderError:
@@ -250,8 +255,8 @@ class Session:
         self.status.window = settings.context_window or window or known
         self.terminal.app.invalidate()
 
-    def _tell_once(self, notice: str) -> None:
+    def _notify_once(self, notice: str) -> None:
         # /model says where requests go, and flags are no help here.
-        if notice not in self._told and not notice.startswith("This thread uses"):
+        if notice not in self._told and not agent.is_flag_hint(notice):
             self._told.add(notice)
             self.say(notice, "yellow")

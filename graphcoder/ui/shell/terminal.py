@@ -21,8 +21,7 @@ from prompt_toolkit.history import History
 from graphcoder.environment import set_for_ourselves
 from graphcoder.ui.shell.dialogs import Dialog, KeyQuestion
 from graphcoder.ui.shell.keys import Actions, key_bindings
-from graphcoder.ui.shell.layout import STYLE, Picture, layout
-from graphcoder.ui.shell.status import Status
+from graphcoder.ui.shell.layout import STYLE, Display, Status, layout
 
 if TYPE_CHECKING:
     from prompt_toolkit.completion import Completer
@@ -38,7 +37,7 @@ _QUIET_SECONDS = 0.6
 
 class Terminal:
     def __init__(self, status: Status, history: History) -> None:
-        self.picture = Picture(status)
+        self.display = Display(status)
         self.actions = Actions()
         self.completer: Completer | None = None
         self.bell_after = 0.0
@@ -56,8 +55,8 @@ class Terminal:
         # Asking the terminal where the cursor is would slow each print, and some never answer.
         set_for_ourselves("PROMPT_TOOLKIT_NO_CPR", "1")
         self.app: Application[None] = Application(
-            layout=layout(self.picture, self.buffer),
-            key_bindings=key_bindings(self.picture, self.actions, self._enter, self._press),
+            layout=layout(self.display, self.buffer),
+            key_bindings=key_bindings(self.display, self.actions, self._enter, self._press),
             style=STYLE,
             erase_when_done=True,
             min_redraw_interval=0.02,
@@ -67,7 +66,7 @@ class Terminal:
         self.app.key_processor.after_key_press += self._note_key
 
     async def run(self) -> None:
-        """Until `close`, or until the terminal goes away."""
+        """Draw until `close` is called, or the terminal goes away."""
 
         def begin() -> None:
             self.app.create_background_task(self._animate())
@@ -98,7 +97,7 @@ class Terminal:
         return self.app.output.get_size().columns
 
     def show(self, status: str, draft: str = "") -> None:
-        self.picture.doing, self.picture.draft = status, draft
+        self.display.doing, self.display.draft = status, draft
         self.app.invalidate()
 
     def ring_if_long(self) -> None:
@@ -106,12 +105,12 @@ class Terminal:
             self.app.output.bell()
 
     async def ask(self, dialog: Dialog[T]) -> T:
-        self.picture.dialog = dialog
+        self.display.dialog = dialog
         self.app.invalidate()
         try:
             return await dialog.result
         finally:
-            self.picture.dialog = None
+            self.display.dialog = None
             self.app.invalidate()
 
     async def key(self, question: str, help: str, keys: str) -> str:
@@ -127,14 +126,14 @@ class Terminal:
         # A question that follows from the user's own answer, as after `m`, is no surprise.
         if time.monotonic() - self._answered_at > _QUIET_SECONDS / 2:
             await self._free_line()
-        self.picture.label = label
+        self.display.label = label
         self.buffer.reset(Document(self.buffer.text or text))
         self._reply = asyncio.get_running_loop().create_future()
         self.app.invalidate()
         try:
             return await self._reply
         finally:
-            self._reply, self.picture.label = None, ""
+            self._reply, self.display.label = None, ""
             self.buffer.reset()
             self.app.invalidate()
 
@@ -150,26 +149,26 @@ class Terminal:
 
     async def _hand_over(self, program: Callable[..., T], *arguments: str) -> T:
         self._flush()
-        self.picture.is_away = True
+        self.display.is_away = True
         try:
             self._end_update(self.app)
             async with in_terminal():
                 return await asyncio.to_thread(program, *arguments)
         finally:
-            self.picture.is_away = False
+            self.display.is_away = False
             self._flush()
 
     async def _free_line(self) -> None:
-        """A question never takes over a line that is being typed, or a key meant for the last."""
+        """Wait until the user stops typing, so that a question takes no key meant for the line."""
         while self.buffer.text or time.monotonic() - self._last_key < _QUIET_SECONDS:
             doing = "A question waits until you send or clear your line" if self.buffer.text else ""
-            if doing != self.picture.doing:
+            if doing != self.display.doing:
                 self.show(doing)
             await asyncio.sleep(0.05)
         self.show("")
 
     def _press(self, key: str, pasted: str) -> None:
-        dialog = self.picture.dialog
+        dialog = self.display.dialog
         if dialog is None or dialog.result.done():
             return
         if not isinstance(dialog, KeyQuestion):
@@ -183,7 +182,7 @@ class Terminal:
             dialog.press(key)
         if dialog.result.done():
             # At once, so that the keys that came along with this one reach the input line.
-            self.picture.dialog = None
+            self.display.dialog = None
             self.buffer.insert_text(dialog.typed if isinstance(dialog, KeyQuestion) else "")
 
     def _enter(self) -> None:
@@ -196,7 +195,7 @@ class Terminal:
             self._reply.set_result(text)
 
     def _flush(self) -> None:
-        if self.picture.is_away or not self._pending:
+        if self.display.is_away or not self._pending:
             return
         text, self._pending = "".join(self._pending), []
         if self.app.is_running:
@@ -220,10 +219,10 @@ class Terminal:
 
     def _is_completing(self) -> bool:
         typed = self.buffer.document.text_before_cursor
-        return not self.picture.label and (typed[:1] == "/" or "@" in typed.rpartition(" ")[2])
+        return not self.display.label and (typed[:1] == "/" or "@" in typed.rpartition(" ")[2])
 
     async def _animate(self) -> None:
         while True:
             await asyncio.sleep(_SPINNER_SECONDS)
-            if self.picture.doing:
+            if self.display.doing:
                 self.app.invalidate()

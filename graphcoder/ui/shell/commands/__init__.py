@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 from graphcoder.errors import UsageError
-from graphcoder.ui.shell.commands import changes, info, mcp, switches, threads, written
+from graphcoder.text import one_line
+from graphcoder.ui.shell.commands import info, switches, threads
 from graphcoder.ui.shell.keys import KEYS
 from graphcoder.ui.shell.session import Session
+from graphcoder.workspace.skills import find_commands
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Command:
     help: str
     run: Callable[[Session, str], Awaitable[None]]
     choices: Callable[[Session], Iterable[str]] = lambda session: ()
-    """Completions of its argument. May block."""
+    """A function that gives the completions of the argument. It may block."""
 
     @property
     def name(self) -> str:
@@ -34,7 +36,7 @@ INPUTS = {
 
 async def show_help(session: Session, argument: str) -> None:
     built_in = {command.usage: command.help for command in COMMANDS}
-    own = await asyncio.to_thread(written.rows, session, [command.name for command in COMMANDS])
+    own = await asyncio.to_thread(markdown_commands, session)
     for rows in filter(None, (built_in, own, INPUTS | KEYS)):
         session.terminal.print()
         session.show_table(rows.items())
@@ -52,22 +54,22 @@ COMMANDS = (
     Command("/load [NAME]", "Go on from a saved copy.", threads.load, threads.saved_names),
     Command("/list", "List the saved copies.", threads.list_saved),
     Command("/conversation", "Open the conversation in a pager.", info.page_conversation),
-    Command("/compact [KEEP]", "Summarise it, keeping what you name.", changes.compact),
+    Command("/compact [KEEP]", "Summarise it, keeping what you name.", threads.compact),
     Command("/context", "Show what fills the window, and the summary.", info.context),
     Command(
         "/diff [OPTION]",
         "Show the last turn's changes. Also --all, --attempt K.",
-        changes.diff,
+        threads.diff,
         _fixed("--all", "--attempt"),
     ),
     Command(
         "/undo [OPTION]",
         "Take back the last turn. Also --files-only, --force.",
-        changes.undo,
+        threads.undo,
         _fixed("--files-only", "--force"),
     ),
-    Command("/redo [--force]", "Take back the last undo.", changes.redo, _fixed("--force")),
-    Command("/review", "Have the latest changes reviewed.", changes.review),
+    Command("/redo [--force]", "Take back the last undo.", threads.redo, _fixed("--force")),
+    Command("/review", "Have the latest changes reviewed.", threads.review),
     Command("/plan [TASK]", "Plan first; /plan off ends that.", switches.plan, _fixed("off")),
     Command("/attempts [N]", "Show or set how many attempts a task gets.", switches.attempts),
     Command("/check [COMMAND]", "Choose this project's check.", switches.check),
@@ -97,7 +99,7 @@ COMMANDS = (
         _fixed(*switches.MODES),
     ),
     Command("/tools", "List the tools, and which ask.", info.tools),
-    Command("/mcp [restart] [NAME]", "Show or restart MCP servers.", mcp.show, mcp.choices),
+    Command("/mcp [restart] [NAME]", "Show or restart MCP servers.", info.mcp, info.mcp_choices),
     Command("/tokens", "Show total, last and peak tokens.", info.token_use),
     Command("/cost [USD]", "Show the cost by role and model, or set its cap.", info.cost),
     Command("/config", "Show the settings in force.", info.config),
@@ -111,3 +113,17 @@ def find_command(name: str) -> Command:
     close = difflib.get_close_matches(name.lower(), commands, n=1)
     remedy = f"Did you mean {close[0]}?" if close else "/help lists them."
     raise UsageError(f"There is no command {name}.", remedy)
+
+
+def markdown_commands(session: Session) -> dict[str, str]:
+    """Return the usage and help of each Markdown command that no built-in one hides."""
+    if (workspace := session.workspace) is None:
+        return {}
+    found, taken = {}, {command.name for command in COMMANDS}
+    for name, command in find_commands(workspace).items():
+        hint = command.fields.get("argument-hint") or ""
+        # To YAML, the usual `[file]` is a list.
+        hint = " ".join(f"[{word}]" for word in hint) if isinstance(hint, list) else str(hint)
+        if f"/{name}" not in taken:
+            found[f"/{name} {one_line(hint, 30)}".strip()] = one_line(command.description, 100)
+    return found

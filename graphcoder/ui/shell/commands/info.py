@@ -1,25 +1,24 @@
-"""Commands that only show something."""
+"""Commands that show the thread, its costs, its settings and its tools."""
 
 import json
-from collections import Counter
-
-from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.config.trust import flat
+from graphcoder.errors import UsageError
 from graphcoder.events import Usage
-from graphcoder.graph.acting import mcp
-from graphcoder.graph.acting.toolbox import schemas_for, tools_for
-from graphcoder.graph.context.request import shown
-from graphcoder.graph.context.size import message_chars, room
-from graphcoder.graph.starting.setup import model_for, policy_of
-from graphcoder.graph.state import State, fresh_loop
 from graphcoder.models.catalog import model_info
+from graphcoder.models.routes import model_for
+from graphcoder.text import count, one_line
 from graphcoder.threads.description import as_markdown, describe
+from graphcoder.tools.mcp import pool
+from graphcoder.tools.mcp.servers import Offer
 from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.ui.markdown import markdown
-from graphcoder.ui.numbers import money, tokens
-from graphcoder.ui.pieces import usage_line
+from graphcoder.ui.render import usage_line
+from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.session import Session
+from graphcoder.ui.text import money, tokens
+
+_RESTART = "restart"
 
 
 async def page_conversation(session: Session, argument: str) -> None:
@@ -30,34 +29,20 @@ async def page_conversation(session: Session, argument: str) -> None:
 
 
 async def context(session: Session, argument: str) -> None:
-    state = session.require_turn()
-    view, loop = state["view"], state["loop"]
-    chars = Counter(
-        {"system prompt": len(view["system"]), "tools": len(json.dumps(schemas_for(state)))}
-    )
-    messages = list(shown(state["messages"], view))
-    if view.get("recap"):
-        chars["summary"] = message_chars([messages.pop(0)])
-    for message in messages:
-        kind = "replies and calls" if isinstance(message, AIMessage) else "your messages"
-        chars["results" if isinstance(message, ToolMessage) else kind] += message_chars([message])
-    sizes = {name: int(size / loop["chars_per_token"]) for name, size in chars.items()}
-    sizes |= {"total": sum(sizes.values()), "compacts at": room(state), "window": loop["window"]}
-    session.show_table((name, tokens(n), f"{n / loop['window']:.0%}") for name, n in sizes.items())
-    if summary := view.get("summary"):
+    session.require_turn()
+    sizes = agent.context_breakdown(session.state)
+    session.show_table((name, tokens(n), f"{n / sizes['window']:.0%}") for name, n in sizes.items())
+    if summary := session.state["view"].get("summary"):
         session.say("\nThe current summary:", "bold")
         session.say(summary)
 
 
 async def tools(session: Session, argument: str) -> None:
-    state = State(
-        setup=session.require_setup() | {"attended": True}, loop=fresh_loop("executor", 0, 0, 0)
-    )
+    setup = session.require_setup()
     with session.interruptible("Asking the MCP servers"):
-        state["setup"] = state["setup"] | {"mcp": await mcp.survey(state, session.thread)}
-    policy = policy_of(state)
-    rows = []
-    for name, tool in tools_for(state).items():
+        offered = await agent.tools(setup, session.thread)
+    policy, rows = agent.policy(setup), []
+    for name, tool in offered.items():
         usual = "ask" if tool in WRITING_TOOLS or name == "Bash" else "auto"
         usual = "ask" if name.startswith("mcp__") else usual
         approval = "auto" if policy.allow.for_tool(name) else policy.approval(name) or usual
@@ -107,3 +92,36 @@ async def config(session: Session, argument: str) -> None:
     given = flat(settings.model_dump(mode="json", by_alias=True))
     rows = [(key, json.dumps(value)) for key, value in given.items() if value not in (None, "", [])]
     session.show_table([("thread", session.thread), ("price", prices), *rows])
+
+
+async def mcp(session: Session, argument: str) -> None:
+    await session.switch()
+    setup = session.require_setup()
+    if not (addresses := agent.mcp_addresses(setup)):
+        session.say("There are no MCP servers. Name some in .mcp.json, or with --mcp.")
+        return
+    restarts = argument.partition(" ")[0] == _RESTART
+    name = argument.removeprefix(_RESTART).strip() if restarts else argument
+    if name and name not in addresses:
+        raise UsageError(f"There is no server {name}.", f"There are: {', '.join(addresses)}.")
+    with session.interruptible("Asking the servers"):
+        if restarts:
+            for each in [name] if name else addresses:
+                await pool.drop(addresses[each])
+        offers = await agent.mcp_offers(setup, session.thread)
+    session.show_table((each, *_connection(offers[each])) for each in ([name] if name else offers))
+    if name and not restarts:
+        tools = offers[name]["tools"]
+        session.show_table((tool["name"], one_line(tool["description"], 80)) for tool in tools)
+
+
+def mcp_choices(session: Session) -> list[str]:
+    names = list(agent.mcp_addresses(session.setup)) if session.setup else []
+    return [_RESTART, *names, *(f"{_RESTART} {name}" for name in names)]
+
+
+def _connection(offer: Offer) -> tuple[str, str]:
+    if problem := offer.get("problem"):
+        return "failed", problem
+    conventions = ", with Mini-Agent's conventions" if "prefixes" in offer else ""
+    return "connected", count(len(offer["tools"]), "tool") + conventions

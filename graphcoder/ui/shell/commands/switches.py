@@ -10,16 +10,15 @@ from graphcoder.config.options import Mode, Switch
 from graphcoder.config.settings import Settings
 from graphcoder.config.user_prompts import prompt_names, prompts_dir, read_prompt
 from graphcoder.errors import UsageError
-from graphcoder.graph.context.system_prompt import fresh_prompt
-from graphcoder.graph.starting.setup import model_for, policy_of, workspace_of
 from graphcoder.models.catalog import cached_models, check_model
 from graphcoder.models.local.names import is_local
-from graphcoder.models.routes import provider_named, providers_of
+from graphcoder.models.routes import model_for, provider_named, providers_of
 from graphcoder.text import count
 from graphcoder.ui.models import models_table
-from graphcoder.ui.safe import readable
+from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.dialogs import Menu
 from graphcoder.ui.shell.session import Session
+from graphcoder.ui.text import readable
 from graphcoder.workspace.checks.detecting import usual_test_command
 from graphcoder.workspace.instructions import instruction_files
 
@@ -97,10 +96,8 @@ async def prompt(session: Session, argument: str) -> None:
         session.say("\n".join(names) or f"There are none. Save them in {prompts_dir()}.")
         return
     if action == "show":
-        state = session.state | {"setup": session.require_setup()}
-        await session.terminal.page(
-            readable((await asyncio.to_thread(fresh_prompt, state))["system"])
-        )
+        text = await asyncio.to_thread(agent.system_prompt, session.state, session.require_setup())
+        await session.terminal.page(readable(text))
         return
     if action == "set":
         await asyncio.to_thread(read_prompt, name.strip())
@@ -109,7 +106,7 @@ async def prompt(session: Session, argument: str) -> None:
         await session.switch(active_prompt="")
     elif action:
         raise UsageError(f"/prompt has no action {action!r}.", "Use list, set NAME, clear or show.")
-    settings, workspace = session.settings, workspace_of({"setup": session.require_setup()})
+    settings, workspace = session.settings, agent.policy(session.require_setup()).workspace
     found = await asyncio.to_thread(instruction_files, workspace, settings.index_file)
     session.say(f"Your prompt: {settings.active_prompt or 'none'}")
     session.say(f"The project's: {', '.join(found) or f'no AGENTS.md or {settings.index_file}'}")
@@ -153,7 +150,7 @@ async def permissions(session: Session, argument: str) -> None:
     if argument:
         await session.switch(permission_mode=argument)
     setup = session.require_setup()
-    settings = policy_of({"setup": setup}).settings
+    settings = agent.policy(setup).settings
     rules = settings.permissions
     rows = {
         "mode": [session.status.mode + (" with --yes" if session.options.yes else "")],
@@ -180,7 +177,7 @@ async def _switch_model(session: Session, **changes: str | None) -> None:
 
 
 def _listed(settings: Settings, provider: str) -> list[str]:
-    """The models that the provider had when it was last asked. Blocks."""
+    """Return the models that the provider had when it was last asked. Reads the cache."""
     entry = providers_of(settings).get(provider)
     return [model.id for model in cached_models(entry)] if entry else []
 

@@ -1,22 +1,29 @@
-"""Commands that leave, pick or copy a thread."""
+"""Commands that act on a thread: leave, pick or copy it, or show, undo and review its turns."""
 
 import asyncio
+import re
 from pathlib import Path
 
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import last_words
 from graphcoder.storage.store import SAVED, Card, find_thread, is_transcript_path, new_id
 from graphcoder.text import clip_middle, count
+from graphcoder.threads import turns
+from graphcoder.threads import undo as thread_undo
 from graphcoder.threads.lifecycle import delete, fork
 from graphcoder.threads.thread import status_of
 from graphcoder.threads.transcript import import_file
+from graphcoder.ui.render import diff_text
 from graphcoder.ui.shell.dialogs import Picker
 from graphcoder.ui.shell.session import Session
-from graphcoder.ui.threads import local_time
+from graphcoder.ui.threads import local_time, undo_summary
+
+_LONGEST_INLINE = 300
+_ATTEMPT = re.compile(r"-*attempt[ =]+(\d{1,3})")
 
 
 async def clear(session: Session, argument: str) -> None:
-    """Approvals for "always" belong to the thread, and so end here. The model and prompt stay."""
+    """Start a new thread with the same model and prompt. Approvals for "always" end here."""
     settings = session.settings
     kept = {"model": settings.model, "active_prompt": settings.active_prompt}
     kept |= {"provider": settings.provider, "base_url": settings.base_url}
@@ -24,7 +31,7 @@ async def clear(session: Session, argument: str) -> None:
     config = session.options.config or getattr(settings, "config_file", None)
     bounds = {"config": config, "sandbox": settings.sandbox or None, "max_cost": settings.max_cost}
     left = session.thread if session.state else ""
-    await session.start_afresh(workspace=session.root, **kept, **bounds)
+    await session.new_thread(workspace=session.root, **kept, **bounds)
     session.say("New thread." + (f" /resume {left} goes back." if left else ""), "dim")
 
 
@@ -38,8 +45,8 @@ async def resume(session: Session, argument: str) -> None:
     elif not (thread := await _pick(session)):
         return
     if thread != session.thread:
-        await session.take_up(thread, None)
-        show_where_it_stands(session)
+        await session.open_thread(thread, None)
+        show_thread_status(session)
     if status_of(session.state) in ("done", "undone"):
         return
     keys = "y carry it on · n leave it"
@@ -50,10 +57,10 @@ async def resume(session: Session, argument: str) -> None:
         await session.run()
 
 
-def show_where_it_stands(session: Session) -> None:
+def show_thread_status(session: Session) -> None:
     state = session.state
-    turns = count(state.get("turn", {}).get("number", 0), "turn")
-    session.say(f"Thread {session.thread} · {turns} · {status_of(state)}", "dim")
+    length = count(state.get("turn", {}).get("number", 0), "turn")
+    session.say(f"Thread {session.thread} · {length} · {status_of(state)}", "dim")
     if words := last_words(state["messages"]):
         session.say(clip_middle(words, 600))
     if grants := state["setup"].get("grants"):
@@ -80,8 +87,8 @@ async def load(session: Session, name: str) -> None:
     if name not in await asyncio.to_thread(saved_names, session):
         raise UsageError(f"Nothing is saved as {name!r}.", "/list shows the saved copies.")
     await fork(session.store, SAVED + name, thread := new_id())
-    await session.take_up(thread, session.root)
-    show_where_it_stands(session)
+    await session.open_thread(thread, session.root)
+    show_thread_status(session)
 
 
 async def list_saved(session: Session, argument: str) -> None:
@@ -121,3 +128,55 @@ def _saved(session: Session) -> list[Card]:
 
 def _name(card: Card) -> str:
     return card.id.removeprefix(SAVED)
+
+
+async def diff(session: Session, argument: str) -> None:
+    session.require_turn()
+    attempt = int(match[1]) if (match := _ATTEMPT.fullmatch(argument)) else None
+    every = attempt is None and bool(_options(argument, "--all"))
+    shown = await turns.diff(session.store, session.thread, every=every, attempt=attempt)
+    if shown.notice:
+        session.say(shown.notice, "yellow")
+    if not shown.text:
+        hint = "None in this turn. Try /diff --all."
+        session.say(hint if shown.has_earlier_turns else "No changes.")
+    elif shown.text.count("\n") > _LONGEST_INLINE:
+        await session.terminal.page(session.terminal.rendered(diff_text(shown.text)))
+    else:
+        session.terminal.print(diff_text(shown.text))
+
+
+async def undo(session: Session, argument: str) -> None:
+    given = _options(argument, "--files-only", "--force")
+    session.require_turn()
+    files_only, force = "--files-only" in given, "--force" in given
+    report = await thread_undo.undo(
+        session.store, session.thread, files_only=files_only, force=force
+    )
+    session.say(undo_summary(report))
+    await session.refresh()
+
+
+async def redo(session: Session, argument: str) -> None:
+    force = bool(_options(argument, "--force"))
+    if not session.state:
+        raise UsageError("There is nothing to redo.", "Redo takes back an undo.")
+    session.say(undo_summary(await thread_undo.redo(session.store, session.thread, force=force)))
+    await session.refresh()
+
+
+async def review(session: Session, argument: str) -> None:
+    session.require_turn()
+    await session.run(demand={"name": "review", "text": ""})
+
+
+async def compact(session: Session, keep: str) -> None:
+    session.require_turn()
+    await session.run(demand={"name": "compact", "text": keep})
+
+
+def _options(argument: str, *known: str) -> set[str]:
+    given = {"--" + word.lstrip("-") for word in argument.split()}
+    if not given <= set(known):
+        raise UsageError(f"{argument!r} is not an option here.", f"There is: {', '.join(known)}")
+    return given

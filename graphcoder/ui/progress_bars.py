@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
 
-class Stages:
+class ProgressBars:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._tasks: dict[str, TaskID] = {}
@@ -19,17 +19,17 @@ class Stages:
         self._progress.update(self._tasks[stage], completed=done, total=total)
 
     def announce(self, text: str) -> None:
-        """Gives the terminal up until the next report, for a download's own bar."""
+        """Print a line, and free the terminal for a download's own bar until the next report."""
         self._progress.stop()
         self._progress.console.out(text, highlight=False)
 
 
 @contextmanager
-def stages() -> Iterator[Stages]:
+def progress_bars() -> Iterator[ProgressBars]:
     console = Console(stderr=True)
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     try:
-        yield Stages(progress)
+        yield ProgressBars(progress)
     finally:
         progress.stop()

@@ -1,15 +1,17 @@
-"""How calls, diffs, plans and results look. Outside text goes in as Text, never as markup."""
+"""How calls, diffs, plans, attempts and results look.
+
+Outside text goes in as Text, never as markup.
+"""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.text import Text
 
-from graphcoder.events import ApprovalNeeded, Result, Usage
+from graphcoder.events import ApprovalNeeded, Attempt, Check, Result, Review, Usage
 from graphcoder.text import count, one_line
-from graphcoder.ui.numbers import money, tokens
-from graphcoder.ui.safe import readable, visible
+from graphcoder.ui.text import money, readable, tokens, visible
 
 _SUBJECTS = (
     "command",
@@ -38,7 +40,7 @@ _REVIEWS = {
 
 
 def subject(arguments: dict[str, Any]) -> str:
-    """What a call is about, in one line."""
+    """Say in one line what a call is about."""
     main = next((arguments[name] for name in _SUBJECTS if arguments.get(name)), None)
     if main is None and "questions" not in arguments:
         main = json.dumps(arguments, ensure_ascii=False) if arguments else ""
@@ -51,7 +53,7 @@ def call_line(label: str, about: str, *, ok: bool) -> Text:
 
 
 def excerpt(output: str, lines: int | None, *, from_end: bool = False) -> Text:
-    """Some lines of a result, or with None all of them."""
+    """Show some lines of a result, or all of them if `lines` is None."""
     every = readable(output).strip("\n").split("\n")
     if lines is None:
         return Text("\n".join(every), style="dim")
@@ -77,7 +79,7 @@ def diff_text(diff: str, lines: int | None = None) -> Text:
 
 
 def preview(question: ApprovalNeeded) -> Text:
-    """All of what would happen: nothing is cut from what a person approves."""
+    """Show all that a call would do. Nothing is cut from what a person approves."""
     if question.tool != "Bash" and question.preview.startswith("--- "):
         return diff_text(question.preview)
     text = Text(visible(question.preview))
@@ -100,8 +102,8 @@ def usage_line(usage: Usage) -> str:
     return f"{count(usage.requests, 'request')} · {counts} · {money(usage.cost_usd)}"
 
 
-def ending(result: Result) -> Text:
-    """What changed, what was verified and what was not, and the cost."""
+def result_summary(result: Result) -> Text:
+    """Show what changed, what was verified and what was not, and the cost."""
     lines = []
     if result.status != "done":
         style = "red" if result.status == "error" else "yellow"
@@ -112,7 +114,7 @@ def ending(result: Result) -> Text:
         names = visible(", ".join(files[:_MOST_FILES]).replace("\n", "\\n"))
         lines.append(Text(f"Changed {count(len(files), 'file')}: {names}{more}"))
     if files or result.checks:
-        lines.append(_assurance(result))
+        lines.append(_verdict(result))
     if result.usage.requests:
         # A weak model may claim a change that it never made.
         unchanged = "" if files else "No files changed · "
@@ -120,18 +122,38 @@ def ending(result: Result) -> Text:
     return Text("\n").join(lines)
 
 
-def outcome(passed: bool, failed_before: bool) -> str:
+def check_outcome(passed: bool, failed_before: bool) -> str:
     if passed:
         return "passed"
     return "failed as it did before this turn" if failed_before else "failed"
 
 
-def _assurance(result: Result) -> Text:
+def _verdict(result: Result) -> Text:
     checks = [
         f"{visible(one_line(check.command, 60))} "
-        + outcome(check.passed, check.command in result.failed_before)
+        + check_outcome(check.passed, check.command in result.failed_before)
         for check in result.checks
     ]
     verdict = ("Verified", "bold green") if result.verified else ("Not verified", "bold yellow")
     details = [*(checks or ["no check ran"]), _REVIEWS[result.review]]
     return Text.assemble(verdict, f": {', '.join(details)}")
+
+
+def attempt_summary(
+    status: str, files: Sequence[str], checks: Iterable[Check], review: Review
+) -> str:
+    parts = [status.replace("_", " "), f"{count(len(files), 'file')} changed"]
+    if (passed := [check.passed for check in checks]) and status != "checks_failed":
+        parts.append("checks passed" if all(passed) else "checks failed")
+    if review in ("approved", "not_done"):
+        parts.append(f"review {review.replace('_', ' ')}")
+    return ", ".join(parts)
+
+
+def attempts_table(attempts: Sequence[Attempt]) -> Text:
+    lines = []
+    for one in attempts:
+        facts = attempt_summary(one.status, one.changed_files, one.checks, one.review)
+        name = f"Attempt {one.number}" + (" (applied)" if one.applied and one.changed_files else "")
+        lines.append(Text(visible(f"{name}: {facts}"), "" if one.applied else "dim"))
+    return Text("\n").join(lines)

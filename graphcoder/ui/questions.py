@@ -1,0 +1,151 @@
+"""Asks the user to approve a call, or to answer the model's question."""
+
+import asyncio
+import json
+import os
+import re
+import sys
+import termios
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from graphcoder.config.saving import save_allow_rule
+from graphcoder.errors import ActionError, GraphcoderError
+from graphcoder.events import ApprovalNeeded
+from graphcoder.graph.acting.answers import Answer
+from graphcoder.policy.suggest import narrow_rule
+from graphcoder.text import one_line
+from graphcoder.tools.conversation import Question
+from graphcoder.tools.registry import ALL_TOOLS
+from graphcoder.tools.schema import parse_arguments
+from graphcoder.ui import external
+from graphcoder.ui.text import visible
+from graphcoder.workspace.paths import Workspace
+
+
+class Prompter(Protocol):
+    """Takes the user's answers: in the shell, or at the terminal of a one-shot run."""
+
+    async def key(self, question: str, help: str, keys: str) -> str:
+        """Return the one of `keys` that the user presses. Enter gives the first."""
+
+    async def line(self, label: str, text: str = "") -> str: ...
+
+    async def edit(self, text: str, suffix: str) -> str:
+        """Open the text in the user's editor. Raise GraphcoderError if that fails."""
+
+
+async def ask_approval(
+    question: ApprovalNeeded, prompter: Prompter, root: Path, warn: Callable[[str], None]
+) -> Answer:
+    """Ask whether a call may run. The call itself has been shown already."""
+    if question.tool == "ExitPlanMode":
+        help = "y accept · n stop · m ask for changes"
+        key = await prompter.key("Accept this plan? [Y/n/m]", help, "ynm")
+        return await _answer(key, question, prompter, root, "")
+    rule = await asyncio.to_thread(_rule_for, question, root)
+    help = f"y run · n stop · e edit · m deny with a message · a allow all {question.tool}"
+    help += f"\ns run, and save the rule {rule}" if rule else ""
+    while True:
+        key = await prompter.key("Run it? [Y/n/e/m/a]", help, "ynemas" if rule else "ynema")
+        try:
+            return await _answer(key, question, prompter, root, rule)
+        except GraphcoderError as error:
+            warn(str(error))
+
+
+async def _answer(
+    key: str, question: ApprovalNeeded, prompter: Prompter, root: Path, rule: str
+) -> Answer:
+    if key == "n":
+        return Answer("stop")
+    if key == "m":
+        return Answer("deny", await prompter.line("Message"))
+    if key == "e":
+        return Answer("approve", arguments=await _edited(question, prompter))
+    if key == "s":
+        await asyncio.to_thread(save_allow_rule, root, rule)
+    return Answer("approve", grant={"a": question.tool, "s": rule}.get(key, ""))
+
+
+async def _edited(question: ApprovalNeeded, prompter: Prompter) -> dict[str, Any]:
+    """Let the user edit a command or a file's content as it is, and anything else as JSON."""
+    arguments = question.arguments
+    if question.tool == "Bash":
+        if command := (await prompter.edit(arguments["command"] + "\n", ".sh")).strip():
+            return arguments | {"command": command}
+        raise GraphcoderError("The command is empty, so nothing was run.")
+    if question.tool == "Write":
+        suffix = Path(str(arguments["file_path"])).suffix
+        return arguments | {"content": await prompter.edit(arguments["content"], suffix)}
+    text = await prompter.edit(json.dumps(arguments, indent=2, ensure_ascii=False) + "\n", ".json")
+    try:
+        edited = json.loads(text)
+    except ValueError as error:
+        raise GraphcoderError(f"That is not valid JSON: {error}.") from error
+    if not isinstance(edited, dict):
+        raise GraphcoderError("The arguments must be a JSON object.")
+    return edited
+
+
+def _rule_for(question: ApprovalNeeded, root: Path) -> str:
+    if question.tool.startswith("mcp__"):
+        return question.tool
+    tool = next((tool for tool in ALL_TOOLS if tool.name == question.tool), None)
+    if tool is None or question.arguments.get("outside_sandbox"):
+        return ""
+    try:
+        access = tool.access(parse_arguments(tool, question.arguments))
+        return narrow_rule(tool.name, access, Workspace(root)) or ""
+    except ActionError:
+        return ""
+
+
+async def ask_question(question: Question, prompter: Prompter, say: Callable[[str], None]) -> str:
+    options = {str(number): option for number, option in enumerate(question.options, start=1)}
+    lines = [
+        f"  {number}. " + one_line(": ".join(filter(None, [option.label, option.description])), 300)
+        for number, option in options.items()
+    ]
+    say("\n".join([f"? {question.question}", *lines]))
+    numbers = "Numbers" if question.multi_select else "A number"
+    typed = await prompter.line(f"{numbers}, or your own answer" if options else "Your answer")
+    picked = re.split(r"[,\s]+", typed)
+    is_choice = set(picked) <= set(options) and (question.multi_select or len(picked) == 1)
+    answer = ", ".join(options[number].label for number in picked) if is_choice else typed
+    say(f"  → {answer or 'no answer'}")
+    return answer or "(gave no answer)"
+
+
+class LinePrompter:
+    """The Prompter of a one-shot run, which reads whole lines."""
+
+    async def key(self, question: str, help: str, keys: str) -> str:
+        # Keys pressed before the question was shown are no answer to it.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        print(visible(help), file=sys.stderr)
+        while (line := await _read_line(f"{question} ")) is not None:
+            key = {"": keys[0], "yes": "y", "no": "n"}.get(line.lower(), line.lower())
+            if key in list(keys):
+                return key
+        return "n"
+
+    async def line(self, label: str, text: str = "") -> str:
+        return await _read_line(f"{label}: ") or text
+
+    async def edit(self, text: str, suffix: str) -> str:
+        return await asyncio.to_thread(external.edit, text, suffix)
+
+
+async def _read_line(prompt: str) -> str | None:
+    """Return a line, or None at the end of input. Unlike `input`, this can be cancelled."""
+    print(prompt, end="", file=sys.stderr, flush=True)
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    data = os.read(sys.stdin.fileno(), 65536)
+    return data.decode(errors="replace").strip() if data else None
