@@ -15,6 +15,7 @@ from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace.text import TextFile
 
 _SOURCE_NAME = "<new code>"
+_SUFFIXES = (".py", ".json", ".toml")
 _MOST_FILES = 50
 _MOST_NAMED = 5
 _SETS_BY_NAME = re.compile(r"setattr|__getattr|__dict__|\bvars\(")
@@ -33,7 +34,8 @@ def refused_syntax(path: Path, before: TextFile | None, after: TextFile) -> str:
 def objection(trace: Trace) -> Objection | None:
     """Object to an answer that leaves the changed files broken. Reads the snapshots."""
     for name, before, after in changes(trace):
-        if error := introduced_error(Path(name), before, after):
+        # A command may write what is meant to be invalid, or what a newer Python reads.
+        if record.seen_text(trace, name) and (error := introduced_error(Path(name), before, after)):
             return _broken(f"{name} has a syntax error, {error}", "Mend it.")
         old = before.text if before else ""
         if names := sorted(newly_undefined(name, old, after.text))[:_MOST_NAMED]:
@@ -52,12 +54,12 @@ def _broken(problem: str, remedy: str) -> Objection:
 
 
 def changes(trace: Trace) -> Iterator[tuple[str, TextFile | None, TextFile]]:
-    """Yield each changed text file's name, with its content before and after the turn."""
+    """Yield each changed source file's name, with its content before and after the turn."""
     if has_more(trace.turn):
         return  # A later subtask may complete the change.
     files = changed_files(trace.snapshots, trace.effects)
     moved = {file.before.blob for file in files if file.before and not file.after}
-    for file in files[:_MOST_FILES]:
+    for file in [each for each in files if each.path.endswith(_SUFFIXES)][:_MOST_FILES]:
         if file.after and file.after.blob not in moved and record.may_read(trace, file.path):
             ends = (file.before, file.after)
             before, after = (end and TextFile.decode(trace.snapshots.read(end)) for end in ends)

@@ -51,6 +51,10 @@ class Source:
     path: str
     text: str
 
+    @property
+    def is_small(self) -> bool:
+        return len(self.text) <= _SMALL_FILE
+
     @cached_property
     def lines(self) -> list[str]:
         return self.text.removesuffix("\n").split("\n")
@@ -62,7 +66,7 @@ class Source:
 
     def passage(self, start: int = 0, end: int | None = None) -> "Passage":
         every = range(len(self.lines))
-        return Passage(self, every if len(self.text) <= _SMALL_FILE else every[start:end])
+        return Passage(self, every if self.is_small else every[start:end])
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,14 @@ def reads(trace: Trace) -> list[dict[str, Any]]:
         take(_of_named_file(source, names), room)
     defined = [each for name in names for each in _defining(name, named) or _defining(name, own)]
     take(defined[:1], room)
-    small = [source for source in every if len(source.text) <= _SMALL_FILE]
-    users = [source.passage() for name in names for source in small if name in source.text]
-    take(defined + users, 2 * _SMALL_FILE)
+    take(defined, _SMALL_FILE if named else 2 * _SMALL_FILE)
+    for name in names:
+        users = [s for s in every if name in s.text and re.search(rf"\b{name}\b", s.text)]
+        # A name that many or long files use says little.
+        if len(users) <= _MOST_PASSAGES and all(source.is_small for source in users):
+            take((source.passage() for source in users), 2 * _SMALL_FILE)
     if not (chosen or _FILE_NAME.search(task)):
-        take(_by_words(task, [source for source in small if source in own]), room)
+        take(_by_words(task, [source for source in own if source.is_small]), room)
     used = _names(_CALL_OR_CONSTANT, "\n".join(passage.text for passage in chosen))
     take((found[0] for name in used if len(found := _defining(name, own)) == 1), _SMALL_FILE)
     return [passage.read_arguments() for passage in reversed(chosen)]

@@ -99,8 +99,8 @@ def _add_imports(trace: Trace) -> AIMessage | None:
 
     Any earlier, the model may be about to add an import itself, or to remove its last use.
     """
-    replies = record.replies(trace)
-    if not replies or replies[-1].tool_calls or "Edit" not in trace.tools:
+    replies, was_told = record.replies(trace), trace.turn.get("corrected")
+    if not (was_told and replies and "Edit" in trace.tools) or replies[-1].tool_calls:
         return None
     return _in_models_name("Edit", repair_edits.import_edits(trace), {})
 

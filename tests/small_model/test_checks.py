@@ -1,10 +1,13 @@
 """What follows a small model's answer: checks, fresh tries and the review."""
 
+import asyncio
 import re
 
 import pytest
+from langchain_core.messages import AIMessage, ToolCall
 
 from graphcoder.small_model.profile import RETRY_TEMPERATURE, CompactProfile
+from graphcoder.threads.thread import hold
 from tests.small_model.steps import SHAPES, offered, step
 from tests.support.agent import PYTHON, SMALL_REVIEWER
 from tests.support.provider import call, say
@@ -86,3 +89,28 @@ def test_a_small_reviewer_only_advises(small, provider, project):
     result = small.run("Set x to 2 in a.cfg")
     assert (result.status, result.review) == ("done", "changes_requested")
     assert (project / "a.cfg").read_bytes() == b"x = 2\r\n"
+
+
+def test_a_thread_that_an_earlier_release_left_in_a_try_resumes(llama, provider, project):
+    fill(project, FILES)
+    provider.script(edit("w - h"))
+    assert llama.run(TASK, max_iterations=1).status == "max_iterations"
+    example = "python -c 'import shapes; assert shapes.area(2, 3) == 6'"
+    runs = [{"command": example, "outcome": "failed", "futile": True}]
+    turn = {"example": example, "commands": [example], "checks": runs, "corrected": ["not_added"]}
+    back = {"file_path": "shapes.py", "old_string": "w - h", "new_string": "w + h"}
+    taking_back = AIMessage(
+        "That did not help, so it is taken back.",
+        id="back",
+        tool_calls=[ToolCall(name="Edit", args=back, id="back")],
+        response_metadata={"graphcoder_takes_back": ""},
+    )
+
+    async def store_the_old_keys():
+        async with hold(llama.store, llama.thread) as thread:
+            await thread.write({"turn": turn, "messages": [taking_back]})
+
+    asyncio.run(store_the_old_keys())
+    provider.script(edit("w * h"), FINISH)
+    result = llama.run(max_iterations=5)
+    assert (result.status, result.verified, result.text) == ("done", True, "Fixed.")

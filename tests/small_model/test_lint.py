@@ -126,3 +126,7 @@ def test_a_turn_cannot_end_done_with_half_a_removal(small, provider, project):
     provider.script(DONE, DONE)
     result = small.run("Remove side from shapes.py")
     assert (result.status, "shapes.py has a syntax error" in result.cause) == ("error", True)
+
+
+def test_a_command_may_write_a_file_that_is_meant_to_be_invalid(small):
+    assert small.shell("echo '{' > broken.json").status == "done"
