@@ -17,8 +17,7 @@ from statistics import fmean
 
 from graphcoder.search import words
 from graphcoder.search.index import Index
-from graphcoder.search.ranking import Weights, rank_files
-from graphcoder.search.signals import Evidence, gather
+from graphcoder.search.ranking import Evidence, Weights, gather, rank_files
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.walk import Deadline
 

@@ -1,4 +1,4 @@
-"""Which hosts are this machine."""
+"""Tells which host names and addresses are this machine's own."""
 
 import ipaddress
 

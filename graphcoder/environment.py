@@ -8,9 +8,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from graphcoder.errors import UsageError
-from graphcoder.locations import settings_dir
-from graphcoder.text import decode_saved
+from graphcoder.locations import read_user_file, settings_dir
 
 _KEY_NAME = re.compile(
     r".*_API_(KEY|TOKEN)|ANTHROPIC_AUTH_TOKEN|AZURE_AD_TOKEN|HF_TOKEN"
@@ -39,13 +37,7 @@ def load_keys() -> None:
     """Add the variables of the user's `.env` that are not already set."""
     from dotenv import dotenv_values
 
-    path = keys_file()
-    try:
-        text = decode_saved(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from error
+    text = read_user_file(keys_file())
     for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items():
         if value:
             set_for_ourselves(name, value)
@@ -59,7 +51,7 @@ def set_for_ourselves(name: str, value: str) -> None:
 
 
 def treat_as_keys(names: Iterable[str]) -> None:
-    """From now on these variables count as API keys, whatever they are called."""
+    """Count these variables as API keys from now on, whatever they are called."""
     _named_keys.update(filter(None, names))
 
 
@@ -73,7 +65,7 @@ def is_key(name: str) -> bool:
 
 
 def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
-    """The user's environment without API keys, except those named in `passed`."""
+    """Return the user's environment without API keys, except those named in `passed`."""
     outer = os.environ.get(OUTER_ENVIRONMENT)
     variables = json.loads(outer) if outer else os.environ
     plain = {
@@ -94,7 +86,7 @@ def redact(text: str) -> str:
 
 
 def added_marker(old: str, new: str) -> str | None:
-    """A stand-in for a key that `new` has more of than `old`."""
+    """Return a stand-in for a key that `new` has more of than `old`, if there is one."""
     names = {*os.environ, *(name for name, *_ in tuple(_passwords))}
     markers = (match[0] for match in _MARKER.finditer(new) if match[1] in names)
     return next((marker for marker in markers if new.count(marker) > old.count(marker)), None)
@@ -102,7 +94,7 @@ def added_marker(old: str, new: str) -> str | None:
 
 @lru_cache(maxsize=4)
 def _keys_among(names: tuple[bytes, ...], named: frozenset[str]) -> list[str]:
-    """Every text that is stored is redacted, several times a step."""
+    """Return the names of API keys. It is cached, because each step redacts many texts."""
     return [name for name in map(os.fsdecode, names) if name in named or _KEY_NAME.fullmatch(name)]
 
 

@@ -282,6 +282,6 @@ Event = (
 
 
 def usage_of(event: Event) -> Usage:
-    """What an event adds to its run's usage."""
+    """Return what an event adds to its run's usage."""
     event = event.event if isinstance(event, AttemptEvent) else event
     return event.usage if isinstance(event, Replied) else Usage()

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import platformdirs
 
+from graphcoder.errors import UsageError
+from graphcoder.text import decode_saved
+
 SOURCE_DIR = Path(__file__).resolve().parent
 
 
@@ -17,7 +20,9 @@ def data_dir() -> Path:
 
 
 def attempts_dir() -> Path:
-    """Holds the copies that attempts work in. macOS's data folder has a space in its path."""
+    """Return the folder of the attempts' copies. It is not the data folder, whose path has a space
+    on macOS.
+    """
     return Path(
         os.path.realpath((_home() or platformdirs.user_cache_path("graphcoder")) / "attempts")
     )
@@ -29,6 +34,16 @@ def private_dir(path: Path) -> Path:
         private_dir(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def read_user_file(path: Path) -> str:
+    """Return the text of a file in the settings folder, or "" if it does not exist."""
+    try:
+        return decode_saved(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from error
 
 
 def _home() -> Path | None:

@@ -69,7 +69,7 @@ ATTACHMENT = "\n\n<attached>\n"
 
 
 def attach(task: str, data: str) -> str:
-    """Data alone is taken as the task."""
+    """Return the task with piped data attached. Data without a task is taken as the task."""
     return (
         f"{task}{ATTACHMENT}{data}\n</attached>" if task and data.strip() else task or data.strip()
     )

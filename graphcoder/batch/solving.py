@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -24,7 +23,7 @@ from graphcoder.graph.starting.setup import set_up, settings_of
 from graphcoder.graph.state import Effect, State
 from graphcoder.models.catalog import check_model
 from graphcoder.models.routes import models_of
-from graphcoder.search.upkeep import remove_indexes
+from graphcoder.search.index import close_indexes, remove_indexes
 from graphcoder.storage.images import inert
 from graphcoder.storage.store import ThreadStore, new_id
 from graphcoder.threads.runner import Ask, Job, drive
@@ -42,7 +41,6 @@ from graphcoder.workspace.snapshots.store import store_path
 T = TypeVar("T")
 
 TO_RETRY = "To try it afresh, remove its line from the output and run the batch again."
-_SEARCH = "graphcoder.search.index"
 
 
 async def common_settings(options: Options) -> tuple[Settings, list[str]]:
@@ -109,11 +107,7 @@ async def solve(
 def release(store: ThreadStore, checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
     """Free what this process holds of a checkout. `remove` also frees the disk. Blocks."""
     forget_scanner(checkout.root)
-    # Importing it takes long, and only a process that has searched can hold an index.
-    if _SEARCH in sys.modules:
-        from graphcoder.search.index import close_indexes
-
-        close_indexes(checkout.root)
+    close_indexes(checkout.root)
     if remove:
         # An index that stays is swept away when the next one is made.
         with suppress(GraphcoderError):

@@ -58,7 +58,7 @@ def diagnose(root: Path, options: Options) -> list[Finding]:
 
 
 def _settings(root: Path, options: Options) -> tuple[sources.Layer, list[Finding]]:
-    standing, notices = layers.without_thread(root, options.config)
+    standing, notices = layers.command_layers(root, options.config)
     layer = routes.overlay_routes([*standing, sources.from_options(options)])
     paths = [sources.user_file(), root / sources.PROJECT_FILE, options.config]
     files = [str(path) for path in paths if path and Path(path).is_file()]
@@ -181,7 +181,7 @@ def _database(root: Path, options: Options) -> Finding:
 
 
 def _chroma(url: str) -> Finding:
-    from graphcoder.search.chroma_api import ChromaServer
+    from graphcoder.search.chroma_server import ChromaServer
 
     try:
         with closing(ChromaServer(url)) as server:

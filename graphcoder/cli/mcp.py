@@ -35,7 +35,7 @@ def _settings(root: Path, config: Path | None) -> "RunSettings":
     from graphcoder.graph.starting.setup import resolve_folders
     from graphcoder.models.routes import hide_keys
 
-    standing, notices = layers.without_thread(root, config)
+    standing, notices = layers.command_layers(root, config)
     merged = sources.overlay(standing)
     resolve_folders(merged.get("permissions", {}), "additionalDirectories", root)
     resolve_folders(merged, "sandbox_writable", root)

@@ -27,7 +27,7 @@ def models(
     from graphcoder.models.routes import overlay_routes
     from graphcoder.ui.models import Listing, as_text, listings
 
-    standing, notices = layers.without_thread(folder(output_dir), config)
+    standing, notices = layers.command_layers(folder(output_dir), config)
     for notice in notices:
         warn(notice)
     settings = RunSettings.model_validate(overlay_routes(standing))

@@ -94,12 +94,12 @@ def index(
 ) -> None:
     """Build the search index now, or carry on a build that was stopped."""
     if remove:
-        from graphcoder.search.upkeep import remove_indexes, sweep
+        from graphcoder.search.index import remove_indexes, remove_stale_indexes
 
         root = folder(output_dir)
         settings, _ = _settings(root, config, Options())
         removed = remove_indexes(root, settings.chroma_url)
-        sweep(settings.chroma_url)
+        remove_stale_indexes(settings.chroma_url)
         say("Removed this folder's index." if removed else "This folder has no index.")
         return
     from graphcoder.ui.progress_bars import progress_bars
@@ -133,6 +133,6 @@ def _settings(root: Path, config: Path | None, options: Options) -> tuple["RunSe
     from graphcoder.config import layers, sources
     from graphcoder.config.settings import RunSettings
 
-    standing, notices = layers.without_thread(root, config)
+    standing, notices = layers.command_layers(root, config)
     given = sources.from_options(options)
     return RunSettings.model_validate(sources.overlay([*standing, given])), notices

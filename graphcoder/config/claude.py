@@ -10,13 +10,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from graphcoder.config import loose_json, sources
+from graphcoder.config import sources
 from graphcoder.config.sources import Layer
 from graphcoder.errors import UsageError
 from graphcoder.text import decode_saved, one_line
 
 PROJECT_FILES = (Path(".claude", "settings.json"), Path(".claude", "settings.local.json"))
-_INDEX = re.compile(r"\.0(?=\.(hooks|matcher|\w+`)|`)")
 _RESTRICTION = re.compile(r"""\b(deny|ask)["']?\s*:""")
 _LISTS = ("allow", "ask", "deny", "additionalDirectories")
 
@@ -32,13 +31,13 @@ def from_bytes(data: bytes, path: Path) -> Layer:
 def from_user_file() -> Layer:
     if not (path := user_file()).is_file():
         return {}
-    return sources.anchored(from_bytes(sources.read_bytes(path), path), path.parent.resolve())
+    return sources.anchor_paths(from_bytes(sources.read_bytes(path), path), path.parent.resolve())
 
 
 def disabled_servers(data: bytes) -> list[Any]:
-    """The servers of `.mcp.json` that were turned down in Claude Code."""
+    """Return the servers of `.mcp.json` that were turned down in Claude Code."""
     try:
-        table = loose_json.parse(data)
+        table = sources.parse_loose_json(data)
     except ValueError:
         return []
     return _items(table.get("disabledMcpjsonServers")) if isinstance(table, dict) else []
@@ -51,7 +50,7 @@ def problems(paths: Iterable[Path]) -> list[str]:
 
 def _read(data: bytes, path: Path) -> tuple[Layer, list[str]]:
     try:
-        table = loose_json.parse(data)
+        table = sources.parse_loose_json(data)
     except ValueError as error:
         if _RESTRICTION.search(decode_saved(data)):
             remedy = "Mend that line: its deny and ask rules cannot be applied."
@@ -62,16 +61,15 @@ def _read(data: bytes, path: Path) -> tuple[Layer, list[str]]:
     layers, skipped = [], []
     for piece in _pieces(table):
         try:
-            layers.append(sources.checked(piece, str(path)))
+            # An index would count within the piece, and mislead.
+            layers.append(sources.validate(piece, str(path), name_indexes=False))
         except UsageError as error:
-            # The indexes count within the piece, and would mislead.
-            cause = _INDEX.sub("", one_line(error.cause, 400))
-            skipped.append(f"{cause} It is skipped.")
+            skipped.append(f"{one_line(error.cause, 400)} It is skipped.")
     return sources.overlay(layers), skipped
 
 
 def _pieces(table: dict[str, Any]) -> list[Layer]:
-    """One layer for each rule and each hook, so that a wrong one costs only itself."""
+    """Return one layer for each rule and each hook, so that a wrong one costs only itself."""
     pieces: list[Layer] = []
     if "disableAllHooks" in table:
         pieces.append({"disable_hooks": table["disableAllHooks"]})

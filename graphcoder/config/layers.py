@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from graphcoder.config import claude, hooks, mcp_servers, sources, storage_url, trust
+from graphcoder.config import claude, mcp_servers, settings, sources, storage_url, trust
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.sources import Layer
 from graphcoder.environment import load_keys
 
 
-def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
-    """The layers, lowest first, and what the user should be told. `named` is `--config`."""
+def folder_layers(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
+    """Return the layers, lowest first, and notices for the user. `named` is from `--config`."""
     project, notices = trust.Project.read(root).settings()
     layers = [
         sources.from_file(sources.user_file()),
@@ -25,12 +25,12 @@ def standing(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
         layers.insert(0, claude.from_user_file())
         claude_files.append(claude.user_file())
     notices += claude.problems(claude_files) + mcp_servers.problems(root / mcp_servers.PROJECT_FILE)
-    return layers, notices + hooks.unsupported(sources.overlay(layers).get("hooks", {}))
+    return layers, notices + settings.unsupported_hooks(sources.overlay(layers).get("hooks", {}))
 
 
-def without_thread(root: Path, config: str | Path | None) -> tuple[list[Layer], list[str]]:
-    """`standing`, for a command that runs no turn. It also loads the keys."""
+def command_layers(root: Path, config: str | Path | None) -> tuple[list[Layer], list[str]]:
+    """Load the API keys and return the folder's layers, for a command that runs no turn."""
     load_keys()
-    layers, notices = standing(root, sources.from_config(config) if config else {})
+    layers, notices = folder_layers(root, sources.from_config(config) if config else {})
     rules = sources.overlay(layers).get("permissions", {})
     return layers, notices + unconsulted([*rules.get("deny", []), *rules.get("ask", [])])

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from graphcoder.config import loose_json, sources
+from graphcoder.config import sources
 from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError, UsageError
 
@@ -37,7 +37,7 @@ class Entry(BaseModel):
     startup_timeout: float = Field(default=30_000, gt=0)
 
     def expanded(self) -> "Entry":
-        """With the values of its variables, so never to be stored."""
+        """Return the entry with the values of its variables. The result must never be stored."""
         texts = {
             "command": _expand(self.command),
             "args": list(map(_expand, self.args)),
@@ -52,7 +52,7 @@ class Entry(BaseModel):
         return sorted(needed - os.environ.keys())
 
     def values(self, *, only_secrets: bool) -> dict[str, str]:
-        """From each variable's value to the text that stands for it."""
+        """Map each variable's value to the text that stands for it."""
         names = {match[1] for match in self._variables()}
         if only_secrets:
             in_headers = {match[1] for match in _VARIABLE.finditer(" ".join(self.headers.values()))}
@@ -67,7 +67,7 @@ class Entry(BaseModel):
 
 
 def checked(given: Any) -> Entry:
-    """Raises ActionError. Entries are checked this late so that a wrong one costs only itself."""
+    """Validate an entry, this late so that a wrong one costs only itself. Raises ActionError."""
     if not isinstance(given, dict):
         raise ActionError("Its entry is not a table.")
     try:
@@ -84,7 +84,7 @@ def checked(given: Any) -> Entry:
 
 
 def from_bytes(data: bytes, path: Path) -> dict[str, Any]:
-    """The settings that a `.mcp.json` stands for. A damaged one costs only its servers."""
+    """Return the settings that a `.mcp.json` stands for. A damaged one costs only its servers."""
     try:
         servers = _servers_in(data)
     except ValueError:
@@ -103,7 +103,7 @@ def problems(path: Path) -> list[str]:
 
 def _servers_in(data: bytes) -> dict[str, Any]:
     try:
-        table = loose_json.parse(data)
+        table = sources.parse_loose_json(data)
     except ValueError as error:
         raise ValueError(f"it is not valid JSON: {error}") from error
     servers = table.get("mcpServers") if isinstance(table, dict) else None
@@ -113,7 +113,7 @@ def _servers_in(data: bytes) -> dict[str, Any]:
 
 
 def configured(settings: Settings) -> dict[str, Any]:
-    """Each server's entry as it was written, by name."""
+    """Return each server's entry as it was written, by name."""
     servers = {
         name: entry
         for name, entry in settings.mcp_servers.items()

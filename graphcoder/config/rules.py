@@ -34,12 +34,12 @@ class Rule(NamedTuple):
 
 
 def tool_name(name: str) -> str:
-    """Our name for a tool that other agents' settings call something else."""
+    """Return our name for a tool that other agents' settings call something else."""
     return _OTHER_NAMES.get(name, name)
 
 
 def parse_rule(text: str, kind: RuleKind) -> Rule:
-    """Raises ValueError, which quotes the rule."""
+    """Parse a rule. Raises ValueError, which quotes it."""
     match = _RULE.fullmatch(text.strip())
     if match is None:
         raise ValueError(f"the rule {text!r} is not of the form Tool or Tool(specifier)")
@@ -56,7 +56,7 @@ def parse_rule(text: str, kind: RuleKind) -> Rule:
 
 
 def unconsulted(restrictions: list[str]) -> list[str]:
-    """A warning for each rule that looks as if it protected a path, and does not."""
+    """Return a warning for each rule that looks as if it protected a path, and does not."""
     rules = [parse_rule(text, "deny") for text in dict.fromkeys(restrictions)]
     return [
         f"The rule {rule} has no effect. Write it as {Rule(better, rule.specifier)}."
@@ -66,7 +66,7 @@ def unconsulted(restrictions: list[str]) -> list[str]:
 
 
 def escaped(path: Path | str) -> str:
-    """A pattern that matches only this path."""
+    """Return a pattern that matches only this path."""
     return re.sub(r"[*?[\\]", r"\\\g<0>", str(path))
 
 
@@ -75,7 +75,7 @@ def absolute_pattern(path: Path) -> str:
 
 
 def anchored_pattern(pattern: str, folder: Path) -> str:
-    """`/p` is relative to the settings that it is in, which are not known once they are merged."""
+    """Make `/p` absolute. It is relative to its settings file, which a merge would forget."""
     mark, rest = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
     if not rest.startswith("/") or rest.startswith("//"):
         return pattern

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 import tomllib
 import typing
 from collections.abc import Iterable, Mapping
@@ -12,9 +13,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from graphcoder.config.consents import saved_rules, saved_rules_file
 from graphcoder.config.options import Options
 from graphcoder.config.rules import anchored_pattern, anchored_rule
-from graphcoder.config.saving import saved_rules, saved_rules_file
 from graphcoder.config.settings import OTHER_NAMES, Settings
 from graphcoder.errors import UsageError
 from graphcoder.locations import settings_dir
@@ -29,6 +30,11 @@ _TIMEOUT = "LLM_API_TIMEOUT"
 _MODE = "permission_mode"
 """Short for `permissions.defaultMode`."""
 
+# A string or a comment that is never closed runs to the end, so that nothing is scanned twice.
+_STRING = r'(?P<string>"(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?\*/|(?P<open>/\*.*)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])", re.DOTALL)
+
 
 def user_file() -> Path:
     return settings_dir() / "config.toml"
@@ -37,11 +43,11 @@ def user_file() -> Path:
 def from_file(path: Path, *, required: bool = False) -> Layer:
     if not required and not path.is_file():
         return {}
-    return anchored(from_bytes(read_bytes(path), path), path.absolute().parent.resolve())
+    return anchor_paths(from_bytes(read_bytes(path), path), path.absolute().parent.resolve())
 
 
 def from_config(path: str | Path) -> Layer:
-    """The file that `--config` names, with its path, which the gate protects."""
+    """Read the file that `--config` names. The layer holds its path, which the gate protects."""
     layer = from_file(Path(path), required=True)
     return layer | {"config_file": storable(str(Path(path).absolute()))}
 
@@ -58,20 +64,23 @@ def read_bytes(path: Path) -> bytes:
 
 
 def from_bytes(data: bytes, path: Path) -> Layer:
-    """A `/p` in a rule is left as it is, and so is relative to the workspace."""
-    return checked(_parse(decode_saved(data), path), str(path))
+    """Parse a settings file. A `/p` in a rule is kept, and so is relative to the workspace."""
+    return validate(_parse(decode_saved(data), path), str(path))
 
 
 def from_saved_rules(root: Path) -> Layer:
     rules = saved_rules(root)
-    return checked({"permissions": {"allow": rules}}, str(saved_rules_file(root))) if rules else {}
+    return validate({"permissions": {"allow": rules}}, str(saved_rules_file(root))) if rules else {}
 
 
 def from_variables() -> Layer:
-    """`GRAPHCODER_MAX_ITERATIONS=5`. `__` leads into a table, and a list is JSON or one item."""
+    """Read variables such as `GRAPHCODER_MAX_ITERATIONS=5`.
+
+    `__` leads into a table, and a list is JSON or one item.
+    """
     layer: Layer = {}
     if seconds := os.environ.get(_TIMEOUT, "").strip():
-        layer = checked({"request_timeout": seconds}, _TIMEOUT)
+        layer = validate({"request_timeout": seconds}, _TIMEOUT)
     for name, text in sorted(os.environ.items()):
         keys = name.removeprefix(_PREFIX).lower().split("__")
         known = keys[0] in Settings.model_fields or keys[0] in (*OTHER_NAMES, _MODE)
@@ -79,7 +88,7 @@ def from_variables() -> Layer:
             value = _json_or_text(text)
             for key in reversed(keys):
                 value = {key: value}
-            layer = overlay([layer, checked(value, name)])
+            layer = overlay([layer, validate(value, name)])
     return layer
 
 
@@ -89,11 +98,14 @@ def from_options(options: Options) -> Layer:
     given = {key: value for key, value in every.items() if value not in ("", [], ())}
     given |= {key: every[key] for key in ("provider", "base_url", "active_prompt")}
     layer = {key: value for key, value in given.items() if key in (*Settings.model_fields, _MODE)}
-    return checked(layer, "the options")
+    return validate(layer, "the options")
 
 
 def overlay(layers: Iterable[Mapping[str, Any]]) -> Layer:
-    """Later layers win. Tables merge key by key; the lists in `permissions` and `hooks` add up."""
+    """Merge layers, of which later ones win.
+
+    Tables merge key by key, and the lists in `permissions` and `hooks` add up.
+    """
     merged: Layer = {}
     for layer in layers:
         for key, value in layer.items():
@@ -113,7 +125,8 @@ def _added_up(lower: Layer, higher: Layer) -> Layer:
     return lower | higher | {key: [*lower.get(key, []), *value] for key, value in lists.items()}
 
 
-def anchored(layer: Layer, folder: Path) -> Layer:
+def anchor_paths(layer: Layer, folder: Path) -> Layer:
+    """Make each `/p` in the layer's rules relative to `folder`, where its file is."""
     permissions = layer.get("permissions", {})
     for kind in ("allow", "ask", "deny"):
         if kind in permissions:
@@ -140,7 +153,8 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
-def checked(data: Any, source: str) -> Layer:
+def validate(data: Any, source: str, *, name_indexes: bool = True) -> Layer:
+    """Check settings and return them as a layer. Raises UsageError, which names `source`."""
     if not isinstance(data, dict):
         raise UsageError(f"{source} does not hold a table of settings.", 'Try: model = "NAME"')
     layer = {OTHER_NAMES.get(key, key): value for key, value in data.items() if value is not None}
@@ -150,14 +164,14 @@ def checked(data: Any, source: str) -> Layer:
         settings = Settings.model_validate(layer)
     except ValidationError as error:
         # The cause is dropped because its text quotes the value, which may hold a password.
-        raise _explained(error, source) from None
+        raise _usage_error(error, source, name_indexes) from None
     return settings.model_dump(mode="json", exclude_unset=True, by_alias=True)
 
 
-def _explained(error: ValidationError, source: str) -> UsageError:
+def _usage_error(error: ValidationError, source: str, name_indexes: bool) -> UsageError:
     first = error.errors()[0]
     place = [str(part) for part in first["loc"] if part != "[key]"]
-    key = ".".join(place)
+    key = ".".join(part for part in place if name_indexes or not part.isdecimal())
     if first["type"] != "extra_forbidden":
         problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
         problem = problem.replace("a valid tuple", "a list")
@@ -176,3 +190,19 @@ def _keys_at(place: list[str]) -> list[str]:
         else:
             kind = typing.get_args(kind)[-1]
     return [field.alias or name for name, field in kind.model_fields.items()]
+
+
+def parse_loose_json(data: bytes) -> Any:
+    """Parse JSON as people write it by hand: with comments and trailing commas.
+
+    An empty file is an empty table. Raises ValueError, with the place in the file.
+    """
+    text = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, decode_saved(data)))
+    try:
+        return json.loads(text) if text.strip() else {}
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _blanked(match: re.Match[str]) -> str:
+    return match[0] if match.lastgroup else re.sub(r"[^\n]", " ", match[0])

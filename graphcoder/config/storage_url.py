@@ -33,7 +33,7 @@ class Address:
 
 
 def parse(url: str) -> Address:
-    """Raises ValueError, which quotes nothing of `url`."""
+    """Take a URL apart. Raises ValueError, which quotes nothing of it."""
     scheme = _SCHEME.match(url)
     front, *query = _QUERY.split(url[scheme.end() if scheme else 0 :], maxsplit=1)
     login, _, place = front.rpartition("@")
@@ -59,7 +59,7 @@ def checked(url: str) -> str:
 
 
 def hide_password(url: str) -> None:
-    """From now on it is kept out of commands and stored text."""
+    """Keep the URL's password out of commands and stored text from now on."""
     address = parse(url)
     host = re.split("[:/,]", address.place)[0]
     for name, text in address.typed.items():

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphcoder.config import claude, mcp_servers, sources
-from graphcoder.config.saving import read_record, record_file, write_record
+from graphcoder.config.consents import record_file, write_record
 from graphcoder.config.settings import NEED_NO_TRUST
 from graphcoder.config.sources import Layer
 from graphcoder.errors import GraphcoderError
+from graphcoder.locations import read_user_file
 
 PROJECT_FILES: dict[Path, Callable[[bytes, Path], Layer]] = {
     **dict.fromkeys(claude.PROJECT_FILES, claude.from_bytes),
@@ -21,7 +22,7 @@ PROJECT_FILES: dict[Path, Callable[[bytes, Path], Layer]] = {
 
 @dataclass(frozen=True)
 class Project:
-    """The files are read once, so that what is shown, agreed to and used is the same."""
+    """A project's settings files, read once, so that what is shown, agreed and used is the same."""
 
     root: Path
     layers: dict[Path, Layer]
@@ -42,7 +43,7 @@ class Project:
         return cls(root, layers, digest.hexdigest())
 
     def powers(self) -> dict[Path, Layer]:
-        """For each file, the settings that need consent, by their dotted keys."""
+        """Return, for each file, the settings that need consent, by their dotted keys."""
         found = {}
         for name, layer in self.layers.items():
             free = flat(_harmless(layer))
@@ -57,7 +58,7 @@ class Project:
         write_record(_consent_file(self.root), f"{self.digest}\n")
 
     def settings(self) -> tuple[Layer, list[str]]:
-        """What may be used, and a notice for each file that is partly ignored."""
+        """Return the usable settings, and a notice for each file that is partly ignored."""
         if self.is_trusted():
             return sources.overlay(self.layers.values()), []
         why = "changed since it was trusted" if self._agreed() else "not trusted"
@@ -68,11 +69,11 @@ class Project:
         return sources.overlay(map(_harmless, self.layers.values())), notices
 
     def _agreed(self) -> str:
-        return read_record(_consent_file(self.root)).strip()
+        return read_user_file(_consent_file(self.root)).strip()
 
 
 def revoke(root: Path) -> bool:
-    """False if there was no consent."""
+    """Withdraw the consent to a project's settings. Return False if there was none."""
     path = _consent_file(root)
     try:
         path.unlink()
@@ -84,7 +85,7 @@ def revoke(root: Path) -> bool:
 
 
 def restrictions(layer: Layer) -> Layer:
-    """The part of some settings that can only tighten permissions."""
+    """Return the part of some settings that can only tighten permissions."""
     rules = layer.get("permissions", {})
     tools = layer.get("tools", {})
     kept = {

@@ -10,14 +10,14 @@ from langchain_core.messages import AnyMessage
 from langgraph.channels.delta import DeltaChannel
 from typing_extensions import TypedDict
 
-from graphcoder.config.agents import AgentType
+from graphcoder.config.markdown import AgentType
 from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
 from graphcoder.graph.attempts.record import Attempts
 from graphcoder.graph.reducers import REWIND, append, append_messages, merge, merge_all
 from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
-from graphcoder.tools.mcp.servers import Offer
+from graphcoder.tools.mcp.client import Offer
 from graphcoder.workspace.checks.failures import Baseline
 from graphcoder.workspace.copies.working import Layout
 from graphcoder.workspace.skills import Skill

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from graphcoder.config.hooks import Handler, HookEvent
 from graphcoder.config.rules import parse_rule
-from graphcoder.config.settings import RunSettings, Settings
+from graphcoder.config.settings import Handler, HookEvent, RunSettings, Settings
 from graphcoder.policy import web
 from graphcoder.policy.access import Access
 from graphcoder.policy.findings import Findings

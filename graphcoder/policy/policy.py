@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from graphcoder.config.consents import consents_dir
 from graphcoder.config.rules import absolute_pattern
-from graphcoder.config.saving import consents_dir
 from graphcoder.config.settings import RunSettings
 from graphcoder.config.sources import user_file
 from graphcoder.config.trust import PROJECT_FILES

@@ -1,1 +1,1 @@
-"""Code search: syntax chunks, BM25 in SQLite, vectors in Chroma, and their ranking."""
+"""Code search: syntax chunks, BM25 in SQLite, vectors in Chroma. Start at `index.py`."""

@@ -1,12 +1,20 @@
-"""Cuts a file into chunks: its definitions, and windows of the lines that are left."""
+"""Cuts a file into chunks, and writes the cards that are embedded for them.
 
+A chunk is a definition, or a window of the lines that are left. A card is a short text for a chunk
+or for the whole file. It scores about as well as the chunk's text, at a third of the cost.
+"""
+
+import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import PurePosixPath
 
-from graphcoder.search.definitions import Definition, definitions
-from graphcoder.search.languages import grammar_for
+from graphcoder.search.kinds import kind_of
+from graphcoder.search.syntax import Definition, definitions, grammar_for
+from graphcoder.search.words import spaced
+from graphcoder.text import one_line
 
 WINDOW_LINES = 40
 LONGEST_CHUNK_LINES = 80
@@ -16,6 +24,15 @@ _VARIABLE = re.compile(
     r"|^#define +(\w+)",
     re.M,
 )
+
+LONGEST_CARD = 400
+
+_PREAMBLE = re.compile(
+    r"^\s*(import|from \S+ import|use|pub use|package|#include|require)\b.*"
+    r"|^.*\b(copyright|licen[sc]e)\b.*",
+    re.M | re.I,
+)
+_COMMENT = re.compile(r"\A(?:\s*(?://|/\*|\*|#).*\n)+")
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,7 @@ class _Owner:
 
 
 def split(path: str, text: str) -> list[Chunk]:
-    """Chunks never overlap: a class's are the lines that none of its methods has."""
+    """Cut a file into chunks that never overlap. A class keeps the lines outside its methods."""
     lines = text.removesuffix("\n").split("\n")
     grammar = grammar_for(path, text)
     owners = _owners(definitions(grammar, text) if grammar else [], len(lines))
@@ -63,7 +80,7 @@ def _part_of(owner: _Owner, start: int, end: int, body: str) -> Chunk:
 
 
 def _owners(found: list[Definition], lines: int) -> list[_Owner | None]:
-    """For each line, the innermost definition that gets chunks of its own."""
+    """Return, for each line, the innermost definition that gets chunks of its own."""
     owners: list[_Owner | None] = [None] * lines
     for definition in found:
         start, end = definition.start, min(definition.end, lines)
@@ -82,7 +99,7 @@ def _opens(outer: Definition, inner: Definition) -> bool:
 
 
 def _windows(lines: list[str], start: int, end: int, is_whole: bool) -> Iterator[tuple[int, int]]:
-    """Spans without blank edges. Those with no word, such as a closing brace, are dropped."""
+    """Yield spans without blank edges. Those with no word, such as a closing brace, are dropped."""
     size = LONGEST_CHUNK_LINES if is_whole and end - start <= LONGEST_CHUNK_LINES else WINDOW_LINES
     for first in range(start, end, size):
         used = [number for number in range(first, min(first + size, end)) if lines[number].strip()]
@@ -92,3 +109,33 @@ def _windows(lines: list[str], start: int, end: int, is_whole: bool) -> Iterator
 
 def _has_word(line: str) -> bool:
     return line.strip() != "end" and any(map(str.isalnum, line))
+
+
+def cards(path: str, chunks: Sequence[Chunk]) -> Iterator[tuple[int, str]]:
+    """Yield each card's text, after the index of the chunk that it leads to."""
+    if not chunks or kind_of(path) == "data":
+        return
+    place = spaced(" ".join(PurePosixPath(path).with_suffix("").parts[-3:]))
+    if outline := _outline(chunks):
+        yield 0, one_line(f"{place}: {outline}", LONGEST_CARD)
+    for number, chunk in enumerate(chunks):
+        if body := _gist(chunk):
+            yield number, one_line(f"{place}: {spaced(chunk.symbol)}. {body}", LONGEST_CARD)
+
+
+def card_key(card: str) -> str:
+    return hashlib.sha256(card.encode()).hexdigest()[:24]
+
+
+def _outline(chunks: Sequence[Chunk]) -> str:
+    named = [chunk for chunk in chunks if chunk.symbol and chunk.defines]
+    named.sort(key=lambda chunk: (chunk.defines[0].startswith("_"), chunk.symbol.count(".")))
+    return ", ".join(dict.fromkeys(spaced(chunk.defines[0]) for chunk in named))
+
+
+def _gist(chunk: Chunk) -> str:
+    if chunk.doc:
+        code = _COMMENT.sub("", chunk.text)
+        return f"{chunk.doc} {spaced(code[:LONGEST_CARD])}"
+    text = chunk.text if chunk.symbol else _PREAMBLE.sub("", chunk.text)
+    return spaced(text.strip()[: 2 * LONGEST_CARD])

@@ -46,7 +46,7 @@ class Embedder(Protocol):
         """Download and load what is needed. Raises EmbeddingError."""
 
     def embed(self, texts: Sequence[str], *, patient: bool = False) -> list[Vector]:
-        """At most BATCH texts. `patient` waits out rate limits. Raises EmbeddingError."""
+        """Embed at most BATCH texts. `patient` waits out rate limits. Raises EmbeddingError."""
 
 
 @cache
@@ -155,7 +155,7 @@ def _cached(name: str) -> str | None:
 
 
 def _download(name: str) -> str:
-    """The hub draws a progress bar, if there is a terminal."""
+    """Download one of the model's files. The hub draws a progress bar if there is a terminal."""
     from graphcoder.models.hub import hub_client
 
     return str(hub_client().hf_hub_download(LOCAL, name, revision=_REVISION, token=False))

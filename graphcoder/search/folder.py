@@ -64,7 +64,7 @@ class Folder:
 
     @contextmanager
     def opened(self, seconds: float = LOCK_SECONDS) -> Iterator[Store]:
-        """Every read and write, of SQLite and of Chroma, happens in here."""
+        """Lock the index and yield its store. All use of SQLite and Chroma happens inside this."""
         self.check_wanted()
         try:
             with self.lock("index").acquire(min(seconds, LOCK_SECONDS), poll_interval=0.01):

@@ -1,21 +1,26 @@
-"""A workspace's search index. Everything here blocks."""
+"""Opens, searches, builds and removes a workspace's index. Everything here blocks."""
 
+import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from filelock import Timeout
+
 from graphcoder.config.settings import Settings
-from graphcoder.search import ranking, signals, upkeep, words
-from graphcoder.search.building import mending, vectors_name
+from graphcoder.errors import GraphcoderError
+from graphcoder.search import ranking, words
+from graphcoder.search.builder import retry_if_damaged, vectors_name
 from graphcoder.search.embedders import VectorsError, embedder_named
-from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder
-from graphcoder.search.meaning import Meaning, words_only
-from graphcoder.search.mirror import Mirror
+from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder, indexes_dir
 from graphcoder.search.results import Found, Report
+from graphcoder.search.semantic import SemanticSearch, words_only
 from graphcoder.search.store import Store
+from graphcoder.search.sync import FileSync
 from graphcoder.text import storable
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.walk import Deadline
@@ -24,19 +29,22 @@ _INCOMPLETE = "The index is not complete yet. The next search, or `graphcoder in
 _GRACE_SECONDS = 2
 _opening = threading.Lock()
 
+UNUSED_DAYS = 60
+_WAIT_SECONDS = 30
+
 
 @dataclass
-class _Kept:
+class _OpenIndex:
     """What a process keeps of an index between searches."""
 
     folder: Folder
-    mirror: Mirror
-    meanings: dict[str, Meaning] = field(default_factory=dict)
+    files: FileSync
+    semantic: dict[str, SemanticSearch] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 # Never just evicted: Chroma would go on holding a database that is dropped without being closed.
-_all_kept: dict[Folder, _Kept] = {}
+_open_indexes: dict[Folder, _OpenIndex] = {}
 
 
 @dataclass(frozen=True)
@@ -66,26 +74,26 @@ class Index:
         quick: bool = False,
         report: Report | None = None,
     ) -> Found:
-        """`deadline` bounds the reading of files. `quick` uses vectors only if they are open."""
+        """Search. `deadline` bounds the reading of files, and `quick` uses only open vectors."""
         query, until = words.parse(storable(text)), deadline or Deadline()
 
         def attempt() -> Found:
             with self.evidence(query, until, quick, report) as (store, found, notes):
                 return Found(ranking.best_hits(store, found, query, limit, per_file), notes)
 
-        return mending(attempt)
+        return retry_if_damaged(attempt)
 
     def build(self, report: Report = lambda stage, done, total: None) -> tuple[int, int]:
-        """Brings words and vectors up to date. Returns how many files and cards there are."""
+        """Bring words and vectors up to date. Return how many files and cards there are."""
 
         def attempt() -> tuple[int, int]:
-            with self._held(Deadline()) as (kept, meaning):
-                with kept.folder.opened() as store:
-                    visible = kept.mirror.refresh(store, self.workspace, Deadline(), report)
+            with self._locked(Deadline()) as (index, semantic):
+                with index.folder.opened() as store:
+                    visible = index.files.refresh(store, self.workspace, Deadline(), report)
                     files = store.count_searchable()
-                return files, meaning.build(visible, report, self.announce)
+                return files, semantic.build(visible, report, self.announce)
 
-        return mending(attempt)
+        return retry_if_damaged(attempt)
 
     @contextmanager
     def evidence(
@@ -94,63 +102,119 @@ class Index:
         deadline: Deadline,
         quick: bool = False,
         report: Report | None = None,
-    ) -> Iterator[tuple[Store, signals.Evidence, list[str]]]:
-        """Inside the block, the store holds no file that this run may not see."""
-        with self._held(deadline) as (kept, meaning):
-            with kept.folder.opened(deadline.remaining()) as store:
-                visible = kept.mirror.refresh(store, self.workspace, deadline, report)
-                if not query.text or (quick and not meaning.vectors.is_open):
-                    yield store, signals.gather(store, query, {}), _notes(kept.mirror)
+    ) -> Iterator[tuple[Store, ranking.Evidence, list[str]]]:
+        """Yield the store, which holds only what this run may see, the signals and any notes."""
+        with self._locked(deadline) as (index, semantic):
+            with index.folder.opened(deadline.remaining()) as store:
+                visible = index.files.refresh(store, self.workspace, deadline, report)
+                if not query.text or (quick and not semantic.vectors.is_open):
+                    yield store, ranking.gather(store, query, {}), _notes(index.files)
                     return
-                counts = meaning.count(store)
-            vector, notes = meaning.embed_query(query.text, visible, counts, self.announce)
-            with kept.folder.opened(deadline.remaining() + _GRACE_SECONDS) as store:
+                counts = semantic.count(store)
+            vector, notes = semantic.embed_query(query.text, visible, counts, self.announce)
+            with index.folder.opened(deadline.remaining() + _GRACE_SECONDS) as store:
                 # The lock was free for a while, so another run may have had its way.
-                if not kept.mirror.is_as_left(store):
-                    kept.mirror.refresh(store, self.workspace, deadline)
+                if not index.files.is_as_left(store):
+                    index.files.refresh(store, self.workspace, deadline)
                 near: dict[str, float] = {}
                 if vector:
                     # While files are still unread, their vectors only seem to be of no use.
-                    prune = kept.mirror.is_complete
+                    prune = index.files.is_complete
                     try:
-                        near = meaning.nearest(store, vector, signals.CANDIDATES, prune=prune)
+                        near = semantic.nearest(store, vector, ranking.CANDIDATES, prune=prune)
                     except VectorsError as error:
                         notes = [words_only(error)]
-                yield store, signals.gather(store, query, near), notes + _notes(kept.mirror)
+                yield store, ranking.gather(store, query, near), notes + _notes(index.files)
 
     @contextmanager
-    def _held(self, deadline: Deadline) -> Iterator[tuple[_Kept, Meaning]]:
+    def _locked(self, deadline: Deadline) -> Iterator[tuple[_OpenIndex, SemanticSearch]]:
         patterns = tuple(sorted(self.patterns))
         with _opening:
-            kept = _kept(Folder.of(self.workspace.root, patterns), patterns, self.server)
-        if not kept.lock.acquire(timeout=min(deadline.remaining(), LOCK_SECONDS)):
+            index = _open_index(Folder.of(self.workspace.root, patterns), patterns, self.server)
+        if not index.lock.acquire(timeout=min(deadline.remaining(), LOCK_SECONDS)):
             raise BusyError("Another search is updating the index.", "Try again.")
         try:
             embedder = embedder_named(self.embedder)
-            if (name := vectors_name(embedder.name, self.server)) not in kept.meanings:
-                kept.meanings[name] = Meaning(kept.folder, embedder, self.server)
-            yield kept, kept.meanings[name]
+            if (name := vectors_name(embedder.name, self.server)) not in index.semantic:
+                index.semantic[name] = SemanticSearch(index.folder, embedder, self.server)
+            yield index, index.semantic[name]
         finally:
-            kept.lock.release()
+            index.lock.release()
 
 
-def _notes(mirror: Mirror) -> list[str]:
-    return [] if mirror.is_complete else [_INCOMPLETE]
+def _notes(files: FileSync) -> list[str]:
+    return [] if files.is_complete else [_INCOMPLETE]
 
 
 def close_indexes(root: Path) -> None:
     """Free what this process keeps of a workspace that it is done with, and end its builds."""
     with _opening:
-        done = [_all_kept.pop(folder) for folder in list(_all_kept) if folder.root == root]
-    for kept in done:
-        with kept.lock:
-            for meaning in kept.meanings.values():
-                meaning.close()
+        done = [_open_indexes.pop(folder) for folder in list(_open_indexes) if folder.root == root]
+    for index in done:
+        with index.lock:
+            for semantic in index.semantic.values():
+                semantic.close()
 
 
-def _kept(folder: Folder, patterns: tuple[str, ...], server: str) -> _Kept:
-    if folder not in _all_kept:
+def _open_index(folder: Folder, patterns: tuple[str, ...], server: str) -> _OpenIndex:
+    if folder not in _open_indexes:
         if folder.recorded_root() is None:
-            upkeep.sweep(server)
-        _all_kept[folder] = _Kept(folder, Mirror(patterns))
-    return _all_kept[folder]
+            remove_stale_indexes(server)
+        _open_indexes[folder] = _OpenIndex(folder, FileSync(patterns))
+    return _open_indexes[folder]
+
+
+def remove_indexes(root: Path, chroma_url: str = "") -> int:
+    """Remove all of a workspace's indexes, which hold its code. Return how many there were.
+
+    `chroma_url` is the present setting. An index may have its vectors on an earlier server.
+    """
+    folders = [folder for folder in _all_folders() if folder.recorded_root() == root]
+    left = []
+    for folder in folders:
+        try:
+            left += _remove(folder, _WAIT_SECONDS, chroma_url)
+        except Timeout as error:
+            raise BusyError("Another process is updating the index.", "Try again.") from error
+        except OSError as error:
+            cause = f"Cannot remove {folder.path}: {error.strerror}."
+            raise GraphcoderError(cause, "Check that folder's permissions.") from error
+    if left:
+        raise left[0]
+    return len(folders)
+
+
+def remove_stale_indexes(chroma_url: str) -> None:
+    """Remove the indexes whose workspace is gone, and those that have long been unused."""
+    for folder in _all_folders():
+        # A Timeout is an OSError too.
+        with suppress(OSError):
+            is_stale = folder.is_abandoned() or _idle_days(folder) > UNUSED_DAYS
+            # A silent server would cost a search its timeout for each index.
+            if is_stale and _remove(folder, 0, chroma_url):
+                return
+
+
+def _all_folders() -> list[Folder]:
+    return [Folder(lock.parent) for lock in indexes_dir().glob("*/index.lock")]
+
+
+def _idle_days(folder: Folder) -> float:
+    database = folder.path / "words.sqlite"
+    used = (database if database.exists() else folder.path).stat().st_mtime
+    return (time.time() - used) / (24 * 3600)
+
+
+def _remove(folder: Folder, seconds: float, chroma_url: str) -> list[VectorsError]:
+    """Remove an index. Return why vectors were left on a server, if any were."""
+    left = []
+    with folder.lock("index").acquire(seconds, poll_interval=0.01):
+        for record in folder.path.glob("*.server"):
+            from graphcoder.search.chroma_server import drop_collection
+
+            try:
+                drop_collection(record, chroma_url)
+            except VectorsError as error:
+                left.append(error)
+        shutil.rmtree(folder.path)
+    return left

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-Kind = Literal["code", "test", "prose", "data", "aside"]
+Kind = Literal["code", "test", "prose", "data", "auxiliary"]
 
 _PATTERNS: dict[Kind, re.Pattern[str]] = {
     "data": re.compile(r"\.(csv|tsv|jsonl?|lock|sum|log|map|pot?|snap|svg|xlf)$"),
@@ -12,7 +12,7 @@ _PATTERNS: dict[Kind, re.Pattern[str]] = {
         r"(^|/)(tests|__tests__|specs?|testdata|fixtures|test(?=/.*\.(?!py$)\w+$))/"
         r"|(^|/)(test_[^/]*|conftest\.py|tests?\.\w+)$|([._-](tests?|spec)|[a-z]Tests?)\.\w+$"
     ),
-    "aside": re.compile(
+    "auxiliary": re.compile(
         r"(^|/)(vendor|third_party|node_modules|examples?|samples?|benches|benchmarks?|dist)/"
     ),
     "prose": re.compile(r"\.(md|mdx|rst|txt|adoc)$|(^|/)[A-Z]+$"),

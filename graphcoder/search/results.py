@@ -1,4 +1,4 @@
-"""What a search gives, and how that reads."""
+"""The result of a search, and its text."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Found:
     """Why the answer may be worse than it could be."""
 
     def text(self, max_chars: int) -> str:
-        """The notes, and as many whole hits as fit beside them."""
+        """Return the notes, and as many whole hits as fit beside them."""
         notes = [f"[{note}]" for note in self.notes]
         room = max_chars - sum(len(note) + 1 for note in notes)
         shown: list[str] = []

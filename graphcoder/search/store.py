@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from graphcoder.search import cards, words
-from graphcoder.search.chunks import split
-from graphcoder.search.imports import imported
+from graphcoder.search import words
+from graphcoder.search.chunks import card_key, cards, split
 from graphcoder.search.kinds import kind_of
+from graphcoder.search.syntax import imported
 from graphcoder.workspace.files import digest
 
 _FTS = "content='', tokenize='porter unicode61'"
@@ -47,7 +47,7 @@ class Card(NamedTuple):
 
 
 class Store:
-    """Use it only under the index's lock."""
+    """The tables of one index. Use it only under the index's lock."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
@@ -59,7 +59,7 @@ class Store:
         return self._db.execute(sql, values).fetchall()
 
     def revision(self, part: Part) -> str:
-        """Differs after every commit that changed that part."""
+        """Return a token that differs after every commit that changed the part."""
         return str(self.rows("SELECT token FROM revisions WHERE part = ?", part)[0][0])
 
     def commit(self, part: Part) -> None:
@@ -84,8 +84,8 @@ class Store:
                 self._insert("definitions", words.folded(name), name, file, chunk_id)
         for module in imported(path, text) if kind_of(path) == "code" else ():
             self._insert("imports", *module, file)
-        for number, card in cards.cards(path, chunks):
-            self._insert("cards", cards.key_of(card), file, ids[number], card)
+        for number, card in cards(path, chunks):
+            self._insert("cards", card_key(card), file, ids[number], card)
         self._write_words(file, path, command=None)
 
     def remove(self, path: str) -> None:
@@ -100,12 +100,12 @@ class Store:
         return int(self.rows("SELECT count(DISTINCT file) FROM chunks")[0][0])
 
     def count_cards(self, embedder: str) -> tuple[int, int]:
-        """How many cards have no vector yet, and how many there are."""
+        """Return how many cards have no vector yet, and how many there are."""
         every = "SELECT count(DISTINCT key) FROM cards"
         return self.rows(f"{every} WHERE {_UNEMBEDDED}", embedder)[0][0], self.rows(every)[0][0]
 
     def unembedded(self, embedder: str, after: str, limit: int) -> list[Card]:
-        """In the order of their keys."""
+        """Return cards without a vector, in the order of their keys."""
         sql = f"""SELECT key, path, text FROM cards JOIN files ON files.id = file
             WHERE key > ? AND {_UNEMBEDDED} ORDER BY key LIMIT ?"""
         return [Card(*row) for row in self.rows(sql, after, embedder, limit)]
@@ -114,7 +114,7 @@ class Store:
         return int(self.rows("SELECT count(*) FROM embedded WHERE embedder = ?", embedder)[0][0])
 
     def orphans(self, embedder: str) -> list[str]:
-        """The keys of vectors whose cards are gone."""
+        """Return the keys of vectors whose cards are gone."""
         sql = "SELECT key FROM embedded WHERE embedder = ? AND key NOT IN (SELECT key FROM cards)"
         return [key for (key,) in self.rows(sql, embedder)]
 

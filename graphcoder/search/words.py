@@ -43,17 +43,17 @@ def parts(identifier: str) -> tuple[str, ...]:
 
 
 def spaced(text: str) -> str:
-    """`src/readFile.js` gives `src read file js`."""
+    """Split text into lower-case words: `src/readFile.js` gives `src read file js`."""
     return " ".join(part for word in _WORD.findall(text) for part in parts(word))
 
 
 def folded(identifier: str) -> str:
-    """The same for `readFile` and `read_file`."""
+    """Return the spelling that `readFile` and `read_file` have in common."""
     return identifier.replace("_", "").lower()
 
 
 def indexed(text: str) -> str:
-    """`text` and what FTS5 cannot see in it: camelCase split, and snake_case run together."""
+    """Return `text` with what FTS5 cannot see in it: camelCase split, snake_case run together."""
     return " ".join([text, *map(_other_form, _COMPOUND.findall(text))])
 
 

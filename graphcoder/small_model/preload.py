@@ -14,8 +14,7 @@ from typing import Any
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.profile import Trace
-from graphcoder.search.definitions import Definition, definitions
-from graphcoder.search.languages import grammar_for
+from graphcoder.search.syntax import Definition, definitions, grammar_for
 from graphcoder.small_model import record
 from graphcoder.text import ATTACHMENT, storable
 from graphcoder.workspace import files

@@ -62,7 +62,7 @@ def _parse(root: Path, config: Path | None) -> StoreSetting:
 
     load_keys()
     named = sources.from_file(config, required=True) if config else {}
-    standing, notices = layers.standing(root, named)
+    standing, notices = layers.folder_layers(root, named)
     url = sources.overlay(standing).get(_KEY, "")
     everywhere = sources.from_file(sources.user_file()) | sources.from_variables()
     needed: tuple[str, ...] = ()

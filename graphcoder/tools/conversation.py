@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from graphcoder.config.agents import DEFAULT_AGENT, AgentType
+from graphcoder.config.markdown import DEFAULT_AGENT, AgentType
 from graphcoder.policy.access import Access
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments

@@ -123,7 +123,7 @@ def _folder(workspace: Workspace, path: str) -> Path:
 
 
 def _files(workspace: Workspace, folder: Path, glob: str, deadline: Deadline) -> Iterator[Path]:
-    """The files under `folder` that match `glob`, or that do not if it starts with `!`."""
+    """Yield the files under `folder` that match `glob`, or that do not if it starts with `!`."""
     if not glob:
         return walk(workspace, folder, deadline)
     prefix = str(folder).rstrip("/") + "/"
@@ -149,7 +149,7 @@ def _modified(path: Path) -> int:
 
 
 def _take(rows: Iterable[str], limit: int, ctx: ToolContext) -> tuple[list[str], bool]:
-    """The rows that fit in a result beside its notes, and whether there were more."""
+    """Return the rows that fit in a result beside its notes, and whether there were more."""
     room = ctx.max_chars - min(ctx.max_chars // 2, 600)
     taken: list[str] = []
     for row in rows:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class LenientArguments(BaseModel):
-    """Unknown keys are dropped, numbers and strings stand for each other, null means not given."""
+    """Arguments that drop unknown keys, mix numbers and strings, and take null as not given."""
 
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True, validate_by_name=True)
 

@@ -25,7 +25,7 @@ class AmbiguousError(ActionError):
         self._text, self._old = text, old
 
     def as_choice(self) -> str:
-        """For a small model, which can pick a place but not quote its surroundings."""
+        """List the matches for a small model, which can pick a place but not quote its context."""
         lines = self._text.split("\n")
         places = (f"line {n}{_heading(lines, n - 1)}" for n in lines_with(self._text, self._old))
         return "\n".join(
@@ -39,7 +39,7 @@ def lines_with(text: str, old: str) -> list[int]:
 
 
 def _heading(lines: list[str], index: int) -> str:
-    """The line itself, and the nearest one above that opens its block or section."""
+    """Return the line itself, and the nearest one above that opens its block or section."""
     depth = len(lines[index]) - len(lines[index].lstrip())
     above = (line for line in reversed(lines[:index]) if line.strip())
     opens = (line for line in above if line[:depth].strip() or line.startswith(("[", "#")))
@@ -101,7 +101,7 @@ def _no_match(text: str, old: str, new: str) -> str:
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> int | None:
-    """The index at which `wanted` fits best: each of its lines votes for where it would start."""
+    """Return the index at which `wanted` fits best. Each of its lines votes for a start."""
     offsets = {_key(line): offset for offset, line in enumerate(wanted) if line.strip()}
     keys = [_key(line) for line in lines]
     if offsets and offsets.keys().isdisjoint(keys):
@@ -118,7 +118,7 @@ def _nearest(lines: list[str], wanted: list[str]) -> int | None:
 
 
 def _quoted(lines: list[str], wanted: list[str], start: int) -> range:
-    """The lines to show. Of a long stretch, those from just before the first difference."""
+    """Return the lines to show: of a long stretch, those from just before the first difference."""
     end = min(start + len(wanted), len(lines))
     differing = (n for n in range(start, end) if lines[n] != wanted[n - start])
     first = max(start, min(next(differing, start) - 2, end - _QUOTED_LINES))

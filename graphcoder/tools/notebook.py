@@ -30,7 +30,7 @@ class NotebookArguments(FileArguments):
     @model_validator(mode="wrap")
     @classmethod
     def _keep_empty_source(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
-        """Elsewhere a blank means "not given". Here it empties the cell."""
+        """Keep an empty `new_source`, which empties the cell. Other blanks mean "not given"."""
         arguments = validate(given)
         if isinstance(given, dict) and given.get("new_source") == "":
             arguments.new_source = ""
@@ -114,7 +114,7 @@ def _new_cell(kind: str) -> dict[str, Any]:
 
 
 def _indent(notebook: Notebook) -> str | None:
-    """None if the file is on one line."""
+    """Return the file's indentation, or None if it is on one line."""
     first = re.match(r"\s*\{[ \t]*\n([ \t]*)", notebook.text)
     return first[1] if first else None
 
@@ -125,7 +125,7 @@ def _line_break(notebook: Notebook, depth: int) -> str:
 
 
 def _written(notebook: Notebook, fields: dict[str, Any]) -> str:
-    """A cell in the file's own style."""
+    """Return a cell's JSON in the file's own style."""
     escapes = notebook.text.isascii() and _ESCAPED_LETTER.search(notebook.text) is not None
     text = json.dumps(fields, indent=_indent(notebook), ensure_ascii=escapes)
     return plain(text.replace("\n", _line_break(notebook, 2)))

@@ -36,7 +36,7 @@ class Notebook:
 
     @classmethod
     def parse(cls, text: str) -> "Notebook | None":
-        """None unless it is a notebook of format 4."""
+        """Parse a notebook of format 4. Return None for anything else."""
         try:
             fields = json.loads(text)
         except (ValueError, RecursionError):
@@ -59,7 +59,7 @@ class Notebook:
 
 
 def cells_or_none(path: Path, text: str) -> str | None:
-    """What the model is shown of a notebook. A damaged one is shown as the text that it is."""
+    """Return a notebook's cells as the model sees them, or None for a damaged or other file."""
     notebook = Notebook.parse(text) if path.suffix.lower() == ".ipynb" else None
     return notebook.shown() if notebook else None
 
@@ -73,7 +73,7 @@ def joined(lines: Any) -> str:
 
 
 def _values(text: str, at: int) -> Iterator[tuple[Any, int, int]]:
-    """Each key and value from `at` to the closing bracket, with its offsets. The JSON is valid."""
+    """Yield each key and value of valid JSON from `at` to the closing bracket, with its offsets."""
     while (gap := _BETWEEN.match(text, at)) and text[gap.end()] not in "]}":
         value, at = _read_value(text, gap.end())
         yield value, gap.end(), at

@@ -9,7 +9,7 @@ from graphcoder.tools.notebook import NOTEBOOK_EDIT
 from graphcoder.tools.read import READ
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL
-from graphcoder.tools.web.fetch import WEB_FETCH
+from graphcoder.tools.web_fetch import WEB_FETCH
 
 READING_TOOLS: tuple[Tool[Any], ...] = (READ, GLOB, GREP, LS)
 WRITING_TOOLS: tuple[Tool[Any], ...] = (WRITE, EDIT, MULTI_EDIT, REPLACE_LINES, NOTEBOOK_EDIT)

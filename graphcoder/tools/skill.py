@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from graphcoder.config.front_matter import read_document
+from graphcoder.config.markdown import read_document
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.policy.access import Access
 from graphcoder.text import clip

@@ -20,7 +20,7 @@ _JSON_WITH_COMMENTS = re.compile(
 
 
 def introduced_error(path: Path, before: TextFile | None, after: TextFile) -> str:
-    """The syntax error in `after`; nothing if it has none, or `before` had one."""
+    """Return the syntax error in `after`, or "" if it has none or `before` had one too."""
     check = _CHECKS.get(path.suffix.lower())
     if not check or len(after.raw) > MAX_CHECKED_CHARS or _JSON_WITH_COMMENTS.search(str(path)):
         return ""

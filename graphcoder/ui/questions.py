@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from graphcoder.config.saving import save_allow_rule
+from graphcoder.config.consents import save_allow_rule
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.answers import Answer

@@ -46,7 +46,7 @@ class Terms:
 
     def limited(self, request: dict[str, Any], settings: Settings) -> Options:
         """The server's options, with those of the request's limits that are lower."""
-        asked = sources.checked({name: request.get(name) for name in LIMITS}, "the request")
+        asked = sources.validate({name: request.get(name) for name in LIMITS}, "the request")
         lower = {
             name: min(value, getattr(settings, name) or value) for name, value in asked.items()
         }

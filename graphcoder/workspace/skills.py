@@ -10,7 +10,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from graphcoder.config.front_matter import read_document
+from graphcoder.config.markdown import read_document
 from graphcoder.errors import UsageError
 from graphcoder.locations import settings_dir
 from graphcoder.text import one_line, storable

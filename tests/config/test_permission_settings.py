@@ -4,7 +4,7 @@ import pytest
 
 from graphcoder import Options, UsageError
 from graphcoder.config import trust
-from graphcoder.config.saving import save_allow_rule
+from graphcoder.config.consents import save_allow_rule
 from graphcoder.config.sources import from_file
 from graphcoder.graph.starting.setup import policy_of, set_up
 from tests.support.programs import needs

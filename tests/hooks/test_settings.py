@@ -18,7 +18,7 @@ def on(event, command, **handler):
 
 
 def settings_in(project):
-    standing, notices = layers.standing(project, {})
+    standing, notices = layers.folder_layers(project, {})
     return Settings.model_validate(sources.overlay(standing)), notices
 
 

@@ -216,7 +216,7 @@ def test_a_restart_replaces_one_server_or_all(shell, provider, small):
 @pytest.mark.parametrize("text", ['{"mcpServers": {', '{"servers": {"a": {"command": "a"}}}'])
 def test_a_damaged_file_costs_only_its_servers(project, text):
     fill(project, {".mcp.json": text})
-    [notice] = layers.standing(project, {})[1]
+    [notice] = layers.folder_layers(project, {})[1]
     assert notice.startswith(f"Ignoring the servers in {project / '.mcp.json'}")
 
 

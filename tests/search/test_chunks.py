@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from graphcoder.search import words
 from graphcoder.search.chunks import split
-from graphcoder.search.imports import imported, module_of
+from graphcoder.search.syntax import imported, module_of
 
 SOURCES = {
     "a.py": ('class A:\n    @cache\n    def run(self):\n        """Go."""\n', "A.run", 2, 4),

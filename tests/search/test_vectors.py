@@ -6,11 +6,12 @@ import subprocess
 
 import pytest
 
-from graphcoder.search import background, meaning, signals, upkeep
-from graphcoder.search.building import embed_missing
+from graphcoder.search import builder, ranking, semantic
+from graphcoder.search.builder import embed_missing
+from graphcoder.search.chroma_local import LocalVectors
 from graphcoder.search.embedders import BATCH, EmbeddingError, embedder_named
 from graphcoder.search.folder import Folder, indexes_dir
-from graphcoder.search.vectors import Vectors
+from graphcoder.search.index import remove_indexes
 from tests.search.shop import many, paths, shop, view
 from tests.support.cli import COMMAND
 from tests.support.embeddings import GEMINI, OPENAI
@@ -32,7 +33,7 @@ def test_the_first_answer_is_lexical_while_vectors_build(project, model, until):
 
 @pytest.mark.usefixtures("vectors")
 def test_deleted_code_does_not_crowd_out_what_is_left(project, model, monkeypatch):
-    monkeypatch.setattr(signals, "CANDIDATES", 2)
+    monkeypatch.setattr(ranking, "CANDIDATES", 2)
     index = shop(project, {"old.py": "def authenticate_someone(): ...\n"})
     index.build()
     (project / "old.py").unlink()
@@ -41,17 +42,17 @@ def test_deleted_code_does_not_crowd_out_what_is_left(project, model, monkeypatc
 
 def test_a_query_says_what_it_sends_and_starts_no_large_build(project, embeddings, monkeypatch):
     started, said = [], []
-    monkeypatch.setattr(background.Builder, "start", lambda *_: started.append(1) or True)
+    monkeypatch.setattr(builder.BackgroundBuild, "start", lambda *_: started.append(1) or True)
     index = shop(project, embedder=OPENAI, announce=said.append)
-    monkeypatch.setattr(meaning, "MOST_UNASKED_HOSTED", 6)
+    monkeypatch.setattr(semantic, "MOST_UNASKED_HOSTED", 6)
     assert "too many to build unasked" in index.search("cart").notes[0]
     assert (started, said, embeddings.texts) == ([], [], [])
-    monkeypatch.setattr(meaning, "MOST_UNASKED_HOSTED", 7)
+    monkeypatch.setattr(semantic, "MOST_UNASKED_HOSTED", 7)
     index.search("cart")
     assert started and said[0].startswith(f"Sending 7 excerpts of your files to {OPENAI}")
 
 
-@pytest.mark.parametrize("remove", [upkeep.remove_indexes, shutil.rmtree])
+@pytest.mark.parametrize("remove", [remove_indexes, shutil.rmtree])
 def test_a_build_ends_with_its_index_or_its_workspace(project, embeddings, monkeypatch, remove):
     paths(shop(project, {"steps.py": many(150)}), "step", quick=True)
     folder, embedder = Folder(Folder.of(project, ()).path), embedder_named(OPENAI)
@@ -62,7 +63,7 @@ def test_a_build_ends_with_its_index_or_its_workspace(project, embeddings, monke
         return embed(texts)
 
     monkeypatch.setattr(embedder, "embed", embed_and_remove)
-    background._build(folder, OPENAI, {"steps.py"})
+    builder._build(folder, OPENAI, {"steps.py"})
     assert len(embeddings.batches) == 1
     assert folder.path.exists() != project.exists()
 
@@ -139,7 +140,7 @@ def test_a_failed_download_is_announced_and_then_explained(
     first = cli.run("Look for it.")
     assert "Downloading the embedding model" in first.stderr
     assert "auth.py:1-2" in provider.requests[1].last
-    until(background.Builder(Folder.of(project, ()), embedder_named(None).name).failure)
+    until(builder.BackgroundBuild(Folder.of(project, ()), embedder_named(None).name).failure)
     second = cli("search", "--files", "password")
     assert (second.stdout, second.returncode) == ("auth.py\n", 0)
     assert "Embedding with Xenova/all-MiniLM-L6-v2 failed" in second.stderr
@@ -149,7 +150,7 @@ def test_a_build_never_sends_what_only_another_run_may_see(project, embeddings):
     free = shop(project, {"private.txt": "CANARY"}, embedder=OPENAI)
     assert paths(free, "canary", quick=True) == ["private.txt"]
     folder = Folder.of(project, ())
-    vectors = Vectors(folder.for_embedder(OPENAI), OPENAI)
+    vectors = LocalVectors(folder.for_embedder(OPENAI), OPENAI)
     embed_missing(folder, embedder_named(OPENAI), vectors, {"auth.py"}, patient=False)
     vectors.close()
     view(project, hidden=["private.txt"], embedder=OPENAI).build()

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.search import scanning, upkeep
+from graphcoder.search import sync
 from graphcoder.search.folder import BusyError, Folder, indexes_dir
+from graphcoder.search.index import UNUSED_DAYS
 from graphcoder.workspace.walk import Deadline
 from tests.search.shop import many, paths, shop, view
 from tests.support.provider import KEY
@@ -23,7 +24,7 @@ def find(index, query):
 def settle(index):
     """Files that were only just written are always read again, which would prove nothing."""
     everything = [index.workspace.root, *index.workspace.root.rglob("*")]
-    while any(scanning.stamp(str(path)) == scanning.UNSETTLED for path in everything):
+    while any(sync.stamp(str(path)) == sync.UNSETTLED for path in everything):
         time.sleep(0.01)
     find(index, "anything")
 
@@ -157,7 +158,7 @@ def test_a_new_index_clears_away_the_abandoned_and_the_long_unused(project):
     for name in ("gone", "idle", "used"):
         find(shop(project / name), "cart")
     shutil.rmtree(project / "gone")
-    then = time.time() - (upkeep.UNUSED_DAYS + 1) * 24 * 3600
+    then = time.time() - (UNUSED_DAYS + 1) * 24 * 3600
     for database in indexes_dir().glob("*/words.sqlite"):
         os.utime(database, (then, then))
     find(view(project / "used"), "cart")

@@ -57,7 +57,7 @@ def test_a_password_is_taken_out_however_it_was_typed(typed, url, password):
 
 @pytest.mark.parametrize("typed", ["mysql://me:CANARY@db/x", "postgres://me:CANARY/x", "CANARY"])
 def test_a_wrong_url_is_refused_without_being_quoted(typed):
-    error = failure(lambda: sources.checked({"storage_url": typed}, "a file"))
+    error = failure(lambda: sources.validate({"storage_url": typed}, "a file"))
     assert "must be a URL such as" in error.cause and "CANARY" not in error.cause
 
 

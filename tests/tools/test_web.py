@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError
-from graphcoder.tools.web import download, services
-from graphcoder.tools.web.fetch import WEB_FETCH
-from graphcoder.tools.web.readable import readable
-from graphcoder.tools.web.search import web_search_tool
+from graphcoder.tools import web_fetch, web_search
+from graphcoder.tools.web_fetch import WEB_FETCH
+from graphcoder.tools.web_page import readable
+from graphcoder.tools.web_search import web_search_tool
 from tests.support.file_tools import Caller
 from tests.support.site import Resolver, Site
 
@@ -80,7 +80,7 @@ def test_a_certificate_is_checked_against_the_name(use, tmp_path, monkeypatch):
     both.write_bytes(secret + certificate.public_bytes(pem))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(both)
-    monkeypatch.setattr(download, "_certificates", lambda: ssl.create_default_context(cafile=both))
+    monkeypatch.setattr(web_fetch, "_certificates", lambda: ssl.create_default_context(cafile=both))
     with Site(tls) as site:
         site.serve("/", "safe")
         assert use(WEB_FETCH, url=f"docs.test:{site.port}").content.endswith("safe")
@@ -122,7 +122,7 @@ def test_a_long_page_is_read_in_parts_from_one_download(use, site):
 
 
 def test_the_size_limit_counts_unpacked_bytes(use, site, monkeypatch):
-    monkeypatch.setattr(download, "MAX_BYTES", 1000)
+    monkeypatch.setattr(web_fetch, "MAX_BYTES", 1000)
     packed = site.serve("/a", gzip.compress(b"q" * 10**6), "text/plain", Content_Encoding="gzip")
     for url in (packed, site.serve("/endless", "q" * 5000, "text/plain", stalls=True)):
         text = use(WEB_FETCH, url=url).content
@@ -131,13 +131,13 @@ def test_the_size_limit_counts_unpacked_bytes(use, site, monkeypatch):
 
 
 def test_a_page_of_endless_tags_is_cut(monkeypatch):
-    monkeypatch.setattr("graphcoder.tools.web.readable.MOST_TAGS", 4)
+    monkeypatch.setattr("graphcoder.tools.web_page.MOST_TAGS", 4)
     text = readable(b"<b>a</b> " * 9, "text/html", None, "")
     assert text == "**a** **a**\n[The page was cut at the limit of 4 tags.]"
 
 
 def test_a_trickling_page_meets_the_time_limit(use, site, monkeypatch):
-    monkeypatch.setattr(download, "SECONDS", 0.2)
+    monkeypatch.setattr(web_fetch, "SECONDS", 0.2)
     with pytest.raises(ActionError, match="within the limit"):
         use(WEB_FETCH, url=site.serve("/slow", stalls=True))
 
@@ -158,7 +158,7 @@ def test_failures_are_explained(use, site, reply, words):
 
 @pytest.fixture
 def linkup(site, monkeypatch):
-    monkeypatch.setattr(services, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(web_search, "RETRY_DELAYS", (0, 0))
     os.environ["LINKUP_API_TOKEN"] = "linkup-key-0123456789"
     return web_search_tool(Settings(linkup_url=site.url("/v1")))
 

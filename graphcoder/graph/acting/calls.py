@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.messages import ToolCall
 
-from graphcoder.config.agents import AgentType
+from graphcoder.config.markdown import AgentType
 from graphcoder.errors import ActionError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.acting.searching import search

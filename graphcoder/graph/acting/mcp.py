@@ -13,8 +13,8 @@ from graphcoder.graph.control import Cancelled, command_owner, control, emit, th
 from graphcoder.graph.starting.setup import copy_of, policy_of
 from graphcoder.graph.state import Setup, State
 from graphcoder.tools.base import Tool
-from graphcoder.tools.mcp import mini_agent, names, pool
-from graphcoder.tools.mcp.servers import Offer, Server, discover
+from graphcoder.tools.mcp import convert, mini_agent, pool
+from graphcoder.tools.mcp.client import Offer, Server, discover
 
 
 def addresses(state: State) -> dict[str, pool.Address]:
@@ -30,7 +30,7 @@ async def survey(state: State, thread: str) -> dict[str, Offer]:
     """Start the servers that are not running, side by side, and ask each what it offers."""
     found, chosen = addresses(state), policy_of(state).settings.mini_agent
     await pool.release(thread, keep=found.values())
-    labels = names.for_servers(found)
+    labels = convert.safe_server_names(found)
     asking = (discover(found[name], thread, labels[name], name in chosen) for name in found)
     return dict(zip(found, await asyncio.gather(*asking), strict=True))
 

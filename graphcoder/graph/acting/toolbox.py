@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from graphcoder.config.agents import BUILT_IN, AgentType
+from graphcoder.config.markdown import BUILT_IN_AGENTS, AgentType
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.starting.setup import policy_of
@@ -16,7 +16,7 @@ from graphcoder.tools.schema import function_schema
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import SANDBOXED_BASH
 from graphcoder.tools.skill import skill_tool
-from graphcoder.tools.web.search import web_search_tool
+from graphcoder.tools.web_search import web_search_tool
 
 
 def tools_for(state: State) -> dict[str, Tool[Any]]:
@@ -38,7 +38,7 @@ def tools_for(state: State) -> dict[str, Tool[Any]]:
 
 
 def agents_for(state: State) -> dict[str, AgentType]:
-    return BUILT_IN | state["setup"].get("agents", {})
+    return BUILT_IN_AGENTS | state["setup"].get("agents", {})
 
 
 def _if_set_up(state: State) -> Iterator[Tool[Any]]:

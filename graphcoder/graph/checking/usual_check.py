@@ -2,7 +2,7 @@
 
 import asyncio
 
-from graphcoder.config.saving import choose_check, chosen_check
+from graphcoder.config.consents import choose_check, chosen_check
 from graphcoder.graph.control import control
 from graphcoder.graph.starting.setup import at_origin, workspace_of
 from graphcoder.graph.state import State

@@ -5,7 +5,7 @@ import platform
 from datetime import date
 from pathlib import Path
 
-from graphcoder.config.user_prompts import read_prompt
+from graphcoder.config.markdown import read_prompt
 from graphcoder.graph.acting import mcp
 from graphcoder.graph.active_profile import profile_of
 from graphcoder.graph.history import clean

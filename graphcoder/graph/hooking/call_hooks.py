@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import ToolCall
 
-from graphcoder.config.hooks import HookEvent
+from graphcoder.config.settings import HookEvent
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
 from graphcoder.graph.acting.calls import Prepared, arguments_of, call_key, caller, place_of

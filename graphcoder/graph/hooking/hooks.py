@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from graphcoder.config.hooks import Handler, HookEvent
+from graphcoder.config.settings import Handler, HookEvent
 from graphcoder.errors import ActionError
 from graphcoder.events import Notice
 from graphcoder.graph import transcript

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from langchain_core.messages import AnyMessage
 
-from graphcoder.config.hooks import HookEvent
+from graphcoder.config.settings import HookEvent
 from graphcoder.errors import UsageError
 from graphcoder.events import Notice
 from graphcoder.graph import history

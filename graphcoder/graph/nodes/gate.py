@@ -5,7 +5,7 @@ from dataclasses import replace
 from langchain_core.messages import ToolCall
 from langgraph.runtime import Runtime
 
-from graphcoder.config.agents import READING
+from graphcoder.config.markdown import READ_ONLY_TOOLS
 from graphcoder.config.options import Options
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
@@ -91,7 +91,7 @@ def _only_reads(state: State, call: ToolCall, prepared: Prepared) -> bool:
     loop, calls = state["loop"], len(history.unanswered(state["messages"]))
     if calls > min(affordable_requests(state), loop["last_step"] - loop["steps"]):
         return False
-    return names is not None and set(names) <= {*READING, "WebFetch", "WebSearch"}
+    return names is not None and set(names) <= {*READ_ONLY_TOOLS, "WebFetch", "WebSearch"}
 
 
 async def _judge(

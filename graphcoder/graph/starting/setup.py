@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from graphcoder.config import layers, sources
-from graphcoder.config.agents import agent_types
+from graphcoder.config.markdown import agent_types
 from graphcoder.config.options import Options
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import RunSettings, Settings
@@ -40,7 +40,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     given = sources.from_options(options)
     named = memory.config_layer(options.config, earlier)
     remembered = memory.remembered(earlier, given, named if options.config else {})
-    standing, notices = layers.standing(root, named)
+    standing, notices = layers.folder_layers(root, named)
     settings = routes.overlay_routes([*standing, remembered, memory.mode_layer(earlier), given])
     settings, chosen = routes.with_model(settings | memory.lost_provider(earlier, settings))
     notices += chosen + _still_routed(remembered, given)
@@ -80,7 +80,7 @@ def learn_keys(options: Options) -> None:
     load_keys()
     # Whatever is wrong with the settings, `set_up` reports it.
     with contextlib.suppress(UsageError):
-        standing, _ = layers.standing(
+        standing, _ = layers.folder_layers(
             _workspace(options, None), memory.config_layer(options.config, None)
         )
         hide_keys(RunSettings.model_validate(sources.overlay(standing)))

@@ -1,1 +1,1 @@
-"""MCP, as a client and as a server. Only `link` and `server` import the SDK, which is slow."""
+"""MCP, as a client and as a server. Only `connection` and `server` import the slow SDK."""

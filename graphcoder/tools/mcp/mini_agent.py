@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from graphcoder.tools.base import FollowUp
-from graphcoder.tools.mcp.results import text_in
+from graphcoder.tools.mcp.convert import resource_text
 
 if TYPE_CHECKING:
-    from graphcoder.tools.mcp.link import Link
+    from graphcoder.tools.mcp.connection import Connection
 
 SYSTEM_PROMPT = "system-prompt://main"
 _PLAN_MODE = "plan-mode://set/"
@@ -28,18 +28,18 @@ def hook_uri(event: str, given: Mapping[str, Any]) -> str:
     return f"hook://{event}/{quote(json.dumps(given), safe='')}"
 
 
-async def read(link: "Link", uri: str) -> list[str]:
-    return [text for item in await link.read(uri) if (text := text_in(item))]
+async def read(connection: "Connection", uri: str) -> list[str]:
+    return [text for item in await connection.read(uri) if (text := resource_text(item))]
 
 
-async def tell_mode(link: "Link", known: list[str], planning: bool) -> None:
-    if link.planning != planning and serves(known, _PLAN_MODE):
-        await link.read(_PLAN_MODE + json.dumps(planning))
-        link.planning = planning
+async def tell_mode(connection: "Connection", known: list[str], planning: bool) -> None:
+    if connection.planning != planning and serves(known, _PLAN_MODE):
+        await connection.read(_PLAN_MODE + json.dumps(planning))
+        connection.planning = planning
 
 
 def hook_output(text: str) -> dict[str, Any]:
-    """Empty if it is not a JSON object."""
+    """Return what a hook's answer may do, or {} if it is not a JSON object."""
     output = _without_nulls(_parsed(text))
     if specific := _without_nulls(output.get("hookSpecificOutput")):
         # Mini-Agent lets a server refuse a call, but not approve or rewrite one.
@@ -53,7 +53,7 @@ def hook_output(text: str) -> dict[str, Any]:
 
 
 def callback(reply: Mapping[str, Any], own_tools: Mapping[str, str]) -> FollowUp | None:
-    """`own_tools` leads from the server's names for its tools to ours."""
+    """Return the call that a reply asks for. `own_tools` maps the server's names to ours."""
     content = reply.get("content", [])
     if reply.get("isError") or len(content) != 1:
         return None
@@ -87,7 +87,7 @@ def _tools(named: Any, own_tools: Mapping[str, str]) -> list[str] | None:
 
 
 def _joined(content: Any) -> str:
-    """Strings, text blocks and digests, which the subagent is given whole."""
+    """Join strings, text blocks and digests, which the subagent is given whole."""
     if isinstance(content, list):
         return "\n\n".join(filter(None, map(_joined, content)))
     if isinstance(content, dict):

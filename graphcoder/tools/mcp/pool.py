@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from graphcoder.config.mcp_servers import checked
 
 if TYPE_CHECKING:
-    from graphcoder.tools.mcp.link import Link
+    from graphcoder.tools.mcp.connection import Connection
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Address:
-    """Threads that agree on all of this share a connection."""
+    """Identifies a connection. Threads that agree on all of this share one."""
 
     root: str
     name: str
@@ -35,31 +35,31 @@ class Address:
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
-_links: dict[Address, "Link"] = {}
+_connections: dict[Address, "Connection"] = {}
 _users: dict[Address, set[str]] = {}
 _closing: set[asyncio.Task[None]] = set()
 
 
-async def use(address: Address, thread: str, work: Callable[["Link"], Awaitable[T]]) -> T:
+async def use(address: Address, thread: str, work: Callable[["Connection"], Awaitable[T]]) -> T:
     """Do `work` with the server, which is started if need be. Raises ActionError."""
     entry = checked(json.loads(address.entry))
 
     async def there() -> T:
-        from graphcoder.tools.mcp.link import Link
+        from graphcoder.tools.mcp.connection import Connection
 
-        if address not in _links:
-            _links[address] = Link(entry, Path(address.root))
+        if address not in _connections:
+            _connections[address] = Connection(entry, Path(address.root))
         _users.setdefault(address, set()).add(thread)
-        return await work(_links[address])
+        return await work(_connections[address])
 
     loop = _loop or await asyncio.to_thread(_start)
     return await asyncio.wrap_future(_submit(there(), loop))
 
 
 def has_died(address: Address) -> bool:
-    """Such a server is worth starting again. One that never worked would only waste time."""
-    link = _links.get(address)
-    return link is not None and link.has_worked and bool(link.failure)
+    """Tell whether a server worked and then failed. Only such a one is worth starting again."""
+    connection = _connections.get(address)
+    return connection is not None and connection.has_worked and bool(connection.failure)
 
 
 async def drop(address: Address) -> None:
@@ -82,16 +82,16 @@ async def release(thread: str, keep: Collection[Address] = ()) -> None:
 
 
 def close_all() -> None:
-    """Blocks."""
+    """Close every connection, and wait until that is done."""
     if _loop:
-        _submit(_close(list(_links)), _loop).result()
+        _submit(_close(list(_connections)), _loop).result()
 
 
 async def _close(addresses: list[Address]) -> None:
     for address in addresses:
         _users.pop(address, None)
-        if link := _links.pop(address, None):
-            _closing.add(task := asyncio.create_task(link.close()))
+        if connection := _connections.pop(address, None):
+            _closing.add(task := asyncio.create_task(connection.close()))
             task.add_done_callback(_closing.discard)
     if _closing:
         await asyncio.wait(_closing)
@@ -106,7 +106,7 @@ def _start() -> asyncio.AbstractEventLoop:
     global _loop
     with _lock:
         if _loop is None:
-            import_module("graphcoder.tools.mcp.link")
+            import_module("graphcoder.tools.mcp.connection")
             _loop = asyncio.new_event_loop()
             threading.Thread(target=_loop.run_forever, name="mcp", daemon=True).start()
             atexit.register(close_all)

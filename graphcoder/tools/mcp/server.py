@@ -32,18 +32,18 @@ _SEARCH_SECONDS = 20
 
 
 def build(root: Path, settings: RunSettings, *, bash: bool) -> Server[Any]:
-    """Blocks."""
-    desk = _Desk(root, settings, bash)
+    """Return the MCP server for a workspace. Reads the disk."""
+    handlers = _Handlers(root, settings, bash)
     return Server(
         "graphcoder",
         version=version("graphcoder"),
-        on_list_tools=desk.list_tools,
-        on_call_tool=desk.call_tool,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
     )
 
 
 async def serve(server: Server[Any]) -> None:
-    """On stdin and stdout, until the client hangs up."""
+    """Serve on stdin and stdout, until the client hangs up."""
     try:
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
@@ -51,7 +51,7 @@ async def serve(server: Server[Any]) -> None:
         await background.stop_all(_THREAD)
 
 
-class _Desk:
+class _Handlers:
     def __init__(self, root: Path, settings: RunSettings, bash: bool) -> None:
         plain = Policy(root, settings)
         searches = settings.search != "off" and not plain.deny.for_tool("Read")

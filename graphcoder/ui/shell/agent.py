@@ -21,8 +21,8 @@ from graphcoder.graph.starting.slash_commands import COMMAND, command_for
 from graphcoder.graph.state import Setup, State, fresh_loop
 from graphcoder.policy.policy import Policy
 from graphcoder.tools.base import Tool
+from graphcoder.tools.mcp.client import Offer
 from graphcoder.tools.mcp.pool import Address
-from graphcoder.tools.mcp.servers import Offer
 
 
 def next_setup(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:

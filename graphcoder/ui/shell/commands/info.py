@@ -10,7 +10,7 @@ from graphcoder.models.routes import model_for
 from graphcoder.text import count, one_line
 from graphcoder.threads.description import as_markdown, describe
 from graphcoder.tools.mcp import pool
-from graphcoder.tools.mcp.servers import Offer
+from graphcoder.tools.mcp.client import Offer
 from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.ui.markdown import markdown
 from graphcoder.ui.render import usage_line

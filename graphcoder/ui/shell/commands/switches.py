@@ -5,10 +5,10 @@ import difflib
 import typing
 from typing import cast
 
-from graphcoder.config import saving
+from graphcoder.config import consents
+from graphcoder.config.markdown import prompt_names, prompts_dir, read_prompt
 from graphcoder.config.options import Mode, Switch
 from graphcoder.config.settings import Settings
-from graphcoder.config.user_prompts import prompt_names, prompts_dir, read_prompt
 from graphcoder.errors import UsageError
 from graphcoder.models.catalog import cached_models, check_model
 from graphcoder.models.local.names import is_local
@@ -127,12 +127,12 @@ async def check(session: Session, argument: str) -> None:
         raise UsageError(
             f"The checks are named: {'; '.join(named)}", "They run instead of any other."
         )
-    now = await asyncio.to_thread(saving.chosen_check, session.root)
+    now = await asyncio.to_thread(consents.chosen_check, session.root)
     if now is None:
         now = await asyncio.to_thread(usual_test_command, session.root) or ""
     with session.interruptible(""):
         command = await session.choose_check(now, given=argument)
-        await asyncio.to_thread(saving.choose_check, session.root, command)
+        await asyncio.to_thread(consents.choose_check, session.root, command)
 
 
 async def plan(session: Session, task: str) -> None:

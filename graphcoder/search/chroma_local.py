@@ -1,4 +1,4 @@
-"""One embedder's vectors, in a Chroma database of their own."""
+"""Keeps one embedder's vectors in a Chroma database of their own, in the index's folder."""
 
 import secrets
 import shutil
@@ -16,7 +16,7 @@ _LARGEST_BATCH = 5000
 _chroma = ChromaProcess()
 
 
-class Vectors:
+class LocalVectors:
     """Stores and finds vectors. Each use needs the index's lock, which holding a `Store` proves.
 
     Chroma keeps its graph in memory and never notices another process's writes. So each write
@@ -44,7 +44,7 @@ class Vectors:
             raise EmbeddingError("Chroma", error) from error
 
     def check(self) -> None:
-        """There is no server that could be away."""
+        """Do nothing: there is no server that could be away."""
 
     def add(self, store: Store, keys: Sequence[str], vectors: Sequence[Vector]) -> None:
         with self._opened(store) as database:
@@ -63,7 +63,7 @@ class Vectors:
                 _chroma.call(database, "delete", ids=orphans[start : start + _LARGEST_BATCH])
 
     def nearest(self, store: Store, vector: Vector, limit: int) -> dict[str, float]:
-        """Cosine similarities, by key."""
+        """Return the cosine similarities of the nearest cards, by key."""
         with self._opened(store) as database:
             found = _chroma.call(
                 database, "query", query_embeddings=[vector], n_results=limit, include=["distances"]

@@ -36,8 +36,8 @@ for _name in ("mcp", "client"):
     logging.getLogger(_name).propagate = False
 
 
-class Link:
-    """Starts to connect at once. A request raises ActionError, whatever went wrong."""
+class Connection:
+    """A connection, which starts to open at once. A request that fails raises ActionError."""
 
     def __init__(self, entry: Entry, root: Path) -> None:
         self.failure = ""
@@ -46,7 +46,7 @@ class Link:
         """What the server was last told of plan mode."""
         self._entry, self._root = entry, root
         self._client: Client | None = None
-        self._minder: ServerSupervisor | None = None
+        self._supervisor: ServerSupervisor | None = None
         self._status = 0
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
         self._task = asyncio.create_task(self._live())
@@ -115,10 +115,10 @@ class Link:
                 self._give_up(self._explained(error))
             raise ActionError(self.failure or self._explained(error)) from None
         self.has_worked = True
-        return dict(_hidden(data, self._entry.values(only_secrets=True)))
+        return dict(_redacted(data, self._entry.values(only_secrets=True)))
 
     async def _is_responsive(self) -> bool:
-        """Tells a slow or refused request from a server that is stuck or gone."""
+        """Tell a slow or refused request from a server that is stuck or gone."""
         with suppress(Exception):
             async with asyncio.timeout(min(_SIGN_OF_LIFE_SECONDS, self._entry.timeout / 1000)):
                 client = await self._ready()
@@ -132,7 +132,7 @@ class Link:
         self._closing.set()
 
     async def _live(self) -> None:
-        """The SDK must open and close a client in one task."""
+        """Hold the connection until it closes. The SDK must open and close a client in one task."""
         try:
             try:
                 await self._hold("legacy")
@@ -171,7 +171,7 @@ class Link:
             async with http:
                 yield streamable_http_client(entry.url, http_client=http)
         else:
-            self._minder = minder = await asyncio.to_thread(ServerSupervisor)
+            self._supervisor = supervisor = await asyncio.to_thread(ServerSupervisor)
             process = StdioServerParameters(
                 command=LAUNCHER[0],
                 args=[*LAUNCHER[1:], entry.command, *entry.args],
@@ -179,13 +179,13 @@ class Link:
                 cwd=self._root,
             )
             try:
-                yield stdio_client(process, minder.stderr)
+                yield stdio_client(process, supervisor.stderr)
             finally:
-                minder.end()
-                await wait(minder.gone)
+                supervisor.end()
+                await wait(supervisor.gone)
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """The SDK's errors leave it out."""
+        """Keep the HTTP status, which the SDK's errors leave out."""
         if response.request.method == "POST":
             self._status = response.status_code
 
@@ -198,9 +198,9 @@ class Link:
         else:
             text = f"{str(error).rstrip('.') or type(error).__name__}."
         values = self._entry.values(only_secrets=False)
-        text = one_line(_hidden(text, values), 1000)
-        if self._minder and (isinstance(error, TimeoutError) or _is_hang_up(error)):
-            last = " ".join(_hidden(self._minder.printed.take(), values).splitlines()[-3:])
+        text = one_line(_redacted(text, values), 1000)
+        if self._supervisor and (isinstance(error, TimeoutError) or _is_hang_up(error)):
+            last = " ".join(_redacted(self._supervisor.printed.take(), values).splitlines()[-3:])
             text += f" It last printed: {one_line(last, 400)}" if last.strip() else ""
         return f"{text} The HTTP status was {self._status}." if self._status >= 400 else text
 
@@ -219,11 +219,11 @@ def _plain(reply: Any) -> Any:
     return reply.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def _hidden(data: Any, secrets: dict[str, str]) -> Any:
+def _redacted(data: Any, secrets: dict[str, str]) -> Any:
     if isinstance(data, dict):
-        return {storable(key): _hidden(value, secrets) for key, value in data.items()}
+        return {storable(key): _redacted(value, secrets) for key, value in data.items()}
     if isinstance(data, list):
-        return [_hidden(item, secrets) for item in data]
+        return [_redacted(item, secrets) for item in data]
     if not isinstance(data, str):
         return data
     for secret, mark in secrets.items():

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from graphcoder.tools.mcp import names
-from graphcoder.tools.mcp.schemas import portable, restored
+from graphcoder.tools.mcp import convert
+from graphcoder.tools.mcp.convert import portable_schema, restore_value
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 TREE = {"properties": {"a.b": TEXT, "kids": {"type": "array", "items": {"$ref": "#/$defs/Tree"}}}}
@@ -49,10 +49,10 @@ def assert_strict(schema):
     ],
 )
 def test_any_schema_becomes_strict_and_its_values_find_their_way_back(schema, kind, sent, received):
-    plain, way = portable({"properties": {"x": schema}, "$defs": {"Tree": TREE}})
+    plain, way = portable_schema({"properties": {"x": schema}, "$defs": {"Tree": TREE}})
     assert_strict(plain)
     assert plain["properties"]["x"]["type"] == kind
-    assert restored({"x": sent}, way) == {"x": received}
+    assert restore_value({"x": sent}, way) == {"x": received}
 
 
 def test_a_choice_at_the_root_becomes_one_object():
@@ -60,7 +60,7 @@ def test_a_choice_at_the_root_becomes_one_object():
         {"properties": {"by": {"const": key}, key: TEXT}, "required": ["by", key]}
         for key in ("id", "name")
     ]
-    plain, _ = portable({"oneOf": forms})
+    plain, _ = portable_schema({"oneOf": forms})
     by = {"type": "string", "enum": ["id", "name"]}
     assert plain["properties"] == {"by": by, "id": TEXT, "name": TEXT}
     assert plain["required"] == ["by"]
@@ -71,20 +71,20 @@ def test_references_that_multiply_are_cut_short():
         f"L{n}": {"properties": {key: {"$ref": f"#/$defs/L{n + 1}"} for key in "abcdefghij"}}
         for n in range(30)
     }
-    plain, _ = portable({"$ref": "#/$defs/L0", "$defs": levels})
+    plain, _ = portable_schema({"$ref": "#/$defs/L0", "$defs": levels})
     assert_strict(plain)
     assert len(str(plain)) < 500_000
 
 
 def test_property_names_stay_apart():
     given = ["a-b", "a.b", "a_b", "", "1st", "y" * 80]
-    plain, way = portable({"properties": dict.fromkeys(given, TEXT), "required": given})
+    plain, way = portable_schema({"properties": dict.fromkeys(given, TEXT), "required": given})
     assert_strict(plain)
-    assert list(restored(dict.fromkeys(plain["required"], ""), way)) == given
+    assert list(restore_value(dict.fromkeys(plain["required"], ""), way)) == given
 
 
 def test_no_server_falls_under_the_rules_for_another():
-    labels = names.for_servers(["a", "a__b", "a_", "a.b", "127.0.0.1"])
+    labels = convert.safe_server_names(["a", "a__b", "a_", "a.b", "127.0.0.1"])
     assert len(set(labels.values())) == 5
     assert (labels["a"], labels["127.0.0.1"]) == ("a", "127_0_0_1")
     assert not any("__" in f"{label}_" for label in labels.values())

@@ -1,19 +1,23 @@
-"""Which files belong in the index, and whether they have changed."""
+"""Keeps the store equal to the files that a run may see."""
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from graphcoder.environment import redact
-from graphcoder.errors import ActionError, GraphcoderError
+from graphcoder.errors import ActionError, GraphcoderError, UsageError
+from graphcoder.search.kinds import kind_of
 from graphcoder.search.results import Report
+from graphcoder.search.store import Store
 from graphcoder.text import storable
 from graphcoder.workspace.files import read_start
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.patterns import FilePattern
 from graphcoder.workspace.text import TextFile
 from graphcoder.workspace.walk import Deadline, walk
+
+_FILES_PER_COMMIT = 500
 
 MAX_FILE_BYTES = 1_000_000
 UNSETTLED = "unsettled"
@@ -27,36 +31,53 @@ _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
 _CACHES = ("node_modules", "__pycache__")
 
 
-def stamp(path: str) -> str:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return _MISSING
-    changed = status.st_ctime_ns
-    tick = _SECOND // 20 if changed % _SECOND else 2 * _SECOND
-    if abs(time.time_ns() - changed) < tick:
-        return UNSETTLED
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
+class FileSync:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        try:
+            self._scanner = Scanner(patterns)
+        except ActionError as error:
+            raise UsageError(f"In `rag_index_pattern`: {error}", "Correct it.") from error
+        self._revision = ""
+        self._stamps: dict[str, str] = {}
+        self.is_complete = False
 
+    def is_as_left(self, store: Store) -> bool:
+        return store.revision("files") == self._revision
 
-def read_source(path: Path) -> str:
-    """Nothing for a file that is binary, minified, oversized or unreadable."""
-    if ".min." in path.name:
-        return ""
-    try:
-        data = read_start(path, MAX_FILE_BYTES + 1)
-    except ActionError:
-        return ""
-    file = TextFile.decode(data) if len(data) <= MAX_FILE_BYTES else None
-    if file is None:
-        return ""
-    is_prose = path.suffix in (".md", ".rst", ".txt")
-    is_minified = len(file.text) > _MINIFIED_LINE * (file.text.count("\n") + 3)
-    return "" if is_minified and not is_prose else redact(file.text)
+    def refresh(
+        self, store: Store, workspace: Workspace, deadline: Deadline, report: Report | None = None
+    ) -> Collection[str]:
+        """Update the store and return the visible paths. A deadline leaves out files, but none
+        stale.
+        """
+        stored = self._stamps if self.is_as_left(store) else store.stamps()
+        self._revision = ""
+        current = self._scanner.scan(workspace, deadline, report)
+        for path in stored.keys() - current.keys():
+            store.remove(path)
+        changed = [
+            path for path, now in current.items() if now == UNSETTLED or now != stored.get(path)
+        ]
+        changed.sort(key=lambda path: kind_of(path) != "code")
+        self._stamps, self.is_complete = dict(current), True
+        for done, path in enumerate(changed, 1):
+            if deadline.passed():
+                store.remove(path)
+                del self._stamps[path]
+                self.is_complete = False
+                continue
+            store.put(path, current[path], read_source(workspace.root / path))
+            if done % _FILES_PER_COMMIT == 0:
+                store.commit("files")
+            if report:
+                report("Reading", done, len(changed))
+        store.commit("files")
+        self._revision = store.revision("files")
+        return current.keys()
 
 
 class Scanner:
-    """Walks the workspace again only when a folder, a link or a rule has changed."""
+    """Lists the files to index. It walks again only when a folder, a link or a rule has changed."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._wanted = [FilePattern(glob) for glob in patterns if not glob.startswith("!")]
@@ -68,7 +89,7 @@ class Scanner:
     def scan(
         self, workspace: Workspace, deadline: Deadline, report: Report | None
     ) -> dict[str, str]:
-        """Each file's stamp, by its relative path."""
+        """Return each file's stamp, by its relative path."""
         if workspace != self._workspace or self._has_moved():
             self._walk(workspace, deadline, report)
         prefix = _prefix(workspace)
@@ -124,6 +145,35 @@ class Scanner:
 
     def _watch(self, path: str) -> None:
         self._watched[path] = stamp(path)
+
+
+def stamp(path: str) -> str:
+    """Return a text that changes whenever the file does."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return _MISSING
+    changed = status.st_ctime_ns
+    tick = _SECOND // 20 if changed % _SECOND else 2 * _SECOND
+    if abs(time.time_ns() - changed) < tick:
+        return UNSETTLED
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
+
+
+def read_source(path: Path) -> str:
+    """Return a file's text, or "" if it is binary, minified, oversized or unreadable."""
+    if ".min." in path.name:
+        return ""
+    try:
+        data = read_start(path, MAX_FILE_BYTES + 1)
+    except ActionError:
+        return ""
+    file = TextFile.decode(data) if len(data) <= MAX_FILE_BYTES else None
+    if file is None:
+        return ""
+    is_prose = path.suffix in (".md", ".rst", ".txt")
+    is_minified = len(file.text) > _MINIFIED_LINE * (file.text.count("\n") + 3)
+    return "" if is_minified and not is_prose else redact(file.text)
 
 
 def _prefix(workspace: Workspace) -> str:

@@ -1,23 +1,36 @@
-"""Asks LinkUp or SearXNG."""
+"""The WebSearch tool, which asks LinkUp or SearXNG. It is offered only when one is configured."""
 
 import asyncio
 import json
+import os
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import httpx
+from pydantic import Field
 
+from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.models.connections import address, authorization, http_client
+from graphcoder.policy.access import Access
 from graphcoder.text import clip, one_line
-from graphcoder.tools.web.download import bounded_body
+from graphcoder.tools.base import Tool, ToolContext, ToolResult
+from graphcoder.tools.lenient import LenientArguments
+from graphcoder.tools.web_fetch import bounded_body
+
+LINKUP_KEYS = ("LINKUP_API_KEY", "LINKUP_API_TOKEN")
 
 MOST_SOURCES = 8
 SECONDS = 60
 RETRY_DELAYS = (1.0, 3.0)
 _SNIPPET_CHARS = 400
+
+
+class WebSearchArguments(LenientArguments):
+    query: str = Field(pattern=r"\S")
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,36 @@ class Answer:
         return clip(text, max_chars) or "Nothing was found. Try other words."
 
 
-async def linkup(base: str, key_variable: str, query: str) -> Answer:
+def web_search_tool(settings: Settings) -> Tool[WebSearchArguments] | None:
+    if settings.searxng_url:
+        return _tool(settings.searxng_url, "")
+    variable = next((name for name in LINKUP_KEYS if os.environ.get(name, "").strip()), None)
+    return _tool(settings.linkup_url, variable) if variable and settings.linkup_url else None
+
+
+@lru_cache(maxsize=8)
+def _tool(url: str, key_variable: str) -> Tool[WebSearchArguments]:
+    async def run(arguments: WebSearchArguments, ctx: ToolContext) -> ToolResult:
+        if key_variable:
+            found = await _linkup(url, key_variable, arguments.query)
+        else:
+            found = await _searxng(url, arguments.query)
+        return ToolResult(found.text(ctx.max_chars))
+
+    async def preview(arguments: WebSearchArguments, ctx: ToolContext) -> str:
+        return arguments.query
+
+    return Tool(
+        name="WebSearch",
+        description="Search the web.",
+        arguments=WebSearchArguments,
+        access=lambda arguments: Access("fetch", url),
+        run=run,
+        preview=preview,
+    )
+
+
+async def _linkup(base: str, key_variable: str, query: str) -> Answer:
     request = {"q": query, "depth": "standard", "outputType": "sourcedAnswer"}
     for delay in (*RETRY_DELAYS, None):
         status, reply = await _ask("LinkUp", "POST", base, key_variable, json=request)
@@ -54,7 +96,7 @@ async def linkup(base: str, key_variable: str, query: str) -> Answer:
     return Answer(str(reply.get("answer") or ""), _sources(reply.get("sources"), "name", "snippet"))
 
 
-async def searxng(base: str, query: str) -> Answer:
+async def _searxng(base: str, query: str) -> Answer:
     status, reply = await _ask("SearXNG", "GET", base, "", params={"q": query, "format": "json"})
     if status != 200 or "results" not in reply:
         raise ActionError(

@@ -1,4 +1,8 @@
-"""Builds vectors in a process of its own, which neither slows graphcoder nor delays its exit."""
+"""Embeds the cards that have no vector yet, here or in the background.
+
+A build goes a batch at a time, so that it can stop anywhere. In the background it has a process of
+its own, which neither slows graphcoder nor delays its exit.
+"""
 
 import json
 import os
@@ -8,16 +12,25 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from filelock import FileLock, Timeout
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.search.building import embed_missing, mending, vectors_name, vectors_of
-from graphcoder.search.embedders import EmbeddingError, embedder_named
-from graphcoder.search.folder import Folder, RemovedError
+from graphcoder.search.chroma_local import LocalVectors
+from graphcoder.search.embedders import BATCH, Embedder, EmbeddingError, embedder_named
+from graphcoder.search.folder import DamagedError, Folder, RemovedError
+from graphcoder.search.store import Card
 from graphcoder.storage.disk import replace_privately
+
+if TYPE_CHECKING:
+    from graphcoder.search.chroma_server import ServerVectors
+
+T = TypeVar("T")
+AnyVectors: TypeAlias = "LocalVectors | ServerVectors"
 
 RETRY_SECONDS = 60
 LONGEST_SECONDS = 3600
@@ -29,8 +42,60 @@ _starting = threading.Lock()
 _started: list[subprocess.Popen[bytes]] = []
 
 
-class Builder:
-    """At most one process builds an embedder's vectors, and it holds `lock`."""
+def vectors_name(embedder: str, server: str) -> str:
+    return f"{embedder} at {server}" if server else embedder
+
+
+def vectors_of(folder: Folder, embedder: str, server: str) -> AnyVectors:
+    """Return the embedder's vectors: on the server if there is one, else in the index's folder."""
+    name = vectors_name(embedder, server)
+    if not server:
+        return LocalVectors(folder.for_embedder(name), name)
+    from graphcoder.search.chroma_server import ServerVectors
+
+    return ServerVectors(folder.path / f"{folder.for_embedder(name).name}.server", name, server)
+
+
+def embed_missing(
+    folder: Folder,
+    embedder: Embedder,
+    vectors: AnyVectors,
+    visible: Container[str],
+    *,
+    patient: bool,
+    advance: Callable[[int], None] = lambda count: None,
+) -> None:
+    """Embed the missing cards of the `visible` paths only. Other runs may have added more."""
+    vectors.load()
+    vectors.check()
+    after = ""
+    while True:
+        with folder.opened() as store:
+            missing = store.unembedded(vectors.name, after, BATCH)
+            if not missing:
+                vectors.prune(store)
+                return
+        after = missing[-1].key
+        if texts := _texts(missing, visible):
+            embedded = embedder.embed(list(texts.values()), patient=patient)
+            with folder.opened() as store:
+                vectors.add(store, list(texts), embedded)
+            advance(len(texts))
+
+
+def retry_if_damaged(work: Callable[[], T]) -> T:
+    """Run `work`, and once more if it finds damage, which empties what it has struck."""
+    with suppress(DamagedError):
+        return work()
+    return work()
+
+
+def _texts(cards: Sequence[Card], visible: Container[str]) -> dict[str, str]:
+    return {card.key: card.text for card in cards if card.path in visible}
+
+
+class BackgroundBuild:
+    """The process that builds an embedder's vectors. There is one at most, and it holds `lock`."""
 
     def __init__(self, folder: Folder, embedder: str, server: str = "") -> None:
         self._folder = folder
@@ -53,7 +118,7 @@ class Builder:
             return True
 
     def start(self, visible: Iterable[str]) -> bool:
-        """False, and nothing is done, while it or too many others run, or soon after a failure."""
+        """Start it and return True, unless it or too many others run, or it has just failed."""
         with _starting:
             _started[:] = [process for process in _started if process.poll() is None]
             if len(_started) >= MOST_BUILDS or self.is_running() or self._has_just_failed():
@@ -83,7 +148,7 @@ class Builder:
             )
 
     def failure(self) -> str:
-        """Why the last build failed, if it did."""
+        """Return why the last build failed, or "" if it did not."""
         try:
             return self._failure.read_text(encoding="utf-8", errors="replace")
         except OSError:
@@ -103,7 +168,7 @@ class Builder:
 
 
 def _build(folder: Folder, name: str, visible: set[str], server: str = "") -> None:
-    builder, embedder = Builder(folder, name, server), embedder_named(name)
+    builder, embedder = BackgroundBuild(folder, name, server), embedder_named(name)
     vectors = vectors_of(folder, name, server)
 
     def embed() -> None:
@@ -120,7 +185,7 @@ def _build(folder: Folder, name: str, visible: set[str], server: str = "") -> No
     # A search holds this lock for an instant, to see whether anyone else does.
     with builder.lock().acquire(timeout=1):
         try:
-            mending(embed)
+            retry_if_damaged(embed)
         except RemovedError:
             return
         except GraphcoderError as error:

@@ -1,17 +1,24 @@
-"""Rewrites any JSON schema in the few keywords that every provider takes, and maps a call back.
+"""Converts a server's names, schemas and results into what the strictest provider accepts.
 
+A schema is rewritten in the few keywords that every provider takes, and a call is mapped back.
 What those cannot express (a free-form object, a choice of types, recursion) is asked for as JSON
 in a string. The server checks the arguments against its own schema.
 """
 
+import base64
+import hashlib
 import json
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote
 
 from typing_extensions import TypedDict
 
-from graphcoder.text import clip
-from graphcoder.tools.mcp import names
+from graphcoder.errors import ActionError
+from graphcoder.storage import images
+from graphcoder.text import clip, clip_middle
+from graphcoder.tools.base import ToolContext, ToolResult
 
 Schema = dict[str, Any]
 
@@ -32,25 +39,29 @@ _HINTS = (
     *("exclusiveMaximum", "minLength", "maxLength", "minItems", "maxItems"),
 )
 
+LONGEST_NAME = 64
+_LONGEST_SERVER = 32
+_DIGEST = 6
 
-class Way(TypedDict, total=False):
-    """The way back from the model's value to the server's. Empty if they are the same."""
+
+class Conversion(TypedDict, total=False):
+    """The way back from the model's value to the server's. It is empty if they are the same."""
 
     name: str
-    properties: dict[str, "Way"]
-    items: "Way"
+    properties: dict[str, "Conversion"]
+    items: "Conversion"
     decode: list[str]
     """The value is JSON in a string, if it parses as one of these types."""
 
 
-def portable(schema: Schema) -> tuple[Schema, Way]:
+def portable_schema(schema: Schema) -> tuple[Schema, Conversion]:
     rewriter = _Rewriter(schema)
     whole, inside = rewriter.resolved(schema, ())
     options = [rewriter.resolved(part, inside)[0] for part in _options(whole)]
     return rewriter.record(_either(whole, options), inside, 0)
 
 
-def restored(value: Any, way: Way) -> Any:
+def restore_value(value: Any, way: Conversion) -> Any:
     if "decode" in way and isinstance(value, str):
         try:
             decoded = json.loads(value)
@@ -58,22 +69,22 @@ def restored(value: Any, way: Way) -> Any:
             return value
         return decoded if _TYPES[type(decoded)] in way["decode"] else value
     if "items" in way and isinstance(value, list):
-        return [restored(item, way["items"]) for item in value]
+        return [restore_value(item, way["items"]) for item in value]
     if "properties" in way and isinstance(value, dict):
-        ways = {key: way["properties"].get(key, Way()) for key in value}
-        return {own.get("name", key): restored(value[key], own) for key, own in ways.items()}
+        ways = {key: way["properties"].get(key, Conversion()) for key in value}
+        return {own.get("name", key): restore_value(value[key], own) for key, own in ways.items()}
     return value
 
 
 class _Rewriter:
-    """`inside` holds the references that are being expanded."""
+    """Rewrites one schema. In its methods, `inside` holds the references being expanded."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._parts_left = _MOST_PARTS
 
     def resolved(self, given: Any, inside: tuple[str, ...]) -> tuple[Schema, tuple[str, ...]]:
-        """Without `$ref` and `allOf`."""
+        """Return the schema without `$ref` and `allOf`, and the references that were followed."""
         schema = dict(given) if isinstance(given, dict) else {}
         self._parts_left -= 1
         parts, below = _listed(schema.pop("allOf", None)), inside
@@ -84,19 +95,21 @@ class _Rewriter:
             schema, below = _both(other, schema), (*below, *followed)
         return schema, tuple(dict.fromkeys(below))
 
-    def record(self, schema: Schema, inside: tuple[str, ...], depth: int) -> tuple[Schema, Way]:
+    def record(
+        self, schema: Schema, inside: tuple[str, ...], depth: int
+    ) -> tuple[Schema, Conversion]:
         given, properties, ways = _properties(schema), {}, {}
-        safe = names.for_properties(given)
+        safe = safe_property_names(given)
         for name, part in given.items():
             properties[safe[name]], way = self._value(part, inside, depth + 1)
-            if way := way | (Way(name=name) if safe[name] != name else Way()):
+            if way := way | (Conversion(name=name) if safe[name] != name else Conversion()):
                 ways[safe[name]] = way
         plain: Schema = {"type": "object", "properties": properties}
         if required := [safe[name] for name in safe if name in _listed(schema.get("required"))]:
             plain["required"] = required
-        return plain, Way(properties=ways) if ways else Way()
+        return plain, Conversion(properties=ways) if ways else Conversion()
 
-    def _value(self, given: Any, inside: tuple[str, ...], depth: int) -> tuple[Schema, Way]:
+    def _value(self, given: Any, inside: tuple[str, ...], depth: int) -> tuple[Schema, Conversion]:
         schema, inside = self.resolved(given, inside)
         resolved = [self.resolved(part, inside) for part in _options(schema)]
         real = [pair for pair in resolved if _types(pair[0]) != ["null"]]
@@ -111,7 +124,7 @@ class _Rewriter:
         if set(kinds) == {"integer", "number"}:
             kinds = ["number"]
         if kinds in (["string"], ["integer"], ["number"], ["boolean"]):
-            return _described({"type": kinds[0]}, own), Way()
+            return _described({"type": kinds[0]}, own), Conversion()
         if depth < _DEEPEST and self._parts_left > 0 and not options:
             if kinds == ["object"] and _properties(own):
                 plain, way = self.record(own, inside, depth)
@@ -119,11 +132,11 @@ class _Rewriter:
             if kinds == ["array"] and isinstance(own.get("items"), dict):
                 items, way = self._value(own["items"], inside, depth + 1)
                 plain = _described({"type": "array", "items": items}, own)
-                return plain, Way(items=way) if way else Way()
+                return plain, Conversion(items=way) if way else Conversion()
         return _as_text(own | ({"anyOf": options} if options else {}), kinds)
 
     def _target(self, reference: str) -> Any:
-        """A reference to another document is not fetched, and stands for any value."""
+        """Follow a reference. One to another document is not fetched, and stands for any value."""
         start, *steps = unquote(reference).split("/")
         place: Any = self._root if start == "#" else None
         for step in steps:
@@ -134,12 +147,12 @@ class _Rewriter:
         return place
 
 
-def _as_text(schema: Schema, kinds: list[str]) -> tuple[Schema, Way]:
+def _as_text(schema: Schema, kinds: list[str]) -> tuple[Schema, Conversion]:
     shape = {key: value for key, value in schema.items() if key not in ("description", "title")}
     hint = f"JSON in a string: {clip(json.dumps(shape), 600) if shape else 'any value'}"
     plain = _described({"type": "string"}, {"description": schema.get("description")}, hint)
     wanted = list(_TYPES.values()) if not kinds or "any" in kinds else kinds
-    return plain, Way(decode=[*wanted, *(["integer"] if "number" in wanted else [])])
+    return plain, Conversion(decode=[*wanted, *(["integer"] if "number" in wanted else [])])
 
 
 def _described(plain: Schema, schema: Schema, *hints: str) -> Schema:
@@ -165,7 +178,7 @@ def _both(first: Schema, second: Schema) -> Schema:
 
 
 def _either(whole: Schema, options: list[Schema]) -> Schema:
-    """One object with the properties of all options, which requires what they all require."""
+    """Return one object with all options' properties, which requires what they all require."""
     forms: dict[str, list[Any]] = {}
     for option in options:
         for name, part in _properties(option).items():
@@ -203,3 +216,88 @@ def _properties(schema: Schema) -> Schema:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def safe_server_names(names: Iterable[str]) -> dict[str, str]:
+    """Map servers to names without `__`, or a rule for `a` would cover the server `a__b` too."""
+    return _unique(
+        names, lambda name: re.sub("_+", "_", _plain_name(name)).strip("_"), _LONGEST_SERVER
+    )
+
+
+def safe_tool_names(server: str, names: Iterable[str]) -> dict[str, str]:
+    prefix = f"mcp__{server}__"
+    unique = _unique(names, _plain_name, LONGEST_NAME - len(prefix))
+    return {name: prefix + safe for name, safe in unique.items()}
+
+
+def safe_property_names(names: Iterable[str]) -> dict[str, str]:
+    return _unique(names, _identifier, LONGEST_NAME)
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", name)
+
+
+def _unique(names: Iterable[str], spell: Callable[[str], str], room: int) -> dict[str, str]:
+    """Map names to distinct spellings, whatever their order. One that needs no change is kept."""
+    given = list(dict.fromkeys(names))
+    chosen = {name: name for name in given if 0 < len(name) <= room and spell(name) == name}
+    taken = set(chosen)
+    for name in sorted(set(given) - taken):
+        safe, seed = spell(name), name
+        while safe in taken or not 0 < len(safe) <= room:
+            seed = hashlib.sha256(seed.encode(errors="replace")).hexdigest()
+            safe = f"{spell(name)[: room - _DIGEST - 1].rstrip('_')}_{seed[:_DIGEST]}"
+        chosen[name] = safe
+        taken.add(safe)
+    return {name: chosen[name] for name in given}
+
+
+def tool_result(reply: dict[str, Any], name: str, ctx: ToolContext) -> ToolResult:
+    """Turn a reply's content blocks into a tool's result. Stores its first image on disk."""
+    texts, marker = [], ""
+    for block in reply.get("content", []):
+        if block["type"] != "image":
+            texts.append(_block_text(block))
+        elif marker or not ctx.takes_images:
+            why = "only the first is shown" if marker else "this model cannot see images"
+            texts.append(f"[An image is left out: {why}.]")
+        else:
+            try:
+                reference = images.store(ctx.folder, base64.b64decode(block["data"]))
+            except (ActionError, ValueError) as error:
+                texts.append(f"[An image is left out. {error}]")
+            else:
+                marker = images.marker(reference, name)
+                texts.append("[An image. It follows.]")
+    if not any(texts) and "structuredContent" in reply:
+        texts = [json.dumps(reply["structuredContent"], ensure_ascii=False)]
+    content = clip_middle("\n".join(texts), ctx.max_chars)
+    return ToolResult(content, ok=not reply.get("isError"), image=marker)
+
+
+def resource_text(resource: dict[str, Any]) -> str | None:
+    """Return a resource's text, or None for a blob that is not UTF-8."""
+    if "text" in resource:
+        return str(resource["text"])
+    try:
+        return base64.b64decode(resource.get("blob", "")).decode()
+    except ValueError:
+        return None
+
+
+def _block_text(block: dict[str, Any]) -> str:
+    if block["type"] == "text":
+        return str(block["text"])
+    if block["type"] == "resource_link":
+        return f"[Resource {block['uri']}] {block.get('description') or block['name']}"
+    if block["type"] == "resource":
+        text = resource_text(block["resource"])
+        shown = "[Binary data is left out.]" if text is None else text
+        return f"[Resource {block['resource']['uri']}]\n{shown}"
+    return f"[Content of the type {block['type']} is left out.]"

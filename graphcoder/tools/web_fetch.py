@@ -1,22 +1,23 @@
-"""The WebFetch tool."""
+"""The WebFetch tool: one bounded GET, to addresses that the gate has judged."""
 
 import asyncio
-from importlib import import_module
-from typing import TYPE_CHECKING
+import ssl
+import zlib
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from functools import cache
 
+import httpx
 from pydantic import Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy import web
 from graphcoder.policy.access import Access
+from graphcoder.policy.web import host_of
 from graphcoder.text import clip
 from graphcoder.tools.base import FollowUp, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
-
-if TYPE_CHECKING:
-    import httpx
-
-    from graphcoder.tools.web.download import Download
 
 PART_CHARS = 20_000
 _ERROR_CHARS = 500
@@ -26,6 +27,16 @@ _MOST_KEPT = 8
 # Long pages by thread and URL, so that their parts fit together and are downloaded once.
 _pages: dict[tuple[str, str], str] = {}
 
+MAX_BYTES = 3_000_000
+SECONDS = 30
+_CONNECT_SECONDS = 8
+_HEADERS = {
+    "User-Agent": "graphcoder",
+    "Accept": "text/markdown, text/html;q=0.9, */*;q=0.5",
+    "Accept-Encoding": "gzip",
+}
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
 
 class FetchArguments(LenientArguments):
     url: str
@@ -33,15 +44,19 @@ class FetchArguments(LenientArguments):
     offset: int = Field(0, ge=0)
 
 
-async def _fetch(arguments: FetchArguments, ctx: ToolContext) -> ToolResult:
-    await asyncio.to_thread(import_module, "graphcoder.tools.web.download")
-    from graphcoder.tools.web.download import download
+@dataclass(frozen=True)
+class Download:
+    response: httpx.Response
+    body: bytes
+    is_cut: bool
 
+
+async def _fetch(arguments: FetchArguments, ctx: ToolContext) -> ToolResult:
     url = web.parse_url(arguments.url)
     key = (ctx.thread, str(url))
     if arguments.offset and key in _pages:
         return ToolResult(_part(str(url), _pages[key], arguments.offset, ctx.max_chars))
-    got = await download(url, await _addresses(web.host_of(url), ctx))
+    got = await _download(url, await _addresses(web.host_of(url), ctx))
     if got.response.has_redirect_location:
         return _redirected(arguments, url, got.response.headers["location"])
     text = await asyncio.to_thread(_text, got, str(url))
@@ -64,10 +79,8 @@ async def _addresses(host: str, ctx: ToolContext) -> list[str]:
     return addresses
 
 
-def _redirected(arguments: FetchArguments, url: "httpx.URL", location: str) -> ToolResult:
-    """The next hop is a call of its own, so the gate judges it."""
-    import httpx
-
+def _redirected(arguments: FetchArguments, url: httpx.URL, location: str) -> ToolResult:
+    """Ask for the next hop as a call of its own, so that the gate judges it."""
     try:
         target = str(web.parse_url(str(url.join(location))))
     except (ActionError, httpx.InvalidURL, ValueError) as error:
@@ -78,8 +91,8 @@ def _redirected(arguments: FetchArguments, url: "httpx.URL", location: str) -> T
     return ToolResult(f"{url} redirects to {target}.", follow_up=follow_up)
 
 
-def _text(got: "Download", url: str) -> str:
-    from graphcoder.tools.web.readable import readable
+def _text(got: Download, url: str) -> str:
+    from graphcoder.tools.web_page import readable
 
     response = got.response
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -103,6 +116,58 @@ def _part(url: str, text: str, start: int, max_chars: int) -> str:
     end = text.rfind("\n", start + size // 2, end) + 1 or end
     more = f"[Characters {start}-{end} of {len(text)}. For more, WebFetch with offset={end}.]"
     return f"{heading}{text[start:end]}\n{more}"
+
+
+async def _download(url: httpx.URL, addresses: Sequence[str]) -> Download:
+    """Get a URL from one of the addresses. It follows no redirect."""
+    trusted = await asyncio.to_thread(_certificates)
+    timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
+    try:
+        # No proxy is used, because a proxy would resolve the name again.
+        client = await asyncio.to_thread(
+            httpx.AsyncClient, verify=trusted, trust_env=False, timeout=timeout
+        )
+        async with asyncio.timeout(SECONDS), client:
+            for address in addresses[:-1]:
+                with suppress(httpx.ConnectError, httpx.ConnectTimeout):
+                    return await _get(client, url, address)
+            return await _get(client, url, addresses[-1])
+    except TimeoutError as error:
+        raise ActionError(f"{url} did not arrive within the limit of {SECONDS} s.") from error
+    except (httpx.HTTPError, httpx.InvalidURL, zlib.error) as error:
+        raise ActionError(f"Cannot fetch {url}: {str(error) or type(error).__name__}") from error
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+async def _get(client: httpx.AsyncClient, url: httpx.URL, address: str) -> Download:
+    async with client.stream(
+        "GET",
+        url.copy_with(host=address),
+        headers=_HEADERS | {"Host": url.netloc.decode("ascii")},
+        extensions={"sni_hostname": host_of(url)},
+    ) as response:
+        body = b"" if response.has_redirect_location else await bounded_body(response)
+    return Download(response, body[:MAX_BYTES], len(body) > MAX_BYTES)
+
+
+async def bounded_body(response: httpx.Response) -> bytes:
+    """Read at most one byte over MAX_BYTES. httpx would unpack each chunk whole, however large."""
+    packing = response.headers.get("content-encoding", "").strip().lower()
+    if packing in ("br", "zstd", "compress"):
+        raise ActionError(f"The server sent {packing} data, which was not asked for.")
+    is_packed = packing in ("gzip", "x-gzip", "deflate")
+    unpacker, body = zlib.decompressobj(_GZIP_OR_ZLIB), bytearray()
+    async with aclosing(response.aiter_raw()) as chunks:  # type: ignore[type-var]
+        async for chunk in chunks:
+            room = MAX_BYTES + 1 - len(body)
+            body += unpacker.decompress(chunk, room) if is_packed else chunk[:room]
+            if len(body) > MAX_BYTES or unpacker.eof:
+                break
+    return bytes(body)
 
 
 WEB_FETCH = Tool(

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from graphcoder.config.rules import parse_rule
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.locations import private_dir, settings_dir
-from graphcoder.text import decode_saved
+from graphcoder.locations import private_dir, read_user_file, settings_dir
 
 
 def consents_dir() -> Path:
@@ -20,15 +19,6 @@ def record_file(root: Path, name: str) -> Path:
     digest = hashlib.sha256(os.fsencode(root)).hexdigest()[:24]
     label = re.sub(r"[^\w-]", "_", root.name, flags=re.ASCII)[:40]
     return consents_dir() / f"{label}-{digest}" / name
-
-
-def read_record(path: Path) -> str:
-    try:
-        return decode_saved(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return ""
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from error
 
 
 def write_record(path: Path, text: str, *, append: bool = False) -> None:
@@ -47,7 +37,7 @@ def saved_rules_file(root: Path) -> Path:
 
 
 def saved_rules(root: Path) -> list[str]:
-    lines = read_record(saved_rules_file(root)).split("\n")
+    lines = read_user_file(saved_rules_file(root)).split("\n")
     return [line.strip() for line in lines if line.strip()]
 
 
@@ -62,15 +52,15 @@ def save_allow_rule(workspace_root: Path, rule: str) -> Path:
     path = saved_rules_file(workspace_root)
     if rule not in saved_rules(workspace_root):
         # Appending lets two sessions save at once. An editor may have left the last line open.
-        gap = "" if read_record(path)[-1:] in ("", "\n") else "\n"
+        gap = "" if read_user_file(path)[-1:] in ("", "\n") else "\n"
         write_record(path, f"{gap}{rule}\n", append=True)
     return path
 
 
 def chosen_check(root: Path) -> str | None:
-    """None if the user has not been asked; empty if they want no check."""
+    """Return the user's check for a project: None if they were not asked, "" if they want none."""
     path = record_file(root, "check.txt")
-    return read_record(path).strip() if path.exists() else None
+    return read_user_file(path).strip() if path.exists() else None
 
 
 def choose_check(root: Path, command: str) -> None:

@@ -14,11 +14,11 @@ from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
 from graphcoder.text import clip
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
-from graphcoder.tools.mcp import mini_agent, names, pool, schemas
-from graphcoder.tools.mcp.results import result_of
+from graphcoder.tools.mcp import convert, mini_agent, pool
+from graphcoder.tools.mcp.convert import tool_result
 
 if TYPE_CHECKING:
-    from graphcoder.tools.mcp.link import Link
+    from graphcoder.tools.mcp.connection import Connection
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Descriptor(TypedDict):
     original: str
     description: str
     parameters: dict[str, Any]
-    way_back: schemas.Way
+    way_back: convert.Conversion
 
 
 class Offer(TypedDict, total=False):
@@ -44,18 +44,18 @@ class Offer(TypedDict, total=False):
 
 
 class Arguments(RootModel[dict[str, Any]]):
-    """The server checks them."""
+    """Any arguments at all, because the server checks them."""
 
 
 async def discover(address: pool.Address, thread: str, label: str, is_mini_agent: bool) -> Offer:
-    """`label` is the server's name within the names of its tools."""
+    """Ask a server what it offers. `label` is its name within the names of its tools."""
 
-    async def ask(link: "Link") -> Offer:
-        offer = Offer(tools=_described(await link.tools(), label))
+    async def ask(connection: "Connection") -> Offer:
+        offer = Offer(tools=_described(await connection.tools(), label))
         if is_mini_agent:
-            offer["prefixes"] = mini_agent.prefixes(await link.templates())
+            offer["prefixes"] = mini_agent.prefixes(await connection.templates())
             if mini_agent.serves(offer["prefixes"], mini_agent.SYSTEM_PROMPT):
-                texts = await mini_agent.read(link, mini_agent.SYSTEM_PROMPT)
+                texts = await mini_agent.read(connection, mini_agent.SYSTEM_PROMPT)
                 offer["system"] = clip("\n\n".join(texts), LONGEST_PROMPT)
         return offer
 
@@ -87,7 +87,7 @@ class Server:
                 run=partial(self._run, tool),
                 preview=partial(_preview, tool),
                 parameters=tool["parameters"],
-                restore=partial(schemas.restored, way=tool["way_back"]),
+                restore=partial(convert.restore_value, way=tool["way_back"]),
             )
             for tool in self.offer["tools"]
         ]
@@ -96,12 +96,12 @@ class Server:
         return mini_agent.serves(self.offer.get("prefixes", []), uri)
 
     async def read(self, uri: str, thread: str) -> list[str]:
-        return await self._use(thread, lambda link: mini_agent.read(link, uri))
+        return await self._use(thread, lambda connection: mini_agent.read(connection, uri))
 
-    async def _use(self, thread: str, work: Callable[["Link"], Awaitable[T]]) -> T:
-        async def informed(link: "Link") -> T:
-            await mini_agent.tell_mode(link, self.offer.get("prefixes", []), self.planning)
-            return await work(link)
+    async def _use(self, thread: str, work: Callable[["Connection"], Awaitable[T]]) -> T:
+        async def informed(connection: "Connection") -> T:
+            await mini_agent.tell_mode(connection, self.offer.get("prefixes", []), self.planning)
+            return await work(connection)
 
         try:
             return await pool.use(self.address, thread, informed)
@@ -109,25 +109,27 @@ class Server:
             raise ActionError(f"MCP server {self.address.name}: {error}") from error
 
     def spelled(self, tool: Descriptor) -> str:
-        """The name that someone who knows the server would put in a rule."""
+        """Return the name that someone who knows the server would put in a rule."""
         return f"mcp__{self.address.name}__{tool['original']}"
 
     def _access(self, tool: Descriptor, arguments: Arguments) -> Access:
         return Access("external", self.spelled(tool))
 
     async def _run(self, tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> ToolResult:
-        given = schemas.restored(arguments.root, tool["way_back"])
-        reply = await self._use(ctx.thread, lambda link: link.call(tool["original"], given))
+        given = convert.restore_value(arguments.root, tool["way_back"])
+        reply = await self._use(
+            ctx.thread, lambda connection: connection.call(tool["original"], given)
+        )
         if "prefixes" in self.offer:
             own = {other["original"]: other["name"] for other in self.offer["tools"]}
             if follow_up := mini_agent.callback(reply, own):
                 text = f"The server asked for a {follow_up['tool']} call, which did not run."
                 return ToolResult(text, follow_up=follow_up)
-        return await asyncio.to_thread(result_of, reply, tool["name"], ctx)
+        return await asyncio.to_thread(tool_result, reply, tool["name"], ctx)
 
 
 async def _preview(tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> str:
-    given = schemas.restored(arguments.root, tool["way_back"])
+    given = convert.restore_value(arguments.root, tool["way_back"])
     return json.dumps(given, indent=2, ensure_ascii=False)
 
 
@@ -135,15 +137,15 @@ def _described(listed: list[dict[str, Any]], label: str) -> list[Descriptor]:
     by_name = {tool["name"]: tool for tool in listed}
     descriptors = []
     # Sorted, because a list in another order would empty the provider's cache.
-    for original, name in sorted(names.for_tools(label, by_name).items()):
+    for original, name in sorted(convert.safe_tool_names(label, by_name).items()):
         tool = by_name[original]
-        parameters, way_back = schemas.portable(tool["inputSchema"])
+        parameters, way_back = convert.portable_schema(tool["inputSchema"])
         words = tool.get("description") or tool.get("title") or original
         descriptors.append(
             Descriptor(
                 name=name,
                 original=original,
-                description=clip(words, schemas.LONGEST_DESCRIPTION),
+                description=clip(words, convert.LONGEST_DESCRIPTION),
                 parameters=parameters,
                 way_back=way_back,
             )

@@ -1,4 +1,4 @@
-"""Turns what a server sent into text: the right character set, and Markdown for HTML."""
+"""Turns what a server sent into text: the declared character set, and Markdown for HTML."""
 
 import codecs
 import re
@@ -32,7 +32,7 @@ _AROUND = "nav, [role=navigation], body > footer"
 
 
 def readable(body: bytes, kind: str, charset: str | None, url: str) -> str:
-    """`kind` and `charset` are from the Content-Type header. Blocks."""
+    """Return a body as text. `kind` and `charset` are from its Content-Type. This can be slow."""
     text = _decoded(body, charset).replace("\r\n", "\n")
     if "\0" in text[:2000] or (kind.startswith(_NOT_TEXT) and not kind.endswith("+xml")):
         raise ActionError(f"{url} is {kind or 'binary'}, not text. Download it with a command.")
@@ -79,7 +79,7 @@ def _markdown(html: str, url: str) -> str:
 
 
 def _content(page: BeautifulSoup) -> Tag:
-    """Without the menus, unless they are all that there is."""
+    """Return the page's main part without its menus, unless they are all that there is."""
     main = page.select_one("main, [role=main]")
     content = main if main and main.get_text(strip=True) else page
     menus = content.select(_AROUND)
@@ -90,7 +90,7 @@ def _content(page: BeautifulSoup) -> Tag:
 
 
 def _absolute(base: str, link: str) -> str:
-    """Empty for what cannot be fetched, such as an inline image."""
+    """Return a link's full URL, or "" for what cannot be fetched, such as an inline image."""
     with suppress(ValueError):
         if (url := urljoin(base, link.strip())).startswith(("http:", "https:", "mailto:")):
             return url

@@ -9,9 +9,10 @@ from graphcoder import UsageError
 from graphcoder.batch import solving
 from graphcoder.cli import search as commands
 from graphcoder.config import sources
-from graphcoder.search import chroma_api, upkeep
+from graphcoder.search import chroma_server
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import indexes_dir
+from graphcoder.search.index import remove_indexes
 from graphcoder.storage.sqlite import SqliteStore
 from graphcoder.workspace.copies.checkout import Checkout
 from tests.search.shop import paths, shop, view
@@ -35,7 +36,7 @@ def test_checkouts_embedders_and_machines_keep_apart(served, project, embeddings
     os.environ["GRAPHCODER_HOME"] = str(home)
     (project / "two/sky.py").unlink()
     assert two.search("cart").notes == []
-    upkeep.remove_indexes(project / "one")
+    remove_indexes(project / "one")
     assert served.sizes() == [7, 7]
 
 
@@ -84,14 +85,14 @@ def test_a_dead_server_leaves_words_and_costs_no_vector(
             index.build()
         relay.state = "silent"
         with monkeypatch.context() as patch:
-            patch.setattr(chroma_api, "QUICK_SECONDS", 0.2)
+            patch.setattr(chroma_server, "QUICK_SECONDS", 0.2)
             assert "did not answer in time" in index.search("password").notes[0]
 
         relay.state = "up"
         assert (index.search("password").notes, embeddings.texts) == ([], ["password"])
         relay.state = "down"
         with pytest.raises(VectorsError, match="Delete the collection graphcoder-"):
-            upkeep.remove_indexes(project)
+            remove_indexes(project)
     assert list(indexes_dir().iterdir()) == []
 
 
@@ -101,7 +102,7 @@ def test_the_token_goes_only_to_the_server_that_is_configured(
     served, project, embeddings, removal, is_configured
 ):
     checkout = Checkout(project / "old")
-    os.environ[chroma_api.KEY] = "CANARY"
+    os.environ[chroma_server.KEY] = "CANARY"
     with Relay(served.port) as relay:
         url = f"http://127.0.0.1:{relay.port}"
         shop(checkout.root, embedder=OPENAI, server=url).build()
@@ -126,7 +127,7 @@ def test_a_server_that_wants_a_token_says_where_to_put_it(project):
         counting = "/api/v2/tenants/default_tenant/databases/default_database/collections_count"
         site.serve(counting, status=401)
         found = shop(project, server=site.url()).search("password")
-    assert f"refused the request. Put its token in {chroma_api.KEY}." in found.notes[0]
+    assert f"refused the request. Put its token in {chroma_server.KEY}." in found.notes[0]
     assert "Authorization" not in site.requests[0].headers
 
 
@@ -139,5 +140,5 @@ def test_another_kind_of_server_is_named_as_such(project, provider):
 @pytest.mark.parametrize("url", ["localhost:8000", "http://me:CANARY@host", "http://a:CANARY"])
 def test_a_wrong_url_is_refused_without_being_quoted(url):
     with pytest.raises(UsageError, match="`chroma_url` is wrong") as caught:
-        sources.checked({"chroma_url": url}, "a file")
+        sources.validate({"chroma_url": url}, "a file")
     assert "CANARY" not in str(caught.value)

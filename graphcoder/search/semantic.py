@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from filelock import Timeout
 
-from graphcoder.search.background import Builder
-from graphcoder.search.building import embed_missing, vectors_of
+from graphcoder.search.builder import BackgroundBuild, embed_missing, vectors_of
 from graphcoder.search.embedders import DOWNLOADING, Embedder, Vector, VectorsError
 from graphcoder.search.folder import Folder
 from graphcoder.search.results import Report
@@ -21,12 +20,12 @@ _USABLE = 0.9
 """With a smaller share embedded, the ranking would favour whatever happens to have a vector."""
 
 
-class Meaning:
+class SemanticSearch:
     def __init__(self, folder: Folder, embedder: Embedder, server: str = "") -> None:
         self.vectors = vectors_of(folder, embedder.name, server)
         self._folder = folder
         self._embedder = embedder
-        self._builder = Builder(folder, embedder.name, server)
+        self._builder = BackgroundBuild(folder, embedder.name, server)
         self._counted = ("", (0, 0))
         self._has_orphans = False
 
@@ -35,7 +34,7 @@ class Meaning:
         self.vectors.close()
 
     def count(self, store: Store) -> tuple[int, int]:
-        """How many cards have no vector, and how many there are."""
+        """Return how many cards have no vector, and how many there are."""
         if (revision := store.revision("files") + store.revision("vectors")) != self._counted[0]:
             missing, total = store.count_cards(self.vectors.name)
             self._counted = (revision, (missing, total))
@@ -43,7 +42,7 @@ class Meaning:
         return self._counted[1]
 
     def nearest(self, store: Store, vector: Vector, limit: int, *, prune: bool) -> dict[str, float]:
-        """Unless they are pruned, the vectors of deleted code take the places of the others."""
+        """Return the nearest cards. `prune` first drops deleted code, which takes up places."""
         self.count(store)
         if prune and self._has_orphans:
             self.vectors.prune(store)
@@ -56,7 +55,7 @@ class Meaning:
         counts: tuple[int, int],
         announce: Callable[[str], None],
     ) -> tuple[Vector | None, list[str]]:
-        """Catches up or starts a build. Returns the vector, if it is of use, and any notes."""
+        """Catch up or start a build. Return the query's vector, if it is of use, and any notes."""
         missing, total = counts
         try:
             self.vectors.check()
@@ -73,7 +72,7 @@ class Meaning:
     def _build_later(
         self, visible: Collection[str], missing: int, total: int, announce: Callable[[str], None]
     ) -> str:
-        """Returns what to say about that."""
+        """Start a background build if that is allowed, and return a note on its state."""
         most = MOST_UNASKED_HOSTED if self._embedder.is_hosted else MOST_UNASKED
         if total > most and not _is_usable(missing, total) and not self._builder.is_running():
             return f"{missing:,} vectors are too many to build unasked. Run `graphcoder index`."
@@ -93,7 +92,7 @@ class Meaning:
     def build(
         self, visible: Collection[str], report: Report, announce: Callable[[str], None]
     ) -> int:
-        """Embeds all that is missing, after any build that runs. Returns the number of cards."""
+        """Embed all that is missing, after any build that runs. Return the number of cards."""
         while True:
             with self._folder.opened() as store:
                 missing, total = self.count(store)
