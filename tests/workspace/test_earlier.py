@@ -4,9 +4,8 @@ import time
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.copies.baseline import Work, fill_as_before
+from graphcoder.workspace.copies.baseline import Work, fill_as_before, run_in, temporary_copy
 from graphcoder.workspace.copies.copy import Budget, Copy
-from graphcoder.workspace.copies.run import run_in, temporary_copy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from graphcoder.workspace.snapshots.history import Snapshots

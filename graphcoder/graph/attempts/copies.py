@@ -20,8 +20,7 @@ from graphcoder.graph.limits import reached
 from graphcoder.graph.starting.setup import settings_of
 from graphcoder.graph.state import State, Turn, applied, combined, stopped
 from graphcoder.text import count
-from graphcoder.workspace.copies.copy import Budget, in_thread
-from graphcoder.workspace.copies.run import can_mount
+from graphcoder.workspace.copies.copy import Budget, can_mount, in_thread
 from graphcoder.workspace.copies.working import Layout, WorkingCopy, measure
 
 T = TypeVar("T")

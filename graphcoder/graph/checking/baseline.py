@@ -24,9 +24,8 @@ from graphcoder.workspace.checks.failures import (
 )
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.shell import whole_output
-from graphcoder.workspace.copies.baseline import Work, fill_as_before
+from graphcoder.workspace.copies.baseline import Work, fill_as_before, run_in, temporary_copy
 from graphcoder.workspace.copies.copy import Budget, Copy
-from graphcoder.workspace.copies.run import run_in, temporary_copy
 
 _MOST_LISTED = 20
 

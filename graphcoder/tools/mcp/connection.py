@@ -20,8 +20,7 @@ from graphcoder.config.mcp_servers import Entry
 from graphcoder.environment import command_environment, redact
 from graphcoder.errors import ActionError
 from graphcoder.text import one_line, storable
-from graphcoder.workspace.commands.process import wait
-from graphcoder.workspace.commands.server import LAUNCHER, ServerSupervisor
+from graphcoder.workspace.commands.process import SERVER_LAUNCHER, ServerSupervisor, wait
 
 Data = dict[str, Any]
 
@@ -173,8 +172,8 @@ class Connection:
         else:
             self._supervisor = supervisor = await asyncio.to_thread(ServerSupervisor)
             process = StdioServerParameters(
-                command=LAUNCHER[0],
-                args=[*LAUNCHER[1:], entry.command, *entry.args],
+                command=SERVER_LAUNCHER[0],
+                args=[*SERVER_LAUNCHER[1:], entry.command, *entry.args],
                 env=command_environment() | entry.env,
                 cwd=self._root,
             )

@@ -1,4 +1,4 @@
-"""One running command, looked after by a thread of its own.
+"""Running commands and servers, each looked after by a thread of its own.
 
 A thread rather than a task, because a command may outlive the event loop that started it.
 """
@@ -8,6 +8,7 @@ import contextlib
 import errno
 import math
 import os
+import select
 import selectors
 import shutil
 import subprocess
@@ -29,6 +30,8 @@ _TICK_SECONDS = 0.05
 _WRAPPER_EXIT_SECONDS = 0.5
 # Output that goes through another process, as with `> >(tee log)`, arrives after the shell's exit.
 _LATE_OUTPUT_SECONDS = 0.1
+SERVER_LAUNCHER = ("/bin/sh", "-c", 'echo "$$" >&2; exec "$@"', "sh")
+"""Put this before a server's command, and start that in a session of its own."""
 
 
 class Process:
@@ -207,3 +210,63 @@ def _explain(error: Exception, cwd: Path) -> str:
     if isinstance(error, OSError) and error.errno == errno.E2BIG:
         return "The command is too long for the system. Write it to a file, and run that."
     return f"Cannot start a command in {cwd}: {error}."
+
+
+class ServerSupervisor:
+    """Keeps the process's stderr off the terminal, and ends its session, even after `kill -9`.
+
+    Making one blocks. Give `stderr` to the process.
+    """
+
+    def __init__(self) -> None:
+        self._reading, writing = os.pipe()
+        self.stderr = os.fdopen(writing, "w")
+        self.printed = Capture()
+        self.gone: Future[None] = Future()
+        self._is_over = threading.Event()
+        threading.Thread(target=self._run, name="server", daemon=True).start()
+
+    def end(self) -> None:
+        self._is_over.set()
+
+    def _run(self) -> None:
+        session = 0
+        poller = select.poll()
+        poller.register(self._reading, select.POLLIN)
+        try:
+            is_last = False
+            while not is_last:
+                # Soon after its death, the process's number may be given to another.
+                is_last = self._is_over.is_set() or (session != 0 and not _exists(session))
+                if not poller.poll(0 if is_last else _TICK_SECONDS * 1000):
+                    continue
+                data = os.read(self._reading, 65_536)
+                if not session:
+                    session, data = _without_id(data)
+                    if session:
+                        watchdog.adopt(session)
+                self.printed.add(data)
+            if session:
+                end_sessions({session})
+                watchdog.release(session)
+        finally:
+            self.stderr.close()
+            os.close(self._reading)
+            self.gone.set_result(None)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _without_id(data: bytes) -> tuple[int, bytes]:
+    """The shell itself may print a warning first."""
+    lines = data.split(b"\n")
+    for index, line in enumerate(lines):
+        if line.isdigit():
+            return int(line), b"\n".join(lines[index + 1 :])
+    return 0, data

@@ -1,19 +1,24 @@
-"""Fills a copy with the workspace as it was before a turn, or says why that cannot be done."""
+"""Runs a command on the workspace as it was before a turn, in a temporary copy."""
 
+import asyncio
 import contextlib
 import os
 import re
 import stat
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.copies.copy import Budget, Copy, walk
-from graphcoder.workspace.snapshots.compare import FileChange, Snapshot
+from graphcoder.workspace import cleanup, scratch
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.shell import WHOLE_CHARS, CommandResult, run_command
+from graphcoder.workspace.copies.copy import Budget, Copy, can_mount, in_thread, walk
+from graphcoder.workspace.copies.editable import with_own_imports
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
+from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Snapshots
-from graphcoder.workspace.snapshots.objects import is_marker
-from graphcoder.workspace.snapshots.store import open_store
 
 _HARMLESS = {".git", ".hg", ".jj", ".svn", ".cache", ".vite", ".vite-temp", ".hypothesis"}
 _HARMLESS |= {".coverage", "htmlcov", "coverage", ".nyc_output", ".eslintcache", ".turbo"}
@@ -37,6 +42,80 @@ class Work:
     """When its latest checks began."""
     unstored: Sequence[str] = ()
     """Paths that its calls changed, and that no snapshot holds."""
+
+
+@contextlib.asynccontextmanager
+async def temporary_copy(
+    root: Path, sandbox: Sandbox | None, make: Callable[[Copy, Budget], None]
+) -> AsyncIterator[Copy]:
+    """`make` fills the copy, in a thread. The copy is removed however the block ends."""
+    budget = Budget()
+    homes: list[Path] = []
+
+    def begin() -> Copy:
+        homes.append(scratch.new_folder())
+        copy = Copy(root, homes[0], mounted=sandbox is not None or can_mount(root))
+        make(copy, budget)
+        return copy
+
+    try:
+        yield await in_thread(begin, budget.abandoned.set)
+    finally:
+        for home in homes:
+            await asyncio.to_thread(cleanup.remove_tree, home)
+
+
+async def run_in(
+    copy: Copy,
+    command: str,
+    timeout: float,
+    passed_variables: Collection[str] = (),
+    *,
+    sandbox: Sandbox | None,
+    thread: str,
+    needs_python: bool = False,
+) -> CommandResult:
+    """The output is whole, and names the workspace wherever it would name the copy.
+
+    Raises ActionError if the command may have used the workspace's own files. If `needs_python`,
+    that includes not knowing what Python imported.
+    """
+    stand_in = MountedCopy(copy.folder, tuple(copy.shared))
+    wrapper = None
+    if sandbox:
+        wrapper = confined(sandbox, thread, copy.root, stand_in)
+    elif copy.mounted:
+        wrapper = swapped(copy.root, stand_in)
+    else:
+        await asyncio.to_thread(copy.redirect.install)
+    owner = str(copy.home)
+    try:
+        result = await run_command(
+            command,
+            copy.root if wrapper else copy.folder,
+            timeout,
+            passed_variables,
+            thread=owner,
+            max_chars=WHOLE_CHARS,
+            wrapper=wrapper,
+            adjust=lambda usual: copy.environment(with_own_imports(copy.root, usual)),
+        )
+    finally:
+        await background.stop_all(owner)
+    if wrapper and result.output.startswith("[stderr]\nbwrap: "):
+        raise ActionError(f"the copy could not be mounted ({result.output.splitlines()[1]})")
+    if not wrapper and await asyncio.to_thread(
+        _may_have_strayed, copy, result.output, needs_python
+    ):
+        raise ActionError("it may have used the workspace's files instead of the copy's")
+    return replace(result, output=result.output.replace(str(copy.folder), str(copy.root)))
+
+
+def _may_have_strayed(copy: Copy, output: str, needs_python: bool) -> bool:
+    if copy.redirect.take_strayed() or (needs_python and not copy.redirect.was_loaded()):
+        return True
+    elsewhere = os.fsencode(output.replace(str(copy.folder), ""))
+    return copy.relocated(elsewhere) != elsewhere
 
 
 def fill_as_before(
@@ -76,20 +155,20 @@ def _made_by_checks(root: Path, budget: Budget, snapshots: Snapshots, work: Work
     Nothing can take back what the turn itself did to ignored files, so that raises ActionError.
     """
     recent = {
-        path: status
+        path.relative_to(root): status
         for path, status in walk(root, budget, lambda folder: not _is_harmless(folder))
         if status.st_ctime > work.began and not _is_harmless(path)
     }
     made = set()
-    for path in _unrecorded(root, snapshots, list(recent)):
-        status, name = recent[path], path.relative_to(root)
+    for name in snapshots.uncovered(recent):
+        status = recent[name]
         is_package = not _PACKAGES.isdisjoint(name.parts)
         # Other folders change whenever a log or a cache appears in them.
         if stat.S_ISDIR(status.st_mode) and not is_package:
             continue
         if is_package or status.st_ctime < work.checked:
             raise ActionError(f"{name} changed during the turn, and no snapshot holds it")
-        made.add(path)
+        made.add(root / name)
     return made
 
 
@@ -108,14 +187,6 @@ def _is_rewritten(path: Path, budget: Budget, since: float) -> bool:
     inside = walk(path, budget, lambda folder: True) if path.is_dir() else [(path, path.lstat())]
     times = [status.st_ctime for _, status in inside if not stat.S_ISDIR(status.st_mode)]
     return bool(times) and min(times) >= since
-
-
-def _unrecorded(root: Path, snapshots: Snapshots, paths: list[Path]) -> list[Path]:
-    token = snapshots.take()
-    with open_store(root) as store:
-        now = Snapshot.load(store.objects, token)
-        names = {path: os.fsencode(path.relative_to(root)) for path in paths}
-        return [path for path in paths if is_marker(now.find(store.objects, names[path]))]
 
 
 def _check_installed_packages(since: float) -> None:

@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from graphcoder.errors import ActionError
+from graphcoder.errors import ActionError, UsageError
 from graphcoder.locations import attempts_dir, data_dir
 from graphcoder.workspace import scratch
+from graphcoder.workspace.copies.editable import Redirect
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
 
 T = TypeVar("T")
 
@@ -22,6 +24,8 @@ MAX_FILES = 200_000
 MAX_SECONDS = 60.0
 _LONGEST_REWRITTEN = 1024**2
 _CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", ".gradle"}
+# An install would point the user's own environment at a copy that is about to be removed.
+_NO_INSTALLS = {"UV_NO_SYNC": "1", "PIP_DRY_RUN": "1", "POETRY_VIRTUALENVS_CREATE": "false"}
 _BUILT_FROM = {
     "target": ("Cargo.toml", "pom.xml"),
     "build": ("build.gradle", "build.gradle.kts"),
@@ -88,6 +92,14 @@ def _is_rebuilt(folder: Path) -> bool:
     return folder.name in _CACHES or any((folder.parent / name).is_file() for name in recipes)
 
 
+def can_mount(root: Path) -> bool:
+    try:
+        bubblewrap((root,))
+    except UsageError:
+        return False
+    return True
+
+
 class Copy:
     """Every method blocks, and raises OSError, or ActionError at a limit.
 
@@ -103,6 +115,7 @@ class Copy:
         self.mounted = mounted
         self.shared: list[Path] = []
         """The workspace's folders that are to show through."""
+        self.redirect = Redirect(home / "python", root, self.folder)
         self._mention = re.compile(rb"(?<![\w.-])" + re.escape(os.fsencode(root)) + rb"(?![\w.-])")
 
     def fill(self, budget: Budget, leaves_out: Callable[[Path], bool]) -> None:
@@ -149,6 +162,18 @@ class Copy:
         if self.mounted or b"\0" in text or os.fsencode(self.root) not in text:
             return text
         return self._mention.sub(lambda _: os.fsencode(self.folder), text)
+
+    def environment(self, usual: dict[str, str]) -> dict[str, str]:
+        """Return a command's environment, changed so that its tools work on the copy."""
+        changed = {name: os.fsdecode(self.relocated(os.fsencode(usual[name]))) for name in usual}
+        changed |= _NO_INSTALLS
+        # A shared build folder would keep the copy's code, and a daemon would build the original.
+        changed["CARGO_TARGET_DIR"] = str((self.root if self.mounted else self.folder) / "target")
+        changed["GRADLE_OPTS"] = f"{usual.get('GRADLE_OPTS', '')} -Dorg.gradle.daemon=false".strip()
+        if not self.mounted:
+            return self.redirect.added_to(changed)
+        del changed["POETRY_VIRTUALENVS_CREATE"]
+        return changed
 
     def _borrows(self, folder: Path, target: Path) -> bool:
         """Make a bulky folder available without copying it, if that can be done safely."""

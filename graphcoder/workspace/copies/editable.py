@@ -14,47 +14,43 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from graphcoder.workspace import cleanup
 from graphcoder.workspace.copies import sitecustomize
-from graphcoder.workspace.copies.copy import Copy
 
 _TABLE = re.compile(r"^MAPPING\b[^=\n]*= (\{.*\})$", re.MULTILINE)
 
 
-def install_redirect(copy: Copy) -> None:
-    folder = _redirect_folder(copy)
-    cleanup.remove_tree(folder)
-    folder.mkdir()
-    shutil.copyfile(sitecustomize.__file__, folder / "sitecustomize.py")
-    (folder / "folders").write_bytes(os.fsencode(f"{copy.root}\0{copy.folder}"))
+@dataclass(frozen=True)
+class Redirect:
+    """The `sitecustomize.py` that leads Python from `root` to `copy`. It lies in `folder`."""
 
+    folder: Path
+    root: Path
+    copy: Path
 
-def with_redirect(copy: Copy, environment: dict[str, str]) -> dict[str, str]:
-    return _first_on_path([_redirect_folder(copy)], environment)
+    def install(self) -> None:
+        cleanup.remove_tree(self.folder)
+        self.folder.mkdir()
+        shutil.copyfile(sitecustomize.__file__, self.folder / "sitecustomize.py")
+        (self.folder / "folders").write_bytes(os.fsencode(f"{self.root}\0{self.copy}"))
 
+    def added_to(self, environment: dict[str, str]) -> dict[str, str]:
+        return _first_on_path([self.folder], environment)
 
-def take_strayed(copy: Copy) -> bool:
-    """Whether Python has opened one of the workspace's own files since this was last asked."""
-    try:
-        (_redirect_folder(copy) / "strayed").unlink()
-    except FileNotFoundError:
-        return False
-    return True
+    def was_loaded(self) -> bool:
+        return (self.folder / "loaded").exists()
 
-
-def may_have_strayed(copy: Copy, output: str, needs_python: bool) -> bool:
-    folder = _redirect_folder(copy)
-    if take_strayed(copy) or (needs_python and not (folder / "loaded").exists()):
+    def take_strayed(self) -> bool:
+        """Return whether Python has opened a file of `root` since this was last asked."""
+        try:
+            (self.folder / "strayed").unlink()
+        except FileNotFoundError:
+            return False
         return True
-    elsewhere = os.fsencode(output.replace(str(copy.folder), ""))
-    return copy.relocated(elsewhere) != elsewhere
-
-
-def _redirect_folder(copy: Copy) -> Path:
-    return copy.home / "python"
 
 
 def note_imports(source: Path, root: Path) -> None:

@@ -15,14 +15,12 @@ from typing_extensions import TypedDict
 from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.commands.shell import CommandResult
 from graphcoder.workspace.copies.copy import Budget, Copy, holds_packages, walk
-from graphcoder.workspace.copies.editable import install_redirect, take_strayed
-from graphcoder.workspace.copies.run import copy_environment
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
 from graphcoder.workspace.snapshots.coverage import outer_scope, repository_at
 
-BORROWED = "borrowed"
+_BORROWED = "borrowed"
 """In a git folder: where the user's objects are mounted while the copy covers their own place."""
 
 # Bulk, and what leads to the user's other checkouts.
@@ -48,7 +46,7 @@ def measure(root: Path, budget: Budget, *, mounted: bool) -> None:
     """Raises ActionError, without copying anything, if `root` is too large. Blocks."""
 
     def enters(folder: Path) -> bool:
-        if folder.name == ".git" or _is_closed(folder):
+        if folder.name == ".git" or _is_unreadable(folder):
             return False
         return not (mounted and holds_packages(folder))
 
@@ -56,7 +54,7 @@ def measure(root: Path, budget: Budget, *, mounted: bool) -> None:
         budget.spend(1, status.st_size if stat.S_ISREG(status.st_mode) else 0)
 
 
-def _is_closed(path: Path) -> bool:
+def _is_unreadable(path: Path) -> bool:
     """Such as a container's data, which belongs to root. The agent could not read it either."""
     needed = os.R_OK | os.X_OK if os.path.isdir(path) else os.R_OK  # noqa: PTH112
     return not (os.access(path, needed) or path.is_symlink())
@@ -82,19 +80,19 @@ class WorkingCopy(Copy):
         def leaves_out(path: Path) -> bool:
             if path.name == ".git":
                 tops.append(path.parent)
-            return path.name == ".git" or _is_closed(path)
+            return path.name == ".git" or _is_unreadable(path)
 
         self.fill(budget, leaves_out)
-        borrowed = {top: copy_repository(top, self._inside(top), budget) for top in tops}
+        borrowed = {top: _copy_repository(top, self._inside(top), budget) for top in tops}
         if not borrowed.get(self.root):
-            borrowed[self.root] = carve_repository(self.root, self.folder)
+            borrowed[self.root] = _subfolder_repository(self.root, self.folder)
         self._objects = {str(top): str(objects) for top, objects in borrowed.items() if objects}
         for folder in self.shared:
             # For whatever looks into the copy without the mount, as the file tools do.
             for path in folder.iterdir():
                 self._inside(path).symlink_to(path)
         if not self.mounted:
-            install_redirect(self)
+            self.redirect.install()
         return Layout(
             origin=str(self.root),
             home=str(self.home),
@@ -120,7 +118,7 @@ class WorkingCopy(Copy):
         return re.sub(rf"(?<![\w.-]){re.escape(origin)}(?![\w.-])", lambda _: copy, text)
 
     def environment(self, usual: dict[str, str]) -> dict[str, str]:
-        changed = copy_environment(self, usual)
+        changed = super().environment(usual)
         if not self.mounted:
             return changed | {"GIT_CEILING_DIRECTORIES": str(self.folder.parent)}
         # Here an install cannot point the user's environment at the copy.
@@ -132,7 +130,7 @@ class WorkingCopy(Copy):
     def judged(self, result: CommandResult) -> CommandResult:
         """The result as if the command had run in the workspace. Blocks."""
         output = result.output.replace(str(self.folder), str(self.root))
-        if self.mounted or not take_strayed(self):
+        if self.mounted or not self.redirect.take_strayed():
             return replace(result, output=output)
         exit_code = 1 if result.ok else result.exit_code
         return replace(result, output=f"{output}\n{_STRAYED}", exit_code=exit_code)
@@ -145,7 +143,7 @@ class WorkingCopy(Copy):
 
     def _git_mounts(self) -> Iterator[tuple[Path, Path]]:
         for top, objects in self._objects.items():
-            yield Path(top, ".git", BORROWED), Path(objects)
+            yield Path(top, ".git", _BORROWED), Path(objects)
             # The copy does not cover a repository that lies outside the workspace.
             git_dir = Path(objects).parent
             if not (git_dir.is_relative_to(self.root) or self.root.is_relative_to(git_dir)):
@@ -165,7 +163,7 @@ class WorkingCopy(Copy):
         return text if stays_inside else super()._link(link, text)
 
 
-def copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
+def _copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
     """Make `target`/.git like the repository at `top`, be that a worktree or a submodule.
 
     Returns the objects that it borrows; None if there is no repository.
@@ -184,7 +182,7 @@ def copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
     return _borrow(common, git_dir)
 
 
-def carve_repository(root: Path, target: Path) -> Path | None:
+def _subfolder_repository(root: Path, target: Path) -> Path | None:
     """For a folder inside a larger repository: one whose only commit is that folder at HEAD.
 
     Git would otherwise find the user's own, and could change files outside the folder.
@@ -235,9 +233,9 @@ def _copy_metadata(source: Path, target: Path, but: Collection[str], budget: Bud
 
 def _borrow(common: Path, git_dir: Path) -> Path:
     objects = (common / "objects").resolve()
-    for name in ("objects/info", BORROWED):
+    for name in ("objects/info", _BORROWED):
         (git_dir / name).mkdir(parents=True, exist_ok=True)
-    places = f"../{BORROWED}\n{objects}\n"
+    places = f"../{_BORROWED}\n{objects}\n"
     (git_dir / "objects/info/alternates").write_bytes(os.fsencode(places))
     return objects
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.patterns import IgnoreLayers, is_ignored_by
-from graphcoder.workspace.snapshots.capture import Stamp, read_regular, stamp_of
 from graphcoder.workspace.snapshots.objects import IGNORED, UNSEEN, Entry
+from graphcoder.workspace.snapshots.store import Stamp, read_regular, stamp_of
 
 LEFT_OUT = {
     **dict.fromkeys((b".git", b".hg", b".jj", b".svn", b".venv", b"node_modules"), IGNORED),

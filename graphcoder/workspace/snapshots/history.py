@@ -8,7 +8,6 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from graphcoder.text import clip, storable
-from graphcoder.workspace.snapshots.capture import capture
 from graphcoder.workspace.snapshots.compare import (
     FileChange,
     Snapshot,
@@ -20,7 +19,7 @@ from graphcoder.workspace.snapshots.compare import (
 )
 from graphcoder.workspace.snapshots.objects import UNSEEN, Entry, is_marker
 from graphcoder.workspace.snapshots.scan import scanner_for
-from graphcoder.workspace.snapshots.store import Store, open_store
+from graphcoder.workspace.snapshots.store import Store, capture, open_store
 
 MAX_NAMED = 20
 _PATH_CHARS = 200
@@ -113,8 +112,7 @@ class Snapshots:
         if not change["unstored"]:
             return []
         with open_store(self._root) as store:
-            old, new = (Snapshot.load(store.objects, change[end]) for end in ("before", "after"))
-            return unstored_ends(store.objects, old, new)
+            return unstored_ends(store.objects, *_ends(store, change))
 
     def steps(self, changes: Sequence[Change]) -> list[list[FileChange]]:
         """The files of each change."""
@@ -125,13 +123,17 @@ class Snapshots:
         net: dict[str, bool] = {}
         with open_store(self._root) as store:
             for change in changes:
-                old, new = (
-                    Snapshot.load(store.objects, change[end]) for end in ("before", "after")
-                )
-                for path, made in changed_folders(store.objects, old, new).items():
+                for path, made in changed_folders(store.objects, *_ends(store, change)).items():
                     if net.setdefault(path, made) != made:
                         del net[path]
         return net
+
+    def uncovered(self, paths: Iterable[Path]) -> list[Path]:
+        """Take a snapshot, and return those of the relative `paths` that it does not store."""
+        token = self.take()
+        with open_store(self._root) as store:
+            now = Snapshot.load(store.objects, token)
+            return [path for path in paths if is_marker(now.find(store.objects, os.fsencode(path)))]
 
     def look(self, paths: Sequence[str]) -> dict[str, Entry | None]:
         """Store these files as they are now, without following links. Nothing is pinned."""
@@ -183,8 +185,7 @@ class Snapshots:
         if not changes:
             return []
         with open_store(self._root) as store:
-            load = functools.partial(Snapshot.load, store.objects)
-            return [compare(store.objects, load(c["before"]), load(c["after"])) for c in changes]
+            return [compare(store.objects, *_ends(store, change)) for change in changes]
 
     def _keep(self, store: Store, snapshot: Snapshot) -> str:
         token = snapshot.save(store.objects)
@@ -224,6 +225,11 @@ class Snapshots:
             os.fsencode(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
             for path in dict.fromkeys(real)
         ]
+
+
+def _ends(store: Store, change: Change) -> tuple[Snapshot, Snapshot]:
+    objects = store.objects
+    return Snapshot.load(objects, change["before"]), Snapshot.load(objects, change["after"])
 
 
 def _to_show(paths: Sequence[str]) -> list[str]:

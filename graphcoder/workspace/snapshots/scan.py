@@ -13,13 +13,6 @@ from pathlib import Path
 
 from graphcoder.locations import data_dir, settings_dir
 from graphcoder.workspace.files import is_temporary
-from graphcoder.workspace.snapshots.capture import (
-    MAX_FILE_BYTES,
-    Hashes,
-    Stamp,
-    is_settled,
-    stamp_of,
-)
 from graphcoder.workspace.snapshots.coverage import (
     Scope,
     Tracked,
@@ -34,7 +27,16 @@ from graphcoder.workspace.snapshots.objects import (
     ignored_file,
     unstored,
 )
-from graphcoder.workspace.snapshots.store import Store, store_path, stores_dir
+from graphcoder.workspace.snapshots.store import (
+    MAX_FILE_BYTES,
+    Hashes,
+    Stamp,
+    Store,
+    is_settled,
+    stamp_of,
+    store_path,
+    stores_dir,
+)
 
 MAX_NAMES = 100_000
 MAX_TOTAL_BYTES = 1024**3

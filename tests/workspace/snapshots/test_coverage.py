@@ -6,8 +6,8 @@ import time
 import pytest
 
 from graphcoder.workspace.snapshots import scan
-from graphcoder.workspace.snapshots.capture import MAX_FILE_BYTES
 from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.snapshots.store import MAX_FILE_BYTES
 from tests.support.programs import needs, unprivileged
 from tests.support.repositories import commit, fill, git
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.snapshots import capture, scan, store
+from graphcoder.workspace.snapshots import scan, store
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.store import forget, open_store, share, store_path
 from tests.support.programs import needs
@@ -95,8 +95,8 @@ def test_a_later_process_reads_only_what_changed(project, snapshots, changed, mo
     time.sleep(0.06)
     token = snapshots.take()
     scan.forget_scanner(project)
-    opened, read_regular = [], capture.read_regular
-    monkeypatch.setattr(capture, "read_regular", lambda p: opened.append(p) or read_regular(p))
+    opened, read_regular = [], store.read_regular
+    monkeypatch.setattr(store, "read_regular", lambda p: opened.append(p) or read_regular(p))
     fill(project, {"file7": "8"})
     assert changed(snapshots, token) == {"file7": (b"7", b"8")}
     assert opened == [os.fsencode(project / "file7")]
