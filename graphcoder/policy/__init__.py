@@ -1,1 +1,1 @@
-"""The gate's decisions."""
+"""Decides what a tool call may do. Start at `gate.py`."""

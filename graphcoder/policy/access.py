@@ -24,5 +24,5 @@ class Access:
 
     @property
     def has_effects(self) -> bool:
-        """Such a call runs alone, in the journal, between two snapshots."""
+        """Such a call runs alone, is journalled, and has a snapshot before and after it."""
         return self.kind in ("write", "run", "manage", "external")

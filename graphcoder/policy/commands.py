@@ -1,4 +1,4 @@
-"""Holds every part of a shell command against the rules."""
+"""Checks every part of a shell command, and the files that it reaches, against the rules."""
 
 import os
 import re
@@ -154,7 +154,7 @@ class _Examiner:
 
 
 def _only_counts(part: Part) -> bool:
-    """Whether it is a `wc` that gets its files from a plain `xargs`."""
+    """Return whether it is a `wc` that gets its files from a plain `xargs`."""
     if len(part.layers) != 2 or part.words[0].text != "wc":
         return False
     program, *options = (word.text for word in part.layers[0][: -len(part.words)])
@@ -177,7 +177,7 @@ def _spellings(words: Sequence[Word]) -> Iterator[str]:
 
 
 def _every_spelling(words: Sequence[Word]) -> Iterator[str]:
-    """For rules that restrict, `/bin/rm` is `rm` and `git -C . push` is `git push`."""
+    """Yield the spellings that deny and ask rules see: `/bin/rm` is also `rm`."""
     yield from _spellings(words)
     program, *arguments = [value for word in words for value in word.values]
     program = program.rpartition("/")[2]
@@ -205,19 +205,19 @@ class _Reach:
         return policy.workspace.contains(forms[-1]) or bool(policy.allow.for_path("Read", *forms))
 
     def traverse(self, traversal: Traversal, folder: Path) -> list[Path]:
-        """Returns a file outside the workspace that it reaches, if there is one."""
+        """Check the files of a recursive read. Return one outside the workspace, if any."""
         files = (traverse(traversal, folder, start, self._deadline) for start in traversal.starts)
         return self._read(forms for group in files for forms in group)
 
     def follow_feed(self, usage: Usage) -> None:
-        """A reader gets names from elsewhere in the script, so look at what the rest lists."""
+        """Check the files that other parts list, since a reader gets its names from them."""
         for index, part in enumerate(self._script.parts):
             for folder in sorted(part.folders):
                 if not (self._found.too_wide or self._deadline.passed()):
                     self._read(self._fed(index, folder, usage.traversal))
 
     def is_fed_plainly(self, index: int) -> bool:
-        """Whether `find` is piped into this part, and gives it only paths in the workspace."""
+        """Return whether `find` is piped into this part, and gives only paths in the workspace."""
         if index - 1 not in self._script.pipes:
             return False
         source = self._script.parts[index - 1]
@@ -232,7 +232,7 @@ class _Reach:
         return True
 
     def written_inside(self, usage: Usage, folder: Path) -> Iterator[FileUse]:
-        """Hold what is in the folders that a command removes, moves or fills against Edit rules."""
+        """Yield the files that Edit rules restrict in the folders that a command changes."""
         policy = self._policy
         if not (policy.deny.has_paths("Edit") or policy.ask.has_paths("Edit")):
             return

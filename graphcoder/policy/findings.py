@@ -25,8 +25,9 @@ class Findings:
     too_wide: list[str] = field(default_factory=list)
     """Refusals that say how else to do it."""
     powerful: list[str] = field(default_factory=list)
+    """Changes to what agents may do. These ask even with `--yes`."""
     asked: list[str] = field(default_factory=list)
-    """From ask rules."""
+    """Reasons to ask that come from ask rules."""
     doubts: list[str] = field(default_factory=list)
     """What allowing the whole tool does not cover, such as a path outside the workspace."""
     edits: list[str] = field(default_factory=list)
@@ -34,9 +35,9 @@ class Findings:
     commands: list[str] = field(default_factory=list)
     """Commands that no rule allows, and that are not plainly read-only."""
     changes: bool = False
-    """It may change something, allowed or not."""
+    """The call may change something, whether or not that is allowed."""
     by_rule: bool = True
-    """Allow rules cover all of it."""
+    """Allow rules cover the whole call."""
 
     def match(self, denied_by: str | None, asked_by: str | None) -> None:
         if denied_by:

@@ -37,9 +37,10 @@ def decide(
     yes: bool,
     hook: Decision | None = None,
 ) -> Decision:
-    """Blocks. Raises ActionError for a path that is unusable.
+    """Judge one call: collect what the rules say of it, then weigh `yes`, the mode and defaults.
 
-    A hook's ask counts as an ask rule. Its allow settles only what no rule restricts.
+    A hook's ask counts as an ask rule. Its allow settles only what no rule restricts. Blocks, and
+    raises ActionError for a path that is unusable.
     """
     found, outside, addresses = Findings(policy), None, web.Addresses()
     found.match(policy.deny.for_call(tool, arguments), policy.ask.for_call(tool, arguments))
@@ -128,7 +129,7 @@ def examine_command(command: str, found: Findings, *, sandboxed: bool) -> None:
 
 
 def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None:
-    """A command in a copy may reach its files by the origin's path, and the origin's neighbours."""
+    """Add the restrictions on what a command in a copy reaches by the origin's path, or by `..`."""
     policy = found.policy
     if policy.workspace.origin is None:
         return

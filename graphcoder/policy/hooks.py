@@ -40,7 +40,7 @@ _ALSO_CALLED = {"Task": "Agent", "MultiEdit": "Edit", "ReplaceLines": "Edit"}
 def handlers_for(
     settings: Settings, event: HookEvent, subject: str | None, alias: str = ""
 ) -> list[Handler]:
-    """`subject` is what matchers are tried on; None for an event that ignores them."""
+    """Return the handlers whose matcher fits `subject`, or all of them if that is None."""
     groups = () if settings.disable_hooks else settings.hooks.get(event, ())
     if subject is not None:
         names = {subject, alias or subject, _ALSO_CALLED.get(subject, subject)}
@@ -51,7 +51,7 @@ def handlers_for(
 def matches_condition(
     condition: str, root: Path, tool: str, access: Access, arguments: Mapping[str, Any]
 ) -> bool:
-    """Whether a call matches a handler's `if`, which is read as an ask rule is. Blocks."""
+    """Return whether a call matches a handler's `if`, which is read as an ask rule is. Blocks."""
     rule = parse_rule(condition, "ask")
     policy = Policy(root, RunSettings.model_validate({"permissions": {"ask": [condition]}}))
     if policy.ask.for_call(tool, arguments):
@@ -79,11 +79,11 @@ class HookResult:
     """What all the hooks of one event said."""
 
     verdict: Verdict | None = None
-    """`deny` if any of them blocks."""
+    """The strictest verdict. It is `deny` if any hook blocks."""
     reason: str = ""
     context: str = ""
     context_before: str = ""
-    """Goes before the prompt."""
+    """Context that goes before the prompt."""
     updated_input: dict[str, Any] | None = None
     updated_output: str | None = None
     stop: str = ""
@@ -96,7 +96,7 @@ class HookResult:
 
 
 def parse_output(event: HookEvent, command: str, ran: FilterResult) -> HookOutput:
-    """A hook that fails in any way but exit code 2 is reported, and lets the action go on."""
+    """Read a hook's answer. Any failure but exit code 2 is reported, and lets the action go on."""
     if ran.exit_code is None:
         return failure_output(event, command, "timed out")
     output = _as_json(ran.stdout)
@@ -167,7 +167,7 @@ def _verdict(output: HookOutput) -> tuple[Verdict | None, str]:
 
 
 def _text(value: Any) -> str:
-    """Of a string, of content blocks, or of a result in the shape that the hook was given."""
+    """Return the text of a string, of content blocks, or of a result as the hook was given it."""
     if isinstance(value, list):
         value = _joined(*map(_text, value))
     elif isinstance(value, dict):

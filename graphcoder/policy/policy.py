@@ -1,4 +1,4 @@
-"""The paths that are protected without any rule."""
+"""A run's permission settings, and the paths that are protected without any rule."""
 
 import os
 from collections.abc import Sequence
@@ -34,9 +34,10 @@ _STORES = ("threads", "snapshots", "search")
 
 
 class Policy:
-    """Making one touches no file. Asking it about a path may, so do that off the event loop.
+    """The rules and protected paths of one run.
 
-    Methods that take `forms` want a path as it is spelled and as it resolves.
+    Making one touches no file. Asking it about a path may, so do that off the event loop. Methods
+    that take `forms` want a path as it is spelled and as it resolves.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Policy:
         grants: Sequence[str] = (),
         copy: Path | None = None,
     ) -> None:
-        """With `copy`, that is the workspace, and all that is said of `root` holds in it."""
+        """If `copy` is given, it is the workspace, and all rules about `root` hold in it."""
         self._root, self._copy = root, copy
         permissions = settings.permissions
         self.settings = settings
@@ -79,7 +80,7 @@ class Policy:
         return self.read_denial(path) is not None
 
     def stops_search(self, *forms: Path) -> bool:
-        """Whether a search that merely passes by must be refused.
+        """Return whether a search that merely passes by must be refused.
 
         Installed packages come with certificates and test keys, which are nobody's secret.
         """
@@ -94,7 +95,7 @@ class Policy:
         return self.deny.for_path("Read", *forms) is not None
 
     def read_denial(self, *forms: Path) -> str | None:
-        """Why the path may not be read, as the end of a sentence."""
+        """Return why the path may not be read, as the end of a sentence."""
         if rule := self.deny.for_path("Read", *forms):
             return f"by the rule {rule}"
         for path in forms:
@@ -114,7 +115,7 @@ class Policy:
         return None
 
     def edit_denial(self, *forms: Path) -> str | None:
-        """The denials that hold for programs too, which may well change .git or node_modules."""
+        """Return why not even a program may write there. Programs may change .git and the like."""
         # What is written in a copy may be applied to the original.
         originals = [self._root / self.workspace.name(p) for p in forms] if self._copy else forms
         if any(path.is_relative_to(SOURCE_DIR) for path in originals):
@@ -126,7 +127,7 @@ class Policy:
         return any(map(self._powerful.match, forms))
 
     def read_only(self, path: Path) -> bool:
-        """What even a sandboxed command must leave as it is."""
+        """Return whether even a sandboxed command must leave `path` as it is."""
         return self.grants_power(path) or self.edit_denial(path) is not None
 
     @cached_property
@@ -148,7 +149,7 @@ class Policy:
 
 
 def _is_virtualenv(path: Path, root: Path) -> bool:
-    """Whether only the name of a virtual environment, `.env`, makes `path` look like a secret."""
+    """Return whether `path` looks secret only because a virtual environment is named `.env`."""
     named = [place for place in (path, *path.parents) if place.name == ".env"]
     below_root = [place for place in named if not root.is_relative_to(place)]
     return all(os.path.isfile(place / "pyvenv.cfg") for place in below_root)  # noqa: PTH113
@@ -160,7 +161,7 @@ def _is_installed(path: Path, root: Path) -> bool:
 
 
 def _own_secrets(work_folders: Sequence[Path]) -> list[str]:
-    """Patterns for graphcoder's keys and stored threads."""
+    """Return patterns for graphcoder's keys and stored threads."""
     patterns = []
     data = Path(os.path.realpath(data_dir()))
     # A folder that also holds the user's work is not ours alone.
@@ -171,7 +172,7 @@ def _own_secrets(work_folders: Sequence[Path]) -> list[str]:
 
 
 def _powerful_files(root: Path, config_file: str) -> list[str]:
-    """Patterns for the files that decide what a later run may do."""
+    """Return patterns for the files that decide what a later run may do."""
     # Named one by one, so that a file is covered too if one of these links to it.
     places = [root / name for name in POWERFUL] + [root / name for name in PROJECT_FILES]
     places += [user_file(), keys_file(), consents_dir()]

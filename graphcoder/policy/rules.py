@@ -46,7 +46,7 @@ class PathPatterns:
         self._compiled: dict[str, re.Pattern[str]] = {}
 
     def match(self, path: Path) -> str | None:
-        """The pattern that covers `path`."""
+        """Return the pattern that covers `path`, if any."""
         if self._copy and path.is_relative_to(self._copy.parent):
             path = self._root.parent / path.relative_to(self._copy.parent)
         text = str(path)
@@ -59,7 +59,7 @@ class PathPatterns:
         return None
 
     def _needed_word(self, pattern: str) -> str:
-        """What every matching path holds; nothing if that is unsure, as where a link may lead."""
+        """Return text that every matching path holds, or nothing if a link could change that."""
         if self._flags & re.I or not _PLAIN_NAME.fullmatch(pattern):
             return ""
         return max(pattern.split("*"), key=len)
@@ -94,7 +94,7 @@ class PathPatterns:
 
 
 class RuleList:
-    """Each method returns the rule that matches, as text."""
+    """One list of rules: allow, ask or deny. Each `for_` method returns the rule that matches."""
 
     def __init__(
         self, texts: Iterable[str], kind: RuleKind, root: Path, copy: Path | None = None
@@ -113,7 +113,7 @@ class RuleList:
         return next((str(rule) for rule in whole if _names(rule.tool, name)), None)
 
     def for_call(self, name: str, arguments: Mapping[str, Any]) -> str | None:
-        """A rule for the whole tool, or a `Tool(parameter:value)` one."""
+        """Match rules for the whole tool, and those of the form `Tool(parameter:value)`."""
         if self._restricts:
             for rule in self._rules:
                 if _names(rule.tool, name) and _has_value(rule, arguments):
@@ -132,7 +132,7 @@ class RuleList:
         return next((str(r) for r in named if fnmatchcase(name.lower(), r.specifier.lower())), None)
 
     def for_domain(self, host: str) -> str | None:
-        """Of the `WebFetch(domain:…)` rules that match, the longest."""
+        """Return the longest `WebFetch(domain:…)` rule that matches."""
         named = (rule for rule in self._rules if rule.tool == "WebFetch")
         matching = [str(rule) for rule in named if _covers(rule.specifier, host)]
         return max(matching, key=len, default=None)
@@ -144,7 +144,7 @@ class RuleList:
         return tool in self._paths
 
     def for_path(self, tool: PathTool, *forms: Path) -> str | None:
-        """Of a link and its target, either is enough to restrict, and both are needed to allow."""
+        """Match a link and its target. Either is enough to restrict; both are needed to allow."""
         if (patterns := self._paths.get(tool)) is None:
             return None
         found = [pattern for path in forms if (pattern := patterns.match(path))]
@@ -201,7 +201,7 @@ def _command_regex(specifier: str) -> re.Pattern[str]:
 
 
 def _wildcards(text: str) -> str:
-    """Every `*` but the last settles on its first fit, so that matching never explodes."""
+    """Return a regex in which every `*` but the last takes its first fit, so it cannot explode."""
     first, *rest = map(re.escape, text.split("*"))
     if not rest:
         return first

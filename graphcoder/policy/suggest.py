@@ -19,7 +19,7 @@ _SAFE_START = re.compile(
 
 
 def narrow_rule(tool_name: str, access: Access, workspace: Workspace) -> str | None:
-    """None if no short rule would cover the call and little else. Blocks."""
+    """Return a short rule that covers the call and little else, if there is one. Reads the disk."""
     if access.leaves_sandbox:
         return None
     if access.kind == "manage":

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     import httpx
 
 Addresses = dict[str, list[str]]
-"""By host."""
+"""The IP addresses of each host."""
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 def parse_url(text: str) -> "httpx.URL":
-    """The gate and the tool both use this, so that they cannot disagree about the host."""
+    """Parse a URL. The gate and the tool both use this, so they agree about the host."""
     import httpx
 
     text = text.strip()
@@ -39,7 +39,7 @@ def host_of(url: "httpx.URL") -> str:
 
 
 def resolve(host: str) -> list[str]:
-    """Blocks."""
+    """Return the addresses of a host. Waits for the name server."""
     if _is_address(host):
         return [str(ipaddress.ip_address(host))]
     try:
@@ -64,7 +64,7 @@ def is_public(text: str) -> bool:
 
 
 def examine(tool: str, target: str, found: Findings, *, yes: bool) -> Addresses:
-    """Returns the addresses that were judged. Blocks."""
+    """Note what the rules say of a request, and return the addresses that were judged. Blocks."""
     policy = found.policy
     host = host_of(parse_url(target))
     is_page = tool == "WebFetch"

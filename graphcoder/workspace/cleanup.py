@@ -55,7 +55,7 @@ def _signal(sessions: Collection[int], *signals: int) -> None:
 
 
 def _members(sessions: Collection[int]) -> list[int]:
-    """Living processes; without /proc, only the first process group of each session is seen."""
+    """Return the living processes. Without /proc, only each session's first group is seen."""
     if not _HAS_PROC:
         return [session for session in sessions if _group_exists(session)]
     return [pid for pid in _all_pids() if _session(pid) in sessions and _parent(pid) is not None]
@@ -89,7 +89,7 @@ def _session(pid: int) -> int | None:
 
 
 def _parent(pid: int) -> int | None:
-    """None for a process that has ended, even if nobody has collected its exit status."""
+    """Return a process's parent, or None if the process has ended, even as a zombie."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123
             state, parent = file.read().rpartition(b")")[2].split()[:2]
@@ -118,7 +118,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def remove_placeholder(path: Path) -> None:
-    """Leaves it if a command of any process still relies on it, or if it has been filled."""
+    """Remove a placeholder, unless a command still relies on it or it has been filled."""
     with contextlib.suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:

@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 
 def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
-    """How many items are the same at the start, and how many of the rest at the end."""
+    """Return how many items are the same at the start, and how many of the rest at the end."""
     shortest = min(len(old), len(new))
     head = tail = 0
     while head < shortest and old[head] == new[head]:
@@ -36,12 +36,12 @@ def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
 
 
 def changes(old: list[str], new: list[str]) -> list[Change]:
-    """The stretches that differ, in order."""
+    """Return the stretches that differ, in order."""
     return list(_compare(old, new, Change(0, len(old), 0, len(new)), split=True))
 
 
 def unified(name: str, old: list[str] | None, new: list[str]) -> str:
-    """A unified diff of lines that keep their LF. `old` is None for a new file."""
+    """Return a unified diff of lines that keep their LF. `old` is None for a new file."""
     source = "/dev/null" if old is None else f"a/{name}"
     old = old or []
     lines = [line for hunk in _hunks(changes(old, new)) for line in _render(hunk, old, new)]
@@ -78,7 +78,7 @@ def _compare(old: list[str], new: list[str], within: Change, split: bool) -> Ite
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest run of lines that occur once on each side, in the same order (patience diff)."""
+    """Return the longest ordered run of lines that occur once on each side (patience diff)."""
     in_old, in_new = Counter(old), Counter(new)
     place = {line: j for j, line in enumerate(new) if in_new[line] == in_old[line] == 1}
     piles: list[int] = []

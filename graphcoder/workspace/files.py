@@ -24,7 +24,7 @@ def digest(data: bytes) -> str:
 
 
 def read_start(path: Path, max_bytes: int) -> bytes:
-    """The first `max_bytes` of a regular file. Never waits on a pipe or opens a device."""
+    """Read the first `max_bytes` of a regular file. Never waits on a pipe or opens a device."""
     with _explained("read", path):
         _require_regular(path, path.stat())
         with open(path, "rb", opener=_open_without_waiting) as file:
@@ -36,7 +36,7 @@ def read_start(path: Path, max_bytes: int) -> bytes:
 
 
 def read_bytes(path: Path) -> bytes:
-    """A whole file, of at most MAX_FILE_BYTES."""
+    """Read a whole file, of at most MAX_FILE_BYTES."""
     data = read_start(path, MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise ActionError(
@@ -47,7 +47,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """The text in the first `max_bytes` of a file, in any encoding. Lines end in LF."""
+    """Read the text in the first `max_bytes` of a file, in any encoding. Lines end in LF."""
     data = read_start(path, max_bytes + 1)
     if len(data) > max_bytes:
         data = whole_characters(data[:max_bytes])
@@ -89,7 +89,7 @@ def write_bytes(path: Path, data: bytes, mode: int | None = None) -> None:
 
 
 def temporary_beside(path: Path) -> Path:
-    """A new name, of the kind that listings and snapshots pass over."""
+    """Return a new name, of the kind that listings and snapshots pass over."""
     return path.with_name(TEMPORARY_PREFIX + secrets.token_hex(8) + TEMPORARY_SUFFIX)
 
 
@@ -106,7 +106,7 @@ def remove_temporaries(paths: Iterable[Path]) -> None:
 
 
 def changed_after(path: Path, moment_ns: int) -> bool:
-    """False only if the file was last changed, or deleted, before that moment."""
+    """Return False only if the file was last changed, or deleted, before that moment."""
     for place in (path, *path.parents):
         # A deletion shows in the nearest folder that is left.
         with suppress(OSError):
@@ -171,7 +171,7 @@ def _copy_owner(old: os.stat_result, descriptor: int) -> None:
 
 
 def _copy_attributes(source: Path, descriptor: int) -> None:
-    """Extended attributes, which hold access lists too, where the platform has them."""
+    """Copy extended attributes, which hold access lists too, where the platform has them."""
     if hasattr(os, "listxattr"):
         with suppress(OSError):
             for name in os.listxattr(source):

@@ -183,7 +183,7 @@ def _complaint(errors: bytes) -> str:
 
 
 def git_state(root: Path) -> str:
-    """The branch, changed files and last commits in a few lines; empty outside a repository."""
+    """Describe the branch, changed files and last commits. Outside a repository, return nothing."""
     if read_git(root, "rev-parse", "--is-inside-work-tree") != b"true\n":
         return ""
     branch = _lines(read_git(root, "symbolic-ref", "--short", "--quiet", "HEAD"))

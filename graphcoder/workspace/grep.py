@@ -55,7 +55,7 @@ class Search:
         """Files that were given up, because matching one line took over LINE_SECONDS."""
 
     def candidates(self, files: Iterable[Path]) -> Iterator[Path]:
-        """`files` in their order, without some or all of those that have no match."""
+        """Yield `files` in their order, without some or all of those that have no match."""
         remaining = iter(files)
         while batch := list(islice(remaining, _BATCH_FILES)):
             ruled_out = self._ruled_out(batch)
@@ -66,7 +66,7 @@ class Search:
                     yield path
 
     def hits(self, path: Path) -> Iterator[Hit]:
-        """The matching lines of one file, found only as they are asked for."""
+        """Yield the matching lines of one file."""
         text = self._text(path)
         if not self._may_match(text):
             return
@@ -82,7 +82,7 @@ class Search:
                 yield Hit(number, _around(line, match.start()))
 
     def _may_match(self, text: str) -> bool:
-        """One search of a whole file is many times faster than one for each line."""
+        """Search the whole file once, which is many times faster than searching each line."""
         try:
             return self._ambiguous or bool(self._regex.search(text, timeout=_WHOLE_FILE_SECONDS))
         except (TimeoutError, MemoryError):

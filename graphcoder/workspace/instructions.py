@@ -16,7 +16,7 @@ _FOREIGN = frozenset({"node_modules", "site-packages", ".venv", ".git"})
 
 
 def may_show(workspace: Workspace, path: Path) -> bool:
-    """Whether a project's file may reach the model without a call that the gate has judged."""
+    """Return whether a project's file may reach the model without a call through the gate."""
     resolved = Path(os.path.realpath(path))
     return workspace.contains(resolved) and not any(map(workspace.hidden, (path, resolved)))
 
@@ -26,7 +26,7 @@ def user_instructions() -> str:
 
 
 def instruction_files(workspace: Workspace, index_file: str) -> dict[str, str]:
-    """The text of AGENTS.md, CLAUDE.md and the index file, by name, without repeats."""
+    """Return the text of AGENTS.md, CLAUDE.md and the index file, by name, without repeats."""
     found: dict[str, str] = {}
     for name in filter(None, (*_NAMES, index_file)):
         with suppress(ActionError):
@@ -39,7 +39,7 @@ def instruction_files(workspace: Workspace, index_file: str) -> dict[str, str]:
 
 
 def nested_instructions(workspace: Workspace, touched: Path, max_chars: int) -> dict[str, str]:
-    """By name, those of each folder below the root on the way to `touched`, outermost first."""
+    """Return the instructions of each subfolder on the way to `touched`, outermost first."""
     found: dict[str, str] = {}
     folder = workspace.root
     for part in touched.relative_to(folder).parts if touched.is_relative_to(folder) else ():

@@ -1,4 +1,4 @@
-"""Which paths a tool may touch."""
+"""Resolves paths, and tells which of them lie in the workspace."""
 
 import os
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Workspace:
     """The folder of which `root` is a copy. A path into that one leads into the copy."""
 
     def locate(self, path: str) -> Path:
-        """The absolute path that `path` leads to, with symlinks resolved. It need not exist."""
+        """Return the absolute path that `path` leads to, through symlinks. It need not exist."""
         try:
             resolved = Path(os.path.realpath(self._joined(path)))
             for _ in range(_MOST_HOPS if self.origin else 0):
@@ -37,7 +37,7 @@ class Workspace:
             raise ActionError(f"{path!r} is not a usable path: {error}.") from error
 
     def spelled(self, path: str) -> Path:
-        """The absolute path as it is written, with symlinks left in."""
+        """Return the absolute path as it is written, with symlinks left in."""
         return Path(os.path.normpath(self._joined(path)))
 
     def admitting(self, resolved: Path) -> "Workspace":
@@ -47,7 +47,7 @@ class Workspace:
         return any(resolved.is_relative_to(place) for place in self._places())
 
     def resolve(self, path: str) -> Path:
-        """Like `locate`, but refuses a path that leads out of the workspace."""
+        """Locate a path, and raise ActionError if it leads out of the workspace."""
         resolved = self.locate(path)
         if not self.contains(resolved):
             raise ActionError(
@@ -56,7 +56,7 @@ class Workspace:
         return resolved
 
     def name(self, path: Path) -> str:
-        """How to show an absolute path: relative to the workspace if it lies there."""
+        """Return an absolute path as it is shown: relative to the workspace if it lies there."""
         path = self._into_copy(path)
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 

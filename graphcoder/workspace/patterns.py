@@ -40,7 +40,7 @@ def is_fixed(pattern: str) -> bool:
 
 
 def translate(pattern: str) -> str:
-    """A regular expression for whole relative paths, with no capturing group.
+    """Return a regular expression for whole relative paths, with no capturing group.
 
     Every wildcard but the last settles on its first fit, so that matching never explodes.
     """

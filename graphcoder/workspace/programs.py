@@ -9,7 +9,7 @@ _distrusted: set[str] = set()
 
 
 def distrust(places: Iterable[Path]) -> None:
-    """A sandboxed command can write here, so a program found here would be its way out."""
+    """Never again take a program from `places`. A sandboxed command could escape by writing one."""
     _distrusted.update(map(os.path.realpath, places))
 
 

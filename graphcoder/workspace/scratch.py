@@ -21,7 +21,7 @@ _root: Path | None = None
 
 
 def root() -> Path:
-    """The folder that holds all of this process's temporary folders."""
+    """Return the folder that holds all of this process's temporary folders."""
     global _root
     with _lock:
         if _root is None or not _root.is_dir():
@@ -36,12 +36,12 @@ def new_folder() -> Path:
 
 
 def remove_at_exit(folder: Path) -> None:
-    """For a temporary folder that has to lie elsewhere."""
+    """Have a temporary folder removed that has to lie outside `root()`."""
     watchdog.remove_at_exit("tree", folder)
 
 
 def folder_of(thread: str) -> Path:
-    """What the thread's sandboxed commands see as /tmp."""
+    """Return the folder that the thread's sandboxed commands see as /tmp."""
     folder = root() / hashlib.sha256(thread.encode(errors="replace")).hexdigest()[:16]
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder
@@ -63,7 +63,10 @@ def placeholder(path: Path) -> Iterator[None]:
 
 
 def _hold(path: Path) -> int | None:
-    """Removing a folder lifts every mount on it, so all who rely on one share a lock on it."""
+    """Make a placeholder, and take a shared lock on it.
+
+    Removing it would lift every mount on it.
+    """
     for _ in range(_PLACEHOLDER_TRIES):
         with contextlib.suppress(FileExistsError):
             path.mkdir(mode=cleanup.PLACEHOLDER_MODE)

@@ -30,7 +30,7 @@ _PATTERNS = {
 class Skill(TypedDict):
     description: str
     path: str
-    """Of its SKILL.md."""
+    """The path of its SKILL.md."""
     is_users: bool
     """It is from the settings folder, and not from the project."""
 
@@ -52,7 +52,7 @@ class Document:
 
 
 def find_skills(workspace: Workspace) -> tuple[dict[str, Skill], list[str]]:
-    """Those that the model may load, and what the user should be told. Blocks."""
+    """Return the skills that the model may load, and notices for the user. Reads the disk."""
     documents, notices = _documents(workspace, "skills")
     skills = [
         (name, Skill(description=found.description, path=str(found.path), is_users=found.is_users))
@@ -65,7 +65,7 @@ def find_skills(workspace: Workspace) -> tuple[dict[str, Skill], list[str]]:
 
 
 def find_commands(workspace: Workspace) -> dict[str, Document]:
-    """By name, without the slash. A skill is a command too. Blocks."""
+    """Return the slash commands by name, skills included. Reads the disk."""
     skills, _ = _documents(workspace, "skills")
     commands, _ = _documents(workspace, "commands")
     usable = {name: s for name, s in skills.items() if not s.says("user-invocable", "false")}
@@ -73,7 +73,7 @@ def find_commands(workspace: Workspace) -> dict[str, Document]:
 
 
 def _documents(workspace: Workspace, kind: str) -> tuple[dict[str, Document], list[str]]:
-    """The project's beat the user's."""
+    """Return the documents by name, and notices. The project's override the user's."""
     found, notices = {}, []
     for folder, path, is_users in _files(workspace, kind):
         try:

@@ -44,7 +44,7 @@ _UNDECODED = "\ufffd"
 
 @dataclass(frozen=True)
 class Charset:
-    """Bytes that mean nothing in `codec` are decoded as lone surrogates, and so survive."""
+    """A file's encoding. Bytes that mean nothing in it become lone surrogates, and so survive."""
 
     codec: str = "utf-8"
     mark: bytes = b""
@@ -78,7 +78,7 @@ def wide_codec(data: bytes) -> str | None:
 
 
 def whole_characters(start: bytes) -> bytes:
-    """The start of a file, without a last character that was cut in two."""
+    """Return the start of a file, without a last character that was cut in two."""
     decoder = codecs.getincrementaldecoder((_from_bom(start) or Charset()).codec)("ignore")
     decoder.decode(start)
     unfinished, _ = decoder.getstate()
@@ -86,7 +86,7 @@ def whole_characters(start: bytes) -> bytes:
 
 
 def looks_binary(data: bytes) -> bool:
-    """Whether there is a NUL character near the start."""
+    """Return whether there is a NUL character near the start."""
     head = data[:SNIFFED_BYTES]
     charset = _from_bom(head) or Charset()
     return "\0" in head.decode(charset.codec, "ignore")
@@ -103,7 +103,7 @@ def _detect(data: bytes) -> Charset:
 
 
 def _declared(data: bytes) -> Charset | None:
-    """The ASCII-compatible encoding named by a coding comment, XML prolog or HTML meta tag."""
+    """Return the ASCII-compatible encoding that a coding comment, XML prolog or meta tag names."""
     match = _DECLARATION.match(data[:1024])
     if not match:
         return None
@@ -139,17 +139,17 @@ class Span(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Text as the model sees it: lines end in LF, and U+FFFD stands for an undecodable byte."""
+    """Return text as the model sees it: lines end in LF, and U+FFFD stands for a bad byte."""
     return storable(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def split_lines(text: str) -> list[str]:
-    """The lines of `text`, each with its line end."""
+    """Return the lines of `text`, each with its line end."""
     return _LINE.findall(text)
 
 
 def each_line(text: str) -> Iterator[str]:
-    """The lines of plain text, one at a time and without their ends."""
+    """Yield the lines of plain text, without their ends."""
     start = 0
     while start < len(text):
         end = text.find("\n", start)
@@ -170,7 +170,7 @@ class TextFile:
 
     @classmethod
     def decode(cls, data: bytes) -> "TextFile | None":
-        """None if `data` is not text."""
+        """Decode a file's bytes, or return None if they are not text."""
         if looks_binary(data):
             return None
         charset = _detect(data)
@@ -191,7 +191,7 @@ class TextFile:
             raise _unwritable(reason, error.object[error.start]) from error
 
     def edited(self, spans: Iterable[Span]) -> "TextFile":
-        """The file with `spans` replaced. They are in order and do not overlap."""
+        """Return the file with `spans` replaced. They are in order and do not overlap."""
         pieces = []
         done = 0
         for span in spans:
@@ -204,7 +204,7 @@ class TextFile:
         return replace(self, raw=raw, charset=self._charset_for(raw))
 
     def _charset_for(self, raw: str) -> Charset:
-        """Bytes that are all ASCII fit any encoding, so the file's own declaration decides."""
+        """Choose the encoding for new text. An ASCII file fits any, so its declaration decides."""
         if self.charset == Charset() and self.raw.isascii() and not raw.isascii():
             return _declared(raw[:1024].encode("ascii", "replace")) or self.charset
         return self.charset
@@ -234,7 +234,7 @@ class TextFile:
         return self.text.count(_UNDECODED) > self.raw.count(_UNDECODED)
 
     def _rewritten(self, start: int, end: int, new: str) -> Iterator[str]:
-        """`new` in the file's own form. What it repeats of `raw[start:end]` is copied from it."""
+        """Yield `new` in the file's own form. What it repeats of `raw[start:end]` is copied."""
         old_lines, new_lines = split_lines(self.raw[start:end]), split_lines(new)
         done = 0
         for change in changes([plain(line) for line in old_lines], new_lines):
@@ -251,7 +251,7 @@ class TextFile:
         yield from old_lines[done:]
 
     def _merged(self, old: str, new: str) -> str:
-        """`new`, with the undecodable bytes that it shares with `old` put back."""
+        """Return `new`, with the undecodable bytes that it shares with `old` put back."""
         if new.isascii():
             return new
         if _UNDECODED in new and self._has_undecoded_bytes:

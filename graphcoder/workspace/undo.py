@@ -32,7 +32,7 @@ class Plan:
 
 
 def plan_revert(snapshots: Snapshots, root: Path, steps: Iterable[FileChange]) -> Plan:
-    """`steps` are in the order in which they happened."""
+    """Work out how to take back `steps`, which are in the order in which they happened."""
     by_path = steps_by_path(steps)
     present = snapshots.look(list(by_path))
     plan = Plan()
@@ -55,7 +55,7 @@ def plan_revert(snapshots: Snapshots, root: Path, steps: Iterable[FileChange]) -
 
 
 def steps_by_path(steps: Iterable[FileChange]) -> dict[str, list[FileChange]]:
-    """Each path's steps. Those that nobody else came between are joined into one."""
+    """Group steps by path, and join those that nobody else's change came between."""
     by_path: dict[str, list[FileChange]] = defaultdict(list)
     for step in steps:
         chain = by_path[step.path]
@@ -68,7 +68,7 @@ def steps_by_path(steps: Iterable[FileChange]) -> dict[str, list[FileChange]]:
 def revert_file(
     snapshots: Snapshots, chain: Sequence[FileChange], now: Entry | None
 ) -> tuple[Entry | None, str]:
-    """What `now` would be without the steps, and the conflict that had to be overridden, if any."""
+    """Return what `now` would be without the steps, and any conflict that was overridden."""
     if now == chain[0].before:
         return now, ""
     conflict = ""
@@ -121,7 +121,7 @@ def _obstacle(path: Path, going: set[Path]) -> str:
 
 
 def merge(base: bytes, one: bytes, other: bytes, *, overrule: bool = False) -> bytes | None:
-    """`base` with the changes of both sides; None if they overlap, or it is not text.
+    """Merge the changes of two sides byte for byte. Return None on overlap, or if it is not text.
 
     With `overrule`, the changes of `other` that overlap with those of `one` are dropped.
     """
@@ -180,7 +180,10 @@ def _apply(base: list[str], edits: list[_Edit]) -> list[str] | None:
 def restore(
     snapshots: Snapshots, root: Path, files: Sequence[FileChange], folders: Mapping[str, bool]
 ) -> None:
-    """`folders` says which should exist. One that is not empty is never removed."""
+    """Put all of `files` into their `after` state, or as far as can be managed none.
+
+    `folders` says which folders should exist. One that is not empty is never removed.
+    """
     # A damaged store must show before the first file is touched.
     for file in files:
         if file.after:
@@ -238,7 +241,7 @@ def _put(snapshots: Snapshots, root: Path, file: FileChange) -> None:
 
 @dataclass
 class Losses:
-    """Of paths that were there before the changes."""
+    """What became of the paths that were there before the changes, and that no snapshot holds."""
 
     gone: list[str] = field(default_factory=list)
     moved: dict[str, str] = field(default_factory=dict)
@@ -267,7 +270,7 @@ def losses_of(snapshots: Snapshots, changes: Sequence[Change]) -> Losses:
 
 
 def moved_in_files(root: Path, steps: Sequence[FileChange], began: float) -> list[str]:
-    """Files that are older than the steps which made them, and came from no stored file."""
+    """Return the files that are older than the steps that made them, and were never stored."""
     stored = {step.before.blob for step in steps if step.before}
     return [
         step.path
@@ -277,7 +280,10 @@ def moved_in_files(root: Path, steps: Sequence[FileChange], began: float) -> lis
 
 
 def _destination(step: FileChange, arrivals: Iterable[FileChange]) -> FileChange | None:
-    """A file's marker moves with it. All folders have the same one, so their names must agree."""
+    """Find where an unstored path went.
+
+    A file's marker moves with it; a folder's name must agree.
+    """
     alike = [arrival for arrival in arrivals if arrival.after == step.before]
     named = [
         arrival for arrival in alike if PurePath(arrival.path).name == PurePath(step.path).name

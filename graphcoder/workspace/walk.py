@@ -30,7 +30,7 @@ class Ignores:
 
     @classmethod
     def at(cls, folder: Path, root: Path) -> "Ignores":
-        """The rules for the entries of `folder`, in the workspace at `root`.
+        """Return the rules for the entries of `folder`, in the workspace at `root`.
 
         Whoever names an ignored folder wants to see into it, so the rules above it are dropped.
         """
@@ -45,7 +45,7 @@ class Ignores:
         return rules
 
     def inside(self, folder: Path) -> "Ignores":
-        """The rules one level down, in `folder`. A repository starts afresh."""
+        """Return the rules one level down, in `folder`. A repository starts afresh."""
         layers = self.layers
         if os.path.lexists(folder / ".git"):
             layers = _load(folder, folder / ".git" / "info" / "exclude")
@@ -55,7 +55,7 @@ class Ignores:
         return self.verdict(path, is_folder) is True
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:
-        """False if a `!` rule brings it back, and None if no rule matches."""
+        """Return True if `path` is ignored, False if a `!` rule brings it back, and else None."""
         if not self.layers:
             return None
         folder, _, name = os.fsencode(path).rpartition(b"/")
@@ -102,14 +102,14 @@ class Entry(NamedTuple):
 
 
 def is_visible(workspace: Workspace, resolved: Path) -> bool:
-    """Whether a path is in the workspace, and neither it nor a folder above is hidden or .git."""
+    """Return whether a path is in the workspace, and not in or itself a hidden path or .git."""
     places = [place for place in (resolved, *resolved.parents) if workspace.contains(place)]
     below_root = (place for place in places if place != workspace.root)
     return bool(places) and not any(p.name == ".git" or workspace.hidden(p) for p in below_root)
 
 
 def list_folder(workspace: Workspace, folder: Path, deadline: Deadline) -> list[Entry]:
-    """What a resolved folder holds, by name. Raises ActionError if it cannot be read."""
+    """Return a resolved folder's entries by name. Raises ActionError if it cannot be read."""
     if not is_visible(workspace, folder):
         return []
     try:
@@ -124,11 +124,11 @@ def walk(
     deadline: Deadline | None = None,
     enter: Callable[[Path], bool] | None = None,
 ) -> Iterator[Path]:
-    """The regular files under the resolved folder `start`, by default the whole workspace.
+    """Yield the regular files under the resolved folder `start`, by default the whole workspace.
 
-    A folder's files come by name, then its subfolders, those for which `enter` is true.
-    Ignored and hidden paths and .git are left out. A link to a file counts if that file is
-    visible; a link to a folder is not followed.
+    A folder's files come by name, then its subfolders, those for which `enter` is true. Ignored and
+    hidden paths and .git are left out. A link to a file counts if that file is visible; a link to a
+    folder is not followed.
     """
     start = start or workspace.root
     deadline = deadline or Deadline()
@@ -145,7 +145,7 @@ def walk(
 
 
 def outline(workspace: Workspace, max_chars: int) -> str:
-    """A line for each folder with the names in it, shallow folders first, within `max_chars`."""
+    """Return a line of names for each folder, shallow folders first, within `max_chars`."""
     deadline = Deadline(_GLANCE_SECONDS)
     room = max_chars - len(_OUTLINE_CUT)
     lines: list[str] = []
@@ -169,7 +169,7 @@ def outline(workspace: Workspace, max_chars: int) -> str:
 
 
 def not_found(workspace: Workspace, missing: Path) -> ActionError:
-    """The error for a path that does not exist, with up to three that may have been meant."""
+    """Return the error for a missing path, with up to three that may have been meant."""
     try:
         missing.lstat()
     except OSError as error:
@@ -192,7 +192,7 @@ def not_found(workspace: Workspace, missing: Path) -> ActionError:
 
 
 def _outline_line(folder: str, found: list[Entry], room: int) -> str:
-    """As many names as fit in `room`, folders first and dot files last; nothing if none does."""
+    """List the names that fit in `room`, folders first and dot files last, or return nothing."""
     ordered = sorted(found, key=lambda entry: (entry.label.startswith("."), not entry.is_folder))
     labels = [entry.label for entry in ordered[:_OUTLINE_NAMES_PER_FOLDER]]
     while labels:

@@ -7,7 +7,7 @@ import pytest
 from graphcoder.errors import UsageError
 from graphcoder.events import Check
 from graphcoder.workspace import scratch
-from graphcoder.workspace.copies import baseline, copy
+from graphcoder.workspace.copies import copy
 from tests.support.agent import REVIEWER
 from tests.support.processes import eventually
 from tests.support.programs import needs
@@ -38,7 +38,7 @@ def route(request, monkeypatch):
         raise UsageError("There is no bubblewrap.")
 
     if request.param == "moved":
-        monkeypatch.setattr(baseline, "bubblewrap", missing)
+        monkeypatch.setattr(copy, "bubblewrap", missing)
 
 
 @pytest.fixture

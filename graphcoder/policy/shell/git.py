@@ -1,4 +1,4 @@
-"""Which uses of git only read, and which files they would print."""
+"""Works out which uses of git only read, and which files they would print or open."""
 
 import os
 import re
@@ -88,7 +88,7 @@ class _Command:
 
 
 def after_globals(words: Sequence[str]) -> int:
-    """The index of the subcommand among git's arguments."""
+    """Return the index of the subcommand among git's arguments."""
     index = 0
     while index < len(words) and words[index].startswith("-"):
         index += 2 if words[index] in _VALUED_GLOBALS else 1
@@ -144,7 +144,7 @@ def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
 
 
 def listed_by(words: Sequence[str], folder: Path) -> list[str]:
-    """The files whose names git would print, relative to `folder`."""
+    """Return the files whose names git would print, relative to `folder`."""
     index = after_globals(words)
     if index >= len(words):
         return []
@@ -192,7 +192,7 @@ def _only_reads(command: _Command, words: Sequence[str]) -> bool:
 
 
 def _place(options: Sequence[str]) -> tuple[Path, bool]:
-    """The folder that git works in, and whether its other options are harmless."""
+    """Return the folder that git works in, and whether its other options are harmless."""
     place, is_usual = Path(), True
     rest = iter(options)
     for option in rest:
@@ -204,7 +204,7 @@ def _place(options: Sequence[str]) -> tuple[Path, bool]:
 
 
 def _runs_no_program(folder: Path) -> bool:
-    """A repository that came in an archive, or inside another, brings its own settings."""
+    """Return whether the repository's own settings name no program. An archive may bring some."""
     names = read_git(folder, "config", "--list", "--name-only", "--show-scope")
     if names is None:
         return False
@@ -236,7 +236,7 @@ def _printed(command: _Command, is_usual: bool, context: Context) -> list[str] |
 
 
 def _opened(command: _Command) -> list[str] | None:
-    """The files of the work tree that git insists on reading, once they look changed."""
+    """Return the files of the work tree that git insists on reading, once they look changed."""
     name, given, paths = command.name, command.given, command.paths
     if name == "add" and (paths or given.has("A", "all", "u", "update")):
         new = [] if given.has("u", "update") else ["--others", "--exclude-standard"]
@@ -261,7 +261,7 @@ def _denied(paths: list[str] | None, command: _Command, context: Context) -> lis
 
 
 def _indexed_files(folder: Path, paths: Sequence[str], *options: str) -> list[str] | None:
-    """None, here and below, if git did not say."""
+    """Return the files in the index. Like the functions below, return None if git fails."""
     return _names(folder, "ls-files", "--full-name", "-z", *options, "--", *paths or [":/"])
 
 
@@ -272,7 +272,7 @@ def _uncommitted_files(command: _Command) -> list[str] | None:
 
 
 def _searched_files(command: _Command) -> list[str] | None:
-    """By `git grep`."""
+    """Return the files that `git grep` would search."""
     given, options = command.given, ["--cached"]
     if given.has("no-index", "untracked"):
         skips = given.has("exclude-standard") or not given.has("no-index", "no-exclude-standard")
@@ -288,7 +288,7 @@ def _searched_files(command: _Command) -> list[str] | None:
 
 
 def _compared_files(command: _Command) -> list[str] | None:
-    """By `git diff`, `show` or `log`. The repository's settings must name no program."""
+    """Return the files of `git diff`, `show` or `log`. The settings must name no program."""
     given = command.given
     options = [_spelled(name, value) for name, value in given.options if name in _SELECTING]
     # A rename is listed under its new name only.

@@ -26,7 +26,7 @@ _SIMPLE_EXTENDED = r"(?:[\w/.^$|-]|\\\.|\([\w/|-]+\)){1,100}"
 
 
 def named_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
-    """The paths that a command spells out or finds, relative to `folder`."""
+    """Yield the paths that a command spells out or finds, relative to `folder`."""
     program, *arguments = words
     if program == "find":
         yield from _found_by(arguments, folder, deadline)
@@ -35,7 +35,7 @@ def named_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator
 
 
 def listed_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
-    """The paths that a command comes upon by itself, relative to `folder`."""
+    """Yield the paths that a command comes upon by itself, relative to `folder`."""
     program, *arguments = words
     if program == "ls":
         yield from _ls(arguments, folder, deadline)
@@ -48,7 +48,7 @@ def listed_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterato
 
 
 def filter_of(words: Sequence[str]) -> Callable[[str], bool] | None:
-    """Which lines a command lets through, if it is a simple `grep`."""
+    """Return a test of the lines that a command lets through, if it is a simple `grep`."""
     given = split(words[1:], Grammar("Ev"))
     if words[0] != "grep" or given.unlisted or len(given.operands) != 1:
         return None
@@ -76,18 +76,18 @@ def _ls(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]
 @dataclass
 class _Visit:
     name: str
-    """As find prints it."""
+    """The path as find prints it."""
     kind: str
     is_given: bool = False
     is_pruned: bool = False
 
 
 _Test = Callable[[_Visit, bool], bool | None]
-"""Is told whether find is sure to get this far. Returns None if the outcome is not known."""
+"""A test is told whether find is sure to reach it, and gives None for an unknown outcome."""
 
 
 def _found_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:
-    """Shallow ones first, until the deadline. In doubt, a path is among them."""
+    """Yield the paths that `find` may give, shallow ones first. A doubtful path is included."""
     rest = list(dropwhile(lambda word: word in ("-H", "-L", "-P"), words))
     starts = starts_in(rest)
     tests = rest[len(starts) :]

@@ -178,7 +178,7 @@ def _find(words: Sequence[str]) -> Usage:
 
 
 def starts_in(words: Sequence[str]) -> list[str]:
-    """The paths before the expression."""
+    """Return the paths that come before the expression of `find`."""
     return list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
 
 
@@ -292,7 +292,7 @@ def _rg_traversal(given: Arguments, starts: list[str]) -> Traversal:
 
 
 def _rg_globs(glob: str, starts: list[str]) -> list[str]:
-    """The glob without braces; none if rg may read it otherwise than we do."""
+    """Expand the glob's braces. Return nothing if rg may read it otherwise than we do."""
     choices = [re.sub(r"^\*\*/(?=[^/]+$)", "", each) for each in without_braces([glob])]
     is_odd = any(re.search(r"[{[\\]|/$|^$", each) for each in choices)
     if is_odd or len(choices) > _MOST_GLOBS:
@@ -302,7 +302,7 @@ def _rg_globs(glob: str, starts: list[str]) -> list[str]:
 
 
 def _names(globs: list[str]) -> list[str]:
-    """Those for a bare name that every program reads as we do."""
+    """Return the globs that are for a bare name, and that every program reads as we do."""
     return [glob for glob in globs if not re.search(r"[/{[\\]", glob)]
 
 

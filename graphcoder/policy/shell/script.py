@@ -36,7 +36,7 @@ class Part:
     """One simple command."""
 
     layers: tuple[Sequence[Word], ...]
-    """As it is written, then with one wrapper after another taken off."""
+    """The words as written, then with one wrapper after another taken off."""
     bare: int
     """The last layer that an allow rule may match."""
     folders: Folders
@@ -64,7 +64,7 @@ class Script:
     parts: list[Part] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
     parsed: bool = True
-    """If not, the parts are guesses: good enough to refuse the command, never to allow it."""
+    """If false, the parts are guesses: good enough to refuse the command, never to allow it."""
     opaque: bool = False
     """It may do more than its parts show."""
     assigned: dict[str, list[str]] = field(default_factory=dict)
@@ -129,7 +129,10 @@ class _Walk:
         self._depth = depth
 
     def statement(self, node: "Node", here: Folders, redirects: Sequence["Node"] = ()) -> _After:
-        """The grammar hangs a redirect on a whole list. This takes it to the last command."""
+        """Walk a statement.
+
+        The grammar hangs `redirects` on a list, but they are its last command's.
+        """
         if node.type == "redirected_statement":
             self._source.check_words(node.children)
             own = [child for child in node.children if child.type in REDIRECTS]
@@ -282,7 +285,7 @@ class _Walk:
     def _redirect(
         self, node: "Node", here: Folders, given_input: list[str], following: list["Node"]
     ) -> list["Node"]:
-        """Returns the arguments of the command that the grammar took for part of the redirect."""
+        """Note a redirect. Return the command's arguments that the grammar took for part of it."""
         if node.type == "heredoc_redirect":
             return self._here_document(node, here, given_input, following)
         self._source.check_words([c for c in node.children if c.type != "file_descriptor"])

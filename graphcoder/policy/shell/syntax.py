@@ -69,7 +69,7 @@ class Source:
         return Word(self.text(node), (UNKNOWN,), certain=False)
 
     def check_words(self, nodes: Sequence["Node"]) -> None:
-        """The words and redirects of one command have blanks between them, and nothing else."""
+        """Mark the tree unsound unless only blanks lie between a command's words and redirects."""
         for left, right in pairwise(sorted(nodes, key=lambda node: node.start_byte)):
             gap = self._between(left.end_byte, right.start_byte).replace("\\\n", "")
             may_touch = right.type in REDIRECTS and self.text(right)[0] in "<>&"
@@ -85,7 +85,7 @@ class Source:
                 self.sound = False
 
     def here_document(self, redirect: "Node") -> str:
-        """Its text."""
+        """Return a here document's text, and check that bash would end it at the same line."""
         parts = {child.type: child for child in redirect.children}
         start, body, end = (parts.get(f"heredoc_{name}") for name in ("start", "body", "end"))
         named = _DELIMITER.fullmatch(self.text(start)) if start else None

@@ -1,4 +1,4 @@
-"""Looks through the files that a recursive reader, such as `grep -r`, would open."""
+"""Finds the files that a recursive reader, such as `grep -r`, would open."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _OWN_IGNORE_FILES = {".ignore", ".rgignore"}
 
 @dataclass(frozen=True)
 class Traversal:
-    """A reading of everything under some folders."""
+    """A recursive read of some folders, as by `grep -r`."""
 
     starts: list[str]
     only: list[str] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Traversal:
     follows_links: bool = False
 
     def takes(self, path: str, is_folder: bool) -> bool:
-        """`path` begins with its start. Only a glob with a slash looks at more than the name."""
+        """Return whether the globs let `path` through. It begins with one of `starts`."""
         skipped = self.skipped_folders if is_folder else self.skipped_files
         if any(_matches(glob, path) for glob in skipped):
             return False
@@ -50,7 +50,7 @@ def _regex(glob: str) -> re.Pattern[str]:
 def traverse(
     traversal: Traversal, cwd: Path, given: str, deadline: Deadline
 ) -> Iterator[tuple[Path, Path]]:
-    """Each file as it is spelled and as it resolves, shallow ones first, until the deadline."""
+    """Yield each file as it is spelled and as it resolves, shallow ones first."""
     start = Path(os.path.realpath(cwd / given))
     prefix = "".join(f"{name}/" for name in Path(given).parts)
     in_git = any(os.path.lexists(place / ".git") for place in (start, *start.parents))

@@ -8,7 +8,7 @@ from graphcoder.policy.shell.traversal import Traversal
 
 @dataclass(frozen=True)
 class Grammar:
-    """Lists only options that neither write nor run anything, nor name a file to read."""
+    """A program's harmless options: those that write nothing, run nothing and name no file."""
 
     flags: str = ""
     valued: str = ""

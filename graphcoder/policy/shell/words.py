@@ -35,13 +35,13 @@ class Word:
 
     @property
     def text(self) -> str:
-        """Without its quotes, where that leaves one known value."""
+        """The word without its quotes, if that leaves one known value, and else its source."""
         is_single = self.certain and len(self.patterns) == 1
         return unescaped(self.patterns[0]) if is_single else self.source
 
     @property
     def values(self) -> list[str]:
-        """What it may stand for, with globs left as they are."""
+        """The values that the word may stand for, with globs left as they are."""
         return [unescaped(pattern) for pattern in self.patterns]
 
     @property
@@ -58,9 +58,9 @@ def literal(text: str) -> Word:
 
 
 def read_word(source: str, holed: str, values: Sequence[Sequence[str]]) -> Word | None:
-    """`holed` is `source` with a HOLE for each expansion, and `values` what each may give.
+    """Read a word, or return None if the shell would not take it as one with these expansions.
 
-    Returns None if the shell would not take the text as one word with just those expansions.
+    `holed` is `source` with a HOLE for each expansion, and `values` is what each may give.
     """
     pattern, live = "", ""
     for piece in _PIECE.findall(holed):
@@ -100,7 +100,7 @@ def variable_values(name: str, assigned: Mapping[str, Sequence[str]]) -> Sequenc
 
 
 def expand(word: Word, folder: Path, deadline: Deadline) -> tuple[list[str], bool]:
-    """The arguments, and whether they are sure to be right."""
+    """Return the arguments that a word becomes, and whether they are sure to be right."""
     arguments: list[str] = []
     for pattern in word.patterns:
         matches = [] if is_fixed(pattern) else _matches(pattern, folder, deadline)
@@ -130,7 +130,7 @@ def without_braces(patterns: list[str]) -> list[str]:
 
 
 def _has_range(pattern: str) -> bool:
-    """Also true for odd braces, which the shell may still expand."""
+    """Return whether it has a range, or other odd braces that the shell may still expand."""
     _, brace, rest = re.sub(r"\\.", "", pattern).partition("{")
     inside = rest.rpartition("}")[0]
     return bool(brace) and (".." in inside or "," in inside)

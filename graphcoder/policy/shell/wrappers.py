@@ -57,17 +57,17 @@ def program_of(words: Sequence[Word]) -> str:
 
 
 def is_safe_variable(name: str) -> bool:
-    """Whether setting it in front of a command leaves what that command does as it is."""
+    """Return whether setting this variable for a command leaves what the command does as it is."""
     return _SAFE_VARIABLE.fullmatch(name) is not None
 
 
 def is_own_variable(name: str) -> bool:
-    """Whether only the script itself would notice that it has been set."""
+    """Return whether only the script itself would notice that this variable has been set."""
     return is_safe_variable(name) or (name.islower() and name not in os.environ)
 
 
 def unwrap(words: Sequence[Word]) -> tuple[Sequence[Word], bool]:
-    """The command inside, if any, and whether allowing that is as good as allowing the whole."""
+    """Return the command inside a wrapper, and whether allowing it may allow the whole."""
     if not words:
         return (), False
     if ASSIGNMENT.match(words[0].source):
@@ -89,7 +89,7 @@ def unwrap(words: Sequence[Word]) -> tuple[Sequence[Word], bool]:
 
 
 def scripts_in(words: Sequence[Word], given_input: Sequence[str]) -> list[str]:
-    """The shell code that a command runs, where it is spelled out."""
+    """Return the shell code that a command runs, where it is spelled out."""
     name, arguments = program_of(words), [word.guess for word in words[1:]]
     if name == "eval":
         return [" ".join(arguments)]

@@ -13,7 +13,7 @@ MAX_REMEMBERED = 64
 """Background commands of one thread whose output can still be read."""
 
 _PART = "\n"
-"""No thread's ID holds it."""
+"""Separates a thread from its part. No thread's ID holds it."""
 
 _lock = threading.Lock()
 _alive: dict[Process, str] = {}
@@ -21,12 +21,12 @@ _named: defaultdict[str, dict[str, Process]] = defaultdict(dict)
 
 
 def part_of(thread: str, name: str) -> str:
-    """An owner whose commands are its own, and also count as the thread's."""
+    """Return an owner whose commands are its own, and also count as the thread's."""
     return f"{thread}{_PART}{name}"
 
 
 def running(thread: str) -> bool:
-    """True if a command of the thread, or a child that one left, may still be changing files."""
+    """Return whether a command of the thread, or a child of one, may still be changing files."""
     return bool(_processes(thread))
 
 

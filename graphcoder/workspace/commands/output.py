@@ -40,7 +40,7 @@ class Capture:
             self._dropped += excess
 
     def take(self, limit: int = STREAM_CHARS, *, more_to_come: bool = False) -> str:
-        """What was added since the last call, cleaned and cut to `limit` characters."""
+        """Return what was added since the last call, cleaned and cut to `limit` characters."""
         with self._lock:
             head, tail, dropped = bytes(self._head), bytes(self._tail), self._dropped
             if not dropped:
@@ -53,7 +53,7 @@ class Capture:
 
 
 def clean(data: bytes) -> str:
-    """What a terminal would be left showing, without colours, control codes or API keys."""
+    """Return what a terminal would be left showing, without colours, control codes or API keys."""
     text = _TO_FIRST_COLUMN.sub("\r", data.decode(errors="replace"))
     text = _CONTROL.sub("", _ESCAPE.sub("", text))
     if "\r" in text or "\b" in text:
@@ -63,7 +63,7 @@ def clean(data: bytes) -> str:
 
 
 def combine(stdout: str, stderr: str) -> str:
-    """Both streams as one text."""
+    """Join both streams into one text."""
     parts = [stdout.rstrip("\n")] if stdout.strip() else []
     if stderr.strip():
         parts += ["[stderr]", stderr.rstrip("\n")]
@@ -84,7 +84,7 @@ def _last_version(line: str) -> str:
 
 
 def _complete_length(data: bytes) -> int:
-    """Where a character or colour code starts whose remainder has not arrived yet."""
+    """Return where a character or colour code starts whose remainder has not arrived yet."""
     if escape := _UNFINISHED_ESCAPE.search(data, max(len(data) - 80, 0)):
         return escape.start()
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -35,7 +35,7 @@ SERVER_LAUNCHER = ("/bin/sh", "-c", 'echo "$$" >&2; exec "$@"', "sh")
 
 
 class Process:
-    """Starts at once. No method blocks; the futures say how far the command has come."""
+    """A command, which starts at once. No method blocks; the futures tell its progress."""
 
     def __init__(
         self,
@@ -51,9 +51,9 @@ class Process:
         self.exited: Future[None] = Future()
         """The shell is over, and its output has been read."""
         self.gone: Future[None] = Future()
-        """So are all the processes that it left behind."""
+        """The shell and all the processes that it left behind are over."""
         self.exit_code: int | None = None
-        """None until the shell exits, and if it was stopped or timed out."""
+        """The exit code is None until the shell exits, and if it was stopped or timed out."""
         self.timed_out = False
         self._timeout = math.inf if timeout is None else timeout
         self.wrapper = wrapper
@@ -71,7 +71,7 @@ class Process:
         self._stopping = True
 
     def take_output(self, limit: int = STREAM_CHARS) -> str:
-        """What was printed since the last call, with at most `limit` characters a stream."""
+        """Return what was printed since the last call, with at most `limit` characters a stream."""
         more = not self.gone.done()
         stdout = self._stdout.take(limit, more_to_come=more)
         return combine(stdout, self._stderr.take(limit, more_to_come=more))
@@ -213,9 +213,10 @@ def _explain(error: Exception, cwd: Path) -> str:
 
 
 class ServerSupervisor:
-    """Keeps the process's stderr off the terminal, and ends its session, even after `kill -9`.
+    """Looks after a server that a library starts, and whose process ID it does not tell.
 
-    Making one blocks. Give `stderr` to the process.
+    Give `stderr` to the server, which keeps it off the terminal. The server's session is ended even
+    after `kill -9`. Making a supervisor blocks.
     """
 
     def __init__(self) -> None:
@@ -264,7 +265,7 @@ def _exists(pid: int) -> bool:
 
 
 def _without_id(data: bytes) -> tuple[int, bytes]:
-    """The shell itself may print a warning first."""
+    """Split the launcher's process ID from the output. The shell may print a warning before it."""
     lines = data.split(b"\n")
     for index, line in enumerate(lines):
         if line.isdigit():

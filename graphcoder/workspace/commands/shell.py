@@ -61,7 +61,7 @@ class CommandResult:
     output: str
     """The head and tail of stdout, then of stderr under a `[stderr]` line."""
     exit_code: int | None
-    """None if the command timed out or was stopped."""
+    """The exit code is None if the command timed out or was stopped."""
     timed_out: bool
 
     @property
@@ -74,7 +74,7 @@ class FilterResult:
     stdout: str
     stderr: str
     exit_code: int | None
-    """None if the command timed out."""
+    """The exit code is None if the command timed out."""
 
 
 class CommandCancelled(asyncio.CancelledError):
@@ -107,7 +107,7 @@ async def run_command(
 
 
 def whole_output(thread: str, command: str) -> str | None:
-    """The output before it was cut for the model, if the thread's last command was this failure."""
+    """Return the uncut output of `command`, if it was the thread's last and it failed."""
     last, output = _failures.get(thread, (None, None))
     return output if last == command else None
 
@@ -162,7 +162,7 @@ def _launch(
 
 
 async def _reach(process: Process, stage: Future[None], max_chars: int = STREAM_CHARS) -> None:
-    """Raises ActionError if the command could not start. Being cancelled ends the command."""
+    """Wait for a stage, and end the command if cancelled. Raises ActionError if it cannot start."""
     try:
         await wait(stage)
     except asyncio.CancelledError:
@@ -177,7 +177,7 @@ async def _reach(process: Process, stage: Future[None], max_chars: int = STREAM_
 
 @contextlib.contextmanager
 def _fed(text: str, wrapper: Wrapper) -> Iterator[list[str]]:
-    """From a file, because a pipe would fill up if the command never read it."""
+    """Wrap a command so that it reads `text` from a file. A pipe would fill up if never read."""
     with tempfile.NamedTemporaryFile(prefix="graphcoder-input-") as file, wrapper as arguments:
         file.write(text.encode())
         file.flush()
@@ -194,7 +194,7 @@ def _remember(thread: str, command: str, process: Process) -> None:
 
 
 def search_path_in(cwd: Path) -> str:
-    """The PATH of a command that runs there. Blocks."""
+    """Return the PATH of a command that runs there. Blocks."""
     return _environment(cwd, ()).get("PATH", os.defpath)
 
 

@@ -36,7 +36,7 @@ class Work:
 
     files: Sequence[FileChange]
     folders: dict[str, bool]
-    """True for one that it made, false for one that it removed."""
+    """True for a folder that the turn made, and false for one that it removed."""
     began: float
     checked: float
     """When its latest checks began."""
@@ -48,7 +48,7 @@ class Work:
 async def temporary_copy(
     root: Path, sandbox: Sandbox | None, make: Callable[[Copy, Budget], None]
 ) -> AsyncIterator[Copy]:
-    """`make` fills the copy, in a thread. The copy is removed however the block ends."""
+    """Give a copy that `make` has filled in a thread, and remove it however the block ends."""
     budget = Budget()
     homes: list[Path] = []
 
@@ -75,7 +75,7 @@ async def run_in(
     thread: str,
     needs_python: bool = False,
 ) -> CommandResult:
-    """The output is whole, and names the workspace wherever it would name the copy.
+    """Run a command in a copy. The output is uncut, and names the workspace, not the copy.
 
     Raises ActionError if the command may have used the workspace's own files. If `needs_python`,
     that includes not knowing what Python imported.
@@ -121,7 +121,10 @@ def _may_have_strayed(copy: Copy, output: str, needs_python: bool) -> bool:
 def fill_as_before(
     copy: Copy, budget: Budget, snapshots: Snapshots, work: Work, hidden: Callable[[Path], bool]
 ) -> None:
-    """Blocks. Raises ActionError if the copy would keep some of the turn's work."""
+    """Fill a copy with the workspace as it was before the turn.
+
+    Blocks. Raises ActionError if the copy would keep some of the turn's work.
+    """
     root = copy.root
     inside = [file for file in work.files if not file.path.startswith("/")]
     if outside := [file.path for file in work.files if file.path.startswith("/") and file.before]:
@@ -150,7 +153,7 @@ def fill_as_before(
 
 
 def _made_by_checks(root: Path, budget: Budget, snapshots: Snapshots, work: Work) -> set[Path]:
-    """Ignored files that the checks built from the new code, and will build again from the old.
+    """Return the ignored files that the checks built, and will build again from the old code.
 
     Nothing can take back what the turn itself did to ignored files, so that raises ActionError.
     """
@@ -181,7 +184,7 @@ def _is_harmless(path: Path) -> bool:
 
 
 def _is_rewritten(path: Path, budget: Budget, since: float) -> bool:
-    """Whether the checks wrote the file anew, or every file in the folder."""
+    """Return whether the checks wrote the file anew, or every file in the folder."""
     if not path.exists():
         return False
     inside = walk(path, budget, lambda folder: True) if path.is_dir() else [(path, path.lstat())]

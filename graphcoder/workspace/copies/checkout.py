@@ -54,7 +54,7 @@ class Checkout:
 
 
 def check_out(git: Git, origin: str, commit: str, checkout: Checkout) -> None:
-    """Replaces whatever is in the checkout's place."""
+    """Check out `commit` of `origin`, replacing whatever is in the checkout's place."""
     spare = checkout.folder / "spare.git"
     for folder in (checkout.root, checkout.base, spare):
         remove_tree(folder)
@@ -116,7 +116,10 @@ def _resolved(git: Git, repository: Path, commit: str) -> str:
 def patch_of(
     git: Git, checkout: Checkout, wanted: Collection[str], unwanted: Collection[str]
 ) -> str:
-    """New files are in it unless ignored or `unwanted`. Those `wanted` are, even if ignored."""
+    """Return the patch from the checkout's commit to its files as they are now.
+
+    New files are in it unless they are ignored or `unwanted`. Those `wanted` are, even if ignored.
+    """
     index = checkout.base / "index.patch"
     Path(f"{index}.lock").unlink(missing_ok=True)
     shutil.copy2(checkout.base / "index", index)
@@ -142,7 +145,7 @@ def patch_of(
 
 
 def _as_text(patch: bytes, checkout: Checkout, run: Callable[..., bytes]) -> bytes:
-    """JSON holds no other encoding than UTF-8, so such files take git's form for binary ones."""
+    """Give files that are not UTF-8 git's binary form, because JSON holds no other encoding."""
     attributes = checkout.base / "info" / "attributes"
     attributes.parent.mkdir(exist_ok=True)
     attributes.write_text("* -diff\n")
@@ -158,7 +161,7 @@ def _is_text(data: bytes) -> bool:
 
 
 def _without_keys(patch: str) -> str:
-    """Only added lines can change, or the patch would no longer apply."""
+    """Hide API keys in added lines. If other lines changed, the patch would no longer apply."""
     if redact(patch) == patch:
         return patch
     return "\n".join(redact(line) if line[:1] == "+" else line for line in patch.split("\n"))
@@ -177,7 +180,7 @@ def _without_by_products(root: Path, names: set[str]) -> set[str]:
 
 
 def _is_file(root: Path, name: str) -> bool:
-    """Or a link. What lies outside the checkout or behind a link is no file of the repository."""
+    """Return whether `name` is a file or link in the checkout, and not behind another link."""
     path = root / name
     is_inside = not Path(name).is_absolute() and path.parent.resolve() == path.parent
     return is_inside and (path.is_symlink() or path.is_file())

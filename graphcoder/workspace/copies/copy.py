@@ -51,7 +51,7 @@ class Budget:
 
 
 async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
-    """A thread cannot be cancelled. So this calls `stop`, and waits until `work` has ended."""
+    """Run `work` in a thread. If the task is cancelled, call `stop` and wait for `work` to end."""
     working = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(working)
@@ -64,7 +64,7 @@ async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
 def walk(
     root: Path, budget: Budget, enters: Callable[[Path], bool]
 ) -> Iterator[tuple[Path, os.stat_result]]:
-    """All below `root` but what tools build again. `enters` is asked after a folder is given."""
+    """Yield all below `root` but build output. `enters` is asked after a folder is yielded."""
     ours = {scratch.root(), data_dir().resolve(), attempts_dir()}
     pending = [root]
     while pending:
@@ -101,7 +101,7 @@ def can_mount(root: Path) -> bool:
 
 
 class Copy:
-    """Every method blocks, and raises OSError, or ActionError at a limit.
+    """A copy of the workspace. Every method blocks, and raises OSError, or ActionError at a limit.
 
     A `mounted` copy will be seen at the workspace's own path, so it needs no packages of its own.
     Any other is made to stand alone: its links and text files name it instead of the workspace.
@@ -138,7 +138,7 @@ class Copy:
                 self._copy_file(path, target, status)
 
     def place(self, name: str) -> Path:
-        """Where a workspace path is in the copy. No link leads from there to the user's files."""
+        """Return where a workspace path is in the copy, unless a link leads out from there."""
         target = self.folder / name
         is_shared = any((self.root / name).is_relative_to(folder) for folder in self.shared)
         if is_shared or target.parent.resolve() != target.parent:

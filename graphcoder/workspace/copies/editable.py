@@ -54,7 +54,7 @@ class Redirect:
 
 
 def note_imports(source: Path, root: Path) -> None:
-    """`root` is a checkout of `source`."""
+    """Note the folders of `source` that Python would import, for its checkout at `root`."""
     source = source.resolve()
     named = (Path(os.path.realpath(name)) for name in _imported(source) if name.startswith("/"))
     inside = [folder.relative_to(source) for folder in named if folder.is_relative_to(source)]
@@ -77,12 +77,12 @@ def _first_on_path(folders: list[Path], environment: dict[str, str]) -> dict[str
 
 
 def _note(root: Path) -> Path:
-    """With a checkout's spare `.git`, where no sandboxed command can write."""
+    """Return the note's path. It lies in the spare `.git`, where no sandboxed command can write."""
     return root.parent / "base.git" / f"{root.name}.python-path"
 
 
 def _imported(source: Path) -> Iterator[str]:
-    """Folders that the environments on PATH, and the source's own, add to Python's path."""
+    """Yield the folders that environments on PATH, and the source's own, add to Python's path."""
     yield from os.environ.get("PYTHONPATH", "").split(os.pathsep)
     prefixes = [Path(programs).parent for programs in os.get_exec_path()]
     for prefix in dict.fromkeys([*prefixes, source / ".venv", source / "venv"]):
@@ -93,7 +93,7 @@ def _imported(source: Path) -> Iterator[str]:
 
 @lru_cache(maxsize=64)
 def _added_when(packages: Path, changed: int) -> list[str]:
-    """Every task of a batch asks, and these folders are large."""
+    """Cache `_added_by` until the folder changes, because every task of a batch asks."""
     return list(_added_by(packages))
 
 

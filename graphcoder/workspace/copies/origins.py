@@ -1,4 +1,4 @@
-"""Where a checkout comes from. These names are data, and git must never take one as an option."""
+"""Validates a checkout's repository and commit, so that git never takes one for an option."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ def is_local(origin: str) -> bool:
 
 
 def origin_of(name: str, folders: tuple[Path, ...] = ()) -> str:
-    """An absolute path or a URL. A relative path is sought in `folders`. Raises ValueError."""
+    """Return an absolute path or a URL, or raise ValueError. Relative paths start at `folders`."""
     if not name.isprintable() or name.startswith("-") or len(name) > _LONGEST:
         raise ValueError("is not a path or a git URL")
     if name.startswith("file://"):
@@ -44,14 +44,14 @@ def origin_of(name: str, folders: tuple[Path, ...] = ()) -> str:
 
 
 def checked_commit(name: str) -> str:
-    """Raises ValueError."""
+    """Return `name`, or raise ValueError if it cannot name a commit."""
     if not _COMMIT.fullmatch(name) or ".." in name or len(name) > _LONGEST:
         raise ValueError("is not a commit, a branch or a tag")
     return name
 
 
 def is_within(origin: str, place: str) -> bool:
-    """Whether `origin` is `place`, or lies under that folder or URL. Blocks."""
+    """Return whether `origin` is `place`, or lies under that folder or URL. Reads the disk."""
     if is_local(origin) or is_local(place):
         are_local = is_local(origin) and is_local(place)
         return are_local and Path(origin).resolve().is_relative_to(Path(place).resolve())

@@ -43,7 +43,7 @@ class Layout(TypedDict):
 
 
 def measure(root: Path, budget: Budget, *, mounted: bool) -> None:
-    """Raises ActionError, without copying anything, if `root` is too large. Blocks."""
+    """Raise ActionError if `root` is too large to copy. Reads the disk, and copies nothing."""
 
     def enters(folder: Path) -> bool:
         if folder.name == ".git" or _is_unreadable(folder):
@@ -55,13 +55,13 @@ def measure(root: Path, budget: Budget, *, mounted: bool) -> None:
 
 
 def _is_unreadable(path: Path) -> bool:
-    """Such as a container's data, which belongs to root. The agent could not read it either."""
+    """Return whether we may not read `path`, as with a container's data. Nor could the agent."""
     needed = os.R_OK | os.X_OK if os.path.isdir(path) else os.R_OK  # noqa: PTH112
     return not (os.access(path, needed) or path.is_symlink())
 
 
 class WorkingCopy(Copy):
-    """Commands take it for the workspace: by a mount, or else because their paths are rewritten."""
+    """A copy that commands take for the workspace, by a mount or by rewritten paths."""
 
     def __init__(self, root: Path, home: Path, *, mounted: bool) -> None:
         super().__init__(root, home, mounted=mounted)
@@ -74,7 +74,7 @@ class WorkingCopy(Copy):
         return copy
 
     def make(self, budget: Budget) -> Layout:
-        """Blocks. Raises OSError, or ActionError at a limit."""
+        """Make the copy. Blocks, and raises OSError, or ActionError at a limit."""
         tops: list[Path] = []
 
         def leaves_out(path: Path) -> bool:
@@ -113,7 +113,7 @@ class WorkingCopy(Copy):
         return os.fsdecode(self.relocated(os.fsencode(text)))
 
     def redirected_json(self, text: str) -> str:
-        """Naming the copy wherever it names the workspace, for a program that gets no mount."""
+        """Replace the workspace's path by the copy's in JSON, for a program that gets no mount."""
         origin, copy = (json.dumps(str(path))[1:-1] for path in (self.root, self.folder))
         return re.sub(rf"(?<![\w.-]){re.escape(origin)}(?![\w.-])", lambda _: copy, text)
 
@@ -128,7 +128,7 @@ class WorkingCopy(Copy):
         return changed | {"PWD": str(self.root)}
 
     def judged(self, result: CommandResult) -> CommandResult:
-        """The result as if the command had run in the workspace. Blocks."""
+        """Return the result as if the command had run in the workspace. One that strayed fails."""
         output = result.output.replace(str(self.folder), str(self.root))
         if self.mounted or not self.redirect.take_strayed():
             return replace(result, output=output)
@@ -136,7 +136,7 @@ class WorkingCopy(Copy):
         return replace(result, output=f"{output}\n{_STRAYED}", exit_code=exit_code)
 
     def restored(self, content: bytes) -> bytes:
-        """A file of the copy, naming the workspace wherever it names the copy."""
+        """Replace the copy's path by the workspace's in the content of a file."""
         if b"\0" in content:
             return content
         return content.replace(os.fsencode(self.folder), os.fsencode(self.root))
@@ -183,7 +183,7 @@ def _copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
 
 
 def _subfolder_repository(root: Path, target: Path) -> Path | None:
-    """For a folder inside a larger repository: one whose only commit is that folder at HEAD.
+    """Give the copy of a repository's subfolder a repository with that folder at HEAD.
 
     Git would otherwise find the user's own, and could change files outside the folder.
     """
@@ -208,7 +208,7 @@ def _subfolder_repository(root: Path, target: Path) -> Path | None:
 
 
 def _git_folders(top: Path) -> tuple[Path, Path]:
-    """The checkout's own git folder, and the one that it shares with other worktrees."""
+    """Return the checkout's own git folder, and the one that it shares with other worktrees."""
     index = repository_at(os.fsencode(top).rstrip(b"/") + b"/").index_file
     own = Path(os.fsdecode(index)).parent.resolve()
     pointer = own / "commondir"
@@ -241,7 +241,7 @@ def _borrow(common: Path, git_dir: Path) -> Path:
 
 
 def _inherited_ignores(root: Path) -> Iterator[bytes]:
-    """The patterns of the folders above, as they would be written in `root`."""
+    """Yield the patterns of the folders above, as they would be written in `root`."""
     here = os.fsencode(root) + b"/"
     for base, text in reversed(outer_scope(here).layers):
         way = here[len(base) :]

@@ -28,7 +28,7 @@ class Sandbox:
 
 
 def bubblewrap(distrusted: Collection[Path] = ()) -> str:
-    """The path of a bwrap that works. Blocks, and raises UsageError if there is none.
+    """Return the path of a bwrap that works. Blocks, and raises UsageError if there is none.
 
     No program is ever again taken from the `distrusted` places, where a command could have put it.
     """
@@ -53,7 +53,7 @@ def bubblewrap(distrusted: Collection[Path] = ()) -> str:
 
 @functools.cache
 def _trial(program: str) -> str:
-    """What went wrong, if anything."""
+    """Try to make a sandbox, and return what went wrong, if anything."""
     mounts = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
     try:
         done = subprocess.run(

@@ -25,7 +25,7 @@ _GIT_BULK = frozenset({"objects", "refs", "logs", "hooks", "lfs"})
 
 @dataclass
 class Guarded:
-    """Paths are absolute, with symlinks resolved."""
+    """The paths that a sandbox protects. They are absolute, with symlinks resolved."""
 
     hidden: set[Path] = field(default_factory=set)
     read_only: set[Path] = field(default_factory=set)
@@ -35,7 +35,7 @@ class Guarded:
     """Files that must not appear, and that no placeholder can stand in for."""
 
     def moved(self, copy: Path, origin: Path) -> "Guarded":
-        """As a command sees them, for which `copy` is mounted at `origin`."""
+        """Return the paths as a command sees them when `copy` is mounted at `origin`."""
 
         def seen(path: Path) -> Path:
             return origin / path.relative_to(copy) if path.is_relative_to(copy) else path
@@ -45,7 +45,7 @@ class Guarded:
 
 
 def find_guarded(sandbox: Sandbox) -> Guarded:
-    """Blocks. Raises ActionError rather than return a part of them."""
+    """Search the disk for the paths to protect. Raises ActionError rather than miss any."""
     search = _Search(sandbox)
     found, workspace = search.found, sandbox.workspace
     found.read_only.add(SOURCE_DIR)
@@ -65,7 +65,7 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
 
 
 def is_searched(path: Path, root: Path) -> bool:
-    """Whether the sandbox finds, and so hides, a denied file at `path`."""
+    """Return whether the sandbox finds, and so hides, a denied file at `path`."""
     if not path.is_relative_to(root):
         return False
     folders = path.relative_to(root).parts[:-1]
@@ -98,7 +98,7 @@ class _Search:
                     pending.append((path, below, changeable and not is_kept))
 
     def look_around(self, root: Path) -> None:
-        """The folders above the workspace, the home folder, and the settings that it holds."""
+        """Search the folders above the workspace, the home folder, and the settings in it."""
         home = _real(Path.home())
         for folder in {*root.parents, home}:
             self.look_in(folder, 1, writable=False)
@@ -109,7 +109,7 @@ class _Search:
                 self.look_in(folder, 2, writable=False)
 
     def guard_repository(self, git_dir: Path) -> None:
-        """Git runs what its hooks and settings name, later and outside the sandbox."""
+        """Protect git's hooks and settings, since git runs what they name outside the sandbox."""
         if not git_dir.is_dir():
             self.found.read_only.add(git_dir)
             return
@@ -158,7 +158,7 @@ class _Search:
 
 
 def _named_by_git(root: Path) -> Iterator[Path]:
-    """The hooks folder that `core.hooksPath` names, and the files that git's settings include."""
+    """Yield the folder that `core.hooksPath` names, and the files that git's settings include."""
     if not os.path.lexists(root / ".git"):
         return
     listing = os.fsdecode(read_git(root, "config", "--list", "--show-origin", "-z") or b"")

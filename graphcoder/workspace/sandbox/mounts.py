@@ -1,4 +1,4 @@
-"""Turns a sandbox into bubblewrap's arguments."""
+"""Plans a sandbox's mounts, and turns them into bubblewrap's arguments."""
 
 import contextlib
 import os
@@ -44,7 +44,7 @@ class MountedCopy:
     """Its changes may reach the workspace, so it is guarded as the workspace would be."""
 
     def behind(self, root: Path, path: Path) -> Path:
-        """Where what a command sees at `path` really is."""
+        """Return where what a command sees at `path` really is."""
         if not path.is_relative_to(root) or any(map(path.is_relative_to, self.shared)):
             return path
         return self.folder / path.relative_to(root)
@@ -65,7 +65,7 @@ class MountedCopy:
 def confined(
     sandbox: Sandbox, thread: str, cwd: Path, stand_in: MountedCopy | None = None
 ) -> Iterator[list[str]]:
-    """What to put before a command. It is valid until the block ends.
+    """Give the arguments that put a command in the sandbox. They are valid until the block ends.
 
     Blocks, and raises ActionError if the command cannot be confined.
     """
@@ -85,7 +85,7 @@ def confined(
 
 @contextlib.contextmanager
 def swapped(root: Path, stand_in: MountedCopy) -> Iterator[list[str]]:
-    """Like `confined`, but the copy is the only difference from running the command plainly."""
+    """Give the arguments that mount a copy over the workspace, and confine nothing."""
     mounts = ["--dev-bind", "/", "/", *stand_in.arguments(root)]
     yield [bubblewrap((root,)), *mounts, "--chdir", str(root), "--"]
 
@@ -154,7 +154,7 @@ class _Plan:
         return arguments
 
     def _can_change(self, path: Path) -> bool:
-        """Whether a command could change a file at `path` that is, or may become, the user's."""
+        """Return whether a change at `path` is possible, and could reach the user's files."""
         is_discarded = self._stand_in is not None and not self._stand_in.is_kept
         if is_discarded and path.is_relative_to(self._root):
             return False
@@ -165,7 +165,7 @@ class _Plan:
         return stand_in.behind(self._root, path) if stand_in and stand_in.is_kept else path
 
     def _clear_the_way(self, top: Path) -> None:
-        """Bubblewrap follows links to a mount point, so no command may have had a say in one."""
+        """Remove any link that a command put at a mount point: bubblewrap would follow it."""
         self._mounts.setdefault(top, _Kind.PRIVATE)
         if (self._tmp / top.name).is_symlink():
             (self._tmp / top.name).unlink()
@@ -236,7 +236,7 @@ def _outermost_first(paths: Iterable[Path]) -> list[Path]:
 
 
 def needed_paths(root: Path) -> set[Path]:
-    """What commands in `root` must be able to read, even if it lies in /tmp or /run."""
+    """Return what commands in `root` must be able to read, even if it lies in /tmp or /run."""
     needed = {SOURCE_DIR, Path(sys.prefix), Path(sys.base_prefix), Path.home()}
     needed |= {Path("/etc/resolv.conf"), *_listed("PYTHONPATH"), *_listed("VIRTUAL_ENV")}
     for folder in _listed("PATH"):
@@ -249,7 +249,7 @@ def needed_paths(root: Path) -> set[Path]:
 
 
 def listening_sockets() -> set[Path]:
-    """A read-only mount does not stop a connection to a Unix socket, so each is covered."""
+    """Return the host's Unix sockets. A read-only mount does not stop a connection to one."""
     found = set()
     for line in Path("/proc/net/unix").read_bytes().splitlines():
         name = line.split(maxsplit=7)[-1]
@@ -269,7 +269,7 @@ def _listed(variable: str) -> list[Path]:
 
 
 def _python_homes(folder: Path) -> Iterator[Path]:
-    """The installations that `folder`'s Python belongs to and links to."""
+    """Yield the installations that `folder`'s Python belongs to and links to."""
     if not os.access(folder / "python3", os.X_OK) or not (folder / "python3").is_file():
         return
     for programs in (folder.resolve(), (folder / "python3").resolve().parent):
@@ -278,7 +278,7 @@ def _python_homes(folder: Path) -> Iterator[Path]:
 
 
 def _repository(root: Path) -> Iterator[Path]:
-    """The repository around the workspace, or the one of which it is a linked worktree."""
+    """Yield the repository around the workspace, or the one of which it is a linked worktree."""
     for folder in (root, *root.parents):
         if os.path.lexists(folder / ".git"):
             index = os.fsdecode(repository_at(os.fsencode(folder) + b"/").index_file)

@@ -34,7 +34,7 @@ _Pair = tuple[bytes, Entry | None, Entry | None]
 @dataclass(frozen=True)
 class FileChange:
     path: str
-    """Relative to the workspace, or absolute for an included file outside it."""
+    """The path is relative to the workspace, or absolute for an included file outside it."""
     before: Entry | None
     after: Entry | None
 
@@ -64,7 +64,7 @@ class Snapshot:
         return objects.write_tree({_SCANNED: self.tree, **entries}).blob
 
     def find(self, objects: Objects, path: bytes) -> Entry | None:
-        """The file at `path`; None if there was none, and a marker if that is not known."""
+        """Return the file at `path`, None if there was none, or a marker if that is not known."""
         if path in self.singles:
             return self.singles[path]
         if path.startswith(b"/"):
@@ -80,7 +80,7 @@ class Snapshot:
 def compare(
     objects: Objects, before: Snapshot, after: Snapshot
 ) -> tuple[list[FileChange], list[str]]:
-    """The files that changed, and the paths that are known to have changed but are not stored."""
+    """Return the files that changed, and the paths that changed but are not stored."""
     differences = _differences(objects, b"", before.tree, after.tree)
     pairs = {path: (old, new) for path, old, new in differences}
     for path in before.singles.keys() | after.singles.keys():
@@ -98,7 +98,7 @@ def compare(
 
 
 def changed_folders(objects: Objects, before: Snapshot, after: Snapshot) -> dict[str, bool]:
-    """The folders that were made (True) or removed (False)."""
+    """Return the folders that were made (True) or removed (False)."""
     found = {}
     named = before.singles.keys() & after.singles.keys()
     pinned = [(path, before.singles[path], after.singles[path]) for path in named]
@@ -115,7 +115,7 @@ def changed_folders(objects: Objects, before: Snapshot, after: Snapshot) -> dict
 
 
 def unstored_ends(objects: Objects, before: Snapshot, after: Snapshot) -> list[FileChange]:
-    """The paths that `compare` names as not stored, each with its markers."""
+    """Return the paths that `compare` names as not stored, each with its markers."""
     return [
         FileChange(path, before.find(objects, name), after.find(objects, name))
         for path in compare(objects, before, after)[1]
@@ -124,7 +124,7 @@ def unstored_ends(objects: Objects, before: Snapshot, after: Snapshot) -> list[F
 
 
 def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[bytes]:
-    """Files that the first scan stored, in places where the second has only a marker."""
+    """Yield the files that the first scan stored, where the second has only a marker."""
     for path, old, new in _differences(objects, b"", before, after):
         if is_marker(new) and not is_marker(old):
             gone = _differences(objects, path, old, None)

@@ -1,4 +1,4 @@
-"""Which files a scan covers. Paths are absolute bytes, and those of folders end in a slash."""
+"""Decides which files a scan covers. Paths are absolute bytes; a folder ends in a slash."""
 
 import os
 from collections.abc import Collection
@@ -38,7 +38,7 @@ class Scope(NamedTuple):
     is_virtualenv: bool = False
 
     def marker(self, folder: bytes, name: bytes, is_folder: bool) -> Entry | None:
-        """What stands for a name that is left out; None if it is covered."""
+        """Return the marker for a name that is left out, or None if it is covered."""
         if name in LEFT_OUT:
             return LEFT_OUT[name]
         if self.is_virtualenv and name in _VIRTUALENV_PARTS:
@@ -49,7 +49,7 @@ class Scope(NamedTuple):
         return bool(is_ignored_by(self.layers, folder, name, is_folder))
 
     def inside(self, folder: bytes, names: Collection[bytes]) -> "Scope":
-        """The scope within `folder`, which holds `names`."""
+        """Return the scope within `folder`, which holds `names`."""
         scope = self
         if b".git" in names:
             repository = repository_at(folder)
@@ -61,7 +61,7 @@ class Scope(NamedTuple):
 
 
 def outer_scope(root: bytes) -> Scope:
-    """The rules that reach the workspace from a repository around it."""
+    """Return the rules that reach the workspace from a repository around it."""
     top, steps = root, list[bytes]()
     while not os.path.lexists(top + b".git"):
         if top == b"/":
@@ -104,7 +104,7 @@ class Tracked:
         return None in self._checked.values()
 
     def among(self, scope: Scope, folder: bytes, names: Collection[bytes]) -> set[bytes]:
-        """Those of `names` that are tracked, or hold something that is."""
+        """Return those of `names` that are tracked, or hold something that is."""
         if not names or scope.repository is None:
             return set()
         if scope.repository not in self._checked:

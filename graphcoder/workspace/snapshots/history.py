@@ -1,4 +1,4 @@
-"""One thread's snapshots of one workspace."""
+"""One thread's snapshots of one workspace. Other packages start here."""
 
 import functools
 import os
@@ -26,20 +26,20 @@ _PATH_CHARS = 200
 
 
 class Change(TypedDict):
-    """Small, however much changed: `Snapshots.files` and `Snapshots.unstored` give it all."""
+    """A summary of what changed between two snapshots. `Snapshots.files` gives it in full."""
 
     before: str
     after: str
     count: int
     """How many stored files changed. It is 0 if only unstored ones or folders did."""
     paths: list[str]
-    """The first few of them, to show."""
+    """The first few stored files that changed, to show."""
     unstored: list[str]
     """The first few paths that changed and cannot be brought back."""
 
 
 class Snapshots:
-    """Every method blocks, and raises GraphcoderError if the store fails."""
+    """A thread's snapshots. Every method blocks, and raises GraphcoderError if the store fails."""
 
     def __init__(self, root: Path, thread: str) -> None:
         self._given_root = root
@@ -48,11 +48,11 @@ class Snapshots:
 
     @property
     def limitation(self) -> str | None:
-        """Why the last scan covered less than it should; None if it covered all."""
+        """Why the last scan covered less than it should, or None if it covered all."""
         return self._limitation
 
     def take(self, include: Sequence[Path] = (), *, only: Sequence[Path] = ()) -> str:
-        """A token for the present state, which lives as long as the thread.
+        """Return a token for the present state, which lives as long as the thread.
 
         Files in `include` are covered even if ignored, from now on. So are those in `only`, and
         then nothing else is looked at, which costs the same in a workspace of any size.
@@ -66,7 +66,7 @@ class Snapshots:
             return self._keep(store, self._complete(store, self._scan(store), named))
 
     def change_since(self, before: str, only: Sequence[Path] = ()) -> tuple[str, Change | None]:
-        """A new token, and what has changed since `before`: everywhere, or in `only`."""
+        """Take a snapshot. Return its token, and what changed since `before`: all, or in `only`."""
         with open_store(self._root) as store:
             old = Snapshot.load(store.objects, before)
             if only:
@@ -93,7 +93,7 @@ class Snapshots:
         return self.net([change])
 
     def net(self, changes: Sequence[Change]) -> list[FileChange]:
-        """Each path's first and last state over `changes`, unless the two are the same."""
+        """Return each path's first and last state over `changes`, unless the two are the same."""
         first: dict[str, Entry | None] = {}
         last: dict[str, Entry | None] = {}
         for files, _ in self._compare(changes):
@@ -104,22 +104,22 @@ class Snapshots:
         return [FileChange(path, first[path], last[path]) for path in changed]
 
     def unstored(self, changes: Sequence[Change]) -> list[str]:
-        """Large, unreadable or ignored files that changed; ignored folders that came or went."""
+        """Return the changed paths that are not stored: large, unreadable or ignored ones."""
         return sorted({path for _, paths in self._compare(changes) for path in paths})
 
     def unstored_steps(self, change: Change) -> list[FileChange]:
-        """What `unstored` names, with the markers that stood there before and after."""
+        """Return the paths that `unstored` names, with their markers before and after."""
         if not change["unstored"]:
             return []
         with open_store(self._root) as store:
             return unstored_ends(store.objects, *_ends(store, change))
 
     def steps(self, changes: Sequence[Change]) -> list[list[FileChange]]:
-        """The files of each change."""
+        """Return the files of each change."""
         return [files for files, _ in self._compare(changes)]
 
     def folders(self, changes: Sequence[Change]) -> dict[str, bool]:
-        """The folders that `changes` made (True) or removed (False), all in all."""
+        """Return the folders that `changes` made (True) or removed (False), all in all."""
         net: dict[str, bool] = {}
         with open_store(self._root) as store:
             for change in changes:
@@ -142,14 +142,14 @@ class Snapshots:
         return {os.fsdecode(path): entry for path, entry in found.items()}
 
     def add(self, mode: int, content: bytes) -> Entry:
-        """An entry for content that no snapshot holds. It is not pinned either."""
+        """Store content that no snapshot holds. It is not pinned."""
         with open_store(self._root) as store:
             return Entry(mode, store.objects.write_blob(content))
 
     def pin(
         self, files: Mapping[str, Entry | None], folders: Mapping[str, bool] | None = None
     ) -> str:
-        """A token for a state in which `files` are as given, and nothing else is known.
+        """Return a token for a state in which `files` are as given, and nothing else is known.
 
         `folders` says which of those exist.
         """
@@ -215,7 +215,7 @@ class Snapshots:
         return [os.fsencode(path) for path in parents if not os.path.lexists(self._root / path)]
 
     def _names(self, paths: Sequence[Path]) -> list[bytes]:
-        """How snapshots name these paths. A symlink stands for itself and for its target."""
+        """Return the names that snapshots use. A symlink stands for itself and for its target."""
         real: list[Path] = []
         for given in paths:
             path = self._root / given

@@ -54,13 +54,13 @@ _UNSTORED_PREFIX = "ff"
 
 
 def unstored(version: object) -> Entry:
-    """The marker of a file that is too large or unreadable. It changes along with `version`."""
+    """Return the marker of a large or unreadable file. It changes along with `version`."""
     digest = hashlib.sha256(repr(version).encode()).hexdigest()
     return Entry(MARKER, (_UNSTORED_PREFIX + digest)[:40])
 
 
 def ignored_file(version: object) -> Entry:
-    """Like IGNORED, but it changes along with `version`, so that an edit can be named too."""
+    """Return the marker of an ignored file. It changes with `version`, so that an edit shows."""
     return Entry(MARKER, IGNORED.blob[:2] + unstored(version).blob[2:])
 
 
@@ -77,7 +77,7 @@ def is_marker(entry: Entry | None) -> bool:
 
 
 def as_file(entry: Entry | None) -> Entry | None:
-    """A folder is no file."""
+    """Return the entry, or None if it is a folder's."""
     return None if entry is None or entry.mode == TREE else entry
 
 

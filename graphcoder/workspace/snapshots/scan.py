@@ -54,7 +54,7 @@ _scanners: dict[tuple[Path, Path], tuple["Scanner", float]] = {}
 
 
 class _TooLargeError(Exception):
-    """The message says in what way."""
+    """The workspace is too large to scan. The message says in what way."""
 
 
 @dataclass(slots=True)
@@ -80,10 +80,10 @@ class _Listing:
 class _Folder:
     path: bytes
     listing: _Listing | None = None
-    """None if it cannot be read."""
+    """The listing is None if the folder cannot be read."""
     folders: dict[bytes, "_Folder"] = field(default_factory=dict)
     tree: Entry | None = None
-    """None while it is out of date."""
+    """The tree is None while it is out of date."""
 
 
 class Scanner:
@@ -99,7 +99,7 @@ class Scanner:
         self._retry_at = 0.0
 
     def scan(self, store: Store) -> Entry:
-        """The tree of the whole workspace, or a marker if that cannot be had."""
+        """Return the tree of the whole workspace, or a marker if that cannot be had."""
         with self._lock:
             started = time.monotonic()
             if started < self._retry_at:
@@ -134,7 +134,7 @@ class Scanner:
 
 
 def scanner_for(root: Path, store_path: Path) -> Scanner:
-    """Keyed by the store too, because what a scanner remembers is true of one store only."""
+    """Return the process's scanner for a workspace. What it remembers holds for one store only."""
     now = time.monotonic()
     with _choosing:
         scanner, _ = _scanners.pop((root, store_path), (Scanner(root), now))

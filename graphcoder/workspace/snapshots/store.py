@@ -50,7 +50,7 @@ class Store:
         self.objects = Objects(path)
 
     def generation(self) -> str:
-        """Changes whenever objects are removed, which voids all that was cached about them."""
+        """Return a value that changes when objects are removed, which voids caches of them."""
         return (self.path / "generation").read_text(errors="replace")
 
     def pin(self, thread: str, snapshot: str) -> None:
@@ -142,7 +142,7 @@ def store_path(root: Path) -> Path:
 
 @contextlib.contextmanager
 def open_store(root: Path, *, alone: bool = False) -> Iterator[Store]:
-    """Any number of users may add objects together; only one that is `alone` may remove any.
+    """Lock and open a store. Many users may add objects together; removing takes being `alone`.
 
     The lock is the kernel's, so it goes when its process does.
     """
@@ -200,14 +200,14 @@ def _file_name(text: str) -> str:
 
 
 def is_settled(stamp: Stamp, now_ns: int) -> bool:
-    """False if the file could change again within one tick of its file system's clock."""
+    """Return whether the file's last change lies over a tick of its file system's clock back."""
     changed = stamp[0]
     tick = _SECOND // 20 if changed % _SECOND else 2 * _SECOND
     return changed + tick < now_ns
 
 
 def capture(objects: Objects, path: bytes) -> Entry | None:
-    """Store the file or symlink at `path`; None if there is neither."""
+    """Store the file or symlink at `path`. Return None if there is neither."""
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):

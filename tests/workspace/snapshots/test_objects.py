@@ -1,5 +1,7 @@
 import os
+import tarfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -96,3 +98,32 @@ def test_what_leaves_a_pack_is_on_the_disk_before_the_pack_goes(
     forget(project, "dropped")
     new = set(stored(project)) - before
     assert new and {each.stat().st_ino for path in new for each in (path, path.parent)} <= synced
+
+
+def test_a_store_with_a_pack_from_version_0_1_is_read_and_tidied(project, snapshots, changed):
+    """In the fixture, "thread" holds MANY, and "dropped" holds one more file in the same pack."""
+    with tarfile.open(Path(__file__).parents[2] / "fixtures/packed-store-1.tar.xz") as archive:
+        archive.extractall(store_path(project), filter="data")
+    token = "8c050bed29882c9a6dd3467fb0b52a3021d9c950"
+    expected = {name: (content, None) for name, content in MANY.items()}
+    assert changed(snapshots, token) == expected
+    (old_pack,) = stored(project, "pack/*.pack")
+    forget(project, "dropped")
+    assert not old_pack.exists()
+    assert changed(snapshots, token) == expected
+
+
+def test_a_pack_that_is_damaged_inside_is_reported(project, snapshots, changed):
+    fill(project, MANY)
+    token = snapshots.take()
+    (pack,) = stored(project, "pack/*.pack")
+    data = pack.read_bytes()
+    pack.write_bytes(data[:12] + bytes(len(data) - 32) + data[-20:])
+    with pytest.raises(GraphcoderError, match="damaged"):
+        before_their_removal(project, snapshots, token, changed)
+
+
+def test_a_pack_is_private(project, snapshots, home):
+    fill(project, MANY)
+    snapshots.take()
+    assert {path.stat().st_mode & 0o077 for path in home.rglob("*")} == {0}

@@ -1,7 +1,7 @@
 import pytest
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.patterns import FilePattern
+from graphcoder.workspace.patterns import FilePattern, IgnoreFile
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,20 @@ def test_folders_that_cannot_hold_a_match_are_known():
 def test_braces_cannot_multiply_without_end():
     with pytest.raises(ActionError, match="alternatives"):
         FilePattern("{a,b}" * 40)
+
+
+@pytest.mark.parametrize(
+    ("rule", "folder", "name", "verdict"),
+    [
+        (b"key[[:digit:]]", b"", b"key1", True),
+        (b"*.pem", b"new\nline/", b"a.pem", True),
+        (b"a", b"", b"a\n", None),
+        (b"a[!x]b", b"a/", b"b", None),
+        (b"?", b"", "é".encode(), None),
+        (b"*\n!a", b"", b"a", False),
+        (b"*a" * 30 + b"*b", b"", b"a" * 200, None),
+        (b"**/a/" * 30 + b"b/?", b"a/" * 100, b"c", None),
+    ],
+)
+def test_what_an_ignore_rule_matches(rule, folder, name, verdict):
+    assert IgnoreFile(rule).verdict(folder, name, is_folder=False) is verdict
