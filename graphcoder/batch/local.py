@@ -1,33 +1,55 @@
-"""Runs tasks in this process, each as a thread that a later batch can resume."""
+"""Does tasks in this process, each as a thread that a later batch can resume.
+
+A worker does its tasks with the same functions.
+"""
 
 import asyncio
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
-from graphcoder.batch import places, solving
-from graphcoder.batch.outcomes import Outcome, failure
+from graphcoder.batch.checkouts import note_thread, noted_thread, release
+from graphcoder.batch.results import Outcome, failed_outcome, outcome_of
 from graphcoder.batch.tasks import Task
 from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
-from graphcoder.errors import UsageError
-from graphcoder.events import ApprovalNeeded, Event
+from graphcoder.environment import redact
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.events import ApprovalNeeded, Event, Usage
+from graphcoder.graph.checking.changes import changed_files, touched
 from graphcoder.graph.control import Control
+from graphcoder.graph.starting.setup import set_up, settings_of
+from graphcoder.graph.state import Effect, State
+from graphcoder.models.catalog import check_model
 from graphcoder.models.client import close_connections
+from graphcoder.models.routes import models_of
+from graphcoder.storage.images import inert
 from graphcoder.storage.settings import choose_store
-from graphcoder.storage.store import ThreadStore
+from graphcoder.storage.store import ThreadStore, new_id
 from graphcoder.text import one_line
-from graphcoder.threads.runner import Job
+from graphcoder.threads.runner import Ask, Job, drive
 from graphcoder.threads.thread import read_state
-from graphcoder.workspace.copies.checkout import Checkout
+from graphcoder.tools.mcp import pool
+from graphcoder.workspace import scratch
+from graphcoder.workspace.cleanup import remove_tree
+from graphcoder.workspace.copies.checkout import Checkout, check_out, patch_of
+from graphcoder.workspace.copies.copy import in_thread
+from graphcoder.workspace.git import Git, git_program
+from graphcoder.workspace.snapshots.history import Snapshots
+
+T = TypeVar("T")
 
 _WOULD_ASK = (
     "Nobody is asked in a batch, so a task stops at its first call that needs approval. "
     "--yes approves those, and so does --sandbox with --permission-mode acceptEdits."
 )
+_TO_RETRY = "To try it afresh, remove its line from the output and run the batch again."
 
 
-class Local:
+class LocalEngine:
     resumes = True
 
     def __init__(self, options: Options) -> None:
@@ -40,7 +62,7 @@ class Local:
         return self._settings.chroma_url
 
     async def prepare(self) -> list[str]:
-        self._settings, notices = await solving.common_settings(self._options)
+        self._settings, notices = await common_settings(self._options)
         permissions = self._settings.permissions
         is_strict = permissions.default_mode == "default" and not permissions.allow
         return notices + ([_WOULD_ASK] if is_strict and not self._options.yes else [])
@@ -57,25 +79,31 @@ class Local:
 
         try:
             job = await self._job(task, checkout, report)
-            outcome = await solving.solve(task, checkout, job, watch, Control())
+            outcome = await solve(task, checkout, job, watch, Control())
         except Exception as error:
-            return failure(task, error, self._settings.model or "")
-        return _with_advice(outcome, questions)
+            return failed_outcome(task, error, self._settings.model or "")
+        if outcome.status == "awaiting_approval" and questions:
+            asked, thread = questions[-1], shlex.quote(outcome.thread_id)
+            cause = f"{asked.tool} needs approval. {one_line(asked.reason, 300)}"
+            resume = f"`graphcoder resume {thread} --approve` (or --deny)"
+            remedy = f"Run the batch again with --yes, or after {resume}."
+            return replace(outcome, cause=cause, remedy=remedy)
+        return with_batch_remedy(outcome, "Run the batch again with a higher --max-cost.")
 
     async def close(self) -> None:
         await close_connections()
 
     async def _job(self, task: Task, checkout: Checkout, report: Callable[[str], None]) -> Job:
-        options = solving.options_for(task, checkout, self._options, self._settings)
+        options = task_options(task, checkout, self._options, self._settings)
         if thread := await _unfinished_thread(self.store, checkout):
             report("resuming")
             return Job(store=self.store, thread=thread, options=options)
         report("checking out")
-        return await solving.begin(self.store, task, checkout, options, self.chroma_url)
+        return await begin(self.store, task, checkout, options, self.chroma_url)
 
 
 async def _unfinished_thread(store: ThreadStore, checkout: Checkout) -> str | None:
-    thread = await asyncio.to_thread(places.noted_thread, checkout)
+    thread = await asyncio.to_thread(noted_thread, checkout)
     if thread is None or not await asyncio.to_thread(checkout.root.is_dir):
         return None
     try:
@@ -85,18 +113,95 @@ async def _unfinished_thread(store: ThreadStore, checkout: Checkout) -> str | No
     return thread
 
 
-def _with_advice(outcome: Outcome, questions: list[ApprovalNeeded]) -> Outcome:
-    """A turn's own remedy speaks of `resume`, which would write no result."""
-    if outcome.status == "awaiting_approval" and questions:
-        asked = questions[-1]
-        return replace(
-            outcome,
-            cause=f"{asked.tool} needs approval. {one_line(asked.reason, 300)}",
-            remedy="Run the batch again with --yes, or after "
-            f"`graphcoder resume {shlex.quote(outcome.thread_id)} --approve` (or --deny).",
-        )
-    if outcome.status == "budget":
-        return replace(outcome, remedy="Run the batch again with a higher --max-cost.")
-    if outcome.status not in ("done", "error"):
-        return replace(outcome, remedy=solving.TO_RETRY)
-    return outcome
+async def common_settings(options: Options) -> tuple[Settings, list[str]]:
+    """Return the settings of every task, and any notices. A fault here would fail them all."""
+
+    def in_empty_folder() -> tuple[Settings, list[str]]:
+        git_program()
+        setup, notices = set_up(replace(options, workspace=scratch.root() / "empty"), None)
+        return settings_of({"setup": setup}), notices
+
+    settings, notices = await asyncio.to_thread(in_empty_folder)
+    for spec in models_of(settings):
+        await check_model(spec)
+    return settings, notices
+
+
+def task_options(task: Task, checkout: Checkout, options: Options, settings: Settings) -> Options:
+    checks = list(dict.fromkeys([*settings.checks, *task.checks]))
+    return replace(options, workspace=checkout.root, checks=checks)
+
+
+async def begin(
+    store: ThreadStore, task: Task, checkout: Checkout, options: Options, chroma_url: str
+) -> Job:
+    """Make a clean checkout, and return the job that starts the task in a new thread."""
+    await asyncio.to_thread(release, store, checkout, chroma_url, remove=True)
+    await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
+    readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
+    thread = f"{readable}-{new_id()}"
+    await asyncio.to_thread(note_thread, checkout, thread)
+    return Job(store=store, thread=thread, options=options, task=inert(task.task))
+
+
+async def solve(
+    task: Task,
+    checkout: Checkout,
+    job: Job,
+    report: Callable[[Event], None],
+    control: Control,
+    ask: Ask | None = None,
+) -> Outcome:
+    """Run the job and make its patch. If cancelled, stop the turn so that it can be resumed."""
+    ended: list[State] = []
+    driving = asyncio.create_task(drive(replace(job, on_end=ended.append), report, control, ask))
+    try:
+        result = await asyncio.shield(driving)
+    except asyncio.CancelledError:
+        control.cancel()
+        await asyncio.gather(driving, return_exceptions=True)
+        raise
+    finally:
+        # A turn that ends leaves these for the next one, but a batch has no next turn.
+        await pool.release(job.thread)
+        await asyncio.to_thread(lambda: remove_tree(scratch.folder_of(job.thread)))
+    state = ended[0] if ended else await read_state(job.store, job.thread)
+    spent = (Usage(**account) for account in state.get("spent", {}).values())
+    outcome = outcome_of(task, result, state["setup"]["settings"]["model"])
+    outcome = replace(outcome, usage=sum(spent, Usage()))
+    snapshots = Snapshots(checkout.root, job.store.snapshot_key(job.thread))
+    effects = state.get("effects", [])
+    return await _with_git(partial(_with_patch, outcome, checkout, snapshots, effects))
+
+
+def with_batch_remedy(outcome: Outcome, over_budget: str) -> Outcome:
+    """Replace a turn's own remedy, which speaks of `resume`. That would write no result."""
+    if outcome.status in ("done", "error"):
+        return outcome
+    return replace(outcome, remedy=over_budget if outcome.status == "budget" else _TO_RETRY)
+
+
+def _with_patch(
+    outcome: Outcome, checkout: Checkout, snapshots: Snapshots, effects: list[Effect], git: Git
+) -> Outcome:
+    wanted, by_checks = _new_files(snapshots, effects)
+    outcome = replace(outcome, commit=checkout.commit())
+    try:
+        return replace(outcome, model_patch=patch_of(git, checkout, wanted, by_checks))
+    except GraphcoderError as error:
+        # What the task cost, and its thread, must not be lost with the patch.
+        cause = f"No patch could be made. {error.cause}"
+        return replace(outcome, status="error", verified=False, cause=cause, remedy=error.remedy)
+
+
+def _new_files(snapshots: Snapshots, effects: list[Effect]) -> tuple[set[str], set[str]]:
+    """Return the files that the agent made, and those that only its checks made."""
+    own = {file.path for file in changed_files(snapshots, effects) if file.before is None}
+    checks = [effect for effect in effects if effect["source"] == "check"]
+    too_large = snapshots.unstored([effect["change"] for effect in checks])
+    return own, touched(snapshots, checks).union(too_large) - own
+
+
+async def _with_git(work: Callable[[Git], T]) -> T:
+    git = Git()
+    return await in_thread(partial(work, git), git.stop)

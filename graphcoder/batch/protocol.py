@@ -10,13 +10,13 @@ from graphcoder.errors import UsageError
 
 GRAPH_NAME = "graphcoder_worker"
 TOKEN = "GRAPHCODER_API_TOKEN"
-"""By its name it counts as an API key, so commands and stored text never get it."""
+"""By its name this variable counts as an API key, so commands and stored text never get it."""
 LIMITS = ("max_iterations", "max_cost")
-"""The only options in a request. They count only where they are below the server's."""
+"""A request holds no other options. These count only where they are below the server's."""
 
 
 def request_for(task: Task, options: Options) -> dict[str, Any]:
-    """A line of a tasks file, with the limits."""
+    """Return the task as a line of a tasks file, with the limits."""
     limits = {name: getattr(options, name) for name in LIMITS if getattr(options, name)}
     return limits | {
         "id": task.id,

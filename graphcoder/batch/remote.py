@@ -13,10 +13,9 @@ import httpx
 from langgraph_sdk.client import LangGraphClient
 
 from graphcoder.addresses import is_loopback
-from graphcoder.batch import places
-from graphcoder.batch.outcomes import Outcome, failure, for_task
+from graphcoder.batch.checkouts import note_thread, noted_thread
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS, TOKEN, request_for, token
-from graphcoder.batch.results import OUTCOME
+from graphcoder.batch.results import OUTCOME, Outcome, failed_outcome, for_task
 from graphcoder.batch.tasks import Task
 from graphcoder.config import sources
 from graphcoder.config.options import Options
@@ -30,7 +29,7 @@ from graphcoder.workspace.copies.checkout import Checkout
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 120.0
+_OUTAGE_SECONDS = 120.0
 """How long the server may be out of reach before the batch stops."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 2.0
 _LONGEST_IF_QUEUED = 8.0
@@ -44,13 +43,13 @@ _FLAGS = {
 _RERUN = "Run the batch again to submit it afresh."
 
 
-class Remote:
+class RemoteEngine:
     resumes = False
     chroma_url = ""
     store: ThreadStore = SqliteStore()
 
     def __init__(self, url: str, options: Options) -> None:
-        _refuse_the_servers_options(options)
+        _refuse_server_options(options)
         sources.from_options(options)
         load_keys()
         self._options = options
@@ -68,7 +67,7 @@ class Remote:
     async def prepare(self) -> list[str]:
         search = partial(self._client.assistants.search, graph_id=GRAPH_NAME)
         try:
-            is_served = bool(await self._patiently(search, lambda _: None, seconds=0))
+            is_served = bool(await self._retrying(search, lambda _: None, seconds=0))
         except (httpx.HTTPStatusError, ValueError):
             is_served = False
         if not is_served:
@@ -86,23 +85,23 @@ class Remote:
     ) -> Outcome:
         report("submitting")
         # Noted before it is sent, so that a rerun finds whatever the server has received.
-        if not (thread := await asyncio.to_thread(places.noted_thread, checkout, self._url)):
+        if not (thread := await asyncio.to_thread(noted_thread, checkout, self._url)):
             thread = str(uuid.uuid4())
-            await asyncio.to_thread(places.note_thread, checkout, thread, self._url)
+            await asyncio.to_thread(note_thread, checkout, thread, self._url)
         try:
-            run = await self._patiently(partial(self._attach, task, thread), report)
+            run = await self._retrying(partial(self._attach, task, thread), report)
             return _outcome(task, await self._output(thread, run, report))
         except httpx.HTTPStatusError as error:
             cause = f"The server answered {error.response.status_code}: {one_line(str(error), 300)}"
-            return failure(task, GraphcoderError(cause, _RERUN))
+            return failed_outcome(task, GraphcoderError(cause, _RERUN))
         except ValueError:
-            return failure(task, GraphcoderError("The server's answer is not JSON.", _RERUN))
+            return failed_outcome(task, GraphcoderError("The server's answer is not JSON.", _RERUN))
 
     async def close(self) -> None:
         await self._http.aclose()
 
     async def _attach(self, task: Task, thread: str) -> Any:
-        """The thread's run, which is made only if there is none."""
+        """Return the thread's run, and make it only if there is none."""
         await self._client.threads.create(thread_id=thread, if_exists="do_nothing")
         if runs := await self._client.runs.list(thread, limit=1):
             return runs[0]
@@ -110,24 +109,24 @@ class Remote:
         return await self._client.runs.create(thread, GRAPH_NAME, input=request)
 
     async def _output(self, thread: str, run: Any, report: Callable[[str], None]) -> Any:
-        """Asking again outlasts a restart of the server, which a held connection would not."""
+        """Poll for the run's output. A held connection would not outlast a server's restart."""
         runs, name, pause = self._client.runs, run["run_id"], _FIRST_PAUSE
         while run["status"] in _AT_WORK:
             report(_AT_WORK[run["status"]])
             await asyncio.sleep(pause)
             longest = _LONGEST_IF_QUEUED if run["status"] == "pending" else _LONGEST_PAUSE
             pause = min(pause * 1.5, longest)
-            run = await self._patiently(partial(runs.get, thread, name), report)
-        return await self._patiently(partial(runs.join, thread, name), report)
+            run = await self._retrying(partial(runs.get, thread, name), report)
+        return await self._retrying(partial(runs.join, thread, name), report)
 
-    async def _patiently(
+    async def _retrying(
         self,
         request: Callable[[], Awaitable[T]],
         report: Callable[[str], None],
         seconds: float | None = None,
     ) -> T:
-        """Raises GraphcoderError if the server stays out of reach, or does not admit us."""
-        deadline = time.monotonic() + (PATIENCE_SECONDS if seconds is None else seconds)
+        """Send a request. Raise GraphcoderError if the server stays out of reach, or refuses us."""
+        deadline = time.monotonic() + (_OUTAGE_SECONDS if seconds is None else seconds)
         while True:
             try:
                 return await request()
@@ -163,7 +162,7 @@ def _outcome(task: Task, output: Any) -> Outcome:
         error = output.get("__error__")
         why = error.get("message") if isinstance(error, dict) else error
         cause = f"The server gave no result: {one_line(str(why or 'its run was stopped'), 300)}"
-        return failure(task, GraphcoderError(cause, _RERUN))
+        return failed_outcome(task, GraphcoderError(cause, _RERUN))
     return for_task(task, outcome)
 
 
@@ -180,8 +179,8 @@ def _address(text: str) -> httpx.URL:
     return url
 
 
-def _refuse_the_servers_options(options: Options) -> None:
-    """To ignore --sandbox or --model would be to mislead."""
+def _refuse_server_options(options: Options) -> None:
+    """Refuse options that only the server sets. To ignore --sandbox or --model would mislead."""
     given = [
         _FLAGS.get(field.name, f"--{field.name.replace('_', '-')}")
         for field in fields(options)

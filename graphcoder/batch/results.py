@@ -1,4 +1,7 @@
-"""The output file. It has at most one line a task, and one batch writes it at a time. It blocks."""
+"""How each task ended, the output file that holds a line for each, and the batch's summary.
+
+A line of the output is also a SWE-bench prediction.
+"""
 
 import fcntl
 import json
@@ -6,25 +9,88 @@ import os
 import stat
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from pydantic import TypeAdapter
 
-from graphcoder.batch.outcomes import UNFINISHED, Outcome
 from graphcoder.batch.tasks import Task
+from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.text import count
+from graphcoder.events import Check, Result, Review, Status, Usage
+from graphcoder.text import count, one_line, storable
 
-OUTCOME = TypeAdapter(Outcome)
+UNFINISHED: tuple[Status, ...] = ("error", "awaiting_approval", "budget", "cancelled")
+"""A rerun takes these up. Not `max_iterations`: each rerun would grant the task more steps."""
 _LINE_START = b'{"type": "task"'
 _BOM = b"\xef\xbb\xbf"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """One line of the output. As a stored format in this order, it does not extend Result."""
+
+    type: Literal["task"] = "task"
+    id: str
+    instance_id: str
+    status: Status
+    verified: bool = False
+    text: str = ""
+    changed_files: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    failed_before: tuple[str, ...] = ()
+    review: Review = "skipped"
+    usage: Usage = field(default_factory=Usage)
+    """The sum over all the task's runs."""
+    cause: str = ""
+    remedy: str = ""
+    thread_id: str = ""
+    repository: str = ""
+    commit: str = ""
+    """The whole hash of the commit that the patch applies to."""
+    seconds: float = 0
+    task_digest: str = ""
+    model_name_or_path: str = ""
+    model_patch: str = ""
+
+
+OUTCOME = TypeAdapter(Outcome)
+_OWN = {each.name for each in fields(Outcome)}
+_FROM_RESULT = [each.name for each in fields(Result) if each.name in _OWN and each.name != "type"]
+
+
+def outcome_of(task: Task, result: Result, model: str) -> Outcome:
+    shared = {name: getattr(result, name) for name in _FROM_RESULT}
+    return for_task(task, Outcome(id="", instance_id="", model_name_or_path=model, **shared))
+
+
+def for_task(task: Task, outcome: Outcome) -> Outcome:
+    return replace(
+        outcome,
+        id=task.id,
+        instance_id=task.id,
+        repository=task.repository,
+        task_digest=task.digest,
+    )
+
+
+def failed_outcome(task: Task, error: Exception, model: str = "") -> Outcome:
+    if isinstance(error, GraphcoderError):
+        cause, remedy = error.cause, error.remedy
+    else:
+        cause = one_line(redact(f"Unexpected {type(error).__name__}: {error}"), 500)
+        remedy = "Run the batch again to retry it."
+    cause, remedy = redact(storable(cause)), redact(storable(remedy))
+    return outcome_of(task, Result(thread_id="", status="error", cause=cause, remedy=remedy), model)
+
+
 class Results:
+    """The output file, which one batch writes at a time. Every method blocks."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self.is_new = not self.path.exists()
@@ -45,9 +111,9 @@ class Results:
         self._file.close()
 
     def finished(self, tasks: Sequence[Task]) -> dict[str, Outcome]:
-        """Raises UsageError if the file holds anything but results."""
+        """Return the finished tasks' outcomes. Raise UsageError if the file holds anything else."""
         digests = {task.id: task.digest for task in tasks}
-        with self._explained():
+        with self._explain_errors():
             return {
                 outcome.id: abridged(outcome)
                 for _, outcome in self._read()
@@ -55,27 +121,27 @@ class Results:
                 and outcome.status not in UNFINISHED
             }
 
-    def make_way(self, tasks: Sequence[Task]) -> list[str]:
-        """Drop the lines of the tasks that are to run, and a torn one. Returns any notices."""
+    def drop_stale(self, tasks: Sequence[Task]) -> list[str]:
+        """Drop the lines of the tasks that are to run, and a torn one. Return any notices."""
         digests = {task.id: task.digest for task in tasks}
         kept: dict[str, bytes] = {}
         outdated: dict[str, bytes] = {}
         self._is_used = True
-        with self._explained():
+        with self._explain_errors():
             for line, outcome in self._read():
                 if outcome.task_digest != digests.get(outcome.id, outcome.task_digest):
                     outdated[outcome.id] = line
                 elif outcome.id not in digests or outcome.status not in UNFINISHED:
                     kept[outcome.id] = line
-            notices = [self._set_aside(outdated)] if outdated else []
+            notices = [self._archive(outdated)] if outdated else []
             if (data := b"".join(kept.values())) != self.path.read_bytes():
                 self._rewrite(data)
         return notices
 
     def add(self, outcome: Outcome) -> None:
         line = json.dumps(asdict(outcome)).encode() + b"\n"
-        with self._writing, self._explained():
-            self._follow_the_name()
+        with self._writing, self._explain_errors():
+            self._reopen_if_replaced()
             end = self._file.seek(0, os.SEEK_END)
             try:
                 _write(self._file, line)
@@ -84,9 +150,9 @@ class Results:
                 self._file.truncate(end)
                 raise
 
-    def _follow_the_name(self) -> None:
-        """An editor may have saved the file anew, and lines added to the old one would be lost."""
-        if not self._is_at_its_name(self._file):
+    def _reopen_if_replaced(self) -> None:
+        """Follow an editor that saved the file anew: lines added to the old one would be lost."""
+        if not self._is_current(self._file):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             old, self._file = self._file, self._locked()
             old.close()
@@ -94,7 +160,7 @@ class Results:
         if end and os.pread(self._file.fileno(), 1, end - 1) != b"\n":
             _write(self._file, b"\n")
 
-    def _is_at_its_name(self, file: BinaryIO) -> bool:
+    def _is_current(self, file: BinaryIO) -> bool:
         try:
             return os.path.samestat(os.fstat(file.fileno()), self.path.stat())
         except FileNotFoundError:
@@ -112,7 +178,7 @@ class Results:
                     "Wait for it or stop it, or name another --output.",
                 ) from None
             # The batch that held the lock may have put a new file in its place.
-            if self._is_at_its_name(file):
+            if self._is_current(file):
                 return file
             file.close()
 
@@ -133,14 +199,14 @@ class Results:
                             "Name another --output, or remove that line.",
                         ) from None
 
-    def _set_aside(self, outdated: dict[str, bytes]) -> str:
-        aside = self.path.with_name(f"{self.path.name}.replaced")
-        with aside.open("ab", buffering=0) as file:
+    def _archive(self, outdated: dict[str, bytes]) -> str:
+        archive = self.path.with_name(f"{self.path.name}.replaced")
+        with archive.open("ab", buffering=0) as file:
             _write(file, b"".join(outdated.values()))
         names = ", ".join(list(outdated)[:5]) + (", …" if len(outdated) > 5 else "")
         return (
             f"{count(len(outdated), 'task')} changed since the last run and will start afresh: "
-            f"{names}. The earlier results are now in {aside}."
+            f"{names}. The earlier results are now in {archive}."
         )
 
     def _rewrite(self, data: bytes) -> None:
@@ -159,7 +225,7 @@ class Results:
         self._file = file
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -170,7 +236,7 @@ class Results:
 
 
 def abridged(outcome: Outcome) -> Outcome:
-    """Enough for a summary. A thousand patches need not stay in memory."""
+    """Keep only what a summary needs, since a thousand patches need not stay in memory."""
     return replace(outcome, text="", model_patch=outcome.model_patch[:1])
 
 
@@ -179,3 +245,36 @@ def _write(file: BinaryIO, data: bytes) -> None:
     while rest:
         rest = rest[file.write(rest) :]
     os.fsync(file.fileno())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """What a batch came to, earlier runs included."""
+
+    type: Literal["batch"] = "batch"
+    output: str
+    tasks: int
+    skipped: int
+    """The number of tasks that an earlier run finished."""
+    without_result: int
+    statuses: dict[Status, int]
+    verified: int
+    patches: int
+    usage: Usage
+    seconds: float
+
+
+def summary_of(
+    outcomes: Sequence[Outcome], *, output: str, tasks: int, skipped: int, seconds: float
+) -> Summary:
+    return Summary(
+        output=output,
+        tasks=tasks,
+        skipped=skipped,
+        without_result=tasks - len(outcomes),
+        statuses=dict(Counter(outcome.status for outcome in outcomes).most_common()),
+        verified=sum(outcome.verified for outcome in outcomes),
+        patches=sum(bool(outcome.model_patch) for outcome in outcomes),
+        usage=sum((outcome.usage for outcome in outcomes), Usage()),
+        seconds=round(seconds, 1),
+    )

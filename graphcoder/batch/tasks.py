@@ -1,7 +1,6 @@
 """Reads a file of tasks. All of it is checked before any task runs."""
 
 import ast
-import codecs
 import difflib
 import hashlib
 import json
@@ -42,7 +41,7 @@ class Task:
     commit: str
     checks: tuple[str, ...]
     digest: str
-    """Of the line as it was written, so that moving the files changes no task."""
+    """A digest of the line as it was written, so that moving the files changes no task."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class _Pairs:
 
 
 def read_tasks(path: Path) -> tuple[list[Task], list[str]]:
-    """Also returns what the user should be told. Raises UsageError."""
+    """Return the tasks, and what the user should be told. Raise UsageError for a bad file."""
     tasks: list[Task] = []
     problems: list[str] = []
     first_lines: dict[str, int] = {}
@@ -75,11 +74,11 @@ def read_tasks(path: Path) -> tuple[list[Task], list[str]]:
         _refuse(path, problems)
     if not tasks:
         raise UsageError(f"{path} holds no task.", f"A line looks like: {_EXAMPLE}")
-    return tasks, list(_slips(fields))
+    return tasks, list(_misspelled_fields(fields))
 
 
 def task_of(record: dict[str, Any], folders: tuple[Path, ...] = ()) -> Task:
-    """Raises ValueError, which says what is wrong."""
+    """Read one task. Raise a ValueError that says what is wrong with it."""
     name = _field(record, "id", _id)
     text = _field(record, "task", _task)
     # A row of a data set keeps its `repo` when it is given the `repository` of a local copy.
@@ -99,7 +98,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB.", "Split it.")
         with path.open("rb") as file:
-            text = _decoded(file.read(MAX_FILE_BYTES))
+            text = decode_saved(file.read(MAX_FILE_BYTES))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
@@ -122,13 +121,6 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         # Joining files leaves their byte-order marks inside.
         if line := line.removeprefix("\ufeff").strip():
             yield number, line
-
-
-def _decoded(data: bytes) -> str:
-    """Line by line, so that one line in another encoding does not garble all the others."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return decode_saved(data)
-    return "\n".join(map(decode_saved, data.splitlines()))
 
 
 def _record(line: str) -> dict[str, Any]:
@@ -207,7 +199,7 @@ def _checks(value: Any) -> tuple[str, ...]:
     return tuple(filter(None, map(_text, commands)))
 
 
-def _slips(fields: dict[str, int]) -> Iterator[str]:
+def _misspelled_fields(fields: dict[str, int]) -> Iterator[str]:
     for name, number in fields.items():
         close = difflib.get_close_matches(name[:40], _KNOWN, n=1, cutoff=0.8)
         close = [_MEANT[name]] if name in _MEANT else close

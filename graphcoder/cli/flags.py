@@ -1,25 +1,19 @@
-"""The run options, which several commands share."""
+"""The options that several commands share, and the decorators that add them."""
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, fields
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from typer import Option
 
+from graphcoder.cli.output import OutputFormat, warn
 from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile, Switch
 from graphcoder.errors import UsageError
 from graphcoder.storage.settings import StoreSetting, read_store_setting
 from graphcoder.storage.store import ThreadStore
-
-
-class OutputFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    STREAM_JSON = "stream-json"
 
 
 def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
@@ -50,6 +44,15 @@ RagIndexPattern = Annotated[
 ]
 Format = Annotated[OutputFormat, _option("Output", "How to print the result.", "--output-format")]
 Verbose = Annotated[bool, _option("Output", "Show tracebacks.", "--verbose")]
+StoreConfig = Annotated[
+    Path | None,
+    Option(help="A settings file, for its `storage_url`.", metavar="FILE", show_default=False),
+]
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_STORE_OPTIONS = (
+    inspect.Parameter("config", _KEYWORD, default=None, annotation=StoreConfig),
+    inspect.Parameter("verbose", _KEYWORD, default=False, annotation=Verbose),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +133,7 @@ class RunFlags:
 
     @cached_property
     def store_setting(self) -> StoreSetting:
-        """This is read when it is first needed, because the shell's prompt must not wait for it."""
+        """The setting is read when it is first needed, so the shell's prompt need not wait."""
         return read_store_setting(self.output_dir, self.config)
 
     @cached_property
@@ -138,29 +141,11 @@ class RunFlags:
         return self.store_setting.store()
 
     def options(self) -> Options:
-        return Options(
-            workspace=self.output_dir,
-            model=self.model,
-            provider=self.provider,
-            base_url=self.base_url,
-            checks=self.check,
-            review=self.review,
-            attempts=self.attempts,
-            planning=_switch(self.planning),
-            search=_switch(self.search),
-            rag_embedder=self.rag_embedder,
-            rag_index_pattern=self.rag_index_pattern,
-            max_iterations=self.max_iterations,
-            max_cost=self.max_cost,
-            context_window=self.context_window,
-            profile=self.profile,
-            config=self.config,
-            permission_mode=self.permission_mode,
-            sandbox=self.sandbox,
-            mcp=self.mcp,
-            mini_agent=self.mini_agent,
-            yes=self.yes,
-        )
+        """Return the flags as Options. A flag with the name of an option is passed as it is."""
+        names = (field.name for field in fields(Options))
+        same = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        same |= {"planning": _switch(self.planning), "search": _switch(self.search)}
+        return Options(workspace=self.output_dir, checks=self.check, **same)
 
 
 def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -173,13 +158,13 @@ def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
         flags = RunFlags(**{name: given.pop(name) for name in shared})
         command(flags=flags, **given)
 
-    return taking([*own, *shared.values()], wrapper)
+    return _with_signature([*own, *shared.values()], wrapper)
 
 
-def taking(
+def _with_signature(
     parameters: list[inspect.Parameter], command: Callable[..., None]
 ) -> Callable[..., None]:
-    """Typer makes a command's options of its signature."""
+    """Give the command a signature, from which typer makes its options."""
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
@@ -197,3 +182,20 @@ def existing_folder(output_dir: Path | None) -> Path:
 
 def _switch(flag: bool | None) -> Switch | None:
     return None if flag is None else "on" if flag else "off"
+
+
+def with_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass `command` the store that its `--output-dir` and an added `--config` lead to."""
+    own = dict(inspect.signature(command).parameters)
+    del own["store"]
+    added = {one.name: one for one in _STORE_OPTIONS if one.name not in own}
+
+    @wraps(command)
+    def wrapper(*arguments: Any, **given: Any) -> None:
+        setting = read_store_setting(given.get("output_dir"), given.get("config"))
+        for notice in setting.notices:
+            warn(notice)
+        rest = {name: value for name, value in given.items() if name not in added}
+        command(setting.store(), *arguments, **rest)
+
+    return _with_signature([*own.values(), *added.values()], wrapper)

@@ -5,29 +5,18 @@ import itertools
 import os
 import sys
 import traceback
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 from typer.exceptions import TyperException
 
-from graphcoder.cli import (
-    batch,
-    doctor,
-    mcp,
-    models,
-    run,
-    search,
-    studio,
-    threads,
-    trust,
-    undo,
-    worker,
-)
-from graphcoder.cli.output import exit_code, explained, print_event, say, warn
-from graphcoder.cli.spelling import meant_command
+from graphcoder.cli import batch, config, run, search, serve, threads, undo
+from graphcoder.cli.output import explained, print_error_result, say, warn
 from graphcoder.environment import redact
 from graphcoder.errors import UsageError
-from graphcoder.events import Result
+
+_SHORTEST_COMMAND = 3
 
 app = typer.Typer(
     add_completion=False,
@@ -42,13 +31,13 @@ app.command()(undo.redo)
 app.add_typer(threads.app, name="threads")
 app.command()(search.search)
 app.command()(search.index)
-app.command()(models.models)
-app.command()(trust.trust)
-app.command()(doctor.doctor)
-app.command()(studio.studio)
-app.command()(mcp.mcp)
+app.command()(config.models)
+app.command()(config.trust)
+app.command()(config.doctor)
+app.command()(serve.studio)
+app.command()(serve.mcp)
 app.command()(batch.batch)
-app.command()(worker.worker)
+app.command()(serve.worker)
 
 
 def _print_version(asked: bool) -> None:
@@ -84,13 +73,12 @@ def main() -> None:
     except Exception as error:
         if "--verbose" in sys.argv:
             warn(redact(traceback.format_exc()))
-        known = explained(error)
-        warn(f"Error: {known}")
-        sys.exit(exit_code(error))
+        warn(f"Error: {explained(error)}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 def _hide_flag_types(command: Any) -> None:
-    """Typer's help says `--yes <bool>`, as if a value followed. It would be read as the task."""
+    """Hide the `<bool>` that typer's help shows after `--yes`, as if a value followed."""
     for parameter in command.get_params(typer.Context(command, **app.info.context_settings or {})):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
@@ -99,18 +87,20 @@ def _hide_flag_types(command: Any) -> None:
 
 
 def _invoke(group: Any, arguments: list[str]) -> int:
-    """Returns the exit code."""
+    """Run the command, and return its exit code."""
     if not _asks_for_json(arguments):
         return group(_with_command_first(arguments, group), prog_name="graphcoder") or 0
     try:
         ordered = _with_command_first(arguments, group)
     except UsageError as error:
-        raise _as_result(error) from None
+        print_error_result(error)
+        raise
     try:
         return group(ordered, prog_name="graphcoder", standalone_mode=False) or 0
     except TyperException as error:
         refusal = UsageError(error.format_message(), "--help lists the options.")
-        raise _as_result(refusal) from error
+        print_error_result(refusal)
+        raise refusal from error
 
 
 def _asks_for_json(arguments: list[str]) -> bool:
@@ -120,16 +110,8 @@ def _asks_for_json(arguments: list[str]) -> bool:
     return not wanted.isdisjoint(itertools.pairwise(words))
 
 
-def _as_result(error: UsageError) -> UsageError:
-    """A script that asked for JSON gets a result object even if no command could begin."""
-    print_event(
-        Result(thread_id="", status="error", cause=redact(error.cause), remedy=error.remedy)
-    )
-    return error
-
-
 def _with_command_first(arguments: list[str], group: Any) -> list[str]:
-    """`run` is the default command, and options may come before a command's name."""
+    """Move the command's name before any options. Without one, the command is `run`."""
     if arguments[:1] in (["-h"], ["--help"], ["--version"]):
         return arguments
     places = _places_of_words(arguments, group.commands["run"])
@@ -147,7 +129,7 @@ def _with_command_first(arguments: list[str], group: Any) -> list[str]:
 
 
 def _places_of_words(arguments: list[str], command: Any) -> list[int]:
-    """Where the arguments are that come before any `--`, and are no option or option's value."""
+    """Return the indexes of the arguments before any `--` that are no option or option's value."""
     options = [option for option in command.params if option.opts[0][0] == "-"]
     take_values = {name for option in options if not option.is_flag for name in option.opts}
     places, index = [], 0
@@ -156,3 +138,29 @@ def _places_of_words(arguments: list[str], command: Any) -> list[int]:
             places.append(index)
         index += 2 if arguments[index] in take_values else 1
     return places
+
+
+def meant_command(words: Sequence[str], commands: Mapping[str, Collection[str]]) -> str | None:
+    """Tell a mistyped command from a task, so that a typo costs no model call.
+
+    `words` are the arguments that are no option. `commands` holds each command's subcommands.
+    """
+    if not words or len(word := words[0].lower()) < _SHORTEST_COMMAND:
+        return None
+    for name, subcommands in commands.items():
+        if _is_typo(word, name) and (len(words) == 1 or words[1] in subcommands):
+            return " ".join([name, *words[1:]])
+    return None
+
+
+def _is_typo(word: str, name: str) -> bool:
+    """Return whether one letter is wrong, missing or extra, or two are swapped.
+
+    The first letter must be there: "rust" is no typo for "trust".
+    """
+    if word[0] != name[0]:
+        return word == name[1] + name[0] + name[2:]
+    while word and name and word[0] == name[0]:
+        word, name = word[1:], name[1:]
+    is_swap = word[:2] == name[1::-1] and word[2:] == name[2:]
+    return is_swap or word[1:] in (name[1:], name) or word == name[1:]

@@ -1,16 +1,22 @@
-"""Runs one turn for the command line: chooses the output, and handles Ctrl-C."""
+"""Runs one turn for the command line. It is apart from `run` because its imports are heavy."""
 
 import asyncio
-import os
 import shlex
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from graphcoder.cli.flags import OutputFormat, RunFlags
-from graphcoder.cli.output import EXIT_CODES, is_at_terminal, print_event, say, warn
+from graphcoder.cli.flags import RunFlags
+from graphcoder.cli.output import (
+    EXIT_CODES,
+    OutputFormat,
+    cancel_on_signals,
+    is_at_terminal,
+    print_event,
+    say,
+    warn,
+)
 from graphcoder.events import ApprovalNeeded, Event, Result, Started
 from graphcoder.graph.acting.answers import Answer
 from graphcoder.graph.control import Control
@@ -24,7 +30,7 @@ from graphcoder.ui.screen import LiveScreen, plain_console
 def run_once(
     flags: RunFlags, thread: str, text: str, decision: Literal["approve", "deny"] | None
 ) -> int:
-    """Returns the exit code. With a decision, `text` goes with it instead of starting a turn."""
+    """Run a turn, and return the exit code. With a decision, `text` goes with that instead."""
     answer = Answer(decision, text) if decision else None
     job = Job(
         store=flags.store,
@@ -80,26 +86,11 @@ async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Re
         except OSError:  # Whoever was reading has gone.
             control.cancel()
 
-    cancel_on_signals(control)
+    cancel_on_signals(control.cancel)
     try:
         return await drive(job, report_or_stop, control, ask if can_ask else None)
     finally:
         await close_connections()
-
-
-def cancel_on_signals(control: Control) -> None:
-    def on_signal() -> None:
-        if control.cancelled:
-            # Asked twice. The thread survives this as it would a kill.
-            if sys.stderr.isatty():
-                print("\x1b[?25h", file=sys.stderr, flush=True)
-            os._exit(EXIT_CODES["cancelled"])
-        control.cancel()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # nohup has told us to outlast the terminal.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
 
 def _print_result(result: Result, output_format: OutputFormat) -> None:

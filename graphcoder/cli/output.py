@@ -1,13 +1,30 @@
-"""Plain output and exit codes, for every command."""
+"""What every command shares at its edge: plain and JSON output, exit codes and signals."""
 
+import asyncio
+import itertools
 import json
+import os
+import signal
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from enum import StrEnum
 from typing import Any
 
-from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.events import Event, Status
+import typer
+
+from graphcoder.environment import redact
+from graphcoder.errors import GraphcoderError
+from graphcoder.events import Event, Result, Status
 from graphcoder.ui.text import readable
+
+
+class OutputFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    STREAM_JSON = "stream-json"
+
 
 EXIT_CODES: dict[Status, int] = {
     "done": 0,
@@ -48,13 +65,45 @@ def print_event(event: Event) -> None:
 
 
 def explained(error: Exception) -> GraphcoderError:
+    """Return the error as a cause and a remedy, even if it was not foreseen."""
     if isinstance(error, GraphcoderError):
         return error
-    from graphcoder.environment import redact
-
     cause = redact(f"Unexpected {type(error).__name__}: {error}").partition("\n")[0]
     return GraphcoderError(cause, "The thread is kept. --verbose shows the traceback.")
 
 
-def exit_code(error: Exception) -> int:
-    return 2 if isinstance(error, UsageError) else 1
+def print_error_result(error: GraphcoderError) -> None:
+    """Give a script that asked for JSON a result object, even though no run could begin."""
+    cause = redact(error.cause)
+    print_event(Result(thread_id="", status="error", cause=cause, remedy=error.remedy))
+
+
+@contextmanager
+def errors_as_results(output_format: OutputFormat) -> Iterator[None]:
+    """Print an error as a result object too, if JSON was asked for."""
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except Exception as error:
+        if output_format != OutputFormat.TEXT:
+            print_error_result(explained(error))
+        raise
+
+
+def cancel_on_signals(cancel: Callable[[], object]) -> None:
+    """Call `cancel` at the first signal, and exit at the second."""
+    signals = itertools.count()
+
+    def on_signal() -> None:
+        if next(signals):
+            # The thread survives this as it would a kill.
+            if sys.stderr.isatty():
+                print("\x1b[?25h", file=sys.stderr, flush=True)
+            os._exit(EXIT_CODES["cancelled"])
+        cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # nohup has told us to outlast the terminal.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)

@@ -1,23 +1,26 @@
 """`run` and `resume`."""
 
+import os
+import select
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from graphcoder.cli.flags import OutputFormat, RunFlags, folder, with_run_flags
-from graphcoder.cli.output import explained, is_at_terminal, print_event, say
-from graphcoder.cli.piped import piped_text
-from graphcoder.cli.threads import to_resume
+from graphcoder.cli.flags import RunFlags, folder, with_run_flags
+from graphcoder.cli.output import OutputFormat, errors_as_results, is_at_terminal, say, warn
+from graphcoder.cli.threads import thread_to_resume
 from graphcoder.errors import UsageError
-from graphcoder.events import Result
 from graphcoder.gc_pause import pause_gc
+from graphcoder.storage.images import inert
 from graphcoder.storage.store import ThreadStore, is_transcript_path, new_id
-from graphcoder.text import attach
+from graphcoder.text import attach, decode_saved
+
+_FIRST_WAIT_SECONDS = 3
+_SILENCE_SECONDS = 60
+_MAX_PIPED_BYTES = 2_000_000
 
 
 @with_run_flags
@@ -43,14 +46,14 @@ def run(
 
     Piped input is attached to the task.
     """
-    with reported(flags):
+    with errors_as_results(flags.output_format):
         if sum([thread is not None, latest, resume is not None]) > 1:
             raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
         if latest or resume is not None:
-            thread = to_resume(flags.store, resume, flags.output_dir)
+            thread = thread_to_resume(flags.store, resume, flags.output_dir)
         elif thread is not None and flags.output_dir is None:
             _require_same_project(flags.store, thread)
-        text = attach(" ".join([prompt, *(task or [])]).strip(), piped_text())
+        text = attach(" ".join([prompt, *(task or [])]).strip(), _piped_text())
         if _can_open_shell(flags) and (flags.interactive or not text):
             _shell(flags, thread, text)
         if not text and thread is None:
@@ -72,12 +75,12 @@ def resume(
     deny: Annotated[bool, Option("--deny", help="Refuse the waiting call.")] = False,
 ) -> None:
     """Continue a thread. Without a message, carry on its unfinished turn, or open the shell."""
-    with reported(flags):
+    with errors_as_results(flags.output_format):
         if approve and deny:
             raise UsageError("--approve and --deny contradict each other.", "Give only one.")
         if (approve or deny) and thread and is_transcript_path(flags.store, thread):
             raise UsageError("No call of a transcript ever runs.", "Leave out --approve or --deny.")
-        found = to_resume(flags.store, thread, flags.output_dir)
+        found = thread_to_resume(flags.store, thread, flags.output_dir)
         text = " ".join(message or []).strip()
         if approve or deny:
             _turn(flags, found, text, "approve" if approve else "deny")
@@ -86,11 +89,11 @@ def resume(
         ):
             _shell(flags, found, text)
         else:
-            _turn(flags, found, text and attach(text, piped_text()))
+            _turn(flags, found, text and attach(text, _piped_text()))
 
 
 def _require_same_project(store: ThreadStore, thread: str) -> None:
-    """A name such as `fix` is easily used again in another repository, for other work."""
+    """Refuse another project's thread. A name such as `fix` is easily used again for other work."""
     card, here = store.card(thread), folder(None)
     repository = next((place for place in (here, *here.parents) if (place / ".git").exists()), None)
     if card is None or repository is None or here.is_relative_to(card.workspace):
@@ -135,17 +138,24 @@ def _turn(
     raise typer.Exit(run_once(flags, thread, text, decision))
 
 
-@contextmanager
-def reported(flags: RunFlags) -> Iterator[None]:
-    """A script that asked for JSON gets a result object even if no run could begin."""
-    try:
-        yield
-    except typer.Exit:
-        raise
-    except Exception as error:
-        if flags.output_format != OutputFormat.TEXT:
-            known = explained(error)
-            print_event(
-                Result(thread_id="", status="error", cause=known.cause, remedy=known.remedy)
-            )
-        raise
+def _piped_text() -> str:
+    """Read what was piped in, without ever waiting long for a pipe that stays silent."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    data = bytearray()
+    while len(data) <= _MAX_PIPED_BYTES:
+        seconds = _SILENCE_SECONDS if data else _FIRST_WAIT_SECONDS
+        if not select.select([sys.stdin], [], [], seconds)[0]:
+            outcome = "using what came" if data else "going on without it"
+            warn(f"Piped input was silent for {seconds} s: {outcome}.")
+            break
+        try:
+            chunk = os.read(sys.stdin.fileno(), 65536)
+        except OSError:  # nohup leaves stdin open for writing only.
+            break
+        if not chunk:
+            break
+        data += chunk
+    else:
+        raise UsageError("The piped input is over 2 MB.", "Save it to a file, and name the file.")
+    return inert(decode_saved(bytes(data)).replace("\0", "").strip("\n"))

@@ -1,6 +1,7 @@
 """`search` and `index`. Neither needs a model."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,7 +41,8 @@ def search(
     """Find code by what it does, or by name."""
     if not (text := " ".join(query).strip()):
         raise UsageError("The query is empty.", "Say what to look for.")
-    opened = _open(output_dir, config, rag_embedder, rag_index_pattern, warn)
+    options = Options(config=config, rag_embedder=rag_embedder, rag_index_pattern=rag_index_pattern)
+    opened = _open(output_dir, options, warn)
     look = partial(opened.search, text, limit)
     if files:
         look = partial(look, per_file=1)
@@ -52,7 +54,7 @@ def search(
             warn("No matches.")
 
     if is_at_terminal():
-        notes = _search_watched(look, show, opened.embedder)
+        notes = _search_with_bars(look, show, opened.embedder)
     else:
         show(found := look())
         notes = found.notes
@@ -60,14 +62,14 @@ def search(
         warn(note)
 
 
-def _search_watched(
+def _search_with_bars(
     look: Callable[..., "Found"], show: Callable[["Found"], None], embedder_name: str | None
 ) -> list[str]:
-    """With bars for reading and, after the answer, for the first download. Returns the notes."""
+    """Search with progress bars, and download the embedder after the answer. Return the notes."""
     from graphcoder.search.embedders import DOWNLOADING, EmbeddingError, embedder_named
-    from graphcoder.ui.progress_bars import progress_bars
+    from graphcoder.ui.progress_bars import ProgressBars
 
-    with progress_bars() as bars:
+    with closing(ProgressBars()) as bars:
         found = look(quick=True, report=bars.report)
     embedder = embedder_named(embedder_name)
     if not embedder.needs_download():
@@ -93,46 +95,40 @@ def index(
     verbose: Verbose = False,
 ) -> None:
     """Build the search index now, or carry on a build that was stopped."""
+    options = Options(config=config, rag_embedder=rag_embedder, rag_index_pattern=rag_index_pattern)
     if remove:
         from graphcoder.search.index import remove_indexes, remove_stale_indexes
 
         root = folder(output_dir)
-        settings, _ = _settings(root, config, Options())
+        settings, _ = _settings(root, options)
         removed = remove_indexes(root, settings.chroma_url)
         remove_stale_indexes(settings.chroma_url)
         say("Removed this folder's index." if removed else "This folder has no index.")
         return
-    from graphcoder.ui.progress_bars import progress_bars
+    from graphcoder.ui.progress_bars import ProgressBars
 
-    with progress_bars() as bars:
-        opened = _open(output_dir, config, rag_embedder, rag_index_pattern, bars.announce)
+    with closing(ProgressBars()) as bars:
+        opened = _open(output_dir, options, bars.announce)
         files, vectors = opened.build(bars.report)
     say(f"The index holds {count(files, 'file')} and {count(vectors, 'vector')}.")
 
 
-def _open(
-    output_dir: Path | None,
-    config: Path | None,
-    embedder: str | None,
-    patterns: list[str] | None,
-    announce: Callable[[str], None],
-) -> "Index":
+def _open(output_dir: Path | None, options: Options, announce: Callable[[str], None]) -> "Index":
     from graphcoder.policy.policy import Policy
     from graphcoder.search.index import Index
 
     root = existing_folder(output_dir)
-    options = Options(rag_embedder=embedder, rag_index_pattern=patterns)
-    settings, notices = _settings(root, config, options)
+    settings, notices = _settings(root, options)
     for notice in notices:
         warn(notice)
     workspace = Policy(root, settings).workspace
     return Index.of(workspace, settings, announce)
 
 
-def _settings(root: Path, config: Path | None, options: Options) -> tuple["RunSettings", list[str]]:
+def _settings(root: Path, options: Options) -> tuple["RunSettings", list[str]]:
     from graphcoder.config import layers, sources
     from graphcoder.config.settings import RunSettings
 
-    standing, notices = layers.command_layers(root, config)
+    standing, notices = layers.command_layers(root, options.config)
     given = sources.from_options(options)
     return RunSettings.model_validate(sources.overlay([*standing, given])), notices

@@ -10,9 +10,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from graphcoder.cli.flags import Format, OutputDir, OutputFormat, existing_folder, folder
-from graphcoder.cli.output import print_json, say, warn
-from graphcoder.cli.stores import with_store
+from graphcoder.cli.flags import Format, OutputDir, existing_folder, folder, with_store
+from graphcoder.cli.output import OutputFormat, print_json, say, warn
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.storage.store import ThreadStore, find_thread, is_transcript_path, new_id
 
@@ -126,8 +125,8 @@ def import_transcript(
     say(_imported(store, file, new_id() if name is None else name, existing_folder(output_dir)))
 
 
-def to_resume(store: ThreadStore, name: str | None, output_dir: Path | None) -> str:
-    """The thread that an ID names, or a new one that is made of a transcript."""
+def thread_to_resume(store: ThreadStore, name: str | None, output_dir: Path | None) -> str:
+    """Return the thread that an ID names, or a new one that is made of a transcript."""
     if name is not None and is_transcript_path(store, name):
         return _imported(store, Path(name), new_id(), folder(output_dir))
     return find_thread(store, name, folder(output_dir))
@@ -172,5 +171,5 @@ def delete(store: ThreadStore, thread: ThreadId = None, output_dir: OutputDir = 
 
 
 def _true_status(store: ThreadStore, thread: str, stored: str) -> str:
-    """A process that was killed had no chance to say so."""
+    """Correct the status of a thread whose process was killed, and had no chance to say so."""
     return "interrupted" if stored == "running" and not store.is_busy(thread) else stored

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
-from graphcoder.cli.flags import OutputDir, folder
+from graphcoder.cli.flags import OutputDir, folder, with_store
 from graphcoder.cli.output import say, warn
-from graphcoder.cli.stores import with_store
 from graphcoder.cli.threads import ThreadId
 from graphcoder.errors import UsageError
 from graphcoder.storage.store import ThreadStore, find_thread
@@ -60,11 +59,15 @@ def undo(
     output_dir: OutputDir = None,
 ) -> None:
     """Take back the last turn: its file changes and its conversation. Your own edits stay."""
-    from graphcoder.threads import undo as undoing
+    from graphcoder.threads import undo as thread_undo
     from graphcoder.ui.threads import undo_summary
 
     found = find_thread(store, thread, folder(output_dir))
-    say(undo_summary(asyncio.run(undoing.undo(store, found, files_only=files_only, force=force))))
+    say(
+        undo_summary(
+            asyncio.run(thread_undo.undo(store, found, files_only=files_only, force=force))
+        )
+    )
 
 
 @with_store
@@ -72,8 +75,8 @@ def redo(
     store: ThreadStore, thread: ThreadId = None, force: Force = False, output_dir: OutputDir = None
 ) -> None:
     """Take back the last undo."""
-    from graphcoder.threads import undo as undoing
+    from graphcoder.threads import undo as thread_undo
     from graphcoder.ui.threads import undo_summary
 
     found = find_thread(store, thread, folder(output_dir))
-    say(undo_summary(asyncio.run(undoing.redo(store, found, force=force))))
+    say(undo_summary(asyncio.run(thread_undo.redo(store, found, force=force))))

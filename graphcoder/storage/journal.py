@@ -5,8 +5,9 @@ A checkpoint is written after a step. The journal covers the time inside the ste
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -54,28 +55,36 @@ class MemoryJournal:
         return self._alive_ns
 
 
-class Heartbeat:
-    """A file that is touched while a call runs, by the clock that also dates the user's files."""
+class StoredJournal(ABC):
+    """A journal in a store's database, which outlasts a crash.
+
+    While a call runs it keeps touching a file, by the clock that also dates the user's files.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / "pulse"
+        self._heartbeat = folder / "pulse"
 
-    @contextmanager
-    def beating(self) -> Iterator[None]:
-        task = asyncio.create_task(self._beat())
+    @abstractmethod
+    async def start(self, key: str, entry: Entry) -> None:
+        """Put this entry in the place of all others, and wait until that is on disk."""
+
+    @asynccontextmanager
+    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
+        await self.start(key, entry)
+        beating = asyncio.create_task(self._beat())
         try:
             yield
         finally:
-            task.cancel()
+            beating.cancel()
+
+    def last_alive_ns(self) -> int:
+        try:
+            return self._heartbeat.stat().st_mtime_ns
+        except OSError:
+            return 0
 
     async def _beat(self) -> None:
         while True:
             with suppress(OSError):
-                self._path.touch(mode=0o600)
+                self._heartbeat.touch(mode=0o600)
             await asyncio.sleep(HEARTBEAT_SECONDS)
-
-    def last_ns(self) -> int:
-        try:
-            return self._path.stat().st_mtime_ns
-        except OSError:
-            return 0

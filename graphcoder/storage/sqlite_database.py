@@ -15,7 +15,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from graphcoder.errors import GraphcoderError
 from graphcoder.storage.checkpoints import AsyncCheckpointer, Database, Saver, Serializer
 from graphcoder.storage.disk import damaged, disk_full, explain_disk_errors, unusable
-from graphcoder.storage.journal import Entry, Heartbeat
+from graphcoder.storage.journal import Entry, StoredJournal
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ def _connect(
     connection.execute("PRAGMA synchronous = NORMAL")
     saver = SqliteSaver(connection, serde=Serializer(folder))
     saver.setup()
-    journal = SqliteJournal(connection, thread, Heartbeat(folder))
+    journal = SqliteJournal(connection, thread, folder)
     return Database(SqliteCheckpointer(saver, thread), journal)
 
 
@@ -107,13 +107,13 @@ class SqliteCheckpointer(AsyncCheckpointer):
         return f"{int(current or 0) + 1:08}"
 
 
-class SqliteJournal:
+class SqliteJournal(StoredJournal):
     def __init__(
-        self, connection: sqlite3.Connection, thread: DatabaseThread, heartbeat: Heartbeat
+        self, connection: sqlite3.Connection, thread: DatabaseThread, folder: Path
     ) -> None:
+        super().__init__(folder)
         self._connection = connection
         self._thread = thread
-        self._heartbeat = heartbeat
 
     async def read(self, key: str) -> Entry | None:
         query = "SELECT entry FROM journal WHERE key = ?"
@@ -123,14 +123,8 @@ class SqliteJournal:
     async def write(self, key: str, entry: Entry) -> None:
         await self._thread.run(self._write, key, json.dumps(entry))
 
-    @asynccontextmanager
-    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
+    async def start(self, key: str, entry: Entry) -> None:
         await self._thread.run(self._start, key, json.dumps(entry))
-        with self._heartbeat.beating():
-            yield
-
-    def last_alive_ns(self) -> int:
-        return self._heartbeat.last_ns()
 
     def _start(self, key: str, entry: str) -> None:
         # This one commit waits for the disk, and takes the checkpoints before it along.

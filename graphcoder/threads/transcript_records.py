@@ -1,6 +1,5 @@
 """Finds the records of a transcript's current conversation, in order."""
 
-import codecs
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,10 +50,8 @@ def _lines(path: Path) -> list[str]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over 500 MB.", "Import only its last lines.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return decode_saved(data).split("\n")
-    # Line by line, so that one line which was cut inside a character spoils no other.
-    return [decode_saved(line) for line in data.splitlines()]
+    # Joining files leaves their byte-order marks inside.
+    return [line.removeprefix("\ufeff") for line in decode_saved(data).split("\n")]
 
 
 def _record(line: str) -> Record | None:

@@ -2,16 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from graphcoder.batch.outcomes import UNFINISHED, Outcome
-from graphcoder.batch.results import abridged
-from graphcoder.batch.summary import Summary
+from graphcoder.batch.results import UNFINISHED, Outcome, Summary, abridged
 from graphcoder.batch.tasks import Task
 from graphcoder.events import (
     AttemptEvent,
@@ -44,6 +42,7 @@ class BatchProgress:
     def __init__(self, console: Console, total: int, *, verbose: bool) -> None:
         self.outcomes: list[Outcome] = []
         self.earlier = 0
+        self.on_end: Callable[[Outcome], None] = lambda outcome: None
         self._console = console
         self._total = total
         self._verbose = verbose
@@ -96,6 +95,7 @@ class BatchProgress:
         why = f". {one_line(outcome.cause, 500)}" if outcome.cause else ""
         line = f"[{len(self.outcomes)}/{self._total}] {outcome.id}: {', '.join(facts)}{why}"
         self._print(line, "green" if outcome.status == "done" else "red")
+        self.on_end(outcome)
 
     def _print(self, text: str, style: str) -> None:
         self._console.print(Text(visible(text), style), soft_wrap=True)

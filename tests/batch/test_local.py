@@ -9,7 +9,7 @@ import venv
 import pytest
 from rich.console import Console
 
-from graphcoder.batch.local import Local
+from graphcoder.batch.local import LocalEngine
 from graphcoder.batch.tasks import task_of
 from graphcoder.config.options import Options
 from graphcoder.events import AttemptEvent, Preparing
@@ -94,7 +94,7 @@ def test_a_swe_bench_row_gives_a_prediction_and_hides_its_answer(
 
 def run_here(provider, line, folder, **options):
     obeying(provider)
-    engine = Local(
+    engine = LocalEngine(
         Options(model="scripted", base_url=provider.url, yes=True, review=False, **options)
     )
 

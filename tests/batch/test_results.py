@@ -2,8 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from graphcoder.batch.outcomes import Outcome
-from graphcoder.batch.results import Results
+from graphcoder.batch.results import Outcome, Results
 from graphcoder.batch.tasks import task_of
 from graphcoder.errors import GraphcoderError, UsageError
 from tests.support.batches import read_results, task
@@ -20,7 +19,7 @@ def add(results, number, status="done"):
 def path(tmp_path):
     """An output in which a and b are done."""
     with closing(Results(tmp_path / "out" / "results.jsonl")) as results:
-        results.make_way(TASKS)
+        results.drop_stale(TASKS)
         add(results, 0)
         add(results, 1)
     return results.path
@@ -33,7 +32,7 @@ def test_a_last_line_torn_at_any_byte_is_dropped(path):
         path.write_bytes(whole[:length])
         with closing(Results(path)) as results:
             assert list(results.finished(TASKS)) == ["a"]
-            results.make_way(TASKS)
+            results.drop_stale(TASKS)
             add(results, 1)
         assert path.read_bytes() == whole
 
@@ -43,7 +42,7 @@ def test_an_output_that_an_editor_saved_is_kept_with_other_tasks_results(path):
     path.chmod(0o640)
     with closing(Results(path)) as results:
         assert list(results.finished(TASKS[1:])) == ["b"]
-        results.make_way(TASKS[1:])
+        results.drop_stale(TASKS[1:])
         add(results, 2)
     assert list(read_results(path)) == ["a", "b", "c"]
     assert path.stat().st_mode & 0o777 == 0o640
@@ -52,7 +51,7 @@ def test_an_output_that_an_editor_saved_is_kept_with_other_tasks_results(path):
 def test_a_second_batch_is_refused_even_after_a_rewrite(path):
     with closing(Results(path)) as results:
         add(results, 2, "error")
-        results.make_way(TASKS)
+        results.drop_stale(TASKS)
         assert list(read_results(path)) == ["a", "b"]
         with pytest.raises(GraphcoderError, match="Another batch is writing"):
             Results(path)
@@ -68,7 +67,7 @@ def test_any_other_file_is_left_alone(tmp_path, text):
 
 def test_results_follow_an_output_that_is_saved_anew_or_removed_meanwhile(path):
     with closing(Results(path)) as results:
-        results.make_way(TASKS)
+        results.drop_stale(TASKS)
         (saved := path.with_name("saved")).write_bytes(path.read_bytes().splitlines()[0])
         saved.replace(path)
         add(results, 2)

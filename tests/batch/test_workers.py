@@ -17,11 +17,10 @@ from langgraph_sdk import get_sync_client
 from starlette.responses import PlainTextResponse
 
 from graphcoder import Options, UsageError, environment
+from graphcoder.batch.guard import Guard
 from graphcoder.batch.protocol import GRAPH_NAME, TOKEN
-from graphcoder.worker.graph import build_worker_graph
-from graphcoder.worker.guard import Guard
-from graphcoder.worker.server import hide_stores
-from graphcoder.worker.terms import VARIABLE, Terms
+from graphcoder.batch.server import hide_stores
+from graphcoder.batch.worker import VARIABLE, Terms, build_worker_graph
 from tests.support.batches import contents, obeying, read_results, task, write_tasks
 from tests.support.processes import eventually, free_port
 from tests.support.provider import Provider
@@ -32,7 +31,7 @@ SECRET = "a-token-for-the-tests"
 APP = """
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from graphcoder.worker.guard import Guard
+from graphcoder.batch.guard import Guard
 app = Starlette(middleware=[Middleware(Guard)])
 """
 
@@ -49,7 +48,7 @@ def work(request):
 
 @contextmanager
 def dev_server(folder):
-    graphs = {GRAPH_NAME: "graphcoder.worker.served:graph"}
+    graphs = {GRAPH_NAME: "graphcoder.batch.served:graph"}
     config = {"dependencies": ["."], "graphs": graphs, "http": {"app": "./guarded.py:app"}}
     fill(folder, {"langgraph.json": json.dumps(config), "guarded.py": APP})
     port = free_port()

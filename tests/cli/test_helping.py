@@ -7,8 +7,7 @@ import sys
 import pytest
 import typer
 
-from graphcoder.cli.main import app, main
-from graphcoder.cli.spelling import meant_command
+from graphcoder.cli.main import app, main, meant_command
 from scripts.generate_docs import leaf_commands
 from tests.support.catalogs import configure, listed, offer, serve_llama
 from tests.support.provider import KEY, fail

@@ -5,7 +5,7 @@ import typer
 from typer.testing import CliRunner
 
 from graphcoder import Options, UsageError
-from graphcoder.cli.trust import trust
+from graphcoder.cli.config import trust
 from graphcoder.graph.starting.setup import set_up
 from tests.support.repositories import fill, fingerprint
 

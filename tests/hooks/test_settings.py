@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from graphcoder.cli.trust import trust
+from graphcoder.cli.config import trust
 from graphcoder.config import layers, sources
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from graphcoder import UsageError
-from graphcoder.batch import solving
+from graphcoder.batch.checkouts import release
 from graphcoder.cli import search as commands
 from graphcoder.config import sources
 from graphcoder.search import chroma_server
@@ -114,7 +114,7 @@ def test_the_token_goes_only_to_the_server_that_is_configured(
         if removal == "command":
             commands.index(remove=True, output_dir=checkout.root)
         elif removal == "batch":
-            solving.release(SqliteStore(), checkout, today, remove=True)
+            release(SqliteStore(), checkout, today, remove=True)
         else:
             shutil.rmtree(checkout.root)
             paths(shop(project / "new"), "cart", quick=True)

@@ -41,7 +41,9 @@ def _server():
 
 
 def _serve():
-    import graphcoder.cli.batching  # noqa: F401
+    import graphcoder.batch.local
+    import graphcoder.cli.one_shot
+    import graphcoder.ui.batch  # noqa: F401
     from graphcoder.cli.main import main
 
     gc.freeze()

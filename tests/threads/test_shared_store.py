@@ -12,7 +12,7 @@ import pytest
 import graphcoder
 from graphcoder import GraphcoderError, UsageError, environment
 from graphcoder.cli import diagnosis
-from graphcoder.cli.trust import trust
+from graphcoder.cli.config import trust
 from graphcoder.config import sources, storage_url
 from graphcoder.storage.settings import choose_store
 from graphcoder.storage.store import find_thread

@@ -2,9 +2,9 @@
 
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -12,7 +12,7 @@ from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from graphcoder.storage.checkpoints import AsyncCheckpointer, Saver, Serializer
-from graphcoder.storage.journal import ELSEWHERE, Entry, Heartbeat
+from graphcoder.storage.journal import ELSEWHERE, Entry, StoredJournal
 from graphcoder.storage.machine import this_machine
 from graphcoder.storage.postgres.connection import Connection, Lock
 
@@ -79,10 +79,10 @@ class PostgresCheckpointer(AsyncCheckpointer):
             self._names.add(name)
 
 
-class PostgresJournal:
-    def __init__(self, lock: Lock, heartbeat: Heartbeat) -> None:
+class PostgresJournal(StoredJournal):
+    def __init__(self, lock: Lock, folder: Path) -> None:
+        super().__init__(folder)
         self._lock = lock
-        self._heartbeat = heartbeat
 
     async def read(self, key: str) -> Entry | None:
         values = [self._lock.thread, key]
@@ -95,14 +95,8 @@ class PostgresJournal:
     async def write(self, key: str, entry: Entry) -> None:
         await self._write(key, entry, alone=False)
 
-    @asynccontextmanager
-    async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
+    async def start(self, key: str, entry: Entry) -> None:
         await self._write(key, entry, alone=True)
-        with self._heartbeat.beating():
-            yield
-
-    def last_alive_ns(self) -> int:
-        return self._heartbeat.last_ns()
 
     async def _write(self, key: str, entry: Entry, *, alone: bool) -> None:
         values = [self._lock.thread, key, this_machine(), json.dumps(entry)]

@@ -130,7 +130,7 @@ class PostgresStore:
             self._has_checkpoint_tables = True
         # A mere listing must not import LangGraph.
         from graphcoder.storage.checkpoints import Database
-        from graphcoder.storage.journal import Heartbeat, MemoryJournal
+        from graphcoder.storage.journal import MemoryJournal
         from graphcoder.storage.postgres.database import PostgresCheckpointer, PostgresJournal
 
         checkpointer = partial(PostgresCheckpointer, thread, self.address.url)
@@ -139,7 +139,7 @@ class PostgresStore:
             yield Database(reader, MemoryJournal())
             return
         lock = self._held[thread]
-        journal = PostgresJournal(lock, Heartbeat(self.folder(thread)))
+        journal = PostgresJournal(lock, self.folder(thread))
         watching = asyncio.create_task(lock.watch(on_lock_lost))
         try:
             yield Database(checkpointer(lock.arun), journal)

@@ -13,12 +13,7 @@ from pathlib import Path
 
 from graphcoder.locations import data_dir, settings_dir
 from graphcoder.workspace.files import is_temporary
-from graphcoder.workspace.snapshots.coverage import (
-    Scope,
-    Tracked,
-    outer_scope,
-    repository_at,
-)
+from graphcoder.workspace.snapshots.coverage import Scope, Tracked, outer_scope, repository_at
 from graphcoder.workspace.snapshots.objects import (
     IGNORED,
     UNSEEN,

@@ -11,14 +11,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from graphcoder.addresses import is_loopback
-from graphcoder.batch import solving
+from graphcoder.batch.local import common_settings
 from graphcoder.batch.protocol import TOKEN, token
-from graphcoder.batch.running import make_room
+from graphcoder.batch.runner import raise_limits
+from graphcoder.batch.worker import VARIABLE, Terms
 from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
 from graphcoder.environment import keys_file, load_keys, set_for_ourselves, treat_as_password
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.worker.terms import VARIABLE, Terms
 
 SHORTEST_TOKEN = 16
 _STORES = {"DATABASE_URL": "postgresql://USER@HOST/DATABASE", "REDIS_URL": "redis://HOST:6379/0"}
@@ -37,7 +37,7 @@ _DEFAULTS = {"ENV_MODE": "PRODUCTION", "LOG_LEVEL": "WARNING", "BG_JOB_TIMEOUT_S
 
 
 def serve(terms: Terms, host: str, port: int, jobs: int, tell: Callable[[str], None]) -> None:
-    """Until a signal. Raises GraphcoderError if it cannot begin."""
+    """Serve until a signal comes. Raise GraphcoderError if the server cannot start."""
     load_keys()
     _require_token(host)
     _require_engine()
@@ -52,7 +52,7 @@ def serve(terms: Terms, host: str, port: int, jobs: int, tell: Callable[[str], N
 
 
 def hide_stores() -> None:
-    """Commands get neither address, but only a password is hidden in text.
+    """Keep both addresses from commands, and hide their passwords in text.
 
     The rest, such as redis://127.0.0.1:6379/0, may well be in a repository or belong in a patch.
     """
@@ -102,10 +102,10 @@ async def _run(
 ) -> None:
     import uvicorn
 
-    from graphcoder.worker.guard import Guard
+    from graphcoder.batch.guard import Guard
 
-    make_room(jobs)
-    settings, notices = await solving.common_settings(options)
+    raise_limits(jobs)
+    settings, notices = await common_settings(options)
     for notice in notices + _cautions(options, settings):
         tell(notice)
     await asyncio.to_thread(_require_stores)
@@ -127,7 +127,7 @@ async def _run(
 
 
 def _require_stores() -> None:
-    """aegra would report a store that is down with a long traceback."""
+    """Try both servers first, because aegra reports one that is down with a long traceback."""
     psycopg, redis = import_module("psycopg"), import_module("redis")
     url = import_module("aegra_api.settings").settings.db.database_url_sync
     trials: dict[str, Callable[[], object]] = {

@@ -10,10 +10,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
-from graphcoder.batch import solving
-from graphcoder.batch.outcomes import UNFINISHED, Outcome
-from graphcoder.batch.places import Places, forget_threads
-from graphcoder.batch.results import Results
+from graphcoder.batch.checkouts import Checkouts, forget_threads, release
+from graphcoder.batch.results import UNFINISHED, Outcome, Results
 from graphcoder.batch.tasks import Task
 from graphcoder.events import Event
 from graphcoder.storage.disk import explain_disk_errors
@@ -34,15 +32,15 @@ class Engine(Protocol):
 
     @property
     def chroma_url(self) -> str:
-        """The server that holds the vectors of this machine's checkouts, once prepared."""
+        """The server that holds the vectors of this machine's checkouts. `prepare` sets it."""
 
     async def prepare(self) -> list[str]:
-        """Returns any notices. Raises GraphcoderError if no task could succeed."""
+        """Return any notices. Raise GraphcoderError if no task could succeed."""
 
     async def run(
         self, task: Task, checkout: Checkout, report: Callable[[Event | str], None]
     ) -> Outcome:
-        """A task's failure is its outcome. An error that is raised stops the batch."""
+        """Do one task. Its failure is its outcome; an error that is raised stops the batch."""
 
     async def close(self) -> None: ...
 
@@ -60,25 +58,25 @@ class Watcher(Protocol):
 async def run_batch(
     tasks: Sequence[Task],
     results: Results,
-    places: Places,
+    checkouts: Checkouts,
     engine: Engine,
     watcher: Watcher,
     jobs: int,
 ) -> None:
-    """If this is cancelled, the tasks under way are left so that a rerun takes them up."""
-    make_room(jobs)
+    """Run the tasks. If this is cancelled, a rerun takes up those that were under way."""
+    raise_limits(jobs)
     finished = await asyncio.to_thread(results.finished, tasks)
     waiting = [task for task in tasks if task.id not in finished]
     watcher.skipped(list(finished.values()))
     notices = await engine.prepare() if waiting else []
-    await asyncio.to_thread(_sweep, places, engine, tasks, waiting, results.is_new)
-    for notice in await asyncio.to_thread(results.make_way, tasks) + notices:
+    await asyncio.to_thread(_sweep, checkouts, engine, tasks, waiting, results.is_new)
+    for notice in await asyncio.to_thread(results.drop_stale, tasks) + notices:
         watcher.notice(notice)
     slots = asyncio.Semaphore(jobs)
 
     async def run(task: Task) -> None:
         async with slots:
-            checkout, began = places.checkout(task), time.monotonic()
+            checkout, began = checkouts.for_task(task), time.monotonic()
             outcome = await engine.run(task, checkout, partial(watcher.progressed, task))
             outcome = replace(outcome, seconds=round(time.monotonic() - began, 1))
             # Once the line is being written, the summary must count it, even after a Ctrl-C.
@@ -92,7 +90,7 @@ async def run_batch(
         await asyncio.to_thread(results.add, outcome)
         watcher.ended(outcome)
         can_resume = engine.resumes and outcome.status in UNFINISHED
-        await asyncio.to_thread(_put_away, places, engine, checkout, can_resume=can_resume)
+        await asyncio.to_thread(_clean_up, checkouts, engine, checkout, can_resume=can_resume)
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -101,11 +99,11 @@ async def run_batch(
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     with suppress(OSError):
-        await asyncio.to_thread(places.folder.rmdir)
+        await asyncio.to_thread(checkouts.folder.rmdir)
 
 
-def make_room(jobs: int) -> None:
-    """The defaults suit one task. A few slow fetches would take all of asyncio's threads."""
+def raise_limits(jobs: int) -> None:
+    """Allow enough threads and open files for the jobs. The defaults suit one task."""
     threads = ThreadPoolExecutor(8 + _THREADS_A_JOB * jobs, "graphcoder")
     asyncio.get_running_loop().set_default_executor(threads)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -116,19 +114,25 @@ def make_room(jobs: int) -> None:
 
 
 def _sweep(
-    places: Places, engine: Engine, tasks: Sequence[Task], waiting: Sequence[Task], is_new: bool
+    checkouts: Checkouts,
+    engine: Engine,
+    tasks: Sequence[Task],
+    waiting: Sequence[Task],
+    is_new: bool,
 ) -> None:
-    """Put away what is left of finished and changed tasks, and of an output that was removed."""
-    listed = {places.checkout(task).folder.stem for task in tasks}
-    needed = set(map(places.checkout, waiting))
-    with explain_disk_errors(places.folder):
-        for checkout in places.checkouts():
+    """Remove what is left of finished and changed tasks, and of an output that was removed."""
+    listed = {checkouts.for_task(task).folder.stem for task in tasks}
+    needed = set(map(checkouts.for_task, waiting))
+    with explain_disk_errors(checkouts.folder):
+        for checkout in checkouts.existing():
             if is_new or (checkout.folder.stem in listed and checkout not in needed):
-                _put_away(places, engine, checkout, can_resume=False)
+                _clean_up(checkouts, engine, checkout, can_resume=False)
 
 
-def _put_away(places: Places, engine: Engine, checkout: Checkout, *, can_resume: bool) -> None:
-    is_kept = checkout.base.is_dir() and (can_resume or places.keeps_checkouts)
-    solving.release(engine.store, checkout, engine.chroma_url, remove=not is_kept)
+def _clean_up(
+    checkouts: Checkouts, engine: Engine, checkout: Checkout, *, can_resume: bool
+) -> None:
+    is_kept = checkout.base.is_dir() and (can_resume or checkouts.are_kept)
+    release(engine.store, checkout, engine.chroma_url, remove=not is_kept)
     if not can_resume:
         forget_threads(checkout)

@@ -1,0 +1,142 @@
+"""`doctor`, `models` and `trust`: the commands about the configuration."""
+
+import asyncio
+import json
+import sys
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from graphcoder.cli.flags import (
+    BaseUrl,
+    Config,
+    Format,
+    Model,
+    OutputDir,
+    Provider,
+    Verbose,
+    folder,
+)
+from graphcoder.cli.output import OutputFormat, print_json, say, warn
+from graphcoder.config.options import Options
+from graphcoder.errors import UsageError
+
+
+def doctor(
+    model: Model = None,
+    provider: Provider = None,
+    base_url: BaseUrl = None,
+    config: Config = None,
+    output_dir: OutputDir = None,
+    output_format: Format = OutputFormat.TEXT,
+    verbose: Verbose = False,
+) -> None:
+    """Check the settings, keys, providers, programs and storage. It sends no paid request."""
+    from graphcoder.cli.diagnosis import diagnose
+
+    options = Options(model=model, provider=provider, base_url=base_url, config=config)
+    findings = diagnose(folder(output_dir), options)
+    if output_format == OutputFormat.TEXT:
+        for finding in findings:
+            say(f"{finding.state:<7} {finding.subject:<9} {finding.text}")
+            if finding.remedy:
+                say(f"{'':<17} {finding.remedy}")
+    else:
+        print_json([*map(asdict, findings)])
+    if any(finding.state == "broken" for finding in findings):
+        raise typer.Exit(1)
+
+
+def models(
+    provider: Provider = None,
+    refresh: Annotated[bool, Option("--refresh", help="Ignore the cached lists.")] = False,
+    config: Config = None,
+    output_dir: OutputDir = None,
+    output_format: Format = OutputFormat.TEXT,
+    verbose: Verbose = False,
+) -> None:
+    """List the providers' models, with their windows and prices."""
+    from graphcoder.config import layers
+    from graphcoder.config.settings import RunSettings
+    from graphcoder.models.connections import close_http_client
+    from graphcoder.models.routes import overlay_routes
+    from graphcoder.ui.models import Listing, as_text, listings
+
+    standing, notices = layers.command_layers(folder(output_dir), config)
+    for notice in notices:
+        warn(notice)
+    settings = RunSettings.model_validate(overlay_routes(standing))
+
+    async def ask() -> list[Listing]:
+        try:
+            return await listings(settings, provider=provider, refresh=refresh)
+        finally:
+            await close_http_client()
+
+    found = asyncio.run(ask())
+    if output_format == OutputFormat.TEXT:
+        say(as_text(found, settings))
+    else:
+        print_json(
+            [
+                {
+                    "provider": each.name,
+                    "kind": each.provider.kind,
+                    "url": each.provider.url,
+                    "models": [*map(asdict, each.models)],
+                    "error": each.error and each.error.cause,
+                }
+                for each in found
+            ]
+        )
+    if any(each.error for each in found):
+        raise typer.Exit(1)
+
+
+def trust(
+    yes: Annotated[bool, Option("--yes", "-y", help="Agree without being asked.")] = False,
+    revoke: Annotated[bool, Option("--revoke", help="Take the consent back.")] = False,
+    output_dir: OutputDir = None,
+    verbose: Verbose = False,
+) -> None:
+    """Show what this project's own settings would enable, and agree to it."""
+    from graphcoder.config import storage_url
+    from graphcoder.config import trust as consent
+
+    root = folder(output_dir)
+    if revoke:
+        say(f"{root} is no longer trusted." if consent.revoke(root) else f"{root} was not trusted.")
+        return
+    project = consent.Project.read(root)
+    powers = project.powers()
+    if not powers:
+        say(f"Nothing in {root} needs trust.")
+        return
+    for name, settings in powers.items():
+        say(f"{root / name} sets:")
+        for key, value in settings.items():
+            if key == "storage_url" and value:
+                value = storage_url.parse(value).url
+            # As JSON, a line break in a name or value cannot pass for a line of ours.
+            say(f"  {_quoted(key)[1:-1]} = {_quoted(value)}")
+    if project.is_trusted():
+        say("You trust these already. `graphcoder trust --revoke` takes that back.")
+        return
+    if not (yes or _agrees()):
+        say("Not trusted.")
+        raise typer.Exit(1)
+    project.trust()
+    say("Trusted, until these files change.")
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _agrees() -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise UsageError("Nobody is at a terminal to agree.", "Run `graphcoder trust --yes`.")
+    say("Such settings can run code, loosen permissions and send your files to another server.")
+    return typer.confirm("Trust them?", default=False)

@@ -1,1 +1,0 @@
-"""Does a batch's tasks behind a LangGraph-protocol server."""
