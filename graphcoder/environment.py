@@ -56,7 +56,10 @@ def treat_as_keys(names: Iterable[str]) -> None:
 
 
 def treat_as_password(password: str, before: str, after: str, name: str = "storage_url") -> None:
-    """Hide the password in `name`. A short one may be a common word, so only in its setting."""
+    """Hide the password of the setting `name` from now on.
+
+    A short one may be a common word, so it is hidden only between `before` and `after`.
+    """
     _passwords.add((name, before, password, after))
 
 

@@ -20,8 +20,9 @@ def data_dir() -> Path:
 
 
 def attempts_dir() -> Path:
-    """Return the folder of the attempts' copies. It is not the data folder, whose path has a space
-    on macOS.
+    """Return the folder of the copies that attempts work in.
+
+    It is not in the data folder, whose path has a space on macOS.
     """
     return Path(
         os.path.realpath((_home() or platformdirs.user_cache_path("graphcoder")) / "attempts")

@@ -32,86 +32,11 @@ HookEvent = Literal[
     "PreCompact",
 ]
 
-_NAMES = re.compile(r"[\w\- ,|]+", re.ASCII)
+_NAME_LIST = re.compile(r"[\w\- ,|]+", re.ASCII)
 _NAMED_GROUP = re.compile(r"\(\?<(?=\w)")
 
 Role = Literal["planner", "executor", "summarizer", "reviewer", "subagent"]
 ProviderKind = Literal["openrouter", "llamacpp", "openai"]
-
-
-Name = Annotated[str, StringConstraints(strip_whitespace=True)]
-Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
-StorageUrl = Annotated[Name, AfterValidator(storage_url.checked)]
-
-
-OTHER_NAMES = {"max_tool_steps": "max_iterations", "mcpServers": "mcp_servers"}
-"""Keys that other agents' settings files use for the same thing."""
-
-NEED_NO_TRUST = frozenset({"context_window", "planning", "verbose", "check_timeout", "index_file"})
-"""Keys that cannot run code, loosen permissions, spend more or redirect requests."""
-
-
-class _HookPart(BaseModel):
-    # Claude Code adds keys with most releases.
-    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True)
-
-
-class Handler(_HookPart):
-    type: str = "command"
-    command: str = ""
-    args: tuple[str, ...] | None = None
-    """If given, no shell reads the command."""
-    timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    condition: str = Field(default="", alias="if")
-    detached: bool = Field(default=False, alias="async")
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.type == "command" and not self.command.strip():
-            raise ValueError("it needs a `command`")
-        if self.condition:
-            parse_rule(self.condition, "ask")
-        return self
-
-
-class HookGroup(_HookPart):
-    """The hooks for one matcher, in the shape that Claude Code gives them."""
-
-    matcher: str | None = None
-    hooks: tuple[Handler, ...]
-
-    @field_validator("matcher")
-    @classmethod
-    def _compiles(cls, matcher: str | None) -> str | None:
-        try:
-            _matcher_pattern(matcher)
-        except re.error as error:
-            raise ValueError(f"it is not a regular expression ({error})") from None
-        return matcher
-
-    def matches(self, name: str) -> bool:
-        return _matcher_pattern(self.matcher).search(name) is not None
-
-
-def unsupported_hooks(hooks: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[str]:
-    """Return a warning about the hooks that will never run, if there are any."""
-    known = get_args(HookEvent)
-    events = [event for event, groups in hooks.items() if groups and event not in known]
-    groups = [group for event in known for group in hooks.get(event, ())]
-    kinds = {handler.get("type", "command") for group in groups for handler in group["hooks"]}
-    names = [*events, *(f"type {kind}" for kind in sorted(kinds - {"command"}))]
-    return [f"These hooks are not supported, and do not run: {', '.join(names)}."] if names else []
-
-
-def _matcher_pattern(matcher: str | None) -> re.Pattern[str]:
-    if not matcher or matcher.strip() in ("", "*"):
-        return re.compile("")
-    if _NAMES.fullmatch(matcher):
-        names = (re.escape(name.strip()) for name in re.split("[,|]", matcher))
-        return re.compile(f"^({'|'.join(names)})$")
-    # JavaScript writes a named group without the P.
-    return re.compile(_NAMED_GROUP.sub("(?P<", matcher))
 
 
 def _listed(value: Any) -> Any:
@@ -163,9 +88,12 @@ def _variable(name: str) -> str:
     return name
 
 
+Name = Annotated[str, StringConstraints(strip_whitespace=True)]
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Toggle = Annotated[Switch, BeforeValidator(_switched)]
 Endpoint = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_endpoint)]
+StorageUrl = Annotated[Name, AfterValidator(storage_url.checked)]
 
 
 class Section(BaseModel):
@@ -244,6 +172,68 @@ class Permissions(Section):
 
 class ToolSettings(Section):
     approval: Literal["ask", "auto"] = Field(description="Where no rule or mode decides.")
+
+
+class _HookPart(BaseModel):
+    # Claude Code adds keys with most releases.
+    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True)
+
+
+class Handler(_HookPart):
+    type: str = "command"
+    command: str = ""
+    args: tuple[str, ...] | None = None
+    """If given, no shell reads the command."""
+    timeout: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    condition: str = Field(default="", alias="if")
+    detached: bool = Field(default=False, alias="async")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.type == "command" and not self.command.strip():
+            raise ValueError("it needs a `command`")
+        if self.condition:
+            parse_rule(self.condition, "ask")
+        return self
+
+
+class HookGroup(_HookPart):
+    """The hooks for one matcher, in the shape that Claude Code gives them."""
+
+    matcher: str | None = None
+    hooks: tuple[Handler, ...]
+
+    @field_validator("matcher")
+    @classmethod
+    def _compiles(cls, matcher: str | None) -> str | None:
+        try:
+            _matcher_pattern(matcher)
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression ({error})") from None
+        return matcher
+
+    def matches(self, name: str) -> bool:
+        return _matcher_pattern(self.matcher).search(name) is not None
+
+
+def unsupported_hooks(hooks: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[str]:
+    """Return a warning about the hooks that will never run, if there are any."""
+    known = get_args(HookEvent)
+    events = [event for event, groups in hooks.items() if groups and event not in known]
+    groups = [group for event in known for group in hooks.get(event, ())]
+    kinds = {handler.get("type", "command") for group in groups for handler in group["hooks"]}
+    names = [*events, *(f"type {kind}" for kind in sorted(kinds - {"command"}))]
+    return [f"These hooks are not supported, and do not run: {', '.join(names)}."] if names else []
+
+
+def _matcher_pattern(matcher: str | None) -> re.Pattern[str]:
+    if not matcher or matcher.strip() in ("", "*"):
+        return re.compile("")
+    if _NAME_LIST.fullmatch(matcher):
+        names = (re.escape(name.strip()) for name in re.split("[,|]", matcher))
+        return re.compile(f"^({'|'.join(names)})$")
+    # JavaScript writes a named group without the P.
+    return re.compile(_NAMED_GROUP.sub("(?P<", matcher))
 
 
 class Settings(Section):
@@ -358,3 +348,10 @@ class RunSettings(Settings):
     """The settings as a thread stores them."""
 
     config_file: str = Field(default="", description="The file that `--config` named.")
+
+
+OTHER_NAMES = {"max_tool_steps": "max_iterations", "mcpServers": "mcp_servers"}
+"""Keys that other agents' settings files use for the same thing."""
+
+NEED_NO_TRUST = frozenset({"context_window", "planning", "verbose", "check_timeout", "index_file"})
+"""Keys that cannot run code, loosen permissions, spend more or redirect requests."""

@@ -186,7 +186,7 @@ def cached_models(provider: ProviderSettings) -> list[ModelInfo]:
 
 
 def _is_list_fresh(provider: ProviderSettings) -> bool:
-    """Only OpenRouter's list holds for a while: a local server changes with every start."""
+    """Tell whether the stored list holds. Only OpenRouter's can: a local server's changes often."""
     try:
         age = time.time() - list_file(provider).stat().st_mtime
     except OSError:

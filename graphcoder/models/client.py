@@ -16,8 +16,8 @@ from graphcoder.models.local.chat import LocalChat
 from graphcoder.models.local.names import is_local
 from graphcoder.models.openai_chat import OpenAIChat
 from graphcoder.models.prompted.menu import Menu, schema_of
-from graphcoder.models.prompted.readers import StepReader, TextReader
-from graphcoder.models.prompted.writing import RESULT, plain
+from graphcoder.models.prompted.parse import StepReader, TextReader
+from graphcoder.models.prompted.render import RESULT, plain_messages
 from graphcoder.models.reply import Listener, Reply, Usage
 from graphcoder.models.retries import with_retries
 from graphcoder.models.spec import ModelSpec
@@ -99,8 +99,9 @@ async def _ask(
         reader, options = TextReader(listener, messages, tools), {"stop": [f"\n{RESULT}"]}
     else:
         return await _stream(model, messages, listener, {"tools": list(tools)} if tools else {})
-    request = plain(messages, tools, constrained=calling == "schema") if tools else messages
-    return reader.finished(await _stream(model, request, reader, options))
+    if tools:
+        messages = plain_messages(messages, tools, constrained=calling == "schema")
+    return reader.finished(await _stream(model, messages, reader, options))
 
 
 async def _stream(

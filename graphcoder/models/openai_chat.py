@@ -141,7 +141,7 @@ async def _lines(spec: ModelSpec, body: AsyncIterator[bytes]) -> AsyncIterator[b
 
 
 async def _drain(body: AsyncIterator[bytes]) -> None:
-    """Only a response that was read to its end leaves the connection fit for reuse."""
+    """Read the response to its end, which alone leaves the connection fit for reuse."""
     with contextlib.suppress(TimeoutError, httpx.HTTPError):
         async with asyncio.timeout(_DRAIN_SECONDS):
             async for _ in body:

@@ -32,10 +32,10 @@ class Listener:
         """Receive more of the model's reasoning."""
 
     def calling(self, tool_name: str) -> None:
-        """The model has begun to write a call."""
+        """Receive the name of a tool whose call the model has begun to write."""
 
     def retrying(self, attempt: int, delay: float, cause: str) -> None:
-        """Attempt number `attempt` failed, and all that it streamed is void."""
+        """Learn that attempt number `attempt` failed, and that all it streamed is void."""
 
     def notice(self, text: str) -> None:
         """Receive something that the user should know."""
@@ -62,13 +62,20 @@ class Reply:
     cut_off: bool
 
 
+class ArgumentsError(Exception):
+    """The call must not run. The message is for the model."""
+
+
+class CutOffError(ArgumentsError):
+    """The call ends before its arguments do."""
+
+    def __init__(self) -> None:
+        super().__init__(CUT_OFF)
+
+
 def call_problems(message: AIMessage) -> dict[str, str]:
     """Return the ids of the calls that must not run, each with the reason for the model."""
     return dict(message.response_metadata.get(PROBLEMS, {}))
-
-
-class ArgumentsError(Exception):
-    """The call must not run. The message is for the model."""
 
 
 def parse_arguments(raw: str) -> dict[str, Any]:
@@ -81,7 +88,7 @@ def parse_arguments(raw: str) -> dict[str, Any]:
         _check_storable(arguments, _DEEPEST)
     except json.JSONDecodeError as error:
         if error.pos >= len(raw) or error.msg.startswith("Unterminated string"):
-            raise ArgumentsError(CUT_OFF) from error
+            raise CutOffError from error
         near = one_line(storable(raw[max(error.pos - 40, 0) : error.pos + 40]), 80)
         raise _malformed(f"are not valid JSON ({error}, near: {near})") from error
     except (ValueError, RecursionError) as error:

@@ -18,7 +18,13 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from graphcoder.models import encode, errors
 from graphcoder.models.errors import ModelError, TransientError
-from graphcoder.models.reply import AUTHOR, CUT_OFF, PROBLEMS, ArgumentsError, parse_arguments
+from graphcoder.models.reply import (
+    AUTHOR,
+    PROBLEMS,
+    ArgumentsError,
+    CutOffError,
+    parse_arguments,
+)
 from graphcoder.models.spec import ModelSpec, price
 from graphcoder.text import storable, storable_data
 
@@ -96,11 +102,12 @@ class ReplyBuilder:
         self._check_finish()
         calls, problems, extras = self._validated_calls()
         kept = {**kept, **self._reasoning_data(), encode.CALL_EXTRAS: extras}
+        is_cut = any(isinstance(error, CutOffError) for error in problems.values())
         metadata = {
             AUTHOR: encode.author(self._spec),
-            PROBLEMS: problems,
+            PROBLEMS: {call_id: str(error) for call_id, error in problems.items()},
             "finish_reason": self.finish or "stop",
-            "cut_off": self.finish in _STOPPED_EARLY or CUT_OFF in problems.values(),
+            "cut_off": self.finish in _STOPPED_EARLY or is_cut,
             "cost_usd": self._cost(),
         }
         message = AIMessageChunk(
@@ -170,7 +177,7 @@ class ReplyBuilder:
         return ""
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams a block of text in pieces, and its signature holds for the whole."""
+        """Join the pieces of a block of OpenRouter's, whose signature holds only for the whole."""
         name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
             detail.get("type", "")
         )
@@ -202,7 +209,7 @@ class ReplyBuilder:
         if self.finish == "content_filter" and not (self._said or self._calls.all):
             raise ModelError(f"The provider's content filter withheld the reply of {name}.", remedy)
 
-    def _validated_calls(self) -> tuple[list[ToolCall], dict[str, str], dict[str, Any]]:
+    def _validated_calls(self) -> tuple[list[ToolCall], dict[str, ArgumentsError], dict[str, Any]]:
         used = encode.used_ids(self._messages) if self._calls.all else set()
         calls, problems, extras = [], {}, {}
         for raw in self._calls.all:
@@ -211,7 +218,7 @@ class ReplyBuilder:
             try:
                 arguments = self._arguments(raw)
             except ArgumentsError as error:
-                arguments, problems[call_id] = {}, str(error)
+                arguments, problems[call_id] = {}, error
             if raw.extra:
                 extras[call_id] = raw.extra
             name = storable(raw.name).strip() or "unnamed"
@@ -221,7 +228,7 @@ class ReplyBuilder:
     def _arguments(self, raw: "RawCall") -> dict[str, Any]:
         # Valid JSON proves nothing here: some servers close a cut-off call's brackets.
         if self.finish in _STOPPED_EARLY and raw is self._calls.all[-1]:
-            raise ArgumentsError(CUT_OFF)
+            raise CutOffError
         if not raw.name.strip():
             raise ArgumentsError(_NO_NAME)
         return parse_arguments(_joined(raw.pieces))
@@ -319,7 +326,10 @@ class RawCalls:
 
 
 def _starts_another(call: RawCall, call_id: str, name: str, piece: str) -> bool:
-    """Some servers give every call the same index; others repeat the name in every fragment."""
+    """Tell whether a fragment begins a new call.
+
+    Some servers give every call the same index, and others repeat the name in every fragment.
+    """
     if not (name and call.name):
         return False
     if name != call.name or (call_id and call.id and call_id != call.id):

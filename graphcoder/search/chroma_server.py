@@ -35,7 +35,7 @@ class ChromaServer:
     """
 
     def __init__(self, url: str, *, is_configured: bool = True) -> None:
-        """The user's token is for the server that `chroma_url` names, and no other gets it."""
+        """Send the user's token only if `is_configured`, that is, if `chroma_url` names `url`."""
         self.url = url
         self._is_configured = is_configured
         self._client: httpx.Client | None = None

@@ -74,7 +74,10 @@ class Index:
         quick: bool = False,
         report: Report | None = None,
     ) -> Found:
-        """Search. `deadline` bounds the reading of files, and `quick` uses only open vectors."""
+        """Return the best hits for a query.
+
+        `deadline` bounds the reading of files. `quick` uses vectors only if they are open.
+        """
         query, until = words.parse(storable(text)), deadline or Deadline()
 
         def attempt() -> Found:

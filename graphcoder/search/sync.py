@@ -47,8 +47,9 @@ class FileSync:
     def refresh(
         self, store: Store, workspace: Workspace, deadline: Deadline, report: Report | None = None
     ) -> Collection[str]:
-        """Update the store and return the visible paths. A deadline leaves out files, but none
-        stale.
+        """Update the store, and return the visible paths.
+
+        At the deadline, files may be missing but none is stale.
         """
         stored = self._stamps if self.is_as_left(store) else store.stamps()
         self._revision = ""

@@ -1,6 +1,6 @@
 import json
 
-from graphcoder.models.prompted.readers import StepReader
+from graphcoder.models.prompted.parse import StepReader
 from graphcoder.models.reply import Listener
 from tests.small_model.steps import LONG, offered, step
 from tests.support.catalogs import configure

@@ -128,8 +128,9 @@ class Engine:
         yield {"choices": [{"finish_reason": finish}], "usage": usage | details}
 
     def _evaluate(self, prompt: list[int], system: Message, job: Job) -> int:
-        """Evaluate a prompt, and return how many tokens were cached. The system prompt's are kept
-        on disk.
+        """Evaluate a prompt, and return how many of its tokens were cached.
+
+        The system prompt's tokens are also kept on disk.
         """
         # One file for each role, whose prompts differ from their first words on.
         key = f"{self._identity} {system['content'][:40]}".encode(errors="replace")

@@ -12,7 +12,7 @@ Schema = dict[str, Any]
 
 @dataclass(frozen=True)
 class Menu:
-    """What makes sense at this step. Unlike the tools, it may change without a cache miss."""
+    """The calls that a step may make. Unlike the tools, it may change without a cache miss."""
 
     withheld: frozenset[str] = frozenset()
     """Names of tools or of optional parameters, or FINISH."""

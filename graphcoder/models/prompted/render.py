@@ -31,9 +31,10 @@ _NEXT = f"If the task is done, call {FINISH}. If not, take the next step."
 _FINISH = f"{FINISH}(answer): Answer the user. Call it as soon as the task is done."
 
 
-def plain(
+def plain_messages(
     messages: Sequence[BaseMessage], tools: Sequence[Schema], *, constrained: bool
 ) -> list[BaseMessage]:
+    """Return the history as plain messages, with the tools described in the system prompt."""
     lines = [_signature(tool["function"]) for tool in tools] + [_FINISH] * constrained
     guide = prompt("constrained_calls" if constrained else "text_calls", tools="\n".join(lines))
     has_system = bool(messages) and isinstance(messages[0], SystemMessage)
@@ -55,7 +56,7 @@ def plain(
 def _with_files(
     task: BaseMessage, reads: AIMessage, results: dict[str, ToolMessage]
 ) -> BaseMessage:
-    """The task comes last. After a call, a small model tends to make another of the same kind."""
+    """Put files before the task, not in calls: after one, a small model makes more of its kind."""
     shown = ((call["args"]["file_path"], results[call["id"] or ""]) for call in reads.tool_calls)
     files = "".join(f"{name}:\n```\n{result.text}\n```\n\n" for name, result in shown)
     if isinstance(task.content, str):
@@ -64,7 +65,7 @@ def _with_files(
 
 
 def _steps(reply: AIMessage, results: dict[str, ToolMessage], task: str) -> Iterator[BaseMessage]:
-    """A constrained reply is one call, so a reply with several becomes several."""
+    """Yield a reply and its results as constrained steps, each of which is one call."""
     thought = reply.response_metadata.get(THOUGHT)
     if not reply.tool_calls:
         yield _step(thought or "", FINISH, {"answer": reply.text})
@@ -105,7 +106,7 @@ def _fields(schema: Schema) -> str:
 
 
 def _kind(schema: Schema) -> str:
-    """Nothing for a plain string, which most parameters are."""
+    """Return a parameter's type, or "" for a plain string, which most parameters are."""
     if "enum" in schema:
         kind = " | ".join(map(_json, schema["enum"]))
     elif "properties" in schema:
