@@ -12,6 +12,7 @@ from pathlib import Path
 from graphcoder.errors import ActionError
 from graphcoder.workspace import cleanup, scratch
 from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.output import combine
 from graphcoder.workspace.commands.shell import WHOLE_CHARS, CommandResult, run_command
 from graphcoder.workspace.copies.copy import Budget, Copy, can_mount, in_thread, walk
 from graphcoder.workspace.copies.editable import with_own_imports
@@ -102,7 +103,7 @@ async def run_in(
         )
     finally:
         await background.stop_all(owner)
-    if wrapper and result.output.startswith("[stderr]\nbwrap: "):
+    if wrapper and result.output.startswith(combine(stdout="", stderr="bwrap: ")):
         raise ActionError(f"the copy could not be mounted ({result.output.splitlines()[1]})")
     if not wrapper and await asyncio.to_thread(
         _may_have_strayed, copy, result.output, needs_python

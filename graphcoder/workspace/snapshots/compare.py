@@ -149,7 +149,7 @@ def _differences(
         return
     old_children, new_children = objects.children(old), objects.children(new)
     prefix = path + b"/" if path else b""
-    for name in old_children.keys() | new_children.keys():
+    for name in {name for name, _ in old_children.items() ^ new_children.items()}:
         yield from _differences(
             objects, prefix + name, old_children.get(name), new_children.get(name)
         )

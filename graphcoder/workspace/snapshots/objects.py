@@ -89,6 +89,7 @@ class Objects:
         self._trees: dict[str, Mapping[bytes, Entry]] = {}
         self._batch: dict[str, ShaFile] | None = None
         self._batch_bytes = 0
+        self._lookups = 0
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -153,7 +154,7 @@ class Objects:
 
     @cached_property
     def _folders(self) -> set[str]:
-        """The folders of loose objects. Knowing them spares a first scan a stat for each file."""
+        """The folders of loose objects. Listing them spares a large scan a stat for each file."""
         return set(os.listdir(self._store / "objects"))  # noqa: PTH208
 
     @cached_property
@@ -191,12 +192,13 @@ class Objects:
         self._batch[object_id] = item
         self._batch_bytes += item.raw_length()
         if self._batch_bytes > _PACK_BYTES:
-            self._folders.update(path.parent.name for path in self._flush(self._batch.values()))
+            self._flush(self._batch.values())
             self._batch, self._batch_bytes = {}, 0
         return object_id
 
     def _has_loose(self, object_id: str) -> bool:
-        if self._batch is not None and object_id[:2] not in self._folders:
+        self._lookups += 1
+        if self._lookups > PACKED_FROM and object_id[:2] not in self._folders:
             return False
         try:
             # A power cut can leave an empty file under the right name.
@@ -270,8 +272,10 @@ def _checked_index(pack: Path, stamps: object) -> "PackIndex":
 
 def _offsets(packs: Mapping[Path, "PackIndex"], wanted: "ObjectID") -> Iterator[tuple[Path, int]]:
     for pack, index in packs.items():
-        with suppress(KeyError):
+        try:
             yield pack, index.object_offset(wanted)
+        except KeyError:
+            continue
 
 
 @contextmanager
