@@ -11,7 +11,7 @@ from typing import cast
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
 from graphcoder.events import ApprovalNeeded, Event, Result
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.storage.settings import choose_store

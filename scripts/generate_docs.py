@@ -9,9 +9,9 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 
+from graphcoder.agent import graph_named
 from graphcoder.cli.main import app
 from graphcoder.config.settings import Settings
-from graphcoder.graph.wiring import build_graph
 from graphcoder.models.routes import DEFAULT_MODELS
 from graphcoder.ui.shell.commands import COMMANDS, INPUTS
 from graphcoder.ui.shell.keys import KEYS
@@ -95,18 +95,33 @@ def shell_keys():
 
 
 def diagram():
-    edges = sorted((e.source, e.target, e.conditional) for e in build_graph().get_graph().edges)
-    targets = {}
-    for source, target, conditional in edges:
-        targets.setdefault((source, conditional), []).append(target)
-    lines = [
-        f"  {source} {'-.->' if conditional else '-->'} {' & '.join(names)}"
-        for (source, conditional), names in targets.items()
+    return _flowchart(_edges("graphcoder"))
+
+
+def attempts_diagram():
+    """The edges that the graph of attempts has besides those of the main graph."""
+    shared = _edges("graphcoder")
+    return _flowchart([edge for edge in _edges("attempts") if edge not in shared])
+
+
+def _edges(name):
+    """The compiled graph's edges as Mermaid writes them, in the order of their nodes."""
+    graph = graph_named(name).get_graph()
+    order = list(graph.nodes).index
+    ends = {"__start__": "task([task])", "__end__": "result([result])"}
+    return [
+        f"{ends.get(edge.source, edge.source)} "
+        + (f'-. "{edge.data}" .->' if edge.conditional else "-->")
+        + f" {ends.get(edge.target, edge.target)}"
+        for edge in sorted(graph.edges, key=lambda edge: (order(edge.source), order(edge.target)))
     ]
-    return "\n".join(["```mermaid", "flowchart TD", *lines, "```"])
 
 
-PARTS = (commands, settings, default_models, slash_commands, shell_keys, diagram)
+def _flowchart(edges):
+    return "\n".join(["```mermaid", "flowchart TD", *(f"  {edge}" for edge in edges), "```"])
+
+
+PARTS = (commands, settings, default_models, slash_commands, shell_keys, diagram, attempts_diagram)
 
 
 def regenerated():
@@ -116,7 +131,8 @@ def regenerated():
     def filled(match):
         return f"{match[1]}{makers[match[2]]()}\n{match[3]}"
 
-    return {page: _GENERATED.sub(filled, page.read_text()) for page in sorted(DOCS.glob("*.md"))}
+    pages = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+    return {page: _GENERATED.sub(filled, page.read_text()) for page in pages}
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcoder.attempts.files import remove_copies
 from graphcoder.batch.tasks import Task
 from graphcoder.errors import GraphcoderError
-from graphcoder.graph.attempts.places import remove_copies
 from graphcoder.locations import data_dir
 from graphcoder.search.index import close_indexes, remove_indexes
 from graphcoder.storage.disk import replace_privately

@@ -19,10 +19,9 @@ from graphcoder.config.settings import Settings
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import ApprovalNeeded, Event, Usage
-from graphcoder.graph.checking.changes import changed_files, touched
 from graphcoder.graph.control import Control
-from graphcoder.graph.starting.setup import set_up, settings_of
-from graphcoder.graph.state import Effect, State
+from graphcoder.graph.setup import policy_of, set_up
+from graphcoder.graph.state import State
 from graphcoder.models.catalog import check_model
 from graphcoder.models.client import close_connections
 from graphcoder.models.routes import models_of
@@ -33,6 +32,7 @@ from graphcoder.text import one_line
 from graphcoder.threads.runner import Ask, Job, drive
 from graphcoder.threads.thread import read_state
 from graphcoder.tools.mcp import pool
+from graphcoder.verify.changes import ChangeSet, Effect
 from graphcoder.workspace import scratch
 from graphcoder.workspace.cleanup import remove_tree
 from graphcoder.workspace.copies.checkout import Checkout, check_out, patch_of
@@ -119,7 +119,7 @@ async def common_settings(options: Options) -> tuple[Settings, list[str]]:
     def in_empty_folder() -> tuple[Settings, list[str]]:
         git_program()
         setup, notices = set_up(replace(options, workspace=scratch.root() / "empty"), None)
-        return settings_of({"setup": setup}), notices
+        return policy_of(setup).settings, notices
 
     settings, notices = await asyncio.to_thread(in_empty_folder)
     for spec in models_of(settings):
@@ -196,10 +196,10 @@ def _with_patch(
 
 def _new_files(snapshots: Snapshots, effects: list[Effect]) -> tuple[set[str], set[str]]:
     """Return the files that the agent made, and those that only its checks made."""
-    own = {file.path for file in changed_files(snapshots, effects) if file.before is None}
+    own = {file.path for file in ChangeSet(snapshots, effects).files() if file.before is None}
     checks = [effect for effect in effects if effect["source"] == "check"]
     too_large = snapshots.unstored([effect["change"] for effect in checks])
-    return own, touched(snapshots, checks).union(too_large) - own
+    return own, ChangeSet(snapshots, checks).touched_by("check").union(too_large) - own
 
 
 async def _with_git(work: Callable[[Git], T]) -> T:

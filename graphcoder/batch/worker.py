@@ -24,9 +24,9 @@ from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.events import ApprovalNeeded
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
-from graphcoder.graph.starting.setup import policy_of, set_up
+from graphcoder.graph.setup import policy_of, set_up
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import decide
 from graphcoder.storage.settings import choose_store
@@ -79,7 +79,7 @@ def _require_permitted(checks: list[str], options: Options) -> None:
     """Refuse a client's check that the agent could not run, because a named check runs unasked."""
     if not checks:
         return
-    policy = policy_of({"setup": set_up(options, None)[0]})
+    policy = policy_of(set_up(options, None)[0])
     for command in checks:
         call = ("Bash", Access("run", command), {"command": command})
         if (decision := decide(policy, *call, yes=options.yes)).verdict != "allow":

@@ -18,7 +18,7 @@ from graphcoder.cli.output import (
     warn,
 )
 from graphcoder.events import ApprovalNeeded, Event, Result, Started
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.threads.runner import Job, drive

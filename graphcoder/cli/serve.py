@@ -50,7 +50,7 @@ def mcp(
 def _mcp_settings(root: Path, config: Path | None) -> "RunSettings":
     from graphcoder.config import layers, sources
     from graphcoder.config.settings import RunSettings
-    from graphcoder.graph.starting.setup import resolve_folders
+    from graphcoder.graph.setup import resolve_folders
     from graphcoder.models.routes import hide_keys
 
     standing, notices = layers.command_layers(root, config)

@@ -1,1 +1,1 @@
-"""The state graph."""
+"""The agent loop, as a LangGraph state graph. Start reading at `build.py`."""

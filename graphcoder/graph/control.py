@@ -1,28 +1,20 @@
-"""The live side of a run, which is no part of its state: events, cancellation and the journal."""
+"""The live side of a run, which is no part of its state: cancellation, the user and the journal."""
 
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.config import get_config, get_stream_writer
 
 from graphcoder.config.options import Mode
-from graphcoder.events import Event
+from graphcoder.graph.spending import Allowance
 from graphcoder.storage.journal import Journal, MemoryJournal
-from graphcoder.storage.store import local_folder
 from graphcoder.tools.conversation import Question
-from graphcoder.workspace.commands import background
-
-CONFIG_KEY = "graphcoder_control"
-THREAD_KEY = "graphcoder_thread"
-"""In a subagent, whose checkpoints have a name of their own: the thread that it works for."""
 
 
 class Cancelled(Exception):
@@ -38,15 +30,6 @@ class Skip:
     asked: bool = False
 
 
-@dataclass
-class Allowance:
-    """Counted as requests set out, since attempts would otherwise all take the last one."""
-
-    most_requests: int
-    requests: int
-    cost: float
-
-
 class Control:
     """How whoever drives the graph reaches into a run. Use it in the event loop's thread."""
 
@@ -60,9 +43,7 @@ class Control:
         """Whether other machines may run the thread too."""
         self.journal: Journal = MemoryJournal()
         self.checkpointer: BaseCheckpointSaver[Any] = InMemorySaver()
-        """Where subagents are checkpointed."""
-        self.tallies: dict[str, tuple[int, float]] = {}
-        """The steps and cost of the running subagents, which share one set of limits."""
+        """Where child loops are checkpointed."""
         self.ask_user: Callable[[Question], Awaitable[str]] | None = None
         self.cancelled = False
         self.answered: set[str] = set()
@@ -99,12 +80,20 @@ class Control:
         return self._skip is not None or any(branch.can_skip for branch in self.branches)
 
     def branch(self, attempt: str, journal: Journal) -> "Control":
-        """The control of an attempt. Only approvals reach the user from there."""
+        """Return the control of an attempt. Only approvals reach the user from there."""
         own = copy.copy(self)
         own.attempt, own.journal, own.keeps_commands = attempt, journal, False
         own.ask_user = own.choose_check = None
-        own.tallies, own.inbox, own.branches, own._working = {}, [], set(), set()
+        own.inbox, own.branches, own._working = [], set(), set()
+        # The thread knows an attempt's call by the attempt's key and the call's own ID.
+        prefix = f"{attempt}:"
+        own.answered = {id.removeprefix(prefix) for id in self.answered if id.startswith(prefix)}
         return own
+
+    def take_typed(self) -> list[str]:
+        typed = self.inbox.copy()
+        self.inbox.clear()
+        return typed
 
     def cancel(self) -> None:
         """Stop the turn in good order: nodes save what they have."""
@@ -124,6 +113,7 @@ class Control:
 
     @contextmanager
     def skippable(self) -> Iterator[Skip]:
+        """Let the user skip the block. What this yields tells whether they did."""
         self._skip = Skip()
         try:
             yield self._skip
@@ -132,7 +122,7 @@ class Control:
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:
-        """Raises Cancelled if the user cancels or skips, before or during the block."""
+        """Raise Cancelled if the user cancels or skips, before or during the block."""
         task = asyncio.current_task()
         if self.cancelled or self.skipping or task is None:
             raise Cancelled
@@ -149,31 +139,3 @@ class Control:
     def _interrupt(self) -> None:
         while self._working:
             self._working.pop().cancel()
-
-
-def control() -> Control:
-    """The driver's control. A server passes none, and cancels runs in its own way."""
-    given: Control | None = get_config()["configurable"].get(CONFIG_KEY)
-    return given or _server_control(thread_id())
-
-
-@lru_cache(maxsize=1000)
-def _server_control(thread: str) -> Control:
-    own = Control()
-    own.folder, own.snapshot_key = local_folder(thread), thread
-    return own
-
-
-def thread_id() -> str:
-    names = get_config()["configurable"]
-    return str(names.get(THREAD_KEY) or names.get("thread_id", "unsaved"))
-
-
-def command_owner() -> str:
-    """Attempts keep their commands apart, so that one neither waits for another's nor ends them."""
-    attempt = control().attempt
-    return background.part_of(thread_id(), attempt) if attempt else thread_id()
-
-
-def emit(event: Event) -> None:
-    get_stream_writer()(event)

@@ -1,6 +1,7 @@
 """Makes and recognises the messages of a thread's history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice, pairwise
 from typing import Any, Literal
 from uuid import uuid4
 
@@ -14,12 +15,11 @@ from graphcoder.tools.base import ToolResult
 Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
 """A note is graphcoder's word to the model. A check is a Bash call that the model never sees."""
 
-DENIED = "The user denied this call, so it did not run."
 _KIND = "graphcoder_kind"
 
 
 def clean(text: str) -> str:
-    """Outside text, as it may be stored and shown."""
+    """Return outside text as it may be stored and shown: valid, and without keys."""
     return redact(storable(text))
 
 
@@ -47,9 +47,10 @@ def task_message(text: str) -> HumanMessage:
     return HumanMessage(clean(text), id=new_id(), response_metadata={_KIND: "task"})
 
 
-def note(text: str) -> HumanMessage:
-    content = f"{NOTE} {clean(text)}"
-    return HumanMessage(content, id=new_id(), response_metadata={_KIND: "note"})
+def note(text: str, facts: Mapping[str, Any] | None = None) -> HumanMessage:
+    """Return a note to the model. `facts` are stored with it, and never sent."""
+    metadata = {_KIND: "note", **(facts or {})}
+    return HumanMessage(f"{NOTE} {clean(text)}", id=new_id(), response_metadata=metadata)
 
 
 def check_message(command: str, seconds: float, *, named: bool) -> AIMessage:
@@ -63,6 +64,7 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
     facts = {
         "sighting": result.sighting,
         "exit_code": result.exit_code,
+        "output_chars": result.output_chars,
         "waiting": result.waiting or None,
         "refused": result.refused or None,
         "image": clean(result.image) or None,
@@ -81,7 +83,7 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
 
 
 def facts_of(message: AnyMessage) -> dict[str, Any]:
-    """What was stored beside a result: `sighting`, `exit_code`, `waiting`, `refused`, `image`."""
+    """Return what `result_message` stored beside a result's text."""
     # This runs on every message at every step, and `isinstance` is slow on pydantic's classes.
     artifact = message.artifact if message.type == "tool" else None
     return artifact if isinstance(artifact, dict) else {}
@@ -91,8 +93,20 @@ def text_of(message: AnyMessage) -> str:
     return message.content if isinstance(message.content, str) else str(message.text)
 
 
+def command_output(result: AnyMessage) -> str:
+    """Return what a command printed, without what graphcoder added to its result."""
+    return text_of(result)[: facts_of(result).get("output_chars")]
+
+
+def without_thinking(text: str) -> str:
+    """Drop the reasoning that some servers leave in a model's text."""
+    if text.lstrip().startswith("<think>"):
+        text = text.partition("</think>")[2]
+    return text.strip()
+
+
 def images_in(message: AnyMessage) -> list[str]:
-    """The markers of its images. Those in a result's or a note's text are mere text."""
+    """Return the markers of its images. Those in a result's or a note's text are mere text."""
     if is_from_user(message):
         return [match[0] for match in images.MARKER.finditer(text_of(message))]
     marker = facts_of(message).get("image")
@@ -108,7 +122,7 @@ def is_check(message: AnyMessage) -> bool:
 
 
 def last_exchange(messages: Sequence[AnyMessage]) -> tuple[AIMessage | None, list[ToolMessage]]:
-    """The reply that the history ends with, if it does, and the results of its calls so far."""
+    """Return the reply that the history ends with, if it does, and its calls' results so far."""
     results: list[ToolMessage] = []
     for message in reversed(messages):
         if not isinstance(message, ToolMessage):
@@ -123,6 +137,16 @@ def unanswered(messages: Sequence[AnyMessage]) -> list[ToolCall]:
     return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
 
 
+def last_checks(messages: Sequence[AnyMessage], count: int) -> list[tuple[ToolCall, ToolMessage]]:
+    """Return the calls and results of the latest `count` checks, oldest first."""
+    latest_first = (
+        (reply.tool_calls[0], result)
+        for result, reply in pairwise(reversed(messages))
+        if isinstance(result, ToolMessage) and isinstance(reply, AIMessage) and is_check(reply)
+    )
+    return list(islice(latest_first, count))[::-1]
+
+
 def ends_with_check(messages: Sequence[AnyMessage]) -> bool:
     reply, _ = last_exchange(messages)
     return reply is not None and is_check(reply)
@@ -133,8 +157,12 @@ def ends_with_answer(messages: Sequence[AnyMessage]) -> bool:
     return isinstance(last, AIMessage) and not last.tool_calls and kind_of(last) is None
 
 
+def words_of_user(messages: Sequence[AnyMessage]) -> str:
+    return "\n\n".join(text_of(message) for message in messages if is_from_user(message))
+
+
 def last_words(messages: Sequence[AnyMessage]) -> str:
-    """What the model last said, with the pieces of a reply that was cut off joined up."""
+    """Return what the model last said, with the pieces of a reply that was cut off joined up."""
     pieces: list[str] = []
     for message in reversed(messages):
         if not isinstance(message, AIMessage):

@@ -8,15 +8,15 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage
 
 from graphcoder.config.settings import Role, Settings
-from graphcoder.graph.state import Effect, Turn
+from graphcoder.graph.state import Turn
 from graphcoder.models.capabilities import calling_mode
 from graphcoder.models.prompted.menu import Menu
 from graphcoder.models.spec import ModelInfo, ModelSpec
 from graphcoder.policy.policy import Policy
 from graphcoder.tools.base import Tool
+from graphcoder.verify.changes import ChangeSet
 from graphcoder.workspace.git import git_state
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.snapshots.history import Snapshots
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,7 @@ class Trace:
     window_chars: int
     is_repeating: bool
     """The model has been warned that it goes in circles."""
-    snapshots: Snapshots
-    effects: Sequence[Effect]
-    """The effects in the turn's scope."""
+    changes: ChangeSet
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,7 @@ class Objection:
 
 
 class Profile:
-    """The full profile, whose hooks change nothing. Other profiles subclass it.
-
-    `before_request`, `repair` and `challenge` may read files, so the graph calls them in a thread.
-    """
+    """The full profile, whose hooks change nothing. Other profiles subclass it."""
 
     executor_prompt = "executor"
     reviewer_prompt = "reviewer"
@@ -90,13 +85,13 @@ class Profile:
         """Return the spec to ask, with its reply limit and its way of calling tools settled."""
         return replace(spec, calling=calling_mode(spec, info))
 
-    def before_request(self, trace: Trace) -> NextStep:
+    async def before_request(self, trace: Trace) -> NextStep:
         return NextStep()
 
-    def repair(self, trace: Trace, reply: AIMessage) -> None:
+    async def repair(self, trace: Trace, reply: AIMessage) -> None:
         """Correct the reply's calls in place, before the gate sees them."""
 
-    def challenge(self, trace: Trace, answer: str) -> Objection | None:
+    async def challenge(self, trace: Trace, answer: str) -> Objection | None:
         """Return what stands against the executor's answer, if anything."""
         return None
 

@@ -13,41 +13,42 @@ from typing_extensions import TypedDict
 from graphcoder.config.markdown import AgentType
 from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
-from graphcoder.graph.attempts.record import Attempts
 from graphcoder.graph.reducers import REWIND, append, append_messages, merge, merge_all
 from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
 from graphcoder.tools.mcp.client import Offer
-from graphcoder.workspace.checks.failures import Baseline
+from graphcoder.verify.changes import Effect
+from graphcoder.verify.checks import CheckRun
+from graphcoder.verify.failures import Baseline
 from graphcoder.workspace.copies.working import Layout
 from graphcoder.workspace.skills import Skill
 from graphcoder.workspace.snapshots.history import Change
 
 
-class Setup(TypedDict):
+class Setup(TypedDict, total=False):
     """What the latest run was set up with."""
 
     workspace: str
     settings: dict[str, Any]
-    flags: NotRequired[dict[str, Any]]
+    flags: dict[str, Any]
     """The flags that the thread remembers."""
-    config: NotRequired[dict[str, Any]]
+    config: dict[str, Any]
     """What the `--config` file held."""
-    mode: NotRequired[str]
+    mode: str
     """`plan` holds across runs, and so does `default` once it has ended. Otherwise empty."""
-    agents: NotRequired[dict[str, AgentType]]
+    agents: dict[str, AgentType]
     """The subagents that files describe."""
-    skills: NotRequired[dict[str, Skill]]
-    mcp: NotRequired[dict[str, Offer]]
+    skills: dict[str, Skill]
+    mcp: dict[str, Offer]
     """What each MCP server offers. It is written only when it changes."""
-    attended: NotRequired[bool]
+    attended: bool
     """Someone is there to answer a question."""
-    grants: NotRequired[list[str]]
+    grants: list[str]
     """Allow rules that the user gave for this thread."""
-    machine: NotRequired[str]
-    folders: NotRequired[dict[str, str]]
+    machine: str
+    folders: dict[str, str]
     """In a shared store: the machine of that run, and the thread's workspace on each machine."""
-    copy: NotRequired[Layout]
+    copy: Layout
     """Only in an attempt, whose workspace is a copy."""
 
 
@@ -101,34 +102,73 @@ class Subtask(TypedDict, total=False):
     """Set once it is finished."""
 
 
-class CheckRun(TypedDict):
-    command: str
-    outcome: Literal["passed", "failed", "failed_before", "not_run"]
-    news: NotRequired[str]
-    """Which of its failures are new, for the executor."""
-    idle: NotRequired[bool]
-    """Only in the compact profile: it passed, and may have before, so it verifies nothing."""
+class Attempt(TypedDict):
+    key: str
+    """The name of its checkpoints and of its copy."""
+    status: Status
+    """How it stood when it last stopped."""
+    is_over: bool
+    """It will not be carried on."""
+    cause: str
+    remedy: str
+    text: str
+    verified: bool
+    review: Review
+    checks: list[CheckRun]
+    """The checks that ran."""
+    change: Change | None
+    """What it did to the files, in the workspace's own snapshot store."""
+    files: list[str]
+    folders: dict[str, bool]
+    """True for one that it made, false for one that it removed."""
+    unstored: list[str]
+    """What it changed that cannot be applied."""
+    question: NotRequired[dict[str, Any]]
+    answer: NotRequired[dict[str, Any]]
 
 
-class Turn(TypedDict, total=False):
-    """The work on one message of the user."""
+class Attempts(TypedDict, total=False):
+    """Attempts are numbered from 1, and 0 stands for none."""
 
-    number: int
-    start: int
-    """The index of its task."""
-    status: Status | Literal["running"]
+    count: int
+    each: list[Attempt]
+    origin: str
+    machine: str
+    spent_before: dict[str, dict[str, Any]]
+    due: list[int]
+    """Those that run next."""
+    asking: int
+    winner: int
+    applied: bool
+    closed: bool
+    """Nothing more comes of these. Unless one was applied, a resume begins new ones."""
+
+
+class PlanState(TypedDict, total=False):
     needs_plan: bool
     plan: list[Subtask]
     subtask: int
     subtask_start: int
+
+
+class ScopeState(TypedDict, total=False):
+    """The work that checks and review cover. It includes that of a turn left unfinished."""
+
     scope_start: int
-    """The first task that the review covers. It is earlier if a turn before was left unfinished."""
+    """The index of its first task."""
     scope_effects: int
-    """The first effect that checks and review cover."""
+    """The index of its first effect."""
+    scope_began: float
+    """When it began, in seconds since the epoch."""
     blind: str
-    """Why the effects may lack some of what the turn changed; empty if they are complete."""
+    """Why the effects may lack some of what changed. It is empty if they are complete."""
     watch: str
     """The last snapshot, while a background command may be changing files."""
+    owes_checks: bool
+    """The checks must run even if no file has changed: they failed, or an edit did."""
+
+
+class CheckState(TypedDict, total=False):
     checking: bool
     """A pass of the checks is under way."""
     commands: list[str]
@@ -138,45 +178,34 @@ class Turn(TypedDict, total=False):
     """The user skipped this pass."""
     checks: list[CheckRun]
     checks_from: int
-    """How many effects there were when this pass of the checks began."""
+    """How many effects there were when this pass began."""
     checks_began: float
-    scope_began: float
-    """When the work that checks cover began, in seconds since the epoch."""
     baselines: dict[str, Baseline]
     rechecked: bool
-    owes_checks: bool
-    """The checks must run even if no file has changed: they failed, or an edit did."""
-    carried: "Turn"
-    """The scope of earlier, unchecked work. A mere question passes it on to the next turn."""
     verified: bool
     verified_files: str
     """The snapshot that `verified` is true of."""
     review: Review
-    sent_back: int
-    """The index of the note that began the latest round. Only in the compact profile."""
-    corrected: list[str]
-    """The kinds of objection that the model has been told about."""
-    stop_blocks: int
-    """How often in a row a Stop hook has sent the agent back."""
-    attempts: Attempts
     rounds: int
     """How often failures or findings have gone back to the executor."""
 
 
-Source = Literal["call", "check", "background"]
-"""`background` is whatever changed between two calls while a background command ran."""
+class Turn(PlanState, ScopeState, CheckState, total=False):
+    """The work on one message of the user."""
 
-
-class Effect(TypedDict):
-    """Files that changed, and what changed them."""
-
-    turn: int
-    workspace: str
-    source: Source
-    change: Change
-    machine: NotRequired[str]
-    after_crash: NotRequired[list[str]]
-    """Paths that changed after the process running the call was last known to be alive."""
+    number: int
+    start: int
+    """The index of its task."""
+    status: Status | Literal["running"]
+    carried: "Turn"
+    """The scope of earlier, unchecked work. A mere question passes it on to the next turn."""
+    sent_back: int
+    """The index of the note that began the latest round, if the profile starts rounds afresh."""
+    corrected: list[str]
+    """The kinds of objection that the model has been told of."""
+    stop_blocks: int
+    """How often in a row a Stop hook has sent the agent back."""
+    attempts: Attempts
 
 
 class Later(TypedDict):
@@ -227,9 +256,11 @@ class Ticket(TypedDict):
     """Why it asks or is refused; for an approved call, what the user said with the approval."""
     preview: NotRequired[str]
     inner: NotRequired[dict[str, Any]]
-    """For a Task: the call of its subagent that asks."""
+    """The call of a subagent, or of the reviewer, that asks."""
     answer: NotRequired[dict[str, Any]]
-    """For a Task: the answer to that."""
+    """The answer to that."""
+    denied: NotRequired[bool]
+    """It was the user who refused the call."""
     outside: NotRequired[str]
     """The resolved path outside the workspace that the call may use."""
     addresses: NotRequired[dict[str, list[str]]]
@@ -274,19 +305,20 @@ class Loop(TypedDict, total=False):
     overflows: int
     """Requests in a row that the provider found too long."""
     stop: Stop | None
+    """Why the run ends."""
+    summary_due: bool
     rulings: dict[str, Ruling]
     """By call key, for the open calls."""
     follow_ups: dict[str, Redirect]
     """By the call's place in its reply: what runs instead of it."""
     stints: dict[str, str]
-    """For each open Task, the last stint whose effects and spending have been taken over."""
+    """For each unfinished helper, the last stint that has been taken over."""
 
-    # Only in a subagent.
+    # Only in a helper.
     agent: str
     task: str
     stint: str
     tools: list[str] | None
-    spent_elsewhere: float
 
 
 Spending = dict[str, dict[str, Any]]
@@ -301,6 +333,8 @@ History = Annotated[list[AnyMessage], DeltaChannel(append_messages, snapshot_fre
 
 
 class Demand(TypedDict):
+    """One thing that the user asks for in place of a turn."""
+
     name: Literal["compact", "review"]
     text: str
     """For a compaction: what the summary should keep."""
@@ -325,6 +359,10 @@ class State(Input, total=False):
     spent: Spending
 
 
+Update = State
+"""What a node writes: some of the channels, each with a value for its reducer."""
+
+
 def fresh_loop(role: Role, last_step: int, window: int, chars_per_token: float) -> Loop:
     return {
         "role": role,
@@ -337,6 +375,7 @@ def fresh_loop(role: Role, last_step: int, window: int, chars_per_token: float) 
         "faults": 0,
         "overflows": 0,
         "stop": None,
+        "summary_due": False,
     }
 
 
@@ -344,32 +383,20 @@ def stopped(status: Status, cause: str, remedy: str = "") -> Loop:
     return {"stop": {"status": status, "cause": cause, "remedy": remedy}}
 
 
+def demand_name(demand: Demand | None) -> str:
+    return demand["name"] if demand else ""
+
+
 def rewind(length: int) -> Any:
-    """A write to `messages` or `effects` that keeps only the first `length`. Only undo does so."""
+    """Return a write to `messages` or `effects` that keeps only the first `length`."""
     return {REWIND: length}
 
 
+def removing(*keys: str) -> Any:
+    """Return a write to `setup`, `view`, `turn` or `marks` that removes these keys."""
+    return dict.fromkeys(keys)
+
+
 def replacing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Any:
-    """A write to `view`, `turn` or `marks` after which it holds `new` and nothing of `old`."""
-    return dict.fromkeys(old) | dict(new)
-
-
-def applied(state: State, update: State) -> State:
-    """The state as it will be after a node's `update`."""
-    result: dict[str, Any] = dict(state)
-    for key, value in update.items():
-        if key in ("messages", "effects"):
-            result[key] = result.get(key, []) + value
-        elif key in ("setup", "view", "turn", "marks", "loop"):
-            result[key] = merge(result.get(key, {}), value)
-        else:
-            result[key] = value
-    return result  # type: ignore[return-value]
-
-
-def combined(*updates: State) -> State:
-    """One update that does what all of `updates` do, in order."""
-    result: State = {}
-    for update in updates:
-        result = applied(result, update)
-    return result
+    """Return a write to such a table after which it holds `new` and nothing of `old`."""
+    return removing(*old) | dict(new)

@@ -15,7 +15,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from graphcoder.graph import history
-from graphcoder.graph.state import State
+from graphcoder.graph.state import Setup
 from graphcoder.storage import images
 from graphcoder.storage.disk import replace_privately
 
@@ -31,13 +31,18 @@ _written: dict[Path, tuple[int, str | None, int]] = {}
 
 
 def records(
-    thread: str, state: State, start: int = 0, *, images_from: Path | None = None
+    thread: str,
+    setup: Setup,
+    messages: Sequence[AnyMessage],
+    start: int = 0,
+    *,
+    images_from: Path | None = None,
 ) -> Iterator[Record]:
-    """One for each message from `start` on. Reads the images, if it is given their folder."""
+    """Yield a record for each message from `start` on, with images if given their folder."""
     session = uuid.uuid5(_NAMESPACE, thread)
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    model = state["setup"]["settings"].get("model") or "unknown"
-    for index, message in enumerate(state.get("messages", [])[start:], start):
+    model = setup["settings"].get("model") or "unknown"
+    for index, message in enumerate(messages[start:], start):
         pictures = _pictures(images_from, message) if images_from else []
         body = _body(message, pictures, model)
         yield {
@@ -46,7 +51,7 @@ def records(
             "parentUuid": str(uuid.uuid5(session, str(index - 1))) if index else None,
             "sessionId": str(session),
             "timestamp": now,
-            "cwd": state["setup"]["workspace"],
+            "cwd": setup["workspace"],
             "userType": "external",
             "isSidechain": False,
             "isMeta": history.kind_of(message) == "note",
@@ -60,17 +65,16 @@ def as_lines(all_records: Iterable[Record]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def bring_up_to_date(path: Path, thread: str, state: State) -> None:
-    """Append what the file lacks; after an undo, or in a new process, write it anew. Blocks."""
-    messages = state.get("messages", [])
+def bring_up_to_date(path: Path, thread: str, setup: Setup, messages: Sequence[AnyMessage]) -> None:
+    """Append what the file lacks; after an undo, or in a new process, write it anew."""
     with _lock:
         count, last, size = _written.pop(path, (0, None, 0))
         is_start = 0 < count <= len(messages) and last and messages[count - 1].id == last
         if is_start and path.is_file() and path.stat().st_size == size:
             with path.open("ab") as file:
-                file.write(as_lines(records(thread, state, count)))
+                file.write(as_lines(records(thread, setup, messages, count)))
         else:
-            replace_privately(path, as_lines(records(thread, state)))
+            replace_privately(path, as_lines(records(thread, setup, messages)))
         if messages:
             _written[path] = (len(messages), messages[-1].id, path.stat().st_size)
 

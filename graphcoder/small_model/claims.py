@@ -49,7 +49,7 @@ def objection(trace: Trace, answer: str) -> Objection | None:
     has_run = any(r.name == "Bash" and not history.facts_of(r).get("refused") for r in results)
     if _MADE_UP_RESULT.search(words) or (_CLAIMS_RUN.search(words) and not has_run):
         return _INVENTED
-    if trace.effects or trace.turn["blind"]:
+    if trace.changes.effects or trace.changes.blind:
         return None
     has_failed = any(result.status == "error" for _, result in record.exchanges(trace))
     if _REFUSES.search(words) and not has_failed:

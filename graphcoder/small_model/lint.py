@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 
-from graphcoder.graph.checking.changes import changed_files
-from graphcoder.graph.planning.plans import has_more
+from graphcoder.graph.plans import has_more
 from graphcoder.graph.profile import Objection, Trace
 from graphcoder.small_model import record
 from graphcoder.tools.syntax import introduced_error
@@ -57,12 +56,14 @@ def changes(trace: Trace) -> Iterator[tuple[str, TextFile | None, TextFile]]:
     """Yield each changed source file's name, with its content before and after the turn."""
     if has_more(trace.turn):
         return  # A later subtask may complete the change.
-    files = changed_files(trace.snapshots, trace.effects)
+    files = trace.changes.files()
     moved = {file.before.blob for file in files if file.before and not file.after}
     for file in [each for each in files if each.path.endswith(_SUFFIXES)][:_MOST_FILES]:
         if file.after and file.after.blob not in moved and record.may_read(trace, file.path):
             ends = (file.before, file.after)
-            before, after = (end and TextFile.decode(trace.snapshots.read(end)) for end in ends)
+            before, after = (
+                end and TextFile.decode(trace.changes.snapshots.read(end)) for end in ends
+            )
             if after:
                 yield file.path, before, after
 

@@ -1,5 +1,6 @@
 """What the compact profile does at each hook of the agent loop."""
 
+import asyncio
 import re
 from dataclasses import replace
 from typing import Any
@@ -59,21 +60,20 @@ class CompactProfile(Profile):
             spec = replace(spec, calling="schema")
         return super().model(replace(spec, max_tokens=spec.max_tokens or window // 4), info, window)
 
-    def before_request(self, trace: Trace) -> NextStep:
+    async def before_request(self, trace: Trace) -> NextStep:
         if trace.role == "reviewer":
             return NextStep(menu=Menu(verdicts=_VERDICTS))
-        if trace.role == "executor" and (reply := _preload(trace) or _add_imports(trace)):
-            return NextStep(reply=reply)
-        is_retry = record.was_sent_back(trace) or record.failed_change(trace)
-        return NextStep(menu=tools.menu(trace), temperature=RETRY_TEMPERATURE if is_retry else None)
+        return await asyncio.to_thread(_next_step, trace)
 
-    def repair(self, trace: Trace, reply: AIMessage) -> None:
+    async def repair(self, trace: Trace, reply: AIMessage) -> None:
         # A later call may rely on what the first does, so today's files say nothing about it.
         if reply.tool_calls:
-            repair_edits.repair(trace, reply.tool_calls[0])
+            await asyncio.to_thread(repair_edits.repair, trace, reply.tool_calls[0])
 
-    def challenge(self, trace: Trace, answer: str) -> Objection | None:
-        return claims.objection(trace, answer) or lint.objection(trace)
+    async def challenge(self, trace: Trace, answer: str) -> Objection | None:
+        if trace.role != "executor":
+            return None
+        return claims.objection(trace, answer) or await asyncio.to_thread(lint.objection, trace)
 
     def failure_report(self, command: str, output: str) -> str:
         if _PYTEST_ERROR.search(output):
@@ -82,6 +82,13 @@ class CompactProfile(Profile):
         else:
             brief = clip_middle(output, 2 * _REPORT_CHARS)
         return f"The code is still wrong. `{command}` fails:\n{brief}\nFix the code."
+
+
+def _next_step(trace: Trace) -> NextStep:
+    if trace.role == "executor" and (reply := _preload(trace) or _add_imports(trace)):
+        return NextStep(reply=reply)
+    is_retry = record.was_sent_back(trace) or record.failed_change(trace)
+    return NextStep(menu=tools.menu(trace), temperature=RETRY_TEMPERATURE if is_retry else None)
 
 
 def _preload(trace: Trace) -> AIMessage | None:

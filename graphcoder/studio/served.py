@@ -1,6 +1,6 @@
 """What a LangGraph server loads. The server brings its own checkpointer."""
 
-from graphcoder.graph.wiring import build_graph
-from graphcoder.small_model.profile import CompactProfile
+from graphcoder.agent import graph_named
 
-graph = build_graph(compact=CompactProfile())
+graph = graph_named("graphcoder")
+attempts = graph_named("attempts")

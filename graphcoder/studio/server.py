@@ -19,10 +19,10 @@ from typing import Any
 
 import httpx
 
+from graphcoder.attempts.files import remove_copies
 from graphcoder.environment import OUTER_ENVIRONMENT, command_environment
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.graph.attempts.places import remove_copies
-from graphcoder.graph.starting.setup import STUDIO_WORKSPACE
+from graphcoder.graph.setup import STUDIO_WORKSPACE
 from graphcoder.locations import data_dir, settings_dir
 from graphcoder.storage.store import ThreadStore, local_folder
 from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
@@ -35,7 +35,10 @@ _START_SECONDS = 120
 _STOP_SECONDS = 10
 _CONFIG = {
     "dependencies": ["."],
-    "graphs": {GRAPH_NAME: "graphcoder.studio.served:graph"},
+    "graphs": {
+        GRAPH_NAME: "graphcoder.studio.served:graph",
+        "attempts": "graphcoder.studio.served:attempts",
+    },
     "http": {"app": "graphcoder.studio.guard:app"},
     "disable_persistence": True,
 }

@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
-from graphcoder.graph.attempts.record import reported
 from graphcoder.graph.history import is_check, is_from_user, text_of
+from graphcoder.graph.nodes.finish import reported_attempts
 from graphcoder.storage.store import ThreadStore
 from graphcoder.threads.thread import read_state, status_of
 from graphcoder.threads.turns import StoredTurn, turns_of
@@ -36,7 +36,7 @@ async def describe(store: ThreadStore, thread: str) -> dict[str, Any]:
 
 def _attempts(turn: StoredTurn) -> Iterator[dict[str, Any]]:
     record = turn.record.get("attempts", {})
-    for attempt in reported(record):
+    for attempt in reported_attempts(record):
         status = "running" if attempt.number in record["due"] else attempt.status
         yield {"turn": turn.number, **asdict(attempt), "status": status}
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from graphcoder.attempts.files import remove_copies
+from graphcoder.attempts.record import is_open
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
-from graphcoder.graph.attempts.places import remove_copies
-from graphcoder.graph.attempts.record import Attempts, is_open
-from graphcoder.graph.state import Effect, Mark, State, applied
+from graphcoder.graph.state import Attempts, Mark, State
 from graphcoder.storage import images
 from graphcoder.storage.store import ThreadStore
 from graphcoder.threads.thread import (
@@ -22,6 +22,7 @@ from graphcoder.threads.thread import (
 )
 from graphcoder.threads.turns import choose_turn, turns_of
 from graphcoder.tools.base import ToolResult
+from graphcoder.verify.changes import Effect
 from graphcoder.workspace.snapshots import store as snapshot_store
 
 _OPEN_CALL = ToolResult("No result: the thread was forked here. It may or may not have run.", False)
@@ -72,10 +73,10 @@ def _branch(state: State, number: int | None) -> State:
         )
     # Left open, a call could run in both threads.
     closed = [history.result_message(c, _OPEN_CALL) for c in history.unanswered(branch["messages"])]
-    branch = applied(branch, {"messages": [*closed]})
+    branch["messages"] = [*branch["messages"], *closed]
     if is_open(record := branch["turn"].get("attempts", {})):
         # Their copies stay with the first thread, so this one begins its own.
-        branch = applied(branch, {"turn": {"attempts": Attempts(count=record["count"])}})
+        branch["turn"] = branch["turn"] | {"attempts": Attempts(count=record["count"])}
     return branch
 
 

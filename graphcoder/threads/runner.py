@@ -10,13 +10,15 @@ from langgraph.types import Command
 from graphcoder.config.options import Options
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import ApprovalNeeded, Event, Result, Started, Usage, usage_of
-from graphcoder.graph.acting.answers import Answer, waiting_call
-from graphcoder.graph.acting.effects import wind_down
+from graphcoder.graph.approvals import Answer, waiting_call
 from graphcoder.graph.control import Cancelled, Control
+from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.history import clean
-from graphcoder.graph.outcome import result_of
-from graphcoder.graph.starting.setup import learn_keys
-from graphcoder.graph.state import Demand, State, Stop, applied
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.nodes.finish import result_of
+from graphcoder.graph.run import Graph
+from graphcoder.graph.setup import peek_settings
+from graphcoder.graph.state import Demand, State, Stop, Update
 from graphcoder.storage.store import ThreadStore, unknown_thread
 from graphcoder.threads.thread import Thread, hold, run_off_loop
 from graphcoder.tools.mcp import pool
@@ -24,7 +26,7 @@ from graphcoder.workspace.commands import background
 
 Ask = Callable[[ApprovalNeeded], Awaitable[Answer]]
 
-_CARRY_ON: State = {"task": "", "demand": None}
+_CARRY_ON: Update = {"task": "", "demand": None}
 _PAUSED = Stop(
     status="awaiting_approval",
     cause="A call needs approval, and nobody is there to ask.",
@@ -52,13 +54,12 @@ async def drive(
     job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None = None
 ) -> Result:
     """Run the job. Raise GraphcoderError if it cannot begin; later failures are in the result."""
-    await asyncio.to_thread(learn_keys, job.options)
     control.keeps_commands, control.can_approve = job.keeps_commands, ask is not None
-    run = _Run(job, report, control, ask)
+    driver = _Driver(job, report, control, ask)
     try:
         async with hold(job.store, job.thread, control) as thread:
             try:
-                result = await run.to_end(thread)
+                result = await driver.to_end(thread)
             except (UsageError, Cancelled):
                 card = await run_off_loop(job.store.card, job.thread)
                 if (job.task or job.demand) and card:
@@ -68,22 +69,22 @@ async def drive(
             finally:
                 if not job.keeps_commands:
                     await background.stop_all(job.thread)
-                if not (job.keeps_commands or run.is_paused):
+                if not (job.keeps_commands or driver.is_paused):
                     await pool.release(job.thread)
     except Cancelled:
         result = Result(thread_id=job.thread, status="cancelled", cause="The prompt was not sent.")
     except GraphcoderError as error:
-        if not run.has_started:
+        if not driver.has_started:
             raise
         result = Result(
             thread_id=job.thread, status="error", cause=error.cause, remedy=error.remedy
         )
-    result = replace(result, usage=run.usage)
+    result = replace(result, usage=driver.usage)
     report(result)
     return result
 
 
-class _Run:
+class _Driver:
     def __init__(
         self, job: Job, report: Callable[[Event], None], control: Control, ask: Ask | None
     ) -> None:
@@ -98,9 +99,19 @@ class _Run:
         self.usage = Usage()
 
     async def to_end(self, thread: Thread) -> Result:
-        given, answers = await self._entry(thread)
+        stored = NodeState({})
+        given: Any = _CARRY_ON
+        if not thread.is_new:
+            snapshot = await thread.graph().aget_state(thread.run.config())
+            stored = NodeState(cast(State, snapshot.values))
+            # A task that was stored but never set up is still to be done.
+            given = None if snapshot.next in (("__start__",), ("start",)) else _CARRY_ON
+        settings = await asyncio.to_thread(peek_settings, self._job.options, stored.setup)
+        has_attempts = settings.attempts > 1 or "attempts" in stored.turn
+        graph = thread.graph("attempts" if has_attempts else "graphcoder")
+        given, answers = self._entry(stored, given)
         while True:
-            result, pause = await self._stream(thread, given)
+            result, pause = await self._stream(thread, graph, given)
             if result is None:
                 question = ApprovalNeeded(**pause.value)
                 answer = answers.pop(question.call_id, None) or await self._ask_user(question)
@@ -110,32 +121,24 @@ class _Run:
                     given = Command(resume={pause.id: asdict(answer)})
                     continue
                 self.is_paused = True
-                await self._leave_paused(thread)
-                result = await asyncio.to_thread(
-                    result_of, self._state, thread.id, thread.snapshot_key, _PAUSED
-                )
-                result = replace(result, waiting=question)
+                result = replace(await self._leave_paused(thread), waiting=question)
             await thread.save_card(self._state, result.status)
             if self._job.on_end:
                 self._job.on_end(self._state)
             return result
 
-    async def _entry(self, thread: Thread) -> tuple[Any, dict[str, Answer]]:
+    def _entry(self, stored: NodeState, carry_on: Any) -> tuple[Any, dict[str, Answer]]:
         """Return the graph's input, and the answers that were given beforehand."""
         job = self._job
         if job.task:
             return {"task": clean(job.task), "demand": None}, {}
         if job.demand:
             return {"task": "", "demand": job.demand | {"text": clean(job.demand["text"])}}, {}
-        snapshot = await thread.graph.aget_state(thread.config)
-        state = cast(State, snapshot.values)
-        if not state.get("setup"):
+        if not stored.setup:
             raise unknown_thread(job.thread)
         if job.answer is None:
-            # A task that was stored but never set up is still to be done.
-            was_cut_short = snapshot.next in (("__start__",), ("start",))
-            return (None if was_cut_short else _CARRY_ON), {}
-        if (waiting := waiting_call(state)) is None:
+            return carry_on, {}
+        if (waiting := waiting_call(stored.messages, stored.loop, stored.turn)) is None:
             raise UsageError(
                 f"No call is waiting for approval in thread {job.thread}.",
                 "Resume it without --approve or --deny.",
@@ -144,29 +147,29 @@ class _Run:
         self._control.answered.add(waiting.call_id)
         return _CARRY_ON, {waiting.call_id: job.answer}
 
-    async def _leave_paused(self, thread: Thread) -> None:
-        """Record what background commands have changed, because a pause skips `finish`."""
-        if self._state["turn"]["watch"]:
-            update = await thread.call(wind_down, self._state)
-            await thread.write(update)
-            self._state = applied(self._state, update)
+    async def _leave_paused(self, thread: Thread) -> Result:
+        """Do what `finish` would: record what background commands changed, and give the result."""
+        state, run = NodeState(self._state), thread.run.given(self._state)
+        if state.turn["watch"]:
+            state.write(**await EffectRecorder(run, state.turn).wind_down())
+            await thread.write(state.update)
+            self._state = state.now
+        return await result_of(run, _PAUSED, state.turn, state.messages, state.effects)
 
-    async def _stream(self, thread: Thread, given: Any) -> tuple[Result | None, Any]:
+    async def _stream(self, thread: Thread, graph: Graph, given: Any) -> tuple[Result | None, Any]:
         """Run the graph until it gives a result or is interrupted."""
         result, pause = None, None
-        chunks: Any = thread.graph.astream(
+        chunks: Any = graph.astream(
             given,
-            thread.config,
+            thread.run.config(),
             context=self._job.options,
             stream_mode=["custom", "values"],
-            subgraphs=True,
             durability="sync",
         )
-        async for subgraph, mode, chunk in chunks:
+        async for mode, chunk in chunks:
             if mode == "values":
-                if not subgraph:
-                    self._state = chunk
-                    pause = chunk.get("__interrupt__", [pause])[0]
+                self._state = chunk
+                pause = chunk.get("__interrupt__", [pause])[0]
                 continue
             await self._announce(thread)
             if isinstance(chunk, Started):

@@ -1,28 +1,27 @@
 """Opens a stored thread: its database, with the graph compiled on top."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from langchain_core.messages import AnyMessage
-from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langsmith import tracing_context
 
+from graphcoder.agent import PLUGINS, graph_named
+from graphcoder.attempts.apply import abandon
+from graphcoder.attempts.running import read_back
 from graphcoder.errors import UsageError
-from graphcoder.graph.acting.answers import waiting_call
-from graphcoder.graph.attempts.gathering import read_back
-from graphcoder.graph.attempts.working import reader
-from graphcoder.graph.control import CONFIG_KEY, Control
+from graphcoder.graph.approvals import waiting_call
+from graphcoder.graph.control import Control
 from graphcoder.graph.history import is_from_user, text_of, unanswered
-from graphcoder.graph.starting.settling import settle_all
-from graphcoder.graph.state import State, applied
-from graphcoder.graph.wiring import Graph, build_graph
-from graphcoder.small_model.profile import CompactProfile
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.nodes.helper import close_open_calls
+from graphcoder.graph.run import Graph, Run
+from graphcoder.graph.state import State, Update
 from graphcoder.storage.disk import explain_disk_errors
 from graphcoder.storage.journal import Journal
 from graphcoder.storage.store import Card, ThreadStore, unknown_thread
@@ -35,9 +34,12 @@ T = TypeVar("T")
 class Thread:
     id: str
     store: ThreadStore
-    graph: Graph
-    config: RunnableConfig
-    journal: Journal
+    run: Run
+    is_new: bool = False
+
+    @property
+    def journal(self) -> Journal:
+        return self.run.control.journal
 
     @property
     def folder(self) -> Path:
@@ -47,26 +49,27 @@ class Thread:
     def snapshot_key(self) -> str:
         return self.store.snapshot_key(self.id)
 
+    def graph(self, name: str = "attempts") -> Graph:
+        """Return a graph on this thread. `attempts` has every node, so it can read any thread."""
+        return graph_named(name).copy({"checkpointer": self.run.control.checkpointer})
+
     async def state(self) -> State:
         """Read the state. Raise UsageError if the thread never got as far as its first turn."""
-        state = cast(State, (await self.graph.aget_state(self.config)).values)
+        state = cast(State, (await self.graph().aget_state(self.run.config())).values)
         if not state.get("setup"):
             raise unknown_thread(self.id)
         return state
 
-    async def with_calls_closed(self, skip_reason: str | None) -> tuple[State, State]:
-        """Return the state with every open call answered, and the update that would store that."""
-        state = await self.state()
-        update = await self.call(partial(settle_all, otherwise=skip_reason), state)
-        return applied(state, update), update
+    async def with_calls_closed(self, skip_reason: str) -> tuple[State, Update]:
+        """Return the state with every call and attempt closed, and the update that stores that."""
+        state = NodeState(await self.state())
+        await abandon(state, self.run.given(state.before))
+        await close_open_calls(state, self.run.given(state.before), skip_reason)
+        return state.now, state.update
 
-    async def call(self, step: Callable[[State], Awaitable[State]], state: State) -> State:
-        """Run part of a node outside the graph, with the thread's ID and journal in reach."""
-        return await RunnableLambda[State, State](step).ainvoke(state, self.config)
-
-    async def write(self, update: State) -> None:
+    async def write(self, update: Update) -> None:
         """Change the state from outside the graph. No node is left waiting to run."""
-        await self.graph.aupdate_state(self.config, update, as_node="finish")
+        await self.graph().aupdate_state(self.run.config(), update, as_node="finish")
         state = await self.state()
         await self.save_card(state, status_of(state))
 
@@ -94,7 +97,7 @@ async def hold(
         is_new = not await run_off_loop(store.exists, thread)
         try:
             async with _open(store, thread, control or Control(), is_held=True) as opened:
-                yield opened
+                yield replace(opened, is_new=is_new)
         finally:
             if is_new and await run_off_loop(store.card, thread) is None:
                 await run_off_loop(store.remove, thread)
@@ -133,13 +136,14 @@ async def recovered_state(store: ThreadStore, thread: str) -> State:
     if not was_cut_short or await run_off_loop(store.is_busy, thread):
         return state
     async with hold(store, thread) as held:
-        if were_running:
-            return applied(state, await held.call(partial(read_back, graph=reader()), state))
-        return (await held.with_calls_closed(None))[0]
+        recovered = NodeState(await held.state())
+        recover = read_back if were_running else close_open_calls
+        await recover(recovered, held.run.given(recovered.before))
+        return recovered.now
 
 
 def status_of(state: State) -> str:
-    if waiting_call(state):
+    if waiting_call(state["messages"], state["loop"], state.get("turn", {})):
         return "awaiting_approval"
     return state["turn"]["status"] if state.get("turn") else "undone"
 
@@ -169,14 +173,6 @@ async def _open(
         control.journal, control.checkpointer = database.journal, database.checkpointer
         control.folder, control.snapshot_key = store.folder(thread), store.snapshot_key(thread)
         control.shared = store.shared
-        config: RunnableConfig = {"configurable": {"thread_id": thread, CONFIG_KEY: control}}
         # LANGSMITH_TRACING may be set for the user's own project. It must not upload their code.
         with tracing_context(enabled=False):
-            graph = _compiled().copy({"checkpointer": database.checkpointer})
-            yield Thread(thread, store, graph, config, database.journal)
-
-
-@cache
-def _compiled() -> Graph:
-    """Compile the graph once. Doing so for every thread would take a fifth of a batch's time."""
-    return build_graph(compact=CompactProfile())
+            yield Thread(thread, store, Run(thread, control, PLUGINS))

@@ -16,10 +16,10 @@ from graphcoder.environment import load_keys
 from graphcoder.errors import UsageError
 from graphcoder.graph import history
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
-from graphcoder.graph.starting.arriving import missing_images, stamped
-from graphcoder.graph.starting.turns import new_turn
+from graphcoder.graph.machine_change import missing_images, stamped
 from graphcoder.graph.state import Mark, Setup, State, Turn, View, fresh_loop
 from graphcoder.graph.transcript import OWN_KEY, as_lines, records
+from graphcoder.graph.turns import new_turn
 from graphcoder.storage.store import ThreadStore
 from graphcoder.text import count
 from graphcoder.threads.thread import hold, read_state, require_unused
@@ -78,7 +78,7 @@ class Outline(BaseModel):
 async def export_jsonl(store: ThreadStore, thread: str) -> tuple[str, list[str]]:
     """Return the thread as a transcript, and what the user should be told about it."""
     state, folder = await read_state(store, thread), store.folder(thread)
-    written = list(records(thread, state, images_from=folder))
+    written = list(records(thread, state["setup"], state["messages"], images_from=folder))
     starts = [
         {"first": turn.mark["messages"], "task": turn.record["start"], "view": turn.mark["view"]}
         for turn in turns_of(state)
@@ -88,7 +88,7 @@ async def export_jsonl(store: ThreadStore, thread: str) -> tuple[str, list[str]]
         # The outline rides on the last record, because Mini-Agent refuses other types.
         outline = Outline.model_validate(parts).model_dump(exclude_defaults=True)
         written[-1][OWN_KEY]["outline"] = outline
-    return as_lines(written).decode(), missing_images(state, folder)
+    return as_lines(written).decode(), missing_images(state["setup"], state["messages"], folder)
 
 
 @dataclass(frozen=True)

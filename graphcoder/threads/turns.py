@@ -10,12 +10,11 @@ from pathlib import Path
 from langchain_core.messages import AIMessage, AnyMessage
 
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.graph.attempts.record import Attempts
-from graphcoder.graph.checking.changes import changed_files, is_doubtful
-from graphcoder.graph.state import Effect, Mark, State, Turn, Undo, View
+from graphcoder.graph.state import Attempts, Mark, State, Turn, Undo, View
 from graphcoder.storage.machine import this_machine
 from graphcoder.storage.store import ThreadStore
 from graphcoder.threads.thread import recovered_state
+from graphcoder.verify.changes import ChangeSet, Effect, is_doubtful
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.store import store_path
@@ -150,7 +149,7 @@ def _turns_diff(turns: Sequence[StoredTurn], snapshot_key: str) -> str:
         snapshots = Snapshots(Path(workspace), snapshot_key)
         if effects := [effect for turn in group for effect in turn.local_effects]:
             _require_snapshots(Path(workspace))
-        parts.append(snapshots.diff(changed_files(snapshots, effects)))
+        parts.append(snapshots.diff(ChangeSet(snapshots, effects).files()))
     return "".join(parts)
 
 

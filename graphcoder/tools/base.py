@@ -1,6 +1,6 @@
 """What every tool is made of."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, NotRequired, TypeVar
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from graphcoder.policy.access import Access
-from graphcoder.search.results import Found
+from graphcoder.tools.code_search import CodeSearch
 from graphcoder.workspace.copies.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
@@ -21,15 +21,15 @@ class Sighting(TypedDict):
     """What a call taught the model about a file. It is stored with the call's result."""
 
     path: str
-    """Absolute and resolved."""
+    """The file's absolute, resolved path."""
     digest: str
-    """Of the file's bytes after the call."""
+    """The digest of the file's bytes after the call."""
     shown: bool
     """True if the call showed line numbers; false if it changed the file."""
     lines: int
     """If shown, the file's line count. If changed, how many leading lines kept their numbers."""
     span: NotRequired[list[int]]
-    """If shown, the first and the last line that were."""
+    """The first and the last line that were shown."""
 
 
 class FollowUp(TypedDict):
@@ -62,8 +62,8 @@ class Seen:
 class ToolContext:
     workspace: Workspace
     thread: str
-    seen: Callable[[Path], Seen | None]
-    """What the model knows of the file at a resolved path; None if it never read it."""
+    seen: Mapping[Path, Seen] = field(default_factory=dict)
+    """What the model knows of the file that the call changes, by its resolved path."""
     max_chars: int = 50_000
     """The longest result that suits the model's window."""
     passed_variables: tuple[str, ...] = ()
@@ -72,8 +72,7 @@ class ToolContext:
     """What confines commands, if anything."""
     takes_images: bool = True
     """False if the model is known not to."""
-    search: Callable[[str], Awaitable[Found]] | None = None
-    """Searches the workspace's code."""
+    search: CodeSearch | None = None
     addresses: dict[str, list[str]] = field(default_factory=dict)
     """By host, the addresses that the gate has judged for this call."""
     copy: WorkingCopy | None = None
@@ -92,10 +91,16 @@ class ToolResult:
     """A unified diff, for people."""
     sighting: Sighting | None = None
     exit_code: int | None = None
+    output_chars: int | None = None
+    """How much of `content` a command printed. The rest is graphcoder's."""
+    streams: tuple[str, str] | None = None
+    """A command's stdout and stderr, for hooks."""
     waiting: bool = False
     """The call waited on a background command that still runs, so repeating it is no cycle."""
     refused: bool = False
     """The gate or the user did not let the call run."""
+    denied: bool = False
+    """It was the user who refused it."""
     image: str = ""
     """The marker of a stored image, which the model is shown after the result."""
     follow_up: FollowUp | None = None
@@ -104,7 +109,7 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class Tool(Generic[ArgumentsT]):
-    """`run` and `preview` raise ActionError for a call that cannot be done."""
+    """What the model can call. `run` and `preview` raise ActionError if it cannot be done."""
 
     name: str
     description: str

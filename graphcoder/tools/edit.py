@@ -153,7 +153,7 @@ def _open_target(file_path: str, ctx: ToolContext) -> Target:
     if data is None:
         return Target(path, name)
     file = files.as_text(path, data)
-    seen = ctx.seen(path)
+    seen = ctx.seen.get(path)
     if seen is None:
         raise ActionError(
             f"{name} exists and you have not read it. Call Read on it, then use Edit."

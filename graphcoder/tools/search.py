@@ -17,7 +17,7 @@ async def _search(arguments: SearchArguments, ctx: ToolContext) -> ToolResult:
     if ctx.search is None:
         raise ActionError("Code search is off. Use Grep.")
     try:
-        found = await ctx.search(arguments.query)
+        found = await ctx.search.find(arguments.query)
     except GraphcoderError as error:
         raise ActionError(f"{error.cause} Use Grep for now.") from error
     return ToolResult(clip(found.text(ctx.max_chars), ctx.max_chars))

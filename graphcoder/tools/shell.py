@@ -90,11 +90,17 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
     )
     if copy:
         result = await asyncio.to_thread(copy.judged, result)
-    if result.ok:
-        return ToolResult(result.output or "[no output]", exit_code=0)
-    ending = _timeout_notice(timeout) if result.timed_out else _ending(result.exit_code)
-    report = _report(result.output, ending) + _advice(result.output, sandbox)
-    return ToolResult(report, ok=False, exit_code=result.exit_code)
+    report = result.output or "[no output]"
+    if not result.ok:
+        ending = _timeout_notice(timeout) if result.timed_out else _ending(result.exit_code)
+        report = _report(result.output, ending) + _advice(result.output, sandbox)
+    return ToolResult(
+        report,
+        result.ok,
+        exit_code=result.exit_code,
+        output_chars=len(result.output),
+        streams=result.streams,
+    )
 
 
 async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:

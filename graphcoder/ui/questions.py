@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from graphcoder.config.consents import save_allow_rule
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import ApprovalNeeded
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.policy.suggest import narrow_rule
 from graphcoder.text import one_line
 from graphcoder.tools.conversation import Question

@@ -3,7 +3,7 @@ import venv
 
 import pytest
 
-from graphcoder.graph.attempts import copies
+from graphcoder.attempts import copies
 from graphcoder.policy import policy
 from graphcoder.workspace.copies.copy import Budget
 from graphcoder.workspace.copies.working import WorkingCopy, measure

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from graphcoder import Options, UsageError
 from graphcoder.cli.config import trust
-from graphcoder.graph.starting.setup import set_up
+from graphcoder.graph.setup import set_up
 from tests.support.repositories import fill, fingerprint
 
 FILE = ".graphcoder/config.toml"

@@ -6,7 +6,7 @@ from graphcoder import Options, UsageError
 from graphcoder.config import trust
 from graphcoder.config.consents import save_allow_rule
 from graphcoder.config.sources import from_file
-from graphcoder.graph.starting.setup import policy_of, set_up
+from graphcoder.graph.setup import policy_of, set_up
 from tests.support.programs import needs
 from tests.support.provider import call
 from tests.support.repositories import fill
@@ -24,14 +24,14 @@ def test_rule_lists_add_up_and_each_is_anchored_to_its_source(home, project):
     fill(project, {"ci/named.json": '{"permissions": {"deny": ["Read(/c)"], "ask": []}}'})
     os.environ["GRAPHCODER_PERMISSIONS__DENY"] = "Read(/d)"
     setup, _ = start(project, config=project / "ci/named.json")
-    hidden = policy_of({"setup": setup}).hidden
+    hidden = policy_of(setup).hidden
     assert all(map(hidden, [home / "a", project / "b", project / "ci/c", project / "d"]))
     assert not any(map(hidden, [project / "a", project / "ci/b", project / "c"]))
 
 
 def test_the_mode_follows_the_usual_order_and_is_not_remembered(home, project):
     def mode(earlier=None, **options):
-        return policy_of({"setup": start(project, earlier, **options)[0]}).mode
+        return policy_of(start(project, earlier, **options)[0]).mode
 
     assert mode(start(project, permission_mode="bypassPermissions")[0]) == "default"
     fill(home, {"config.toml": 'permissions.defaultMode = "plan"'})

@@ -7,7 +7,7 @@ import pytest
 
 from graphcoder import Options, UsageError
 from graphcoder.config.settings import RunSettings
-from graphcoder.graph.starting.setup import set_up
+from graphcoder.graph.setup import set_up
 from graphcoder.models.catalog import check_model
 from graphcoder.models.routes import model_for
 from tests.models.asking import run

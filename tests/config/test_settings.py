@@ -4,7 +4,7 @@ import pytest
 
 from graphcoder import Options, UsageError
 from graphcoder.config.sources import from_file
-from graphcoder.graph.starting.setup import set_up
+from graphcoder.graph.setup import set_up
 from graphcoder.text import decode_saved
 from tests.support.repositories import fill
 

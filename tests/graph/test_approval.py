@@ -1,6 +1,6 @@
 import pytest
 
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.locations import SOURCE_DIR
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill

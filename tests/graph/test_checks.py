@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from graphcoder.config.settings import Settings
 from graphcoder.events import Check
 from graphcoder.locations import SOURCE_DIR
-from graphcoder.workspace.checks.detecting import comparable
+from graphcoder.verify.detect import command_to_run
 from tests.support.agent import REVIEWER
 from tests.support.provider import call, say
 from tests.support.repositories import fill
@@ -100,7 +101,9 @@ def test_the_usual_tests_are_detected_and_pass_the_gate(agent, provider, project
     result = agent.run("go", lambda question: asked.append(question) or True, yes=False)
     assert result.checks == (Check(command="python -m pytest -q", passed=True),)
     assert (result.verified, result.changed_files) == (True, ("lib.py",))
-    assert comparable("python -m pytest -q") in [question.preview for question in asked]
+    assert command_to_run("python -m pytest -q", Settings()) in [
+        question.preview for question in asked
+    ]
 
 
 def test_a_detected_check_that_is_denied_leaves_the_turn_unverified(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from graphcoder.graph.starting.slash_commands import expanded
+from graphcoder.graph.slash_commands import expanded
 from graphcoder.text import attach
 from graphcoder.workspace.paths import Workspace
 from tests.support.provider import call, calls, say

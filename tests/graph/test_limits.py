@@ -1,6 +1,6 @@
 import pytest
 
-from graphcoder.graph.acting.cycles import WARNING
+from graphcoder.graph.cycles import WARNING
 from tests.support.agent import PYTHON
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill

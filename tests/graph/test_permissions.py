@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.models.client import close_connections
 from graphcoder.threads.runner import drive

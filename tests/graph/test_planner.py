@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from graphcoder.graph.planning.plans import needs_plan, parse_plan, split_task
+from graphcoder.graph.plans import needs_plan, parse_plan, split_task
 from graphcoder.text import attach
 from tests.support.agent import PLANNER, REVIEWER, SUMMARIZER
 from tests.support.provider import call, fail, say

@@ -9,11 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from graphcoder.graph.context.compaction import tail_start
+from graphcoder.graph.context.compaction import Context
 from graphcoder.graph.context.request import build_request
-from graphcoder.graph.context.size import request_chars
+from graphcoder.graph.context.size import Window, request_chars
 from graphcoder.graph.history import check_message, note
-from graphcoder.graph.state import fresh_loop
 from graphcoder.models.encode import as_json, encode, used_ids
 from graphcoder.models.spec import ModelSpec
 
@@ -115,15 +114,8 @@ def test_a_call_and_its_results_are_kept_or_dropped_together():
     made = [{"name": "LS", "args": {}, "id": name} for name in "abc"]
     results = [ToolMessage("result " * 100, tool_call_id=name) for name in "abc"]
     messages = [HumanMessage("go"), AIMessage("", tool_calls=made), *results, AIMessage("done")]
-    starts = set()
-    setup = {"workspace": "/", "settings": {}}
-    for window in range(1000, 5000, 20):
-        loop = fresh_loop("executor", 1, window, chars_per_token=4)
-        starts.add(
-            tail_start(
-                {"messages": messages, "view": {"system": "s"}, "loop": loop, "setup": setup}
-            )
-        )
+    windows = (Window(tokens, chars_per_token=4) for tokens in range(100, 5000, 20))
+    starts = {Context(messages, {"system": "s"}, {}, each, []).tail_start() for each in windows}
     assert starts == {0, 1, 5}
     for cut in range(len(messages) + 1):
         request = build_request(messages, {"system": "s", "cut": cut})

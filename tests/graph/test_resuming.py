@@ -5,7 +5,7 @@ import os
 import pytest
 
 from graphcoder import UsageError
-from graphcoder.graph.acting.cycles import WARNING
+from graphcoder.graph.cycles import WARNING
 from tests.support.agent import REVIEWER
 from tests.support.processes import eventually
 from tests.support.provider import KEY, call, calls, say

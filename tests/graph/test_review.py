@@ -1,6 +1,6 @@
 import pytest
 
-from graphcoder.graph.checking.verdicts import parse_verdict
+from graphcoder.verify.review import parse_verdict
 from tests.support.agent import APPROVE, REVIEWER
 from tests.support.provider import call, fail, say
 from tests.support.repositories import fill

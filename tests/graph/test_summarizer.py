@@ -1,7 +1,7 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from graphcoder.graph.context.condense import extractive_summary
+from graphcoder.graph.context.plain_text import extractive_summary
 from tests.support.agent import SUMMARIZER
 from tests.support.provider import call, calls, fail, say
 from tests.support.repositories import fill

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.threads.runner import drive
 from tests.support.hooks import Hooks, specific

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.storage.store import local_folder
 from graphcoder.threads.runner import drive

@@ -5,7 +5,7 @@ import pytest
 
 from graphcoder.errors import UsageError
 from graphcoder.graph.control import Control
-from graphcoder.graph.hooking import turn_hooks
+from graphcoder.graph.hooks import turn_hooks
 from graphcoder.storage.settings import choose_store
 from graphcoder.threads.runner import drive
 from tests.support.agent import SUMMARIZER
@@ -32,7 +32,7 @@ def test_context_surrounds_the_prompt_and_a_session_starts_once(agent, hooks, pr
     text = agent.requests()[0].last
     assert text.index("HELLO") < text.index("PRE") < text.index("TASK") < text.index("POST")
     agent.shell(task="second")
-    turn_hooks._greeted.clear()  # As in a new process.
+    turn_hooks._sessions.clear()  # As in a new process.
     agent.shell(task="third")
     assert hooks.inputs("source") == ["startup", None, None, "resume", None]
     assert hooks.inputs("prompt") == [None, "TASK", "second", None, "third"]

@@ -164,7 +164,7 @@ def test_a_run_without_servers_does_not_load_the_sdk(cli, provider):
     provider.script(DONE)
     done = cli.run("go", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "graphcoder.graph.acting.mcp" in imported
+    assert "graphcoder.graph.mcp" in imported
     assert "mcp" not in imported
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from graphcoder import Options
-from graphcoder.graph.starting.setup import policy_of, set_up
+from graphcoder.graph.setup import policy_of, set_up
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import decide
 from tests.support.repositories import fill
@@ -26,7 +26,7 @@ class Gate:
         fill(self.file.parent, {self.file.name: json.dumps(self.settings)})
         setup, _ = set_up(Options(workspace=self.project, model="m", config=self.file), None)
         setup["settings"]["sandbox"] = sandbox
-        return policy_of({"setup": setup})
+        return policy_of(setup)
 
     def decide(self, tool, target, yes=False, sandbox=False, leaves=False, **arguments):
         access = Access(_KINDS[tool], target, leaves)

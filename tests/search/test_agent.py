@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from graphcoder.graph.context.hits import asks_about_code
+from graphcoder.graph.context.search_hits import asks_about_code
 from graphcoder.search.folder import indexes_dir
 from tests.search.shop import shop, view
 from tests.support.agent import PLANNER

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 from langgraph_sdk import get_sync_client
 
 from tests.support import attempts
@@ -29,7 +30,7 @@ def test_a_copied_thread_runs_an_edit_pauses_and_resumes(cli, agent, provider, p
     url, copy = f"http://127.0.0.1:{port}", re.search(r"copied as (\S+)\.", banner)[1]
     client = get_sync_client(url=url)
 
-    [assistant] = client.assistants.search()
+    [assistant] = client.assistants.search(graph_id="graphcoder")
     nodes = {node["id"] for node in client.assistants.get_graph(assistant["assistant_id"])["nodes"]}
     assert {"planner", "executor", "summarizer", "reviewer"} <= nodes
     schemas = client.assistants.get_schemas(assistant["assistant_id"])
@@ -70,12 +71,14 @@ def test_a_copied_thread_runs_an_edit_pauses_and_resumes(cli, agent, provider, p
 
     attempts.script(provider, ["echo 3 > b.py"], ["echo 22 > b.py"])
     context |= {"attempts": 2, "yes": False, "checks": ["grep 22 b.py"]}
-    state = client.runs.wait(fresh, "graphcoder", input={"task": "again"}, context=context)
+    with pytest.raises(Exception, match="Choose the graph `attempts`"):
+        client.runs.wait(fresh, "graphcoder", input={"task": "again"}, context=context)
+    state = client.runs.wait(fresh, "attempts", input={"task": "again"}, context=context)
     for number in (1, 2):
         [question] = state["__interrupt__"]
         assert question["value"]["reason"].startswith(f"Attempt {number}")
         answer = {"resume": {question["id"]: "yes" if number == 2 else "no"}}
-        state = client.runs.wait(fresh, "graphcoder", command=answer, context=context)
+        state = client.runs.wait(fresh, "attempts", command=answer, context=context)
     assert (state["turn"]["verified"], (project / "b.py").read_text()) == (True, "22\n")
 
     def status(**headers):
@@ -106,7 +109,8 @@ def test_the_repositorys_langgraph_json_serves_the_graph(tmp_path):
         try:
             assert eventually(lambda: is_listening(port), seconds=90)
             client = get_sync_client(url=f"http://127.0.0.1:{port}")
-            assert [found["graph_id"] for found in client.assistants.search()] == ["graphcoder"]
+            served = {found["graph_id"] for found in client.assistants.search()}
+            assert served == {"graphcoder", "attempts"}
         finally:
             server.terminate()
 

@@ -15,7 +15,7 @@ class Caller:
         self.seen = {}
         workspace = Workspace(root, hidden=lambda path: path.name in hidden)
         self.ctx = ToolContext(
-            workspace, "thread", self.seen.get, max_chars, folder=local_folder("thread")
+            workspace, "thread", self.seen, max_chars, folder=local_folder("thread")
         )
 
     def __call__(self, tool, **arguments):

@@ -128,10 +128,10 @@ def test_after_a_kill_elsewhere_nothing_is_repeated_or_blamed_on_the_agent(
 def test_a_check_that_passed_elsewhere_runs_again(on, agent, provider, tmp_path, monkeypatch):
     prepare = gate.prepare
 
-    def crash_before_the_second(state, call):
-        if call["args"]["command"] == "true":
+    def crash_before_the_second(run, call):
+        if call.arguments["command"] == "true":
             raise SystemError
-        return prepare(state, call)
+        return prepare(run, call)
 
     provider.script(call("Bash", command="touch a"), say("Done."))
     with monkeypatch.context() as patch, pytest.raises(SystemError):

@@ -19,9 +19,7 @@ pytestmark = needs("bwrap")
 def call(project):
     def call(tool, **arguments):
         sandbox = Sandbox(Workspace(project), False, (), lambda path: False)
-        ctx = ToolContext(
-            sandbox.workspace, "t", lambda path: None, sandbox=sandbox, folder=local_folder("t")
-        )
+        ctx = ToolContext(sandbox.workspace, "t", sandbox=sandbox, folder=local_folder("t"))
         return asyncio.run(tool.run(tool.arguments(**arguments), ctx))
 
     return call

@@ -22,9 +22,7 @@ def call(project):
     """Calls a tool, each time in a new event loop, as separate turns may."""
 
     def call(tool, thread="t", max_chars=50_000, **arguments):
-        ctx = ToolContext(
-            Workspace(project), thread, lambda path: None, max_chars, folder=local_folder("t")
-        )
+        ctx = ToolContext(Workspace(project), thread, max_chars=max_chars, folder=local_folder("t"))
         return asyncio.run(tool.run(tool.arguments(**arguments), ctx))
 
     yield call
@@ -76,7 +74,7 @@ def test_each_stream_keeps_its_head_and_tail(call, max_chars, longest):
 
 def test_cancelling_passes_the_output_on(project):
     async def scenario():
-        ctx = ToolContext(Workspace(project), "t", lambda path: None, folder=local_folder("t"))
+        ctx = ToolContext(Workspace(project), "t", folder=local_folder("t"))
         arguments = shell.Bash(command="echo partial; echo $$ > pid; sleep 60")
         task = asyncio.ensure_future(BASH.run(arguments, ctx))
         await asyncio.to_thread(written_pid, project / "pid")

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from graphcoder.text import clip_middle
-from graphcoder.workspace.checks.detecting import comparable
-from graphcoder.workspace.checks.failures import is_no_worse, new_tests, read_failure
+from graphcoder.verify.detect import comparable
+from graphcoder.verify.failures import is_no_worse, new_tests, read_failure
 from tests.support.repositories import fill
 
 PYTEST = """import logging, pytest

@@ -1,6 +1,6 @@
 import pytest
 
-from graphcoder.workspace.checks.detecting import usual_test_command
+from graphcoder.verify.detect import usual_test_command
 from graphcoder.workspace.instructions import instruction_files
 from graphcoder.workspace.paths import Workspace
 from tests.support.repositories import fill

@@ -1,1 +1,1 @@
-"""What the model is shown: the request, its size, and how it is shortened."""
+"""What the model is sent: the system prompt, the request and its size, and reminders."""

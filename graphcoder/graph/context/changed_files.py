@@ -3,8 +3,8 @@
 The note is no Read: the file must still be read again before it is changed.
 """
 
-import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -13,11 +13,8 @@ from langchain_core.messages import AnyMessage
 
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
-from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.control import control
-from graphcoder.graph.starting.setup import policy_of
-from graphcoder.graph.state import State
 from graphcoder.policy.gate import verdict_on_reading
+from graphcoder.policy.policy import Policy
 from graphcoder.storage import seen
 from graphcoder.text import clip
 from graphcoder.tools.notebook_file import cells_or_none
@@ -28,7 +25,6 @@ from graphcoder.workspace.text import each_line, split_lines
 MOST_WATCHED = 50
 DIFF_CHARS = 1500
 _LINE_CHARS = 200
-_SHARE = 0.05
 _LARGEST_NOTEBOOK = 5_000_000
 _SETTLED_SECONDS = 2
 _GONE = "gone"
@@ -36,16 +32,10 @@ _TOLD = "graphcoder_changed"
 """In a note's metadata: the digest of each file as the note describes it, by path."""
 
 
-async def changed_files(state: State) -> State:
-    known = _known(state)
-    notes = await asyncio.to_thread(_notes, state, control().folder, known) if known else []
-    return {"messages": notes} if notes else {}
-
-
-def _known(state: State) -> dict[str, str]:
-    """The digests of the latest files in the request, as the model last heard of them."""
+def known_files(messages: Sequence[AnyMessage]) -> dict[str, str]:
+    """Return the digests of the latest files, as the model last heard of them."""
     known: dict[str, str] = {}
-    for message in reversed(state["messages"][state["view"].get("cut", 0) :]):
+    for message in reversed(messages):
         if message.type == "ai":
             continue
         sighting = history.facts_of(message).get("sighting")
@@ -57,8 +47,10 @@ def _known(state: State) -> dict[str, str]:
     return known
 
 
-def _notes(state: State, folder: Path, known: dict[str, str]) -> list[AnyMessage]:
-    policy, room = policy_of(state), chars_for(state, _SHARE)
+def report_changes(
+    known: dict[str, str], policy: Policy, folder: Path, room: int
+) -> AnyMessage | None:
+    """Return a note about those files that have changed, with diffs that fit the room."""
     told, reports = {}, []
     for name, before in known.items():
         path = Path(name)
@@ -81,11 +73,7 @@ def _notes(state: State, folder: Path, known: dict[str, str]) -> list[AnyMessage
             if verdict == "allow" and (diff := _diff(folder, path, before, now, room)):
                 reports.append(diff)
                 room -= len(diff)
-    if not told:
-        return []
-    note = history.note("\n".join(reports))
-    note.response_metadata[_TOLD] = told
-    return [note]
+    return history.note("\n".join(reports), {_TOLD: told}) if told else None
 
 
 def _digest(path: Path) -> str:
@@ -111,7 +99,7 @@ def _keep(folder: Path, path: Path, digest: str) -> None:
 
 
 def _text(path: Path, digest: str) -> str | None:
-    """None if the file is too long to compare, or has changed yet again."""
+    """Return the file's text, unless it is too long to compare or has changed yet again."""
     limit = _LARGEST_NOTEBOOK if path.suffix.lower() == ".ipynb" else seen.MAX_BYTES
     if path.stat().st_size > limit or files.digest(data := files.read_bytes(path)) != digest:
         return None

@@ -1,15 +1,16 @@
-"""Chooses what a shorter request leaves out. The history itself is never changed."""
+"""Measures a request, and chooses what a shorter one leaves out. The history is never changed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
-from graphcoder.graph.context.request import shown
-from graphcoder.graph.context.size import message_chars, request_tokens, room
+from graphcoder.graph import plans
+from graphcoder.graph.context.request import build_request, shown
+from graphcoder.graph.context.size import Window, message_chars, request_chars
 from graphcoder.graph.history import is_from_user, text_of
-from graphcoder.graph.planning import todos
-from graphcoder.graph.planning.plans import checklist
-from graphcoder.graph.state import Fold, State, View, applied
+from graphcoder.graph.state import Fold, Turn, View
 from graphcoder.text import clip_middle
 
 FOLD_FROM = 0.25
@@ -28,104 +29,114 @@ KEPT_USER_MESSAGES = 4
 _SHORTEST_CLIP = 200
 
 
-def is_due(state: State) -> bool:
-    tokens = request_tokens(state)
-    if unfolded(state) and tokens > state["loop"]["window"] * FOLD_FROM:
-        return True
-    return tokens > room(state)
+@dataclass(frozen=True)
+class Context:
+    """All that the next request is made of, and the window that it must fit."""
+
+    messages: Sequence[AnyMessage]
+    view: View
+    turn: Turn
+    window: Window
+    tools: Sequence[dict[str, Any]]
+
+    def through(self, changes: View) -> "Context":
+        """Return the context as it would be with these changes to the view."""
+        return replace(self, view=self.view | changes)
+
+    def tokens(self) -> int:
+        chars = request_chars(build_request(self.messages, self.view), self.tools)
+        return int(chars / self.window.chars_per_token)
+
+    def is_full(self) -> bool:
+        """Return whether it is time for a compaction."""
+        tokens = self.tokens()
+        can_fold = self.unfolded() and tokens > self.window.tokens * FOLD_FROM
+        return bool(can_fold) or tokens > self.window.room
+
+    def fits(self) -> bool:
+        return self.tokens() <= self.window.room
+
+    def can_fit(self) -> bool:
+        """Return whether what no compaction can save fits: prompt, tools and a new message."""
+        last = self.messages[-1]
+        return self._with_only([last] if is_from_user(last) else []).fits()
+
+    def has_room_to_spare(self) -> bool:
+        fixed = self._with_only([]).tokens()
+        return self.tokens() - fixed <= (self.window.room - fixed) * ENOUGH
+
+    def free_chars(self, share: float) -> int:
+        """Return how many characters fill this share of the conversation's room."""
+        free = max(self.window.room - self._with_only([]).tokens(), 0)
+        return int(free * share * self.window.chars_per_token)
+
+    def unfolded(self) -> list[Fold]:
+        """Return the steps of finished subtasks that are still in the request."""
+        traces = [subtask["trace"] for subtask in self.turn["plan"] if "trace" in subtask]
+        folded, cut = self.view.get("folds", []), self.view.get("cut", 0)
+        return [trace for trace in traces if trace not in folded and trace["end"] > cut]
+
+    def tail_start(self) -> int:
+        """Return where the recent messages that stay whole begin. It is never inside a call."""
+        messages, start, chars = self.messages, len(self.messages), 0
+        usual, longest = self.free_chars(TAIL), self.free_chars(LONGEST_TAIL)
+        for index in range(len(messages) - 1, self.view.get("cut", 0) - 1, -1):
+            chars += message_chars([messages[index]])
+            if isinstance(messages[index], ToolMessage):
+                continue
+            kept = len(messages) - start
+            if kept and chars > (longest if kept < TAIL_MESSAGES else usual):
+                break
+            start = index
+        return start
+
+    def visible(self, end: int) -> list[AnyMessage]:
+        """Return the messages before `end` that the model can see, apart from the recap."""
+        return list(shown(self.messages[:end], self.view | View(recap="", masked=0, clipped=0)))
+
+    def cut_at(self, cut: int, summary: str) -> View:
+        """Return the changes that put a recap with this summary in place of earlier messages."""
+        parts = ["[graphcoder] The earlier conversation was condensed to save room."]
+        if requests := self._kept_requests(cut):
+            parts += ["What the user said, oldest first:", *requests]
+        if len(self.turn["plan"]) > max(self.turn["subtask"], 1):
+            parts.append(f"The plan:\n{plans.checklist(self.turn['plan'], self.turn['subtask'])}")
+        elif todos := plans.open_todos(self.view):
+            parts.append(f"Your checklist:\n{todos}")
+        recap = "\n\n".join([*parts, f"Summary of the work so far:\n{summary}"])
+        folds = [fold for fold in self.view.get("folds", []) if fold["end"] > cut]
+        return {"cut": cut, "summary": summary, "recap": recap, "folds": folds}
+
+    def clipped(self) -> View | None:
+        """Return the changes that shorten even the latest results, if that is enough."""
+        clip = self.free_chars(TAIL)
+        while clip >= _SHORTEST_CLIP:
+            changes: View = {"clipped": len(self.messages), "clip": clip}
+            if self.through(changes).fits():
+                return changes
+            clip //= 2
+        return None
+
+    def _with_only(self, messages: list[AnyMessage]) -> "Context":
+        return replace(self, messages=messages, view={"system": self.view["system"]})
+
+    def _kept_requests(self, cut: int) -> list[str]:
+        from_user = [index for index, message in enumerate(self.messages) if is_from_user(message)]
+        wanted = {self.turn["start"], self.turn["scope_start"], *from_user[-KEPT_USER_MESSAGES:]}
+        texts = {index: text_of(self.messages[index]) for index in sorted(wanted) if index < cut}
+        left = self.free_chars(KEPT_REQUESTS)
+        # Short messages go first, so that long ones share all the room that is left.
+        for number, index in enumerate(sorted(texts, key=lambda index: len(texts[index]))):
+            texts[index] = clip_middle(texts[index], left // (len(texts) - number))
+            left = max(left - len(texts[index]), 0)
+        return [f"<user>\n{text}\n</user>" for text in texts.values()]
 
 
-def unfolded(state: State) -> list[Fold]:
-    """The traces of finished subtasks that are still in the request."""
-    view = state["view"]
-    traces = [subtask["trace"] for subtask in state["turn"]["plan"] if "trace" in subtask]
-    folded = view.get("folds", [])
-    return [trace for trace in traces if trace not in folded and trace["end"] > view.get("cut", 0)]
-
-
-def tokens_with(state: State, view: View) -> int:
-    return request_tokens(applied(state, {"view": view}))
-
-
-def floor(state: State) -> int:
-    """The tokens that no compaction can save: instructions, tools and an unanswered message."""
-    last = state["messages"][-1:]
-    return _tokens_of_only(state, last if is_from_user(last[0]) else [])
-
-
-def free_chars(state: State, share: float) -> int:
-    free = max(room(state) - _tokens_of_only(state, []), 0)
-    return int(free * share * state["loop"]["chars_per_token"])
-
-
-def is_enough(state: State, view: View) -> bool:
-    fixed = _tokens_of_only(state, [])
-    return tokens_with(state, view) - fixed <= (room(state) - fixed) * ENOUGH
-
-
-def tail_start(state: State) -> int:
-    """Where the recent messages that stay whole begin. Never between a call and its results."""
-    messages = state["messages"]
-    usual, longest = free_chars(state, TAIL), free_chars(state, LONGEST_TAIL)
-    start = len(messages)
-    chars = 0
-    for index in range(len(messages) - 1, state["view"].get("cut", 0) - 1, -1):
-        chars += message_chars([messages[index]])
-        if isinstance(messages[index], ToolMessage):
-            continue
-        kept = len(messages) - start
-        if kept and chars > (longest if kept < TAIL_MESSAGES else usual):
-            break
-        start = index
-    return start
-
-
-def recap(state: State, cut: int, summary: str) -> str:
-    """What stands in for the messages before `cut`."""
-    parts = ["[graphcoder] The earlier conversation was condensed to save room."]
-    if requests := _kept_requests(state, cut):
-        parts += ["What the user said, oldest first:", *requests]
-    turn = state["turn"]
-    if len(turn["plan"]) > max(turn["subtask"], 1):
-        parts.append(f"The plan:\n{checklist(turn['plan'], turn['subtask'])}")
-    elif todos.has_open(state):
-        parts.append(f"Your checklist:\n{todos.written(state['view']['todos'])}")
-    parts.append(f"Summary of the work so far:\n{summary}")
-    return "\n\n".join(parts)
-
-
-def squeezed(state: State) -> View | None:
-    """A last resort: shorten even the latest results. None if that is not enough."""
-    clip = free_chars(state, TAIL)
-    while clip >= _SHORTEST_CLIP:
-        view: View = {"clipped": len(state["messages"]), "clip": clip}
-        if tokens_with(state, view) <= room(state):
-            return view
-        clip //= 2
-    return None
-
-
-def visible(messages: Sequence[AnyMessage], view: View, end: int) -> list[AnyMessage]:
-    """The messages before `end` that the model can see, apart from the recap."""
-    return list(shown(messages[:end], view | View(recap="", masked=0, clipped=0)))
-
-
-def _tokens_of_only(state: State, messages: list[AnyMessage]) -> int:
-    return request_tokens(
-        state | State(messages=messages, view={"system": state["view"]["system"]})
-    )
-
-
-def _kept_requests(state: State, cut: int) -> list[str]:
-    messages = state["messages"]
-    from_user = [index for index, message in enumerate(messages) if is_from_user(message)]
-    task = state["turn"]["start"]
-    wanted = {task, state["turn"]["scope_start"], *from_user[-KEPT_USER_MESSAGES:]}
-    indexes = sorted(index for index in wanted if index < cut)
-    left = free_chars(state, KEPT_REQUESTS)
-    texts: dict[int, str] = {}
-    # Short messages go first, so that long ones share all the room that is left.
-    for number, index in enumerate(sorted(indexes, key=lambda i: len(text_of(messages[i])))):
-        texts[index] = clip_middle(text_of(messages[index]), left // (len(indexes) - number))
-        left = max(left - len(texts[index]), 0)
-    return [f"<user>\n{texts[index]}\n</user>" for index in indexes]
+def without_steps(messages: Sequence[AnyMessage], view: View, turn: Turn) -> View:
+    """Return the changes that leave the turn's steps out of the request, if only steps would go."""
+    fold = Fold(start=turn["start"] + 1, end=len(messages), text="")
+    has_more_from_user = any(map(is_from_user, messages[fold["start"] :]))
+    if turn["plan"] or has_more_from_user or view.get("cut", 0) >= fold["start"]:
+        return {}
+    earlier = [each for each in view.get("folds", []) if each["end"] <= fold["start"]]
+    return {"folds": [*earlier, fold]}

@@ -1,49 +1,120 @@
 """Notes that are appended before a request. They never cause a request of their own."""
 
-from graphcoder.graph.context.changed_files import changed_files
-from graphcoder.graph.context.folder_instructions import folder_instructions
-from graphcoder.graph.history import note
-from graphcoder.graph.planning import todos
-from graphcoder.graph.starting import modes
-from graphcoder.graph.starting.setup import policy_of
-from graphcoder.graph.state import State, applied, combined
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+
+from graphcoder.config.settings import Role
+from graphcoder.errors import ActionError
+from graphcoder.graph import history, plans
+from graphcoder.graph.context.changed_files import known_files, report_changes
+from graphcoder.graph.context.size import Window
+from graphcoder.graph.state import Update, View
+from graphcoder.policy.policy import Policy
+from graphcoder.text import storable
+from graphcoder.workspace.files import digest
+from graphcoder.workspace.instructions import nested_instructions
 
 TODOS_AFTER_MESSAGES = 20
 _PLAN_MODE = (
     "Plan mode is on: nothing may change. Read what you need, then give your plan to ExitPlanMode."
 )
+_INSTRUCTIONS = "graphcoder_instructions"
+"""In a note's metadata: the digest of the instructions that it holds, and of their name."""
+_LISTING_TOOLS = ("LS", "Glob", "Grep")
 
 
-async def due(state: State) -> State:
-    update = modes.switched(state)
-    own = (_plan_mode, _open_todos) if state["loop"]["role"] == "executor" else ()
-    for reminder in (folder_instructions, changed_files, *own):
-        update = combined(update, await reminder(applied(state, update)))
-    return update
+@dataclass(frozen=True)
+class Situation:
+    """What a reminder decides by."""
+
+    messages: Sequence[AnyMessage]
+    view: View
+    turn_start: int
+    role: Role
+    policy: Policy
+    window: Window
+    thread_folder: Path
 
 
-async def _plan_mode(state: State) -> State:
-    view = state["view"]
-    if policy_of(state).mode != "plan":
-        if view.get("mode_told") != "plan":
-            return {}
-        return {"messages": [note("Plan mode is off.")], "view": {"mode_told": "default"}}
-    is_known = view.get("mode_told") == "plan" and _is_recent(state, view.get("mode_told_at", 0))
-    if is_known:
+async def _folder_instructions(now: Situation) -> Update:
+    """Give the model a subfolder's AGENTS.md when it first touches that folder."""
+    paths = list(dict.fromkeys(_touched_paths(now.messages)))
+    notes = await asyncio.to_thread(_instruction_notes, now, paths) if paths else []
+    return {"messages": notes} if notes else {}
+
+
+async def _changed_files(now: Situation) -> Update:
+    """Tell the model, once, that a file is no longer as it last saw it."""
+    if not (known := known_files(now.messages[now.view.get("cut", 0) :])):
         return {}
-    told_at = len(state["messages"])
-    return {"messages": [note(_PLAN_MODE)], "view": {"mode_told": "plan", "mode_told_at": told_at}}
+    room = now.window.chars(0.05)
+    note = await asyncio.to_thread(report_changes, known, now.policy, now.thread_folder, room)
+    return {"messages": [note]} if note else {}
 
 
-async def _open_todos(state: State) -> State:
-    told_at, now = state["view"].get("todos_told", 0), len(state["messages"])
-    is_known = told_at > state["turn"]["start"] and now - told_at < TODOS_AFTER_MESSAGES
-    if is_known or not todos.has_open(state):
+async def _plan_mode(now: Situation) -> Update:
+    was_told, told_at = now.view.get("mode_told") == "plan", now.view.get("mode_told_at", 0)
+    if now.role != "executor" or now.policy.mode != "plan":
+        off = history.note("Plan mode is off.") if was_told else None
+        return {"messages": [off], "view": {"mode_told": "default"}} if off else {}
+    if was_told and told_at > now.turn_start and told_at >= now.view.get("cut", 0):
         return {}
-    text = f"Your checklist, which TodoWrite updates:\n{todos.written(state['view']['todos'])}"
-    return {"messages": [note(text)], "view": {"todos_told": now}}
+    told: View = {"mode_told": "plan", "mode_told_at": len(now.messages)}
+    return {"messages": [history.note(_PLAN_MODE)], "view": told}
 
 
-def _is_recent(state: State, index: int) -> bool:
-    """In this turn, and still in the request."""
-    return index > state["turn"]["start"] and index >= state["view"].get("cut", 0)
+async def _open_todos(now: Situation) -> Update:
+    told_at, length = now.view.get("todos_told", 0), len(now.messages)
+    is_known = told_at > now.turn_start and length - told_at < TODOS_AFTER_MESSAGES
+    if is_known or not (todos := plans.open_todos(now.view)):
+        return {}
+    note = history.note(f"Your checklist, which TodoWrite updates:\n{todos}")
+    return {"messages": [note], "view": {"todos_told": length}}
+
+
+REMINDERS: tuple[Callable[[Situation], Awaitable[Update]], ...] = (
+    _folder_instructions,
+    _changed_files,
+    _plan_mode,
+    _open_todos,
+)
+
+
+def _touched_paths(messages: Sequence[AnyMessage]) -> Iterator[str]:
+    """Yield the paths of the last reply's calls that succeeded."""
+    succeeded = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            for call in message.tool_calls:
+                if call["id"] in succeeded and call["name"] in _LISTING_TOOLS:
+                    yield str(call["args"].get("path") or ".")
+            return
+        if isinstance(message, ToolMessage) and message.status == "success":
+            succeeded.add(message.tool_call_id)
+            if sighting := history.facts_of(message).get("sighting"):
+                yield sighting["path"]
+
+
+def _instruction_notes(now: Situation, paths: list[str]) -> list[AnyMessage]:
+    workspace, found = now.policy.workspace, dict[str, str]()
+    for path in paths:
+        with suppress(ActionError):
+            found |= nested_instructions(workspace, workspace.locate(path), now.window.chars(0.1))
+    if not found:
+        return []
+    # What a summary has replaced is told again.
+    folded = {n for fold in now.view.get("folds", []) for n in range(fold["start"], fold["end"])}
+    shown = set(range(now.view.get("cut", 0), len(now.messages))) - folded
+    told = {now.messages[index].response_metadata.get(_INSTRUCTIONS) for index in shown}
+    notes: list[AnyMessage] = []
+    for name, text in found.items():
+        folder = name.rpartition("/")[0]
+        words = storable(f"The project's instructions for {folder}/, from {name}:\n{text}")
+        if (mark := digest(words.encode())[:16]) not in told:
+            notes.append(history.note(words, {_INSTRUCTIONS: mark}))
+    return notes

@@ -7,7 +7,7 @@ the same, each request extends the one before, so that provider caches hit.
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
 
@@ -29,6 +29,27 @@ _NO_RESULT = "Error: this call was interrupted, and has no result."
 _built: PrefixCache[list[AnyMessage]] = PrefixCache()
 
 
+class Conversation(NamedTuple):
+    """The history, and the view through which the model sees it."""
+
+    messages: Sequence[AnyMessage]
+    view: View
+
+    def seen(self, path: Path) -> Seen | None:
+        """Return what the model knows of a file, from the results of its reads and edits."""
+        (messages, view), wanted, digest = self, str(path), None
+        numbered: list[int] = []
+        for index in range(len(messages) - 1, -1, -1):
+            sighting = facts_of(messages[index]).get("sighting")
+            if not sighting or sighting["path"] != wanted:
+                continue
+            digest = digest or sighting["digest"]
+            numbered.append(sighting["lines"])
+            if sighting["shown"]:
+                return Seen(digest, min(numbered) if _is_whole(index, messages, view) else 0)
+        return Seen(digest, 0) if digest else None
+
+
 def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage]:
     done, earlier = _built.find(messages, view) or (0, [])
     if earlier and done == len(messages):
@@ -45,7 +66,7 @@ def build_request(messages: Sequence[AnyMessage], view: View) -> list[AnyMessage
 
 
 def _begins_an_exchange(index: int, messages: Sequence[AnyMessage], view: View) -> bool:
-    """Nothing from such a message on changes how those before it are shown."""
+    """Return whether nothing from this message on changes how those before it are shown."""
     message = messages[index]
     is_reply = isinstance(message, AIMessage) and bool(message.tool_calls) and not is_check(message)
     hidden_until = max([view.get("cut", 0), *(fold["end"] for fold in view.get("folds", []))])
@@ -53,24 +74,8 @@ def _begins_an_exchange(index: int, messages: Sequence[AnyMessage], view: View) 
 
 
 def shown(messages: Sequence[AnyMessage], view: View) -> Iterator[AnyMessage]:
-    """The history as the view shows it, with each call followed by its result."""
+    """Yield the history as the view shows it, with each call followed by its result."""
     return _paired(_selected(messages, view))
-
-
-def seen(messages: Sequence[AnyMessage], view: View, path: Path) -> Seen | None:
-    """What the model knows of a file, from the results of its reads and edits."""
-    wanted = str(path)
-    digest = None
-    numbered: list[int] = []
-    for index in range(len(messages) - 1, -1, -1):
-        sighting = facts_of(messages[index]).get("sighting")
-        if not sighting or sighting["path"] != wanted:
-            continue
-        digest = digest or sighting["digest"]
-        numbered.append(sighting["lines"])
-        if sighting["shown"]:
-            return Seen(digest, min(numbered) if _is_whole(index, messages, view) else 0)
-    return Seen(digest, 0) if digest else None
 
 
 def _is_whole(index: int, messages: Sequence[AnyMessage], view: View) -> bool:
@@ -158,7 +163,7 @@ def _filled(results: dict[Any, ToolMessage | None]) -> Iterator[ToolMessage]:
 
 
 def _illustrated(messages: Iterable[AnyMessage]) -> Iterator[AnyMessage]:
-    """OpenAI's results hold only text, so their images follow in a message of the user's side."""
+    """Put results' images in a user message after them, since OpenAI's results hold only text."""
     for are_results, run in groupby(messages, lambda message: isinstance(message, ToolMessage)):
         markers = []
         for message in run:

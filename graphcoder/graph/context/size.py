@@ -2,15 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from graphcoder.graph.acting.toolbox import schemas_for
-from graphcoder.graph.context.request import build_request
 from graphcoder.graph.history import images_in, text_of
-from graphcoder.graph.starting.setup import settings_of
-from graphcoder.graph.state import State
 from graphcoder.models.prefix_cache import PrefixCache
 from graphcoder.storage import images
 
@@ -25,6 +22,22 @@ _IMAGE_TOKENS = (250, 1600)
 """The least and the most for one image. Providers scale large ones down."""
 
 _counted: PrefixCache[int] = PrefixCache()
+
+
+@dataclass(frozen=True)
+class Window:
+    tokens: int
+    chars_per_token: float
+    reply_tokens: int = 0
+
+    @property
+    def room(self) -> int:
+        """The most tokens that a request may take. The rest of the window is for the reply."""
+        return max(min(int(self.tokens * _FULL), self.tokens - self.reply_tokens), self.tokens // 2)
+
+    def chars(self, share: float) -> int:
+        """Return how many characters fill this share of the window."""
+        return int(self.tokens * share * self.chars_per_token)
 
 
 def message_chars(messages: Iterable[AnyMessage]) -> int:
@@ -49,23 +62,6 @@ def request_chars(request: Sequence[AnyMessage], tools: Sequence[dict[str, Any]]
     return chars + len(json.dumps(tools))
 
 
-def request_tokens(state: State) -> int:
-    request = build_request(state["messages"], state["view"])
-    return int(request_chars(request, schemas_for(state)) / state["loop"]["chars_per_token"])
-
-
 def calibrated(chars: int, tokens: int) -> float:
-    """Characters per token, kept within what real tokenizers give in case the count is wrong."""
+    """Return characters per token, within what real tokenizers give in case the count is wrong."""
     return round(min(max(chars / tokens, 0.25), 5.0), 3)
-
-
-def room(state: State) -> int:
-    """The most tokens that a request may take. The rest of the window is for the reply."""
-    window = state["loop"]["window"]
-    reply = settings_of(state).sampler.max_new_tokens or 0
-    return max(min(int(window * _FULL), window - reply), window // 2)
-
-
-def chars_for(state: State, share: float) -> int:
-    """How many characters fill this share of the window."""
-    return int(state["loop"]["window"] * share * state["loop"]["chars_per_token"])

@@ -1,144 +1,158 @@
 """Asks the model for its next step."""
 
-import asyncio
+import json
+import re
+from collections.abc import Collection
 
 from langchain_core.messages import AIMessage
 
-from graphcoder.events import Notice
-from graphcoder.graph import history
-from graphcoder.graph.acting import cycles
-from graphcoder.graph.acting.text_calls import written_call
-from graphcoder.graph.acting.toolbox import schemas_for, tools_for
-from graphcoder.graph.active_profile import profile_of
-from graphcoder.graph.asking import Progress, ask
-from graphcoder.graph.checking.changes import effects_in_scope, snapshots_of
-from graphcoder.graph.context import reminders
+from graphcoder.graph import cycles, history
+from graphcoder.graph.context.reminders import REMINDERS, Situation
 from graphcoder.graph.context.request import build_request
-from graphcoder.graph.context.size import calibrated, chars_for, request_chars
-from graphcoder.graph.control import Cancelled, control, emit
-from graphcoder.graph.hooking import turn_hooks
+from graphcoder.graph.context.size import calibrated, request_chars
+from graphcoder.graph.control import Cancelled
+from graphcoder.graph.effects import EffectRecorder
+from graphcoder.graph.hooks.turn_hooks import TurnHooks
+from graphcoder.graph.model_call import Progress, call_model
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.nodes.gate import take_up_mode
+from graphcoder.graph.plans import has_more
 from graphcoder.graph.profile import NextStep, Trace
-from graphcoder.graph.starting.setup import policy_of
-from graphcoder.graph.state import Loop, State, applied, combined, stopped
+from graphcoder.graph.run import Run
+from graphcoder.graph.state import Loop, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
 
 MAX_OVERFLOWS = 5
 _CUT_OFF = "Your reply was cut off by the length limit. Go on from where it stopped."
 _AS_TEXT = "That call was only text, so nothing happened. Make it again as a real tool call."
-_REMEDY = "Resume with a hint, or choose a stronger model with --model."
 _EMPTY = "Your reply was empty. Call a tool, or give your answer."
+_CALL_START = re.compile(r'\{\s*"name"\s*:')
+_CALL_END = re.compile(r"(\s|```|\]|</\w+>)*")
 
 
-async def executor(state: State) -> State:
-    inbox = control().inbox if state["loop"]["role"] == "executor" else []
-    prompts = inbox.copy()
-    inbox.clear()
-    update = await turn_hooks.admit_typed(state, prompts)
-    update = combined(update, await reminders.due(applied(state, update)))
-    trace = _trace(applied(state, update))
-    next_step = await asyncio.to_thread(profile_of(state).before_request, trace)
-    if next_step.reply:
-        return combined(update, {"messages": [next_step.reply]})
-    step = await _step(applied(state, update), trace, next_step)
-    update = combined(update, step)
-    if not step.get("messages"):
-        return update
-    return combined(update, await turn_hooks.after_answer(applied(state, update)))
+async def executor(state: NodeState, run: Run) -> None:
+    run = take_up_mode(state, run)
+    await _add_news(state, run)
+    step = await run.profile.before_request(_trace(state, run))
+    if step.reply:
+        state.append(step.reply)
+    elif reply := await _request(state, run, step):
+        await _accept(state, run, reply)
+        if history.ends_with_answer(state.messages) and not has_more(state.turn):
+            await _run_stop_hooks(state, run)
 
 
-def _trace(state: State) -> Trace:
+async def _add_news(state: NodeState, run: Run) -> None:
+    """Append what the user has typed meanwhile, and the reminders that are due."""
+    if run.agent.role == "executor":
+        for prompt in run.control.take_typed():
+            state.append(*await TurnHooks(run, state.messages).admit_typed(prompt))
+    for reminder in REMINDERS:
+        seen = (state.messages, state.view, state.turn["start"], run.agent.role)
+        state.write(**await reminder(Situation(*seen, run.policy, run.window, run.control.folder)))
+
+
+async def _request(state: NodeState, run: Run, step: NextStep) -> Reply | None:
+    """Return the model's reply. If there is none, the state says why."""
+    role, request = run.agent.role, build_request(state.messages, state.view)
+    chars = request_chars(request, run.schemas)
+    progress = Progress(run.emit, aloud=role == "executor")
+    try:
+        reply, spent = await call_model(run, role, request, run.schemas, progress, step)
+    except Cancelled:
+        if progress.said.strip():
+            partial = AIMessage(progress.said, id=history.new_id())
+            history.mark(partial, "interrupted")
+            state.append(partial, history.note("The user interrupted that reply."))
+    except ContextOverflowError as error:
+        state.write(loop=_after_overflow(run, state.loop, chars, error.window))
+    except ModelError as error:
+        state.stop("error", error.cause, error.remedy)
+    else:
+        state.spend(spent)
+        state.write(loop=_measured(state.loop, chars, reply))
+        return reply
+    return None
+
+
+async def _accept(state: NodeState, run: Run, reply: Reply) -> None:
+    """Append the reply, with a note if it is unusable. Too many of those in a row end the run."""
+    message, faults = reply.message, state.loop["faults"]
+    message.id = history.new_id()
+    if message.tool_calls:
+        await run.profile.repair(_trace(state, run), message)
+        is_useless = len(call_problems(message)) == len(message.tool_calls)
+        state.write(messages=[message], loop={"faults": faults + 1 if is_useless else 0})
+    elif not history.text_of(message).strip():
+        state.write(messages=[history.note(_EMPTY)], loop={"faults": faults + 1})
+    elif reply.cut_off and run.agent.role != "reviewer":
+        # A reviewer is asked for its verdict instead of more of the same.
+        history.mark(message, "cut_off")
+        state.write(messages=[message, history.note(_CUT_OFF)], loop={"faults": faults + 1})
+    else:
+        state.write(messages=[message], loop={"faults": 0, "trail": []})
+        if not reply.cut_off:
+            await _examine_answer(state, run, history.text_of(message), had_faults=faults > 0)
+
+
+async def _examine_answer(state: NodeState, run: Run, answer: str, *, had_faults: bool) -> None:
+    """Send back an answer that is a call written as text, or that the profile objects to."""
+    if name := _call_written_as_text(answer, run.tools):
+        run.notify(f"The model wrote a call to {name} as text, so it did not run.")
+        if not had_faults:
+            state.write(messages=[history.note(_AS_TEXT)], loop={"faults": 1})
+            return
+    if objection := await run.profile.challenge(_trace(state, run), answer):
+        # The note also keeps the turn open, so that a resume asks the model again.
+        state.append(history.note(objection.correction))
+        if objection.kind in (corrected := state.turn.get("corrected", [])):
+            remedy = "Resume with a hint, or choose a stronger model with --model."
+            state.stop("error", objection.cause, remedy)
+        else:
+            run.notify(f"{objection.cause} The model is told so.")
+            state.write(turn={"corrected": [*corrected, objection.kind]})
+
+
+async def _run_stop_hooks(state: NodeState, run: Run) -> None:
+    """Let hooks send the agent back to work, before any check runs."""
+    hooks = TurnHooks(run, state.messages)
+    if not hooks.listen_for_stop():
+        return
+    blocks = state.turn.get("stop_blocks", 0)
+    # After a mere question, what a hook writes (a log, say) must not set off checks and a review.
+    if run.changes(state.turn, state.effects).effects:
+        state.write(**await EffectRecorder(run, state.turn).catch_up())
+        verdict, changed = await EffectRecorder(run, state.turn).watch(hooks.stop(blocks))
+        state.write(**changed)
+    else:
+        verdict = await hooks.stop(blocks)
+    state.write(**verdict)
+
+
+def _trace(state: NodeState, run: Run) -> Trace:
     return Trace(
-        role=state["loop"]["role"],
-        messages=state["messages"],
-        turn=state["turn"],
-        tools=tools_for(state).keys(),
-        policy=policy_of(state),
-        window_chars=chars_for(state, 1),
-        is_repeating=cycles.repeats(state["loop"]["trail"]) >= cycles.WARN_AT,
-        snapshots=snapshots_of(state),
-        effects=effects_in_scope(state) if "scope_effects" in state["turn"] else [],
+        role=run.agent.role,
+        messages=state.messages,
+        turn=state.turn,
+        tools=run.tools,
+        policy=run.policy,
+        window_chars=run.window.chars(1),
+        is_repeating=cycles.repeats(state.loop["trail"]) >= cycles.WARN_AT,
+        changes=run.changes(state.turn, state.effects),
     )
 
 
-async def _step(state: State, trace: Trace, step: NextStep) -> State:
-    role = state["loop"]["role"]
-    request = build_request(state["messages"], state["view"])
-    tools = schemas_for(state)
-    chars = request_chars(request, tools)
-    progress = Progress(aloud=role == "executor")
-    try:
-        reply, counted = await ask(
-            state, role, request, tools, progress, step.menu, step.temperature
-        )
-    except Cancelled:
-        return _partial(progress.said)
-    except ContextOverflowError as error:
-        return {"loop": _after_overflow(state["loop"], chars, error.window)}
-    except ModelError as error:
-        return {"loop": stopped("error", error.cause, error.remedy)}
-
+def _measured(loop: Loop, chars: int, reply: Reply) -> Loop:
     tokens = reply.usage.input_tokens + reply.usage.output_tokens
-    peak = max(tokens, state["loop"].get("peak_tokens", 0))
-    loop: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
+    peak = max(tokens, loop.get("peak_tokens", 0))
+    measured: Loop = {"overflows": 0, "last_tokens": tokens, "peak_tokens": peak}
     if reply.usage.input_tokens:
-        loop["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
-    if reply.message.tool_calls:
-        await asyncio.to_thread(profile_of(state).repair, trace, reply.message)
-    accepted = _accepted(reply, state["loop"])
-    return combined(counted, {"loop": loop}, accepted, await _corrected(state, trace, reply))
+        measured["chars_per_token"] = calibrated(chars, reply.usage.input_tokens)
+    return measured
 
 
-async def _corrected(state: State, trace: Trace, reply: Reply) -> State:
-    """A weak model may write a call where its answer belongs. It is told so once."""
-    if reply.message.tool_calls or reply.cut_off:
-        return {}
-    answer = history.text_of(reply.message)
-    if (name := written_call(answer, tools_for(state))) is None:
-        return await _challenged(state, trace, answer)
-    emit(Notice(text=f"The model wrote a call to {name} as text, so it did not run."))
-    if state["loop"]["faults"]:
-        return await _challenged(state, trace, answer)
-    return {"messages": [history.note(_AS_TEXT)], "loop": {"faults": 1}}
-
-
-async def _challenged(state: State, trace: Trace, answer: str) -> State:
-    if trace.role != "executor" or not answer.strip():
-        return {}
-    if not (objection := await asyncio.to_thread(profile_of(state).challenge, trace, answer)):
-        return {}
-    corrected, note = state["turn"].get("corrected", []), history.note(objection.correction)
-    if objection.kind in corrected:
-        # The note keeps the turn open, so that a resume asks the model again.
-        return {"messages": [note], "loop": stopped("error", objection.cause, _REMEDY)}
-    emit(Notice(text=f"{objection.cause} The model is told so."))
-    return {"messages": [note], "turn": {"corrected": [*corrected, objection.kind]}}
-
-
-def _accepted(reply: Reply, loop: Loop) -> State:
-    message, faults = reply.message, loop["faults"]
-    message.id = history.new_id()
-    if message.tool_calls:
-        is_useless = len(call_problems(message)) == len(message.tool_calls)
-        return {"messages": [message], "loop": {"faults": faults + 1 if is_useless else 0}}
-    if not history.text_of(message).strip():
-        return {"messages": [history.note(_EMPTY)], "loop": {"faults": faults + 1}}
-    # A reviewer is asked for its verdict instead of more of the same.
-    if reply.cut_off and loop["role"] != "reviewer":
-        history.mark(message, "cut_off")
-        return {"messages": [message, history.note(_CUT_OFF)], "loop": {"faults": faults + 1}}
-    return {"messages": [message], "loop": {"faults": 0, "trail": []}}
-
-
-def _partial(text: str) -> State:
-    if not text.strip():
-        return {}
-    message = AIMessage(text, id=history.new_id())
-    history.mark(message, "interrupted")
-    return {"messages": [message, history.note("The user interrupted that reply.")]}
-
-
-def _after_overflow(loop: Loop, chars: int, stated: int | None) -> Loop:
+def _after_overflow(run: Run, loop: Loop, chars: int, stated: int | None) -> Loop:
     """Correct the window or the estimate, so that this request counts as too long."""
     if loop["overflows"] >= MAX_OVERFLOWS:
         return stopped(
@@ -146,7 +160,7 @@ def _after_overflow(loop: Loop, chars: int, stated: int | None) -> Loop:
             f"The provider still finds the request too long after {MAX_OVERFLOWS} compactions.",
             "Give the model's real window with --context-window, or choose another model.",
         )
-    emit(Notice(text="The provider found the request too long, so it is being shortened."))
+    run.notify("The provider found the request too long, so it is being shortened.")
     tokens = max(int(chars / loop["chars_per_token"]), 1)
     window = min(loop["window"], stated or tokens)
     return {
@@ -155,3 +169,16 @@ def _after_overflow(loop: Loop, chars: int, stated: int | None) -> Loop:
         "learned_window": window,
         "chars_per_token": min(loop["chars_per_token"], chars / window),
     }
+
+
+def _call_written_as_text(text: str, tools: Collection[str]) -> str | None:
+    """Return the tool that the text ends by calling. A call that prose follows is a quotation."""
+    for start in list(_CALL_START.finditer(text))[-5:]:
+        try:
+            data, end = json.JSONDecoder().raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            continue
+        is_call = str(data["name"]) in tools and isinstance(data.get("arguments"), dict)
+        if is_call and _CALL_END.fullmatch(text, end):
+            return str(data["name"])
+    return None

@@ -1,43 +1,78 @@
-"""Records how the run ended, and reports it."""
+"""Records how the run ended, and reports its result."""
 
 import asyncio
+from collections.abc import Sequence
 
-from graphcoder.events import Notice
-from graphcoder.graph.acting.effects import wind_down
-from graphcoder.graph.attempts.places import remove_checkpoints
-from graphcoder.graph.checking.changes import snapshots_of
-from graphcoder.graph.control import control, emit, thread_id
-from graphcoder.graph.limits import reached
-from graphcoder.graph.outcome import result_of
-from graphcoder.graph.planning import todos
-from graphcoder.graph.routing import is_unchanged_answer
-from graphcoder.graph.starting.demands import demanded
-from graphcoder.graph.state import State, Stop, applied, combined
+from langchain_core.messages import AnyMessage
 
-_DONE = Stop(status="done", cause="", remedy="")
-
-
-def ending(state: State) -> Stop:
-    is_done = state["turn"]["status"] == "done" or is_unchanged_answer(state)
-    return state["loop"]["stop"] or (None if is_done else reached(state)) or _DONE
+from graphcoder import events
+from graphcoder.graph import history, plans
+from graphcoder.graph.effects import EffectRecorder
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.run import Run
+from graphcoder.graph.state import Attempts, Stop, Turn
+from graphcoder.text import storable
+from graphcoder.verify.changes import Effect
+from graphcoder.verify.checks import CheckRun
 
 
-async def finish(state: State) -> State:
-    turn, stop = state["turn"], ending(state)
-    update = combined(await wind_down(state), {"turn": {"status": stop["status"]}, "demand": None})
-    is_verified = applied(state, update)["turn"]["verified"]
-    if is_verified and not demanded(state):
-        token = await asyncio.to_thread(snapshots_of(state).take)
-        update = combined(update, {"turn": {"verified_files": token}})
-    elif turn["verified"] and not is_verified:
-        emit(Notice(text="Files changed after the checks had run, so they are not verified."))
-    plan = turn["plan"]
-    if stop["status"] == "done" and turn["subtask"] < len(plan) and todos.has_open(state):
-        update = combined(update, todos.updated(state, todos.of_plan(plan, len(plan))))
-    await remove_checkpoints(turn.get("attempts"))
-    emit(
-        await asyncio.to_thread(
-            result_of, applied(state, update), thread_id(), control().snapshot_key, stop
-        )
+async def finish(state: NodeState, run: Run) -> None:
+    stop = state.loop["stop"] or Stop(status="done", cause="", remedy="")
+    turn, plan = state.turn, state.turn["plan"]
+    state.write(**await EffectRecorder(run, turn).wind_down())
+    if state.turn["verified"] and not state.demand:
+        state.write(turn={"verified_files": await asyncio.to_thread(run.snapshots.take)})
+    elif turn["verified"] and not state.turn["verified"]:
+        run.notify("Files changed after the checks had run, so they are not verified.")
+    if stop["status"] == "done" and turn["subtask"] < len(plan) and plans.open_todos(state.view):
+        todos = plans.todos_of(plan, finished=len(plan))
+        state.write(view=plans.show_todos(todos, len(state.messages), run.emit))
+    state.write(turn={"status": stop["status"]}, demand=None)
+    run.emit(await result_of(run, stop, state.turn, state.messages, state.effects))
+
+
+async def result_of(
+    run: Run, stop: Stop, turn: Turn, messages: Sequence[AnyMessage], effects: Sequence[Effect]
+) -> events.Result:
+    """Return the run's result. Its usage is left empty: only the driver knows where it began."""
+    files = await asyncio.to_thread(run.changes(turn, effects).files)
+    return events.Result(
+        thread_id=run.thread,
+        status=stop["status"],
+        verified=turn["verified"],
+        text=history.last_words(messages[turn["start"] :]),
+        changed_files=tuple(sorted(storable(file.path) for file in files)),
+        checks=_reported_checks(turn["checks"]),
+        failed_before=tuple(
+            c["command"] for c in turn["checks"] if c["outcome"] == "failed_before"
+        ),
+        review=turn["review"],
+        cause=stop["cause"],
+        remedy=stop["remedy"],
+        attempts=reported_attempts(turn.get("attempts", {})),
     )
-    return update
+
+
+def reported_attempts(record: Attempts) -> tuple[events.Attempt, ...]:
+    return tuple(
+        events.Attempt(
+            number=number,
+            status=attempt["status"],
+            applied=bool(record.get("applied")) and number == record["winner"],
+            verified=attempt["verified"],
+            text=attempt["text"],
+            changed_files=tuple(attempt["files"]),
+            checks=_reported_checks(attempt["checks"]),
+            review=attempt["review"],
+            cause=attempt["cause"],
+        )
+        for number, attempt in enumerate(record.get("each", []), 1)
+    )
+
+
+def _reported_checks(checks: Sequence[CheckRun]) -> tuple[events.Check, ...]:
+    return tuple(
+        events.Check(command=check["command"], passed=check["outcome"] == "passed")
+        for check in checks
+        if check["outcome"] != "not_run"
+    )

@@ -2,110 +2,108 @@
 
 from dataclasses import replace
 
-from langchain_core.messages import ToolCall
-from langgraph.runtime import Runtime
-
 from graphcoder.config.markdown import READ_ONLY_TOOLS
-from graphcoder.config.options import Options
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
-from graphcoder.graph.acting.calls import Prepared, agent_of, call_key, prepare
-from graphcoder.graph.acting.effects import NOT_RUN
-from graphcoder.graph.control import Cancelled, control
-from graphcoder.graph.hooking import call_hooks
-from graphcoder.graph.limits import halted
+from graphcoder.graph.context.request import Conversation
+from graphcoder.graph.control import Cancelled
+from graphcoder.graph.hooks.runner import stopped_by_hook
+from graphcoder.graph.hooks.tool_hooks import ToolHooks
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.nodes.helper import subagent_type
+from graphcoder.graph.nodes.limits import halt_reason
+from graphcoder.graph.run import Run
 from graphcoder.graph.spending import affordable_requests
-from graphcoder.graph.starting import modes
-from graphcoder.graph.starting.setup import policy_of
-from graphcoder.graph.state import Ruling, State, Ticket, applied, combined
+from graphcoder.graph.state import Ruling, Ticket
+from graphcoder.graph.sticky_settings import in_mode
+from graphcoder.graph.tool_call import NOT_RUN, Call, PreparedCall, open_calls, prepare
 from graphcoder.policy.gate import Decision
 from graphcoder.text import storable
 
 MOST_READS_AT_ONCE = 16
 
 
-async def gate(state: State, runtime: Runtime[Options]) -> State:
-    switched = modes.switched(state)
-    return switched | await _next_batch(applied(state, switched), runtime)
+async def gate(state: NodeState, run: Run) -> None:
+    run = take_up_mode(state, run)
+    calls = open_calls(state.messages, state.loop)
+    try:
+        if halt_reason(run.control, state.loop):
+            raise Cancelled
+        batch = await _next_batch(state, run, calls)
+    except Cancelled:
+        batch = [_refused(call, NOT_RUN) for call in calls]
+    state.write(loop={"batch": batch})
 
 
-async def _next_batch(state: State, runtime: Runtime[Options]) -> State:
-    reply, _ = history.last_exchange(state["messages"])
+def take_up_mode(state: NodeState, run: Run) -> Run:
+    """Store the permission mode that the user has switched to, and return the run in that mode."""
+    if (mode := run.control.mode) is None or mode == run.policy.mode:
+        return run
+    state.write(setup=in_mode(run.setup, mode))
+    return run.given(state.now)
+
+
+async def _next_batch(state: NodeState, run: Run, calls: list[Call]) -> list[Ticket]:
+    loop, conversation = state.loop, Conversation(state.messages, state.view)
+    hooks = ToolHooks(run, state.messages, loop.get("rulings", {}))
+    reply, _ = history.last_exchange(state.messages)
     # Naming a check is the user's approval of it.
-    is_named_check = reply is not None and history.kind_of(reply) == "named_check"
-    yes = is_named_check or (runtime.context is not None and runtime.context.yes is True)
-    calls = history.unanswered(state["messages"])
-    if halted(state):
-        return {"loop": {"batch": [_refused(call, NOT_RUN) for call in calls]}}
+    yes = run.options.yes is True or (reply is not None and history.kind_of(reply) == "named_check")
+    affordable = affordable_requests(state.spent, run.settings.max_cost)
+    is_near_limit = len(calls) > min(affordable, loop["last_step"] - loop["steps"])
 
     batch: list[Ticket] = []
-    rulings: dict[str, Ruling] = {}
     for call in calls[:MOST_READS_AT_ONCE]:
         try:
-            prepared = prepare(state, call)
-            only_reads = _only_reads(state, call, prepared)
+            prepared = prepare(run, call)
+            shares_batch = _can_share_batch(prepared, is_near_limit)
             # A later call may depend on the batch's results, so it is judged after them.
-            if batch and not only_reads:
+            if batch and not shares_batch:
                 break
-            # A subagent that has begun was approved then.
-            has_begun = call_key(state, call) in state["loop"].get("stints", {})
-            if ruling := await call_hooks.before(state, call, prepared):
-                rulings[call_key(state, call)] = ruling
+            ruling = await hooks.before(prepared)
             if ruling and ruling.get("stops"):
-                return _stopped_by_hook(calls, ruling["reason"])
-            ticket = await _judge(state, call, prepared, ruling, yes or has_begun)
-        except Cancelled:
-            return {"loop": {"batch": [_refused(call, NOT_RUN) for call in calls]}}
+                state.write(**stopped_by_hook(ruling["reason"]))
+                why = f"Not run: a hook stopped the turn. {ruling['reason']}"
+                return [_refused(each, why) for each in calls]
+            # A subagent that has begun was approved then.
+            has_begun = call.key in loop.get("stints", {})
+            ticket = await _judge(prepared, ruling, conversation, yes=yes or has_begun)
         except ActionError as error:
             batch.append(_refused(call, str(error)))
             continue
         # What a hook has rewritten may no longer be a mere read.
-        runs_alone = not only_reads or ticket["verdict"] == "ask" or "arguments" in ticket
+        runs_alone = not shares_batch or ticket["verdict"] == "ask" or "arguments" in ticket
         if not (runs_alone and batch):
             batch.append(ticket)
         if runs_alone:
             break
-    return combined({"loop": {"batch": batch}}, _kept(state, calls, rulings))
+    if hooks.rulings:
+        state.write(loop={"rulings": hooks.rulings_on(*calls)})
+    return batch
 
 
-def _kept(state: State, calls: list[ToolCall], new: dict[str, Ruling]) -> State:
-    """The hooks' rulings on the calls that are still open."""
-    if not (rulings := state["loop"].get("rulings", {}) | new):
-        return {}
-    kept: dict[str, Ruling] = {}
-    for call in calls:
-        kept |= call_hooks.rulings_on(state, call, rulings)
-    return {"loop": {"rulings": kept}}
-
-
-def _stopped_by_hook(calls: list[ToolCall], reason: str) -> State:
-    batch = [_refused(call, f"Not run: a hook stopped the turn. {reason}") for call in calls]
-    return combined({"loop": {"batch": batch}}, call_hooks.stopping(reason))
-
-
-def _only_reads(state: State, call: ToolCall, prepared: Prepared) -> bool:
+def _can_share_batch(prepared: PreparedCall, is_near_limit: bool) -> bool:
     if prepared.access.kind != "delegate":
         return prepared.access.kind in ("read", "fetch")
-    names = agent_of(state, call, prepared)["tools"]
+    names = subagent_type(prepared)["tools"]
+    only_reads = names is not None and set(names) <= {*READ_ONLY_TOOLS, "WebFetch", "WebSearch"}
     # Each would have a request on its way when a limit is reached, so near one they take turns.
-    loop, calls = state["loop"], len(history.unanswered(state["messages"]))
-    if calls > min(affordable_requests(state), loop["last_step"] - loop["steps"]):
-        return False
-    return names is not None and set(names) <= {*READ_ONLY_TOOLS, "WebFetch", "WebSearch"}
+    return only_reads and not is_near_limit
 
 
 async def _judge(
-    state: State, call: ToolCall, prepared: Prepared, ruling: Ruling | None, yes: bool
+    prepared: PreparedCall, ruling: Ruling | None, conversation: Conversation, *, yes: bool
 ) -> Ticket:
-    ticket = Ticket(call_id=call["id"] or "", verdict="allow", reason="")
+    run, call = prepared.run, prepared.call
+    ticket = Ticket(call_id=call.id, verdict="allow", reason="")
     hook = Decision(ruling["verdict"], ruling["reason"]) if ruling and ruling["verdict"] else None
     if hook and hook.verdict == "deny":
         raise ActionError(f"A hook blocked this call: {hook.reason}")
     if ruling and "arguments" in ruling:
         ticket["arguments"] = ruling["arguments"]
-        prepared = prepare(applied(state, {"loop": {"batch": [ticket]}}), call)
-    decision = await prepared.judge(policy_of(state), yes=yes, hook=hook)
-    if decision.verdict == "allow" and call["id"] in control().answered:
+        prepared = prepare(run, replace(call, ticket=ticket))
+    decision = await prepared.judge(yes=yes, hook=hook)
+    if decision.verdict == "allow" and call.id in run.control.answered:
         decision = replace(decision, verdict="ask", reason="It was waiting for your answer.")
     ticket["verdict"], ticket["reason"] = decision.verdict, history.clean(decision.reason)
     if decision.addresses:
@@ -114,9 +112,9 @@ async def _judge(
         ticket["outside"] = storable(str(decision.outside))
     if decision.verdict == "ask":
         # This raises for an edit that cannot work, so that nobody is asked about it.
-        ticket["preview"] = history.clean(await prepared.admitting(decision.outside).preview())
+        ticket["preview"] = history.clean(await prepared.preview(ticket, conversation))
     return ticket
 
 
-def _refused(call: ToolCall, reason: str) -> Ticket:
-    return Ticket(call_id=call["id"] or "", verdict="deny", reason=history.clean(reason))
+def _refused(call: Call, reason: str) -> Ticket:
+    return Ticket(call_id=call.id, verdict="deny", reason=history.clean(reason))

@@ -1,17 +1,17 @@
 """Splits a complex task into subtasks."""
 
 import asyncio
+from collections.abc import Sequence
 
-from graphcoder.events import Notice
-from graphcoder.graph import history
-from graphcoder.graph.asking import ask_once
-from graphcoder.graph.context import hits
-from graphcoder.graph.context.condense import extractive_summary
-from graphcoder.graph.context.size import chars_for
-from graphcoder.graph.control import Cancelled, emit
-from graphcoder.graph.planning import plans, todos
-from graphcoder.graph.starting.setup import workspace_of
-from graphcoder.graph.state import State, combined, stopped
+from langchain_core.messages import AnyMessage
+
+from graphcoder.graph import history, plans
+from graphcoder.graph.context.plain_text import extractive_summary
+from graphcoder.graph.context.search_hits import hits_in
+from graphcoder.graph.control import Cancelled
+from graphcoder.graph.model_call import ask_model
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.run import Run
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip_middle
@@ -21,37 +21,36 @@ _LONGEST_OUTLINE = 6000
 _LONGEST_BACKGROUND = 2000
 
 
-async def planner(state: State) -> State:
-    task = history.text_of(state["messages"][state["turn"]["start"]])
-    brief = await asyncio.to_thread(_brief, state, task)
+async def planner(state: NodeState, run: Run) -> None:
+    start = state.turn["start"]
+    brief = await asyncio.to_thread(_brief, run, state.messages, start)
     try:
-        reply, counted = await ask_once(state, "planner", prompt("planner"), brief)
+        reply, spent = await ask_model(run, "planner", prompt("planner"), brief)
+        state.spend(spent)
     except Cancelled:
-        return {}
+        return
     except ContextOverflowError:
-        reply, counted = "", {}
+        reply = ""
     except ModelError as error:
-        return {"loop": stopped("error", error.cause, error.remedy)}
+        state.stop("error", error.cause, error.remedy)
+        return
 
-    plan = plans.parse_plan(reply)
-    if not plan:
-        emit(Notice(text="The planner gave no usable plan, so the task's own wording is followed."))
-        plan = plans.split_task(task)
-    notes = [history.note(plans.assignment(plan, 0))] if len(plan) > 1 else []
-    first = len(state["messages"]) + len(notes)
-    planned: State = {"turn": {"needs_plan": False, "plan": plan, "subtask_start": first}}
-    return combined(
-        counted, planned, todos.updated(state, todos.of_plan(plan, 0)), {"messages": [*notes]}
-    )
+    if not (plan := plans.parse_plan(reply)):
+        run.notify("The planner gave no usable plan, so the task's own wording is followed.")
+        plan = plans.split_task(history.text_of(state.messages[start]))
+    state.write(view=plans.show_todos(plans.todos_of(plan, 0), len(state.messages), run.emit))
+    if len(plan) > 1:
+        state.append(history.note(plans.assignment(plan, 0)))
+    state.write(turn={"needs_plan": False, "plan": plan, "subtask_start": len(state.messages)})
 
 
-def _brief(state: State, task: str) -> str:
-    files = outline(workspace_of(state), min(chars_for(state, 0.1), _LONGEST_OUTLINE))
+def _brief(run: Run, messages: Sequence[AnyMessage], start: int) -> str:
+    files = outline(run.policy.workspace, min(run.window.chars(0.1), _LONGEST_OUTLINE))
     parts = [f"The repository:\n{files}"]
-    if earlier := state["messages"][: state["turn"]["start"]][-20:]:
+    if earlier := messages[:start][-20:]:
         background = extractive_summary("", earlier, _LONGEST_BACKGROUND)
         parts.append(f"Earlier in the conversation:\n{background}")
-    if found := hits.attached(state):
+    if found := hits_in(messages[start:]):
         parts.append(found)
-    parts.append(f"The task:\n{clip_middle(task, chars_for(state, 0.4))}")
-    return history.clean("\n\n".join(parts))
+    task = clip_middle(history.text_of(messages[start]), run.window.chars(0.4))
+    return history.clean("\n\n".join([*parts, f"The task:\n{task}"]))

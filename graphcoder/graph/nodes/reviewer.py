@@ -1,128 +1,147 @@
-"""Has the diff read against the task, by the agent loop with a fresh context and reading tools."""
+"""Has the diff read against the task, by a helper with a fresh context and only reading tools."""
 
 import asyncio
-from typing import Any, cast
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
-from langgraph.graph.state import CompiledStateGraph
+from langchain_core.messages import AnyMessage
 
-from graphcoder.events import Notice, Review, Reviewed
+from graphcoder.events import Review, Reviewed
 from graphcoder.graph import history
-from graphcoder.graph.active_profile import PROFILES, profile_of
-from graphcoder.graph.asking import without_thinking
-from graphcoder.graph.checking.review_brief import review_brief
-from graphcoder.graph.checking.rounds import send_back
-from graphcoder.graph.checking.verdicts import parse_verdict
+from graphcoder.graph.child import Checkpoint
+from graphcoder.graph.context.size import Window
 from graphcoder.graph.context.system_prompt import project_instructions
-from graphcoder.graph.control import control, emit
-from graphcoder.graph.limits import reached
-from graphcoder.graph.starting.demands import demanded
-from graphcoder.graph.starting.setup import model_for, settings_of
-from graphcoder.graph.state import State, applied, combined, fresh_loop, stopped
+from graphcoder.graph.node_state import NodeState, combine
+from graphcoder.graph.nodes.checks import send_back
+from graphcoder.graph.nodes.helper import Helper, first_entry, helper_loop
+from graphcoder.graph.nodes.limits import MAX_FAULTS, stop_at_limit, stop_reason
+from graphcoder.graph.run import Run
+from graphcoder.graph.state import Loop, Stop, Update
 from graphcoder.models.catalog import model_info
+from graphcoder.models.routes import model_for
 from graphcoder.prompts import prompt
 from graphcoder.storage.images import inert
-from graphcoder.text import clip, one_line
+from graphcoder.text import clip, clip_middle, one_line
+from graphcoder.verify.review import describe_change, parse_verdict
 
 MOST_REVIEW_STEPS = 12
 _LONGEST_FINDINGS = 6000
+_EARLIER_MESSAGES = 3
 _ASK_AGAIN = "Call no more tools. End with one line: VERDICT: APPROVE or VERDICT: REQUEST_CHANGES."
 
-ReadingLoop = CompiledStateGraph[State, Any, State, State]
+
+async def reviewer(state: NodeState, run: Run) -> None:
+    answer = next((ticket.get("answer") for ticket in state.loop["batch"]), None)
+    state.write(loop={"batch": []})
+    if stop_at_limit(state, run):
+        return
+    loop = await helper_loop(run, "reviewer", MOST_REVIEW_STEPS)
+    window = Window(loop["window"], loop["chars_per_token"])
+    tiny = 0 if state.demand else run.control.tiny_diff_lines
+    facts = (run.changes(state.turn, state.effects), state.turn["checks"], run.policy.workspace)
+    if not (change := await asyncio.to_thread(describe_change, *facts, window.chars(1), tiny)):
+        state.stop("done")
+        return
+    brief = "\n\n".join(
+        [*_task_and_report(state.messages, state.turn["scope_start"], window), change]
+    )
+
+    # A review that waits for an answer is taken up again, as long as it is of the same work.
+    digest = hashlib.sha256(f"{state.turn['rounds']}{brief}".encode(errors="replace")).hexdigest()
+    helper = Helper(state, run, f"review-{state.turn['number']}-{digest[:12]}")
+    with run.control.skippable() as skip:
+        read, question = await _review(helper, await _first_entry(run, loop, brief), answer)
+    if question:
+        helper.pass_on(asdict(question), state.messages[-1].id or "")
+        return
+    await helper.delete()
+    if skip.asked and not run.control.cancelled:
+        run.notify("The review was skipped.")
+        state.write(turn={"verified": False})
+        state.stop("done")
+        return
+    review, findings = _verdict(read["messages"], read["loop"])
+    if review != "not_done" or not stop_at_limit(state, run):
+        is_binding = run.plugins.profile(compact=read["view"]["compact"]).review_is_binding
+        _conclude(state, run, review, findings, is_binding=is_binding)
 
 
-async def reviewer(state: State, reading: ReadingLoop) -> State:
-    fresh = await _fresh_context(state)
-    tiny = 0 if demanded(state) else control().tiny_diff_lines
-    brief = await asyncio.to_thread(review_brief, applied(state, {"loop": fresh["loop"]}), tiny)
-    if brief is None:
-        return {"loop": stopped("done", "")}
-    with control().skippable() as skip:
-        read = await _read(
-            state, reading, fresh | State(messages=[history.task_message(inert(brief))])
-        )
-    counted = _handed_back(read)
-    if skip.asked and not control().cancelled:
-        emit(Notice(text="The review was skipped."))
-        return combined(counted, {"turn": {"verified": False}, "loop": stopped("done", "")})
-    review, findings = _verdict(read)
-    if review == "not_done" and reached(applied(state, counted)):
-        return counted
-    emit(Reviewed(review=review, findings=findings))
-    is_binding = profile_of(fresh).review_is_binding or demanded(state)
-    if review == "changes_requested" and not is_binding:
-        # A small model finds faults that are not there, and then ruins good work to mend them.
-        emit(Notice(text="A small model's review is only advice, so the work is not sent back."))
-        return combined(counted, {"turn": {"review": review}, "loop": stopped("done", "")})
-    return combined(counted, {"turn": {"review": review}}, _consequence(state, review, findings))
-
-
-async def _read(state: State, reading: ReadingLoop, fresh: State) -> State:
-    """A reviewer that gives no verdict is reminded once."""
-    read = cast(State, await reading.ainvoke(fresh))
-    is_over = read["loop"]["stop"] or reached(applied(state, _handed_back(read)))
-    if is_over or _verdict(read)[0] != "not_done":
-        return read
-    again: State = {
+async def _review(helper: Helper, first: Update, answer: dict[str, Any] | None) -> Checkpoint:
+    """Run the reviewer. If it gives no verdict, remind it once."""
+    stored = await helper.load()
+    now = await helper.work(stored, {} if stored.state.get("messages") else first, answer)
+    loop, parent = now.state["loop"], helper.parent
+    is_over = now.question or now.state["turn"].get("rounds") or _failure(loop)
+    if is_over or stop_reason(helper.run, parent.loop, parent.spent):
+        return now
+    if _verdict(now.state["messages"], loop)[0] != "not_done":
+        return now
+    again: Update = {
         "messages": [history.note(_ASK_AGAIN)],
-        "loop": {"last_step": read["loop"]["steps"] + 1, "trail": [], "faults": 0},
+        "turn": {"rounds": 1},
+        "loop": {"last_step": loop["steps"] + 1, "trail": []},
     }
-    return cast(State, await reading.ainvoke(applied(read, again)))
+    return await helper.work(now, again)
 
 
-async def _fresh_context(state: State) -> State:
-    settings, loop = settings_of(state), state["loop"]
-    spec = model_for("reviewer", settings)
-    main, info = model_for("executor", settings), await model_info(spec)
-    is_own_model = (spec.name, spec.base_url) != (main.name, main.base_url)
-    window = (info.window if info and is_own_model else None) or loop["window"]
-    last_step = min(loop["steps"] + MOST_REVIEW_STEPS, loop["last_step"])
-    own = fresh_loop("reviewer", last_step, window, loop["chars_per_token"])
-    own["steps"] = loop["steps"]
-    compact = PROFILES["compact"].suits(settings, spec, window)
-    instructions = await asyncio.to_thread(project_instructions, state)
-    profile = profile_of({"view": {"compact": compact}})
-    system = prompt(profile.reviewer_prompt, instructions=instructions)
-    return {
-        "setup": state["setup"],
-        "spent": state["spent"],
-        "loop": own,
-        "view": {
-            "system": system,
-            "compact": compact,
-            "text_only": bool(info and info.images is False),
-        },
-        "turn": {"start": 0, "scope_start": 0, "plan": [], "subtask": 0, "verified": False},
-    }
+async def _first_entry(run: Run, loop: Loop, brief: str) -> Update:
+    spec = model_for("reviewer", run.settings)
+    info = await model_info(spec)
+    compact = run.plugins.small_profile.suits(run.settings, spec, loop["window"])
+    instructions = await asyncio.to_thread(project_instructions, run.policy)
+    system = prompt(run.plugins.profile(compact=compact).reviewer_prompt, instructions=instructions)
+    task, text_only = history.task_message(inert(brief)), bool(info and info.images is False)
+    return combine(
+        first_entry(loop, task, system, text_only=text_only), {"view": {"compact": compact}}
+    )
 
 
-def _handed_back(read: State) -> State:
-    """Its calls count against the turn's limits, and what the user granted it holds on."""
-    return {
-        "loop": {"steps": read["loop"]["steps"]},
-        "spent": read["spent"],
-        "setup": read["setup"],
-    }
+def _task_and_report(messages: Sequence[AnyMessage], first: int, window: Window) -> list[str]:
+    limit, parts = window.chars(0.12), []
+    if earlier := [m for m in messages[:first] if history.is_from_user(m)][-_EARLIER_MESSAGES:]:
+        said = [f"User: {clip(history.text_of(message), 500)}" for message in earlier]
+        said.append(f"Agent: {clip_middle(history.last_words(messages[:first]), 1500)}")
+        parts.append("Earlier, for background:\n" + clip_middle("\n".join(said), limit // 2))
+    parts.append("The task:\n" + clip_middle(history.words_of_user(messages[first:]), limit))
+    parts.append(f"The agent's report:\n{clip(history.last_words(messages), limit // 3)}")
+    return parts
 
 
-def _verdict(read: State) -> tuple[Review, str]:
-    if stop := read["loop"]["stop"]:
+def _failure(loop: Loop) -> Stop | None:
+    """Return what stopped the reviewer, unless a reminder might still get a verdict from it."""
+    stop = loop["stop"]
+    is_broken = stop and stop["status"] in ("error", "context_full", "cancelled")
+    return stop if is_broken and loop["faults"] < MAX_FAULTS else None
+
+
+def _verdict(messages: Sequence[AnyMessage], loop: Loop) -> tuple[Review, str]:
+    if stop := _failure(loop):
         return "not_done", stop["cause"]
-    review, findings = parse_verdict(without_thinking(history.last_words(read["messages"])))
-    if review == "not_done" or not history.ends_with_answer(read["messages"]):
+    review, findings = parse_verdict(history.without_thinking(history.last_words(messages)))
+    if review == "not_done" or not history.ends_with_answer(messages):
         review, findings = "not_done", f"The reviewer gave no clear verdict.\n{findings}".strip()
     return review, clip(findings, _LONGEST_FINDINGS)
 
 
-def _consequence(state: State, review: Review, findings: str) -> State:
-    if review != "changes_requested":
-        return {"loop": stopped("done", "")}
+def _conclude(
+    state: NodeState, run: Run, review: Review, findings: str, *, is_binding: bool
+) -> None:
+    run.emit(Reviewed(review=review, findings=findings))
+    state.write(turn={"review": review})
     findings = findings or "It gave no details. Compare your change with the task."
-    text = f"The reviewer asks for changes:\n{findings}\nMend what is right; explain what is not."
-    if demanded(state):
-        found = history.note(f"A review that the user asked for found:\n{findings}")
-        return {
-            "messages": [found],
-            "loop": stopped("changes_requested", "See the findings above."),
-        }
-    cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
-    return send_back(state, text, "changes_requested", cause)
+    if review != "changes_requested":
+        state.stop("done")
+    elif state.demand:
+        state.append(history.note(f"A review that the user asked for found:\n{findings}"))
+        state.stop("changes_requested", "See the findings above.")
+    elif not is_binding:
+        run.notify("A small model's review is only advice, so the work is not sent back.")
+        state.stop("done")
+    else:
+        text = (
+            f"The reviewer asks for changes:\n{findings}\nMend what is right; explain what is not."
+        )
+        cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
+        send_back(state, run, text, "changes_requested", cause)

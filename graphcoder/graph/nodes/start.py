@@ -2,171 +2,211 @@
 
 import asyncio
 
-from langgraph.runtime import Runtime
-
-from graphcoder.config.options import Options
-from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
-from graphcoder.events import Notice, Started
-from graphcoder.graph import history, spending
-from graphcoder.graph.acting import mcp
-from graphcoder.graph.acting.answers import waiting_call
-from graphcoder.graph.active_profile import PROFILES, profile_of
-from graphcoder.graph.attempts import wanted
-from graphcoder.graph.context import hits
+from graphcoder.events import Started
+from graphcoder.graph import history, machine_change, spending, turns
+from graphcoder.graph.approvals import waiting_call
+from graphcoder.graph.context.search_hits import search_for_task
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
-from graphcoder.graph.context.system_prompt import fresh_prompt
-from graphcoder.graph.control import control, emit, thread_id
-from graphcoder.graph.hooking import turn_hooks
-from graphcoder.graph.starting import arriving, demands, memory, turns
-from graphcoder.graph.starting.settling import settle_all
-from graphcoder.graph.starting.setup import set_up, settings_of, workspace_of
-from graphcoder.graph.starting.slash_commands import expanded
-from graphcoder.graph.state import State, Turn, View, applied, combined, fresh_loop
+from graphcoder.graph.context.system_prompt import executor_prompt
+from graphcoder.graph.control import Cancelled
+from graphcoder.graph.hooks.turn_hooks import Admission, TurnHooks
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.nodes.helper import close_open_calls
+from graphcoder.graph.plans import needs_plan
+from graphcoder.graph.run import Run
+from graphcoder.graph.setup import set_up
+from graphcoder.graph.slash_commands import expanded
+from graphcoder.graph.state import Loop, View, demand_name, fresh_loop
+from graphcoder.graph.sticky_settings import has_run
 from graphcoder.models.catalog import check_model, model_info, model_infos
 from graphcoder.models.routes import model_for, models_of
 from graphcoder.models.spec import ModelInfo
+from graphcoder.tools.search import SEARCH_CODE
 
 
-async def start(state: State, runtime: Runtime[Options]) -> State:
-    is_new_turn = _has_new_task(state)
-    if not is_new_turn and not state.get("turn"):
+async def start(state: NodeState, run: Run) -> None:
+    run = await set_up_run(state, run)
+    attempts = state.turn.get("attempts")
+    if run.settings.attempts > 1 or (attempts and not attempts.get("closed")):
+        # Only a server's client can get here. Our own driver picks the graph.
+        raise UsageError("Choose the graph `attempts` for this run.", "Or set `attempts` to 1.")
+    announce(await open_turn(state, run, await admit_task(state, run)))
+
+
+async def set_up_run(state: NodeState, run: Run) -> Run:
+    """Resolve the settings and connect the MCP servers. Return the run that has them."""
+    if not (state.turn or _new_task(state)):
         raise UsageError("There is no task.", "Say what to do.")
-    setup, notices = await asyncio.to_thread(
-        set_up, runtime.context or Options(), state.get("setup") or None
-    )
-    setup = await asyncio.to_thread(arriving.stamped, setup, state.get("setup"), control().shared)
-    if origin := arriving.last_machine(state.get("setup")):
-        notices += await asyncio.to_thread(
-            arriving.notices, state, setup["workspace"], control().folder
-        )
-    setup["attended"] = control().ask_user is not None
-    offers, problems = await mcp.connect(applied(state, {"setup": setup}))
-    setup, notices = applied({"setup": setup}, offers)["setup"], notices + problems
-    framing = await _admitted(applied(state, {"setup": setup})) if is_new_turn else None
-    update = await settle_all(state, _why_obsolete(applied(state, {"setup": setup}), is_new_turn))
-    update = combined(update, {"task": "", "setup": setup})
-    notices += await _check_models(settings_of(applied(state, update)))
-    update = combined(update, await _counters(state, applied(state, update)))
-    if not is_new_turn and waiting_call(state):
-        # A pause for approval is no fresh start for a model that is going in circles.
-        update = combined(update, {"loop": {"trail": state["loop"]["trail"]}})
-    settled = applied(state, update)
-    update = combined(update, await _prompt(settled, is_new_turn))
-    update = combined(update, arriving.briefing(state, settled, is_new_turn))
-    if framing:
-        update = combined(update, {"messages": framing.before})
-        if task := (state.get("task") or "").strip():
-            task = await asyncio.to_thread(expanded, workspace_of(settled), task)
-            update = combined(update, {"messages": [history.task_message(task)]})
-        update = combined(update, turns.begin(settled, applied(state, update)))
-        update = combined(update, await hits.attach(applied(state, update)))
-        update = combined(update, {"messages": framing.after})
-        update = combined(update, wanted.for_new_turn(applied(state, update)))
-    elif demands.demanded(state):
-        update = combined(update, demands.prepare(settled))
-    else:
-        update = combined(update, await asyncio.to_thread(turns.resume, settled))
-        update = combined(update, wanted.for_resumed_turn(settled, runtime.context or Options()))
-    if state.get("turn") and (origin or setup["workspace"] != state["setup"]["workspace"]):
-        update = combined(update, {"turn": _moved(applied(state, update), origin)})
-
+    earlier, control = state.setup, run.control
+    setup, notices = await asyncio.to_thread(set_up, run.options, earlier)
+    setup = await asyncio.to_thread(machine_change.stamped, setup, earlier, control.shared)
+    setup["attended"] = control.ask_user is not None
+    if machine_change.last_machine(earlier):
+        notices.append(machine_change.arrival_notice(earlier, setup["workspace"], state.effects))
+        images = (earlier, state.messages, control.folder)
+        notices += await asyncio.to_thread(machine_change.missing_images, *images)
     for notice in notices:
-        emit(Notice(text=notice))
-    model = setup["settings"]["model"]
-    emit(
-        Started(
-            thread_id=thread_id(),
-            workspace=setup["workspace"],
-            model=model,
-            context_window=update["loop"]["window"],
-            verbose=setup["settings"].get("verbose", "auto"),
-        )
-    )
-    return update
+        run.notify(notice)
+    state.write(setup=setup)
+    await connect_mcp(state, run.given(state.now))
+    return run.given(state.now)
 
 
-def _moved(state: State, origin: str) -> Turn:
-    """Snapshots belong to a folder on one machine, so those of the old one cannot be compared."""
-    effects = len(state.get("effects", []))
-    moved: Turn = {"scope_effects": effects, "checks_from": effects, "carried": {}}
-    if origin:
-        moved["watch"] = ""
-    if effects > state["turn"]["scope_effects"]:
-        moved["owes_checks"] = True
-        moved |= {"blind": f"Part of this work was done on {origin}."} if origin else {}
-    return moved
+async def connect_mcp(state: NodeState, run: Run) -> None:
+    try:
+        with run.control.cancellable():
+            offers = await run.mcp.survey(run.owner)
+    except Cancelled:
+        return
+    if offers != run.mcp.offers:
+        state.write(setup={"mcp": offers})
+    for problem in run.mcp.problems(offers):
+        run.notify(problem)
 
 
-async def _admitted(state: State) -> turn_hooks.Framing:
-    prompt = (state.get("task") or "").strip() or history.text_of(state["messages"][-1])
-    return await turn_hooks.admit_turn(state, prompt)
-
-
-def _has_new_task(state: State) -> bool:
-    if (state.get("task") or "").strip():
-        return True
-    # A chat client adds the user's message to the history itself.
-    messages = state.get("messages", [])
-    is_fresh = len(messages) - 1 > state.get("turn", {}).get("start", -1)
-    return is_fresh and history.is_from_user(messages[-1]) and not history.kind_of(messages[-1])
-
-
-def _why_obsolete(state: State, is_new_turn: bool) -> str | None:
-    """Why the calls that are still open should not run."""
-    if is_new_turn:
-        return "Not run: the user sent a new message."
-    if not history.ends_with_check(state["messages"]):
+async def admit_task(state: NodeState, run: Run) -> Admission | None:
+    """Put a new task to the hooks, which may raise UsageError. Return None if there is none."""
+    if not (task := _new_task(state)):
         return None
-    if turns.has_other_checks(state):
-        return "Not run: the user named other checks."
-    if state["turn"]["checking"] and state["turn"]["checks"] and not waiting_call(state):
-        return "Not run: the files may have changed since the other checks, so all begin again."
-    return None
+    return await TurnHooks(run, state.messages).admit_task(task, is_first=not state.turn)
 
 
-async def _check_models(settings: Settings) -> list[str]:
-    """Returns what the user should be told."""
-    specs = models_of(settings)
+async def open_turn(state: NodeState, run: Run, admission: Admission | None) -> Run:
+    """Begin the admitted task's turn, or else carry on. Return the run as it then is."""
+    earlier, was_waiting = (
+        run.given(state.before),
+        waiting_call(state.messages, state.loop, state.turn),
+    )
+    skip_reason = "Not run: the user sent a new message." if admission else None
+    if not admission and history.ends_with_check(state.messages):
+        skip_reason = turns.why_checks_are_obsolete(state.turn, run.settings, bool(was_waiting))
+    # What was left open belongs to the earlier run's folder and settings.
+    await close_open_calls(state, earlier, skip_reason)
+
+    # A pause for approval is no fresh start for a model that is going in circles.
+    trail = state.loop["trail"] if was_waiting and not admission else []
+    loop, traits = await _look_up_model(run, earlier, state.loop)
+    state.write(loop=loop | Loop(trail=trail))
+    if any(state.view.get(key, False) != value for key, value in traits.items()):
+        state.write(view=traits)
+        if run.mcp.offers and not run.given(state.now).profile.offers_mcp:
+            run.notify("The compact profile offers no MCP tools. --profile full does.")
+    run = run.given(state.now)
+
+    if admission:
+        await _begin_turn(state, run, admission)
+    else:
+        await _update_prompt(state, run, is_new_turn=False)
+        await _carry_on(state, run)
+    if state.before.get("turn"):
+        moved = machine_change.scope_after_move(
+            earlier.setup, run.setup, state.turn, len(state.effects)
+        )
+        state.write(**moved)
+    state.write(task="")
+    return run
+
+
+def announce(run: Run) -> None:
+    """Emit `Started`. It must be the node's last event: the next one shows that it is stored."""
+    started = Started(
+        thread_id=run.thread,
+        workspace=run.setup["workspace"],
+        model=run.setup["settings"]["model"],
+        context_window=run.agent.window,
+        verbose=run.settings.verbose,
+    )
+    run.emit(started)
+
+
+def _new_task(state: NodeState) -> str:
+    if task := (state.before.get("task") or "").strip():
+        return task
+    # A chat client adds the user's message to the history itself.
+    if len(state.messages) - 1 <= state.turn.get("start", -1):
+        return ""
+    last = state.messages[-1]
+    is_new = history.is_from_user(last) and not history.kind_of(last)
+    return history.text_of(last) or " " if is_new else ""
+
+
+async def _look_up_model(run: Run, earlier: Run, loop: Loop) -> tuple[Loop, View]:
+    """Check that the models can be used. Return fresh counters, and the executor's traits."""
+    settings, specs = run.settings, models_of(run.settings)
     for spec in specs:
         await check_model(spec)
-    infos = await model_infos(specs)
-    unpriced = [spec.name for spec, info in infos.items() if not info.is_priced]
+    unpriced = [
+        spec.name for spec, info in (await model_infos(specs)).items() if not info.is_priced
+    ]
     if settings.max_cost and unpriced:
-        return [spending.unenforceable(settings.max_cost, unpriced)]
-    return []
+        run.notify(spending.unenforceable(settings.max_cost, unpriced))
 
-
-async def _counters(before: State, state: State) -> State:
-    settings = settings_of(state)
     spec = model_for("executor", settings)
-    has_run = memory.has_run(before.get("setup"))
-    is_same_model = has_run and model_for("executor", settings_of(before)) == spec
-    learned = before["loop"] if is_same_model else {}
-    info = await model_info(spec) or ModelInfo(spec.name)
-    window = settings.context_window or info.window
-    loop = fresh_loop(
-        "executor",
-        last_step=settings.max_iterations,
-        window=window or learned.get("learned_window") or UNKNOWN_WINDOW,
-        chars_per_token=learned.get("chars_per_token", FIRST_CHARS_PER_TOKEN),
+    is_same_model = has_run(earlier.setup) and model_for("executor", earlier.settings) == spec
+    learned, info = (
+        loop if is_same_model else Loop(),
+        await model_info(spec) or ModelInfo(spec.name),
     )
-    loop["learned_window"] = learned.get("learned_window", 0)
-    compact = PROFILES["compact"].suits(settings, spec, loop["window"])
+    learned_window = learned.get("learned_window", 0)
+    window = settings.context_window or info.window or learned_window or UNKNOWN_WINDOW
+    chars_per_token = learned.get("chars_per_token", FIRST_CHARS_PER_TOKEN)
+    fresh = fresh_loop("executor", settings.max_iterations, window, chars_per_token)
+    compact = run.plugins.small_profile.suits(settings, spec, window)
     traits = View(text_only=info.images is False, compact=compact)
-    if all(state.get("view", {}).get(key, False) == value for key, value in traits.items()):
-        return {"loop": loop}
-    if not profile_of({"view": traits}).offers_mcp and state["setup"].get("mcp"):
-        emit(Notice(text="The compact profile offers no MCP tools. --profile full does."))
-    return {"loop": loop, "view": traits}
+    return fresh | Loop(learned_window=learned_window), traits
 
 
-async def _prompt(state: State, is_new_turn: bool) -> State:
-    """Rebuilding the system prompt empties the provider's cache, so mere news is appended."""
-    fresh = await asyncio.to_thread(fresh_prompt, state)
-    view = state.get("view", {})
-    if fresh["sources"] != view.get("sources"):
-        return {"view": fresh}
-    if is_new_turn and fresh["news"] != view["news"]:
-        return {"view": {"news": fresh["news"]}, "messages": [history.note(fresh["news"])]}
-    return {}
+async def _update_prompt(state: NodeState, run: Run, *, is_new_turn: bool) -> None:
+    """Rebuild the system prompt only if it must be, since that empties the provider's cache."""
+    fresh = await asyncio.to_thread(executor_prompt, run.policy, run.profile, run.mcp)
+    if fresh["sources"] != state.view.get("sources"):
+        state.write(view=fresh)
+    elif is_new_turn and fresh["news"] != state.view["news"]:
+        state.write(view={"news": fresh["news"]}, messages=[history.note(fresh["news"])])
+    if machine_change.last_machine(state.before.get("setup")):
+        state.append(*machine_change.briefing(run.setup["workspace"], state.messages, is_new_turn))
+
+
+async def _begin_turn(state: NodeState, run: Run, admission: Admission) -> None:
+    view, length = state.view, len(state.messages)
+    await _update_prompt(state, run, is_new_turn=True)
+    state.append(*admission.before)
+    if typed := (state.before.get("task") or "").strip():
+        task = await asyncio.to_thread(expanded, run.policy.workspace, typed)
+        state.append(history.task_message(task))
+    start = max(n for n, message in enumerate(state.messages) if history.is_from_user(message))
+    task = history.text_of(state.messages[start])
+
+    mark = turns.mark(run.setup, min(start, length), len(state.effects), view, state.turn)
+    state.write(**turns.begin(task, start, mark, state.marks))
+    may_plan = run.settings.planning == "auto" and run.profile.plans
+    state.write(
+        turn={"needs_plan": run.settings.planning == "on" or (may_plan and needs_plan(task))}
+    )
+    if SEARCH_CODE.name in run.tools:
+        state.append(*await search_for_task(task, run.policy, run.window, run.control, run.notify))
+    state.append(*admission.after)
+
+
+async def _carry_on(state: NodeState, run: Run) -> None:
+    """Resume the turn, or prepare the compaction or review that the user has asked for."""
+    turn, demand = state.turn, demand_name(state.demand)
+    if demand and (
+        stop := spending.over_budget(spending.known_cost(state.spent), run.settings.max_cost)
+    ):
+        raise UsageError(stop["cause"], stop["remedy"])
+    if demand == "compact":
+        state.write(loop={"summary_due": True})
+        state.stop("cancelled" if turn["status"] == "running" else turn["status"])
+    elif demand == "review":
+        state.write(turn=turns.review_scope(turn, state.marks, state.effects))
+    elif turn["status"] == "done":
+        if turn["verified"] and await asyncio.to_thread(
+            turns.is_outdated, turn, run.snapshots, run.settings
+        ):
+            state.write(turn={"verified": False})
+        state.stop("done")
+    else:
+        has_open_calls = bool(history.unanswered(state.messages))
+        state.write(**turns.resume(turn, state.marks, has_open_calls=has_open_calls))

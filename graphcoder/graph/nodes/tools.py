@@ -1,162 +1,144 @@
 """Runs the batch that the gate admitted. Reads, and subagents that only read, run together."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 
-from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 
-from graphcoder.events import Notice, ToolFinished, ToolStarted
-from graphcoder.graph import history
-from graphcoder.graph.acting import cycles, effects, talk
-from graphcoder.graph.acting.calls import (
-    Outcome,
-    Prepared,
-    arguments_of,
-    caller,
-    counted,
-    follow_up_of,
-    name_of,
-    place_of,
-    prepare,
-)
-from graphcoder.graph.control import command_owner, control, emit
-from graphcoder.graph.hooking import call_hooks
-from graphcoder.graph.starting.setup import settings_of
-from graphcoder.graph.state import State, Ticket, Turn, applied, combined
+from graphcoder.events import ToolFinished, ToolStarted
+from graphcoder.graph import cycles, history
+from graphcoder.graph.context.request import Conversation
+from graphcoder.graph.control import Skip
+from graphcoder.graph.effects import EffectRecorder
+from graphcoder.graph.hooks.tool_hooks import ToolHooks
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.nodes.conversation_tools import CONVERSATION_TOOLS
+from graphcoder.graph.run import Run
+from graphcoder.graph.spending import Allowance
+from graphcoder.graph.state import Ticket
+from graphcoder.graph.tool_call import Call, open_calls, prepare
 from graphcoder.tools.base import ToolResult
 from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.workspace.commands import background
 
-Delegate = Callable[[State, ToolCall, Prepared, Ticket], Awaitable[Outcome]]
-
 MOST_FOLLOW_UPS = 10
 
 
-async def tools(state: State, delegate: Delegate | None) -> State:
-    calls = {call["id"]: call for call in history.unanswered(state["messages"])}
-    batch = [(calls[ticket["call_id"]], ticket) for ticket in state["loop"]["batch"]]
-    outcomes = await asyncio.gather(*(_reported(state, *pair, delegate) for pair in batch))
-    update: State = {"loop": {"batch": []}}
-    for (call, _), outcome in zip(batch, outcomes, strict=True):
-        update = combined(update, _recorded(applied(state, update), call, outcome))
-    if (limitation := update.get("turn", {}).get("blind")) and not state["turn"].get("blind"):
-        emit(Notice(text=limitation))
-    if caller(state) == "check":
-        return update
-    if update.get("effects") and state["turn"]["verified"]:
-        update = combined(update, {"turn": Turn(verified=False)})
-    is_answered = len(update.get("messages", [])) == len(calls)
-    return _watch_for_cycles(state, update) if is_answered else update
+async def tools(state: NodeState, run: Run) -> None:
+    calls = {call.id: call for call in open_calls(state.messages, state.loop)}
+    batch = [(calls[ticket["call_id"]], ticket) for ticket in state.loop["batch"]]
+    state.write(loop={"batch": []})
+    # The subagents of one batch share what is left of the caps.
+    run = replace(run, allowance=run.allowance or Allowance.of(state.loop, state.spent))
+    results = await asyncio.gather(*(_run_and_report(state, run, *each) for each in batch))
+    if questions := state.loop["batch"]:
+        # One at a time. Another subagent's comes up again when its call is next admitted.
+        first = min(questions, key=lambda ticket: list(calls).index(ticket["call_id"]))
+        state.write(loop={"batch": [first]})
+    finished = [
+        history.result_message(call.original, result)
+        for (call, _), result in zip(batch, results, strict=True)
+        if result and _is_final(state, run, call, result)
+    ]
+    if (limitation := state.turn.get("blind")) and not state.before["turn"].get("blind"):
+        run.notify(limitation)
+    if not history.ends_with_check(state.messages):
+        if state.update.get("effects") and state.turn["verified"]:
+            state.write(turn={"verified": False})
+        if len(finished) == len(calls):
+            state.write(loop={"trail": _trail(run, state.loop["trail"], state.messages, finished)})
+    state.append(*finished)
 
 
-async def _reported(
-    state: State, call: ToolCall, ticket: Ticket, delegate: Delegate | None
-) -> Outcome:
-    role, call_id, name = caller(state), ticket["call_id"], name_of(state, call)
+async def _run_and_report(
+    state: NodeState, run: Run, call: Call, ticket: Ticket
+) -> ToolResult | None:
+    """Return the result as the model will see it. Without one, the call stays open."""
+    role, call_id, tool = call.caller, call.id, call.name
     if "answer" not in ticket:
-        emit(
-            ToolStarted(role=role, call_id=call_id, tool=name, arguments=arguments_of(state, call))
-        )
-    outcome = _finished(state, call, ticket, await _outcome(state, call, ticket, delegate))
-    if (result := outcome.result) and not result.follow_up:
-        output = history.text_of(history.result_message(call, result))
-        diff = history.clean(result.diff)
-        emit(
-            ToolFinished(
-                role=role, call_id=call_id, tool=name, ok=result.ok, output=output, diff=diff
-            )
-        )
-    return outcome
-
-
-async def _outcome(
-    state: State, call: ToolCall, ticket: Ticket, delegate: Delegate | None
-) -> Outcome:
+        run.emit(ToolStarted(role=role, call_id=call_id, tool=tool, arguments=call.arguments))
     if ticket["verdict"] != "allow":
-        return Outcome(ToolResult(ticket["reason"], ok=False, refused=True))
-    prepared = prepare(state, call)
-    if not prepared.access.has_effects:
-        outcome = await _without_effects(state, call, prepared, ticket, delegate)
-        if outcome.result is None:
-            return outcome
-        result, stop = await call_hooks.after(state, call, prepared, outcome.result)
-        return replace(outcome, result=result, update=combined(outcome.update, stop))
-    if caller(state) != "check":
-        return Outcome(*await effects.perform(state, call, prepared))
-    with control().skippable() as skip:
-        result, update = await effects.perform(state, call, prepared)
-    return Outcome(result, combined(update, {"turn": {"skipped": True}} if skip.asked else {}))
+        denied = ticket.get("denied", False)
+        result = ToolResult(ticket["reason"], ok=False, refused=True, denied=denied)
+    elif (ran := await _run(state, run, call)) is None:
+        return None
+    else:
+        result = ran
+    result = _amended(call, ticket, result)
+    if not result.follow_up:
+        output = history.text_of(history.result_message(call.original, result))
+        ok, diff = result.ok, history.clean(result.diff)
+        run.emit(
+            ToolFinished(role=role, call_id=call_id, tool=tool, ok=ok, output=output, diff=diff)
+        )
+    return result
 
 
-async def _without_effects(
-    state: State, call: ToolCall, prepared: Prepared, ticket: Ticket, delegate: Delegate | None
-) -> Outcome:
-    if prepared.access.kind == "delegate" and delegate:
-        return await delegate(state, call, prepared, ticket)
-    if handler := talk.HANDLERS.get(prepared.tool.name):
-        return Outcome(*await handler(state, prepared.arguments))
-    return Outcome(await effects.run_cancellably(prepared))
+async def _run(state: NodeState, run: Run, call: Call) -> ToolResult | None:
+    prepared, conversation = prepare(run, call), Conversation(state.messages, state.view)
+    hooks = ToolHooks(run, state.messages, state.loop.get("rulings", {}))
+    if prepared.access.has_effects:
+        with run.control.skippable() if call.is_check else nullcontext(Skip()) as skip:
+            recorder = EffectRecorder(run, state.turn)
+            result, update = await recorder.perform(prepared, conversation, hooks)
+        if skip.asked:
+            state.write(turn={"skipped": True})
+    else:
+        handler = CONVERSATION_TOOLS.get(call.name)
+        ran = await (handler(state, prepared) if handler else prepared.execute(conversation))
+        if ran is None:
+            return None
+        result, update = await hooks.after(prepared, ran)
+    state.write(**update)
+    return result
 
 
-def _finished(state: State, call: ToolCall, ticket: Ticket, outcome: Outcome) -> Outcome:
-    """With the result as the model will see it."""
-    if (result := outcome.result) is None:
-        return outcome
-    earlier = follow_up_of(state, call)
-    if result.follow_up and earlier and earlier["hops"] >= MOST_FOLLOW_UPS:
-        result = ToolResult(f"Given up after being sent on {MOST_FOLLOW_UPS} times.", ok=False)
-    if earlier and (own := earlier["extra"].get("on_accept" if result.ok else "on_reject")):
-        result = replace(result, content=str(own) if result.ok else f"{result.content}\n{own}")
+def _amended(call: Call, ticket: Ticket, result: ToolResult) -> ToolResult:
+    """Add the words of a server that redirected the call, and of a user who approved it."""
+    if redirect := call.follow_up:
+        if result.follow_up and redirect["hops"] >= MOST_FOLLOW_UPS:
+            result = ToolResult(f"Given up after being sent on {MOST_FOLLOW_UPS} times.", ok=False)
+        if own := redirect["extra"].get("on_accept" if result.ok else "on_reject"):
+            result = replace(result, content=str(own) if result.ok else f"{result.content}\n{own}")
     if ticket["verdict"] == "allow" and ticket["reason"]:
         result = replace(result, content=f"{result.content}\n\n{ticket['reason']}")
-    return replace(outcome, result=result)
+    return result
 
 
-def _recorded(state: State, call: ToolCall, outcome: Outcome) -> State:
-    update, call_id, loop = counted(state, outcome), call["id"] or "", state["loop"]
-    if outcome.question:
-        ticket = Ticket(call_id=call_id, verdict="ask", reason="", inner=asdict(outcome.question))
-        # One question at a time. Another subagent's comes up again when its call is admitted.
-        return combined(update, {"loop": {"batch": loop["batch"] or [ticket]}})
-    if (result := outcome.result) is None:
-        return update
-    follow_ups, place = dict(loop.get("follow_ups", {})), place_of(state, call)
-    earlier = follow_ups.pop(place, None)
-    if result.follow_up:
-        hops = (earlier["hops"] if earlier else 0) + 1
-        follow_ups[place] = history.clean_data({**result.follow_up, "hops": hops})
-        return combined(update, {"loop": {"follow_ups": follow_ups}})
-    if earlier:
-        update = combined(update, {"loop": {"follow_ups": follow_ups}})
-    if _is_failed_edit(state, call, result):
-        update = combined(update, {"turn": {"owes_checks": True}})
-    return combined(update, {"messages": [history.result_message(call, result)]})
+def _is_final(state: NodeState, run: Run, call: Call, result: ToolResult) -> bool:
+    """Record what follows from a result. Return False if another call is to take its place."""
+    if call.follow_up or result.follow_up:
+        follow_ups = {k: v for k, v in state.loop.get("follow_ups", {}).items() if k != call.place}
+        if result.follow_up:
+            hops = (call.follow_up["hops"] if call.follow_up else 0) + 1
+            follow_ups[call.place] = history.clean_data({**result.follow_up, "hops": hops})
+        state.write(loop={"follow_ups": follow_ups})
+    # A weak model may claim that a failed edit worked. The user's checks then say otherwise.
+    is_edit = any(tool.name == call.original["name"] for tool in WRITING_TOOLS)
+    was_wanted = not result.denied and run.policy.mode != "plan"
+    if is_edit and not result.ok and was_wanted and run.settings.checks:
+        state.write(turn={"owes_checks": True})
+    return not result.follow_up
 
 
-def _is_failed_edit(state: State, call: ToolCall, result: ToolResult) -> bool:
-    """A weak model may go on to claim that it worked. The user's checks then say otherwise."""
-    if result.ok or all(tool.name != call["name"] for tool in WRITING_TOOLS):
-        return False
-    settings = settings_of(state)
-    was_wanted = settings.permissions.default_mode != "plan"
-    return was_wanted and bool(settings.checks) and not result.content.startswith(history.DENIED)
-
-
-def _watch_for_cycles(state: State, update: State) -> State:
-    """Called when the reply's last call has its result."""
-    reply, results = history.last_exchange(applied(state, update)["messages"])
-    calls = reply.tool_calls if reply else []
-    if _is_waiting(calls, results):
-        return combined(update, {"loop": {"trail": []}})
-    trail = cycles.extended(state["loop"]["trail"], calls, results)
+def _trail(
+    run: Run, trail: list[str], messages: Sequence[AnyMessage], last: list[ToolMessage]
+) -> list[str]:
+    """Add the reply to the trail, now that it has its `last` results. Warn in them of a cycle."""
+    reply, earlier = history.last_exchange(messages)
+    calls, results = reply.tool_calls if reply else [], [*earlier, *last]
+    if _is_waiting(run, calls, results):
+        return []
+    trail = cycles.extended(trail, calls, results)
     if cycles.repeats(trail) == cycles.WARN_AT:
-        results[-1].content = f"{history.text_of(results[-1])}\n\n{cycles.WARNING}"
-    return combined(update, {"loop": {"trail": trail}})
+        last[-1].content = f"{history.text_of(last[-1])}\n\n{cycles.WARNING}"
+    return trail
 
 
-def _is_waiting(calls: list[ToolCall], results: list[ToolMessage]) -> bool:
+def _is_waiting(run: Run, calls: list[ToolCall], results: list[ToolMessage]) -> bool:
     if any(history.facts_of(result).get("waiting") for result in results):
         return True
     sleeps = any("sleep" in str(call["args"].get("command", "")).split() for call in calls)
-    return sleeps and background.running(command_owner())
+    return sleeps and background.running(run.owner)

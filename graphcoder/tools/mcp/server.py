@@ -16,19 +16,16 @@ from graphcoder.environment import redact
 from graphcoder.errors import ActionError
 from graphcoder.policy.gate import decide
 from graphcoder.policy.policy import Policy
-from graphcoder.search.results import Found
 from graphcoder.storage.store import local_folder
 from graphcoder.text import clip, storable
 from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult
+from graphcoder.tools.code_search import CodeSearch
 from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
 from graphcoder.tools.schema import function_schema, parse_arguments
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.walk import Deadline
 
 _THREAD = "mcp"
-_MOST_HITS = 8
-_SEARCH_SECONDS = 20
 
 
 def build(root: Path, settings: RunSettings, *, bash: bool) -> Server[Any]:
@@ -67,7 +64,7 @@ class _Handlers:
         # The client asks its own user about ordinary edits and commands.
         grants = [name for name in self._tools if plain.approval(name) != "ask"]
         self._policy = Policy(root, settings, grants)
-        self._seen: dict[str, Seen] = {}
+        self._seen: dict[Path, Seen] = {}
         self._one_change = asyncio.Lock()
 
     async def list_tools(self, request: Any, params: Any) -> types.ListToolsResult:
@@ -117,7 +114,8 @@ class _Handlers:
             context = replace(context, workspace=context.workspace.admitting(decision.outside))
         result = await tool.run(arguments, context)
         if sighting := result.sighting:
-            self._seen[sighting["path"]] = Seen.after(sighting, self._seen.get(sighting["path"]))
+            path = Path(sighting["path"])
+            self._seen[path] = Seen.after(sighting, self._seen.get(path))
         return result
 
     def _context(self) -> ToolContext:
@@ -126,18 +124,12 @@ class _Handlers:
             workspace=policy.workspace,
             thread=_THREAD,
             folder=local_folder(_THREAD),
-            seen=lambda path: self._seen.get(str(path)),
+            seen=self._seen,
             passed_variables=settings.pass_env,
             sandbox=policy.sandbox,
             takes_images=False,
-            search=lambda query: asyncio.to_thread(self._search, query),
+            search=CodeSearch(policy, _announce),
         )
-
-    def _search(self, query: str) -> Found:
-        from graphcoder.search.index import Index
-
-        index = Index.of(self._policy.workspace, self._policy.settings, _announce)
-        return index.search(query, _MOST_HITS, deadline=Deadline(_SEARCH_SECONDS))
 
 
 def _announce(text: str) -> None:

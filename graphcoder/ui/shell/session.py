@@ -15,7 +15,7 @@ from graphcoder import events
 from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.graph.acting.answers import Answer
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.graph.state import Demand, Setup, State
 from graphcoder.models.catalog import context_window

@@ -72,9 +72,13 @@ class Process:
 
     def take_output(self, limit: int = STREAM_CHARS) -> str:
         """Return what was printed since the last call, with at most `limit` characters a stream."""
+        return combine(*self.take_streams(limit))
+
+    def take_streams(self, limit: int) -> tuple[str, str]:
         more = not self.gone.done()
-        stdout = self._stdout.take(limit, more_to_come=more)
-        return combine(stdout, self._stderr.take(limit, more_to_come=more))
+        return self._stdout.take(limit, more_to_come=more), self._stderr.take(
+            limit, more_to_come=more
+        )
 
     def _run(self, command: str, cwd: Path, environment: Callable[[], dict[str, str]]) -> None:
         try:

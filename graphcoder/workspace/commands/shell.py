@@ -63,6 +63,8 @@ class CommandResult:
     exit_code: int | None
     """The exit code is None if the command timed out or was stopped."""
     timed_out: bool
+    streams: tuple[str, str]
+    """Stdout and stderr apart."""
 
     @property
     def ok(self) -> bool:
@@ -103,7 +105,8 @@ async def run_command(
     process = _launch(command, cwd, timeout, passed_variables, thread, wrapper, adjust)
     await _reach(process, process.exited, max_chars)
     _remember(thread, command, process)
-    return CommandResult(process.take_output(max_chars), process.exit_code, process.timed_out)
+    streams = process.take_streams(max_chars)
+    return CommandResult(combine(*streams), process.exit_code, process.timed_out, streams)
 
 
 def whole_output(thread: str, command: str) -> str | None:

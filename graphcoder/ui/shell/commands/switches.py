@@ -19,7 +19,7 @@ from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.dialogs import Menu
 from graphcoder.ui.shell.session import Session
 from graphcoder.ui.text import readable
-from graphcoder.workspace.checks.detecting import usual_test_command
+from graphcoder.verify.detect import usual_test_command
 from graphcoder.workspace.instructions import instruction_files
 
 MODES: tuple[Mode, ...] = typing.get_args(Mode)

@@ -1,1 +1,0 @@
-"""From a call in a reply to its result."""

@@ -1,1 +1,0 @@
-"""What decides whether a turn is done: its changes, checks and review."""

@@ -1,0 +1,70 @@
+"""Finds the best search hits for a new task, for the executor and the planner to see."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from langchain_core.messages import AnyMessage
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.graph import history
+from graphcoder.graph.context.size import Window
+from graphcoder.graph.control import Cancelled, Control
+from graphcoder.policy.gate import decide
+from graphcoder.policy.policy import Policy
+from graphcoder.text import ATTACHMENT
+from graphcoder.tools.code_search import CodeSearch
+from graphcoder.tools.search import SEARCH_CODE, SearchArguments
+
+MOST_ATTACHED = 5
+
+_SHARE = 0.05
+_LONGEST_QUERY = 1000
+_HEADING = "A code search for the task found these. They may be beside the point."
+_HITS = "graphcoder_hits"
+"""Marks the note that holds the hits, in its metadata."""
+_ASKS_ABOUT_CODE = re.compile(
+    r"(^|[.?!:,]\s+|\n)\s*(where\b|how (is|are|does|do|did|was|were)\b(?! you\b)|locate\b"
+    r"|(which|what) (file|module|function|class|method|code|part)|find the (code|function|class))"
+    r"|\b(explain|show( me)?|tell me|find( out)?|describe|know|understand) (where|how)\b",
+    re.I,
+)
+
+
+def asks_about_code(task: str) -> bool:
+    return _ASKS_ABOUT_CODE.search(task) is not None
+
+
+async def search_for_task(
+    task: str, policy: Policy, window: Window, control: Control, notify: Callable[[str], None]
+) -> list[AnyMessage]:
+    """Return the note with the hits, if a search is wanted and finds any."""
+    query, is_always = (
+        task.partition(ATTACHMENT)[0][:_LONGEST_QUERY],
+        policy.settings.search == "on",
+    )
+    if not (is_always or asks_about_code(query)):
+        return []
+    # Nobody is asked about a search that the model did not call, so one that would ask is off.
+    access = SEARCH_CODE.access(SearchArguments.model_construct(query=query))
+    call = (policy, SEARCH_CODE.name, access, {"query": query})
+    if (await asyncio.to_thread(decide, *call, yes=False)).verdict != "allow":
+        return []
+    try:
+        with control.cancellable():
+            found = await CodeSearch(policy, notify).find(query, quick=not is_always)
+    except Cancelled:
+        return []
+    except GraphcoderError as error:
+        notify(f"The code was not searched. {error.cause}")
+        return []
+    for remark in found.notes:
+        notify(f"Code search: {remark}")
+    best = replace(found, hits=found.hits[:MOST_ATTACHED], notes=[])
+    text = f"{_HEADING}\n{best.text(window.chars(_SHARE))}"
+    return [history.note(text, {_HITS: True})] if found.hits else []
+
+
+def hits_in(messages: Sequence[AnyMessage]) -> str:
+    return next((history.text_of(m) for m in messages if _HITS in m.response_metadata), "")

@@ -1,0 +1,95 @@
+"""A run's MCP servers. `start` asks what they offer, and the rest of the run reads the state."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graphcoder.config.mcp_servers import checked, configured
+from graphcoder.errors import ActionError
+from graphcoder.policy.policy import Policy
+from graphcoder.tools.base import Tool
+from graphcoder.tools.mcp import convert, mini_agent, pool
+from graphcoder.tools.mcp.client import Offer, Server, discover
+from graphcoder.workspace.copies.working import WorkingCopy
+
+
+@dataclass(frozen=True)
+class McpServers:
+    policy: Policy
+    offers: Mapping[str, Offer]
+    copy: WorkingCopy | None = None
+
+    @cached_property
+    def addresses(self) -> dict[str, pool.Address]:
+        root, entries = str(self.policy.workspace.root), configured(self.policy.settings)
+        texts = {name: json.dumps(entry) for name, entry in entries.items()}
+        if self.copy:
+            # A server that is told the project's path must work on the copy too.
+            texts = {name: self.copy.redirected_json(text) for name, text in texts.items()}
+        return {name: pool.Address(root, name, text) for name, text in texts.items()}
+
+    async def survey(self, owner: str) -> dict[str, Offer]:
+        """Start the servers that are not running, side by side, and ask each what it offers."""
+        found, chosen = self.addresses, self.policy.settings.mini_agent
+        await pool.release(owner, keep=found.values())
+        labels = convert.safe_server_names(found)
+        asking = (discover(found[name], owner, labels[name], name in chosen) for name in found)
+        return dict(zip(found, await asyncio.gather(*asking), strict=True))
+
+    def problems(self, offers: Mapping[str, Offer]) -> Iterator[str]:
+        """Yield what the user should be told after a survey."""
+        for name, address in self.addresses.items():
+            with suppress(ActionError):
+                if unset := checked(json.loads(address.entry)).unset():
+                    yield f"MCP server {name} refers to {', '.join(unset)}, which is not set."
+            if problem := offers[name].get("problem"):
+                yield f"Going on without MCP server {name}. {problem}"
+        for name in self.policy.settings.mini_agent:
+            if name and name not in offers:
+                known = ", ".join(offers) or "none"
+                yield f"`mini_agent` names {name}, but the servers are: {known}."
+
+    def tools(self) -> Iterator[Tool[Any]]:
+        for server in self._servers:
+            for descriptor, tool in zip(server.offer["tools"], server.tools(), strict=True):
+                if not self.policy.deny.for_tool(server.spelled(descriptor)):
+                    yield tool
+
+    def instructions(self) -> str:
+        return "\n\n".join(
+            f"Instructions from the MCP server {server.address.name}:\n{text}"
+            for server in self._servers
+            if (text := server.offer.get("system"))
+        )
+
+    def has_hooks(self, event: str) -> bool:
+        if self.policy.settings.disable_hooks:
+            return False
+        return any(server.serves(f"hook://{event}/") for server in self._servers)
+
+    async def run_hooks(
+        self, event: str, given: Mapping[str, Any], thread: str, notify: Callable[[str], None]
+    ) -> list[dict[str, Any]]:
+        """Return the servers' hook outputs. A server that fails lets the action go on."""
+        uri = mini_agent.hook_uri(event, given)
+
+        async def ask(server: Server) -> list[str]:
+            try:
+                return await server.read(uri, thread)
+            except ActionError as error:
+                notify(f"A {event} hook failed. {error}")
+                return []
+
+        replies = await asyncio.gather(*(ask(s) for s in self._servers if s.serves(uri)))
+        return [mini_agent.hook_output(text) for texts in replies for text in texts]
+
+    @cached_property
+    def _servers(self) -> list[Server]:
+        if not self.offers:
+            return []
+        planning, found = self.policy.mode == "plan", self.addresses
+        return [Server(found[n], self.offers[n], planning) for n in found if n in self.offers]

@@ -1,0 +1,79 @@
+"""The routers of the conditional edges. Each reads only the state, and returns an edge's label."""
+
+from typing import Literal
+
+from graphcoder.graph import history
+from graphcoder.graph.plans import has_more
+from graphcoder.graph.state import State, demand_name
+from graphcoder.verify.checks import failed
+
+
+def after_start(
+    state: State,
+) -> Literal["go on", "open calls", "unchecked work", "review asked for"]:
+    """Carry a resumed turn on from wherever its history ends."""
+    if demand_name(state.get("demand")) == "review":
+        return "review asked for"
+    if history.unanswered(state["messages"]) and not state["loop"]["summary_due"]:
+        return "open calls"
+    if state["loop"]["stop"]:
+        return "go on"
+    is_unchecked = _is_final_answer(state) or history.ends_with_check(state["messages"])
+    return "unchecked work" if is_unchecked else "go on"
+
+
+def after_limits(
+    state: State,
+) -> Literal["go on", "complex task", "context full, subtask done", "cycle, cap, budget, stop"]:
+    if state["loop"].get("summary_due"):
+        return "context full, subtask done"
+    if state["loop"]["stop"]:
+        return "cycle, cap, budget, stop"
+    return "complex task" if state["turn"].get("needs_plan") else "go on"
+
+
+def after_executor(state: State) -> Literal["tool calls", "answer", "again"]:
+    if history.unanswered(state["messages"]):
+        return "tool calls"
+    return "answer" if _is_final_answer(state) else "again"
+
+
+def after_gate(state: State) -> Literal["must ask", "decided"]:
+    return "must ask" if _must_ask(state) else "decided"
+
+
+def after_approval(state: State) -> Literal["answered", "to the review"]:
+    return "answered" if history.unanswered(state["messages"]) else "to the review"
+
+
+def after_tools(state: State) -> Literal["results", "more calls", "check ran", "subagent asks"]:
+    if _must_ask(state):
+        return "subagent asks"
+    if history.unanswered(state["messages"]):
+        # A limit that stopped a subagent leaves its call open, for a resume to carry on.
+        # After a cancel, the gate closes the remaining calls.
+        stop = state["loop"]["stop"]
+        return "results" if stop and stop["status"] != "cancelled" else "more calls"
+    return "check ran" if history.ends_with_check(state["messages"]) else "results"
+
+
+def after_checks(state: State) -> Literal["next check", "failed", "passed", "no review"]:
+    if state["loop"]["stop"]:
+        return "no review"
+    if state["turn"]["checking"]:
+        return "next check"
+    return "failed" if failed(state["turn"]["checks"]) else "passed"
+
+
+def after_reviewer(state: State) -> Literal["findings", "must ask", "over"]:
+    if _must_ask(state):
+        return "must ask"
+    return "over" if state["loop"]["stop"] else "findings"
+
+
+def _is_final_answer(state: State) -> bool:
+    return history.ends_with_answer(state["messages"]) and not has_more(state["turn"])
+
+
+def _must_ask(state: State) -> bool:
+    return any(ticket["verdict"] == "ask" for ticket in state["loop"]["batch"])

@@ -1,0 +1,168 @@
+"""Works out a run's workspace and settings, from its options, its thread and the files."""
+
+import json
+import os
+from functools import lru_cache, partial
+from pathlib import Path
+
+from graphcoder.config import layers, sources
+from graphcoder.config.markdown import agent_types
+from graphcoder.config.options import Options
+from graphcoder.config.rules import unconsulted
+from graphcoder.config.settings import RunSettings
+from graphcoder.environment import load_keys, redact
+from graphcoder.errors import ActionError, UsageError
+from graphcoder.graph import machine_change, sticky_settings
+from graphcoder.graph.state import Setup
+from graphcoder.models import routes
+from graphcoder.models.routes import hide_keys
+from graphcoder.policy.policy import Policy
+from graphcoder.text import storable
+from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.skills import find_skills
+
+STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
+"""The variable that names the default folder of a server, which itself runs elsewhere."""
+
+
+class FlagHint(str):
+    """A notice that advises a command-line flag. The shell, which takes none, leaves it out."""
+
+
+def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
+    """Return the run's setup, and what the user should be told. Reads the settings."""
+    load_keys()
+    root = _workspace(options, earlier)
+    given = sources.from_options(options)
+    named = sticky_settings.config_layer(options.config, earlier)
+    remembered = sticky_settings.remembered(earlier, given, named if options.config else {})
+    standing, notices = layers.folder_layers(root, named)
+    settings = routes.overlay_routes(
+        [*standing, remembered, sticky_settings.mode_layer(earlier), given]
+    )
+    settings, chosen = routes.with_model(
+        settings | sticky_settings.lost_provider(earlier, settings)
+    )
+    notices += chosen + _still_routed(remembered, given)
+    # It may hold a password, and a thread has no use for the address of its own store.
+    settings.pop("storage_url", None)
+    named = {key: value for key, value in named.items() if key != "storage_url"}
+    known = RunSettings.model_validate(settings)
+    hide_keys(known)
+    routes.models_of(known)
+    _refuse_keys(settings)
+    permissions = settings.get("permissions", {})
+    resolve_folders(permissions, "additionalDirectories", root)
+    resolve_folders(settings, "sandbox_writable", root)
+    if settings.get("sandbox"):
+        writable = [
+            *permissions.get("additionalDirectories", []),
+            *settings.get("sandbox_writable", []),
+        ]
+        bubblewrap([root, *map(Path, writable)])
+    notices += unconsulted([*permissions.get("deny", []), *permissions.get("ask", [])])
+    _make_workspace(root)
+    # A policy has resolved links and the user's folders, which may have moved since the last run.
+    _policy.cache_clear()
+    grants = list(earlier.get("grants", [])) if earlier else []
+    setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
+    setup["flags"] = sticky_settings.flags_to_keep(remembered | given)
+    setup["mode"] = sticky_settings.mode_to_keep(known.permissions.default_mode, earlier)
+    workspace = policy_of(setup).workspace
+    setup["agents"], skipped = agent_types(root, partial(_is_own_file, workspace))
+    setup["skills"], unread = find_skills(workspace)
+    return setup, notices + skipped + unread
+
+
+def peek_settings(options: Options, earlier: Setup | None) -> RunSettings:
+    """Read the settings ahead of a run, and learn from them which variables hold keys.
+
+    The driver needs that before it stores a task, which may quote a key, and to pick the graph.
+    """
+    load_keys()
+    try:
+        named = sticky_settings.config_layer(options.config, earlier)
+        standing, _ = layers.folder_layers(_workspace(options, earlier), named)
+        settings = RunSettings.model_validate(
+            sources.overlay([*standing, sources.from_options(options)])
+        )
+    except UsageError:
+        return RunSettings()  # Whatever is wrong with them, `set_up` reports it.
+    hide_keys(settings)
+    return settings
+
+
+def policy_of(setup: Setup) -> Policy:
+    grants, origin = (
+        tuple(setup.get("grants", [])),
+        setup["copy"]["origin"] if "copy" in setup else "",
+    )
+    return _policy(setup["workspace"], json.dumps(setup["settings"]), grants, origin)
+
+
+@lru_cache(maxsize=512)
+def _policy(root: str, settings: str, grants: tuple[str, ...], origin: str) -> Policy:
+    known = RunSettings.model_validate(json.loads(settings))
+    # A server may resume a paused run in a new process, where `set_up` has not run.
+    hide_keys(known)
+    return Policy(Path(origin or root), known, grants, Path(root) if origin else None)
+
+
+def _is_own_file(workspace: Workspace, path: Path) -> bool:
+    return workspace.contains(resolved := path.resolve()) and not workspace.hidden(resolved)
+
+
+def _still_routed(remembered: sources.Layer, given: sources.Layer) -> list[str]:
+    """Warn that a newly named model will be asked for at the thread's earlier server."""
+    is_new = given.get("model") not in (None, remembered.get("model"))
+    if "model" not in given or given.keys() & {"provider", "base_url"}:
+        return []
+    if url := remembered.get("base_url"):
+        return [FlagHint(f'This thread uses {url}. --base-url "" leaves it.')]
+    if is_new and (name := remembered.get("provider")):
+        return [FlagHint(f'This thread uses the provider {name}. --provider "" leaves it.')]
+    return []
+
+
+def _workspace(options: Options, earlier: Setup | None) -> Path:
+    if earlier and not options.workspace:
+        if machine_change.last_machine(earlier):
+            return machine_change.folder_here(earlier)
+        root = Path(earlier["workspace"])
+        if not root.is_dir():
+            raise UsageError(
+                f"This thread's folder, {root}, is gone.",
+                "If it has moved, name the new place with --output-dir.",
+            )
+        return root
+    root = Path(options.workspace or os.environ.get(STUDIO_WORKSPACE, ".")).expanduser().resolve()
+    if storable(str(root)) != str(root):
+        raise UsageError(f"The path {str(root)!r} is not valid UTF-8.", "Rename the folder.")
+    return root
+
+
+def _make_workspace(root: Path) -> None:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot work in {root}: {error.strerror}.", "Name a folder with --output-dir."
+        ) from error
+
+
+def _refuse_keys(settings: sources.Layer) -> None:
+    for key, value in settings.items():
+        if redact(text := json.dumps(value)) != text:
+            raise UsageError(
+                f"`{key}` holds an API key, and settings are stored with the thread.",
+                "Refer to its variable instead, and name that in pass_env.",
+            )
+
+
+def resolve_folders(table: sources.Layer, key: str, root: Path) -> None:
+    if key in table:
+        try:
+            table[key] = [storable(str(Workspace(root).locate(name))) for name in table[key]]
+        except ActionError as error:
+            raise UsageError(f"In `{key}`, {error}", "Correct it, or remove it.") from error

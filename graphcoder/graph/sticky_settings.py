@@ -1,0 +1,93 @@
+"""Which of a run's settings its thread keeps, so that `resume ID` needs nothing else."""
+
+from pathlib import Path
+
+from graphcoder.config import sources, trust
+from graphcoder.config.options import Mode
+from graphcoder.config.sources import Layer
+from graphcoder.graph.state import Setup
+
+_FROM_ANY_SOURCE = ("model", "provider", "base_url", "checks", "sandbox", "max_cost")
+_FROM_FLAGS = (
+    "review",
+    "planning",
+    "context_window",
+    "profile",
+    "active_prompt",
+    "search",
+    "rag_embedder",
+    "rag_index_pattern",
+    "mcp",
+    "mini_agent",
+)
+
+
+def has_run(setup: Setup | None) -> bool:
+    """Return whether the thread has had a run. An imported one has a folder, but no settings."""
+    return bool(setup and setup["settings"])
+
+
+def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
+    if earlier is None or not has_run(earlier):
+        return {}
+    before = earlier["settings"]
+    kept = {key: before[key] for key in _FROM_ANY_SOURCE if before.get(key)}
+    # A model's name means something only together with its endpoint, or lack of one.
+    kept = {"base_url": "", "provider": ""} | kept | earlier.get("flags", {})
+    named = new_config | given
+    if any(named.get(key, kept[key]) != kept[key] for key in ("model", "provider")):
+        kept.pop("context_window", None)
+        kept.pop("profile", None)
+    if new_config.get("provider", kept["provider"]) != kept["provider"]:
+        del kept["model"], kept["base_url"]
+    if new_config.get("base_url"):
+        del kept["provider"]
+    # Only --no-sandbox takes a thread out of the sandbox.
+    return {key: value for key, value in kept.items() if key not in new_config or key == "sandbox"}
+
+
+def lost_provider(earlier: Setup | None, settings: Layer) -> Layer:
+    """Return the thread's provider as it was, in case no file describes it any more."""
+    name = settings.get("provider")
+    entry = earlier["settings"].get("providers", {}).get(name) if earlier else None
+    return {"providers": {name: entry} | settings.get("providers", {})} if entry else {}
+
+
+def mode_layer(earlier: Setup | None) -> Layer:
+    mode = earlier.get("mode") if earlier else None
+    return {"permissions": {"defaultMode": mode}} if mode else {}
+
+
+def mode_to_keep(mode: str, earlier: Setup | None) -> str:
+    if mode == "plan":
+        return mode
+    was_planning = earlier is not None and earlier.get("mode")
+    return "default" if was_planning else ""
+
+
+def in_mode(setup: Setup, mode: Mode) -> Setup:
+    """Return the write that changes the permission mode in the middle of a run."""
+    permissions = setup["settings"].get("permissions", {}) | {"defaultMode": mode}
+    settings = setup["settings"] | {"permissions": permissions}
+    return {"settings": settings, "mode": mode_to_keep(mode, setup)}
+
+
+def flags_to_keep(flags: Layer) -> Layer:
+    return {key: flags[key] for key in _FROM_FLAGS if key in flags}
+
+
+def config_layer(path: str | Path | None, earlier: Setup | None) -> Layer:
+    """Return the `--config` file of this run, or else the one that the thread was given."""
+    if path:
+        return sources.from_config(path)
+    if not (stored := earlier.get("config", {}) if earlier else {}):
+        return {}
+    # A command may have edited the file since, so it can now only tighten what is allowed.
+    now = trust.restrictions(sources.from_file(Path(stored["config_file"])))
+    layer = sources.overlay([stored, now])
+    if rules := layer.get("permissions"):
+        lists = {key: [*dict.fromkeys(rules[key])] for key in ("deny", "ask") if key in rules}
+        # Like --yes, a mode that approves more is for one run only.
+        is_loose = rules.get("defaultMode") in ("acceptEdits", "bypassPermissions")
+        layer["permissions"] = rules | lists | ({"defaultMode": "default"} if is_loose else {})
+    return layer

@@ -1,0 +1,66 @@
+"""Which tools an agent is offered."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from graphcoder.config.markdown import BUILT_IN_AGENTS, AgentType
+from graphcoder.config.settings import Role
+from graphcoder.graph.mcp import McpServers
+from graphcoder.graph.state import Setup
+from graphcoder.policy.policy import Policy
+from graphcoder.tools.base import Tool
+from graphcoder.tools.conversation import ASK_USER_QUESTION, EXIT_PLAN_MODE, TODO_WRITE, task_tool
+from graphcoder.tools.registry import ALL_TOOLS, READING_TOOLS
+from graphcoder.tools.search import SEARCH_CODE
+from graphcoder.tools.shell import SANDBOXED_BASH
+from graphcoder.tools.skill import skill_tool
+from graphcoder.tools.web_search import web_search_tool
+
+
+def offered_tools(
+    role: Role, only: Sequence[str] | None, policy: Policy, setup: Setup, mcp: McpServers
+) -> dict[str, Tool[Any]]:
+    """Return the role's tools by name, without those that a rule denies or `only` leaves out."""
+    tools = [*READING_TOOLS] if role == "reviewer" else [*_for_work(policy, setup), *mcp.tools()]
+    if role == "executor":
+        tools += _for_conversation(policy, setup)
+    return {
+        tool.name: tool
+        for tool in tools
+        if not policy.deny.for_tool(tool.name) and (only is None or _is_among(tool.name, only))
+    }
+
+
+def agent_types(setup: Setup) -> dict[str, AgentType]:
+    return BUILT_IN_AGENTS | setup.get("agents", {})
+
+
+def _for_work(policy: Policy, setup: Setup) -> Iterator[Tool[Any]]:
+    # A rule against all reading covers search too, which shows the content of files.
+    searches = policy.settings.search != "off" and not policy.deny.for_tool("Read")
+    yield from (tool for tool in ALL_TOOLS if searches or tool is not SEARCH_CODE)
+    if policy.settings.sandbox:
+        yield SANDBOXED_BASH  # It has Bash's name, and so takes its place.
+    if web_search := web_search_tool(policy.settings):
+        yield web_search
+    if skills := setup.get("skills"):
+        yield skill_tool(skills)
+
+
+def _for_conversation(policy: Policy, setup: Setup) -> Iterator[Tool[Any]]:
+    """Yield the executor's own tools. A subagent has none of them, so it cannot start another."""
+    yield task_tool(agent_types(setup))
+    yield TODO_WRITE
+    if setup.get("attended"):
+        yield ASK_USER_QUESTION
+    if policy.mode == "plan":
+        yield EXIT_PLAN_MODE
+
+
+def _is_among(name: str, patterns: Sequence[str]) -> bool:
+    # Whoever may start a command may also look after it.
+    name = "Bash" if name in ("BashOutput", "KillShell") else name
+    return any(
+        fnmatchcase(name, pattern) or name.startswith(f"{pattern}__") for pattern in patterns
+    )

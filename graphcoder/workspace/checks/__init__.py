@@ -1,1 +1,0 @@
-"""A project's checks: which command runs its tests, and what that says of their failures."""
