@@ -5,8 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
-from graphcoder.text import decode_saved
 
 SOURCE_DIR = Path(__file__).resolve().parent
 

@@ -1,27 +1,9 @@
 """Makes outside text safe to store, and short enough to send."""
 
-import codecs
 import re
 from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def decode_saved(data: bytes) -> str:
-    """Decode settings, piped input or a page, however an editor or a shell has saved them.
-
-    Nothing is guessed. A byte-order mark declares UTF-16. All else is UTF-8, in which a byte that
-    is not valid stands for its character in Windows-1252. Lines end in LF.
-    """
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        text = _SURROGATE.sub(_as_windows_1252, data.decode("utf-8-sig", "surrogateescape"))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _as_windows_1252(escaped: re.Match[str]) -> str:
-    return escaped[0].encode(errors="surrogateescape").decode("cp1252", errors="replace")
 
 
 def storable(text: str) -> str:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+from graphcoder.encoding import decode_lines
 from graphcoder.errors import UsageError
-from graphcoder.text import clip, count, decode_saved, storable
+from graphcoder.text import clip, count, storable
 from graphcoder.workspace.copies.origins import checked_commit, origin_of
 
 MAX_FILE_BYTES = 500_000_000
@@ -98,7 +99,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB.", "Split it.")
         with path.open("rb") as file:
-            text = decode_saved(file.read(MAX_FILE_BYTES))
+            text = "\n".join(decode_lines(file.read(MAX_FILE_BYTES)))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
@@ -118,8 +119,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         )
     # Not `splitlines`: a JSON string may hold U+2028 as it is.
     for number, line in enumerate(text.split("\n"), start=1):
-        # Joining files leaves their byte-order marks inside.
-        if line := line.removeprefix("\ufeff").strip():
+        if line := line.strip():
             yield number, line
 
 

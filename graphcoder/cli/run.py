@@ -12,11 +12,12 @@ from typer import Argument, Option
 from graphcoder.cli.flags import RunFlags, folder, with_run_flags
 from graphcoder.cli.output import OutputFormat, errors_as_results, is_at_terminal, say, warn
 from graphcoder.cli.threads import thread_to_resume
+from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
 from graphcoder.gc_pause import pause_gc
 from graphcoder.storage.images import inert
 from graphcoder.storage.store import ThreadStore, is_transcript_path, new_id
-from graphcoder.text import attach, decode_saved
+from graphcoder.text import attach
 
 _FIRST_WAIT_SECONDS = 3
 _SILENCE_SECONDS = 60

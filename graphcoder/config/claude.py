@@ -12,8 +12,9 @@ from typing import Any
 
 from graphcoder.config import sources
 from graphcoder.config.sources import Layer
+from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
-from graphcoder.text import decode_saved, one_line
+from graphcoder.text import one_line
 
 PROJECT_FILES = (Path(".claude", "settings.json"), Path(".claude", "settings.local.json"))
 _RESTRICTION = re.compile(r"""\b(deny|ask)["']?\s*:""")

@@ -9,9 +9,10 @@ from typing_extensions import TypedDict
 
 from graphcoder.config.rules import tool_name
 from graphcoder.config.sources import read_bytes
+from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
 from graphcoder.locations import read_user_file, settings_dir
-from graphcoder.text import clip, decode_saved, one_line
+from graphcoder.text import clip, one_line
 
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _PLAIN_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*)$", re.MULTILINE)

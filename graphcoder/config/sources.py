@@ -17,9 +17,10 @@ from graphcoder.config.consents import saved_rules, saved_rules_file
 from graphcoder.config.options import Options
 from graphcoder.config.rules import anchored_pattern, anchored_rule
 from graphcoder.config.settings import OTHER_NAMES, Settings
+from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
 from graphcoder.locations import settings_dir
-from graphcoder.text import decode_saved, storable
+from graphcoder.text import storable
 
 Layer = dict[str, Any]
 

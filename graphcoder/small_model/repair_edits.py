@@ -11,11 +11,12 @@ from typing import Any
 
 from langchain_core.messages import ToolCall
 
+from graphcoder.encoding import Charset
 from graphcoder.graph import history
 from graphcoder.graph.profile import Trace
 from graphcoder.small_model import functions, lint, record
 from graphcoder.tools.matching import lines_with
-from graphcoder.workspace.text import Charset, TextFile, plain
+from graphcoder.workspace.text import TextFile, plain
 
 _MOST_CONTEXT = 12
 # Not the modules that are also the usual name of a variable or a class, as `token` and `datetime`.

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcoder.encoding import decode_saved
 from graphcoder.environment import STORAGE_URL, keys_file, load_keys
 from graphcoder.locations import settings_dir
 from graphcoder.storage.sqlite import SqliteStore
 from graphcoder.storage.store import ThreadStore, missing_postgres_extra
-from graphcoder.text import decode_saved
 
 _KEY = "storage_url"
 _MOST_BYTES = 1_000_000

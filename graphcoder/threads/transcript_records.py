@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graphcoder.encoding import decode_lines
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import clean_data
 from graphcoder.graph.transcript import Record
-from graphcoder.text import decode_saved, storable_data
+from graphcoder.text import storable_data
 
 MAX_BYTES = 500_000_000
 _SPEAKERS = ("user", "assistant")
@@ -50,8 +51,7 @@ def _lines(path: Path) -> list[str]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over 500 MB.", "Import only its last lines.")
-    # Joining files leaves their byte-order marks inside.
-    return [line.removeprefix("\ufeff") for line in decode_saved(data).split("\n")]
+    return decode_lines(data)
 
 
 def _record(line: str) -> Record | None:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field, field_validator
 
+from graphcoder.encoding import Charset
 from graphcoder.environment import added_marker
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
@@ -25,15 +26,7 @@ from graphcoder.tools.notebook_file import is_notebook
 from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace import files
 from graphcoder.workspace.diff import changes, unified
-from graphcoder.workspace.text import (
-    Charset,
-    Span,
-    TextFile,
-    count_lines,
-    each_line,
-    plain,
-    split_lines,
-)
+from graphcoder.workspace.text import Span, TextFile, count_lines, each_line, plain, split_lines
 from graphcoder.workspace.walk import not_found
 
 MAX_REPORT_CHARS = 4000

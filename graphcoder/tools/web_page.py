@@ -9,8 +9,8 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
 from markdownify import MarkdownConverter
 
+from graphcoder.encoding import decode_saved
 from graphcoder.errors import ActionError
-from graphcoder.text import decode_saved
 
 MOST_TAGS = 100_000
 """Converting takes time by the tag, and cannot be interrupted."""

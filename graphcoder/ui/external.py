@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from graphcoder.encoding import decode_saved
 from graphcoder.environment import command_environment
 from graphcoder.errors import GraphcoderError
-from graphcoder.text import decode_saved
 
 
 def edit(text: str, suffix: str) -> str:

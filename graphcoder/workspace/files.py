@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from graphcoder.encoding import whole_characters
 from graphcoder.errors import ActionError
-from graphcoder.workspace.text import TextFile, whole_characters
+from graphcoder.workspace.text import TextFile
 
 MAX_FILE_BYTES = 20_000_000
 TEMPORARY_PREFIX, TEMPORARY_SUFFIX = ".graphcoder-", ".tmp"

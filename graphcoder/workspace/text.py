@@ -1,12 +1,9 @@
 """A text file as the model sees it, and changes to it that leave every other byte alone.
 
-This is the only code that works out a file's encoding.
-
 A line ends at LF, CRLF or CR, and at nothing else. Never use `str.splitlines` on file text:
 it also breaks at form feeds and Unicode separators.
 """
 
-import codecs
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -15,119 +12,14 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
+from graphcoder.encoding import Charset, declared_charset, detect_charset, looks_binary
 from graphcoder.errors import ActionError
 from graphcoder.text import storable
 from graphcoder.workspace.diff import changes, shared_ends
 
-SNIFFED_BYTES = 8192
-
-# UTF-32 comes first: its little-endian mark starts with that of UTF-16.
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_DECLARATION = re.compile(
-    rb"(?:[^\r\n]*(?:\r\n?|\n))??[ \t]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-    rb"|<\?xml[^>]*?encoding=[\"']([-\w.]+)"
-    rb"|\s*<(?s:.*?)(?i:<meta[^>]*?charset=)[\"']?([-\w.]+)"
-)
-_ASCII = bytes(range(128))
-# Long runs of high bytes, Shift JIS lead bytes, and the holes in Windows-1252.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81-\x83\x8d\x8f\x90\x9d]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _LINE_END = re.compile(r"\r\n?|\n")
 _UNDECODED = "\ufffd"
-
-
-@dataclass(frozen=True)
-class Charset:
-    """A file's encoding. Bytes that mean nothing in it become lone surrogates, and so survive."""
-
-    codec: str = "utf-8"
-    mark: bytes = b""
-    """The byte-order mark."""
-    known: bool = True
-    """False if `codec` merely gives each byte a character, and the true encoding is another."""
-
-    @property
-    def wide(self) -> bool:
-        return self.codec.startswith(("utf-16", "utf-32"))
-
-    def decode(self, data: bytes) -> str:
-        return data.removeprefix(self.mark).decode(self.codec, self._errors)
-
-    def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.codec, self._errors)
-
-    @property
-    def _errors(self) -> str:
-        return "surrogatepass" if self.wide else "surrogateescape"
-
-
-def _from_bom(data: bytes) -> Charset | None:
-    return next((Charset(codec, bom) for bom, codec in _BOMS if data.startswith(bom)), None)
-
-
-def wide_codec(data: bytes) -> str | None:
-    """Return the UTF-16 or UTF-32 codec that a byte-order mark names."""
-    charset = _from_bom(data)
-    return charset.codec if charset and charset.wide else None
-
-
-def whole_characters(start: bytes) -> bytes:
-    """Return the start of a file, without a last character that was cut in two."""
-    decoder = codecs.getincrementaldecoder((_from_bom(start) or Charset()).codec)("ignore")
-    decoder.decode(start)
-    unfinished, _ = decoder.getstate()
-    return start[: len(start) - len(unfinished)]
-
-
-def looks_binary(data: bytes) -> bool:
-    """Return whether there is a NUL character near the start."""
-    head = data[:SNIFFED_BYTES]
-    charset = _from_bom(head) or Charset()
-    return "\0" in head.decode(charset.codec, "ignore")
-
-
-def _detect(data: bytes) -> Charset:
-    if marked := _from_bom(data):
-        return marked
-    try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        return _legacy(data)
-    return Charset()
-
-
-def _declared(data: bytes) -> Charset | None:
-    """Return the ASCII-compatible encoding that a coding comment, XML prolog or meta tag names."""
-    match = _DECLARATION.match(data[:1024])
-    if not match:
-        return None
-    try:
-        charset = Charset(codecs.lookup(match[match.lastindex or 0].decode()).name)
-        fits = charset.decode(_ASCII) == _ASCII.decode() and _round_trips(charset, _ASCII + data)
-    except (LookupError, ValueError):
-        return None
-    return charset if fits else None
-
-
-def _legacy(data: bytes) -> Charset:
-    if charset := _declared(data):
-        return charset
-    valid = data.decode("utf-8", "ignore")
-    stray_bytes = len(data) - len(valid.encode())
-    utf8_characters = len(valid) - len(valid.encode("ascii", "ignore"))
-    if utf8_characters >= stray_bytes:
-        return Charset()
-    return Charset("cp1252", known=not _NOT_WESTERN.search(data))
-
-
-def _round_trips(charset: Charset, data: bytes) -> bool:
-    return charset.encode(charset.decode(data)) == data
 
 
 class Span(NamedTuple):
@@ -173,7 +65,7 @@ class TextFile:
         """Decode a file's bytes, or return None if they are not text."""
         if looks_binary(data):
             return None
-        charset = _detect(data)
+        charset = detect_charset(data)
         try:
             return cls(charset.decode(data), charset)
         except UnicodeDecodeError:
@@ -206,7 +98,7 @@ class TextFile:
     def _charset_for(self, raw: str) -> Charset:
         """Choose the encoding for new text. An ASCII file fits any, so its declaration decides."""
         if self.charset == Charset() and self.raw.isascii() and not raw.isascii():
-            return _declared(raw[:1024].encode("ascii", "replace")) or self.charset
+            return declared_charset(raw[:1024].encode("ascii", "replace")) or self.charset
         return self.charset
 
     def _raw_offset(self, offset: int) -> int:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path, PurePath
 
+from graphcoder.encoding import wide_codec
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.workspace.diff import changes
 from graphcoder.workspace.files import temporary_beside, write_bytes
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Change, Snapshots
 from graphcoder.workspace.snapshots.objects import IGNORED, PERMISSIONS, SYMLINK, Entry, is_marker
-from graphcoder.workspace.text import split_lines, wide_codec
+from graphcoder.workspace.text import split_lines
 
 _Edit = tuple[int, int, tuple[str, ...]]
 _REBUILT = (".venv", "node_modules")

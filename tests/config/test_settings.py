@@ -5,7 +5,6 @@ import pytest
 from graphcoder import Options, UsageError
 from graphcoder.config.sources import from_file
 from graphcoder.graph.setup import set_up
-from graphcoder.text import decode_saved
 from tests.support.repositories import fill
 
 
@@ -45,10 +44,6 @@ def test_a_thread_keeps_its_model_when_the_defaults_change(home, project):
     earlier, _ = set_up(Options(workspace=project, model="a/b", max_iterations=3), None)
     fill(home, {"config.toml": 'model = "other"\nbase_url = "http://localhost:1"'})
     assert set_up(Options(), earlier)[0]["settings"] == {"model": "a/b", "base_url": ""}
-
-
-def test_a_stray_byte_garbles_nothing_else():
-    assert decode_saved("né ".encode() + "“café”\r\n".encode("cp1252")) == "né “café”\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
+from graphcoder.encoding import wide_codec
 from graphcoder.text import count
 from graphcoder.workspace.diff import unified
 from graphcoder.workspace.snapshots.objects import (
@@ -19,7 +20,6 @@ from graphcoder.workspace.snapshots.objects import (
     is_marker,
     is_unstored,
 )
-from graphcoder.workspace.text import wide_codec
 
 MAX_DIFF_CHARS = 2_000_000
 
