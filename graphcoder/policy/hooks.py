@@ -15,7 +15,7 @@ from graphcoder.policy.gate import Verdict, examine_command
 from graphcoder.policy.policy import Policy
 from graphcoder.policy.rules import PathPatterns
 from graphcoder.text import clip_middle, one_line
-from graphcoder.workspace.commands.shell import FilterResult
+from graphcoder.workspace.commands.shell import CommandResult
 
 HookOutput = dict[str, Any]
 """One hook's answer, in the form of Claude Code's JSON output."""
@@ -95,24 +95,25 @@ class HookResult:
         return self.verdict == "deny"
 
 
-def parse_output(event: HookEvent, command: str, ran: FilterResult) -> HookOutput:
+def parse_output(event: HookEvent, command: str, ran: CommandResult) -> HookOutput:
     """Read a hook's answer. Any failure but exit code 2 is reported, and lets the action go on."""
     if ran.exit_code is None:
         return failure_output(event, command, "timed out")
-    output = _as_json(ran.stdout)
+    stdout, stderr = ran.streams
+    output = _as_json(stdout)
     if ran.exit_code == _BLOCKING_CODE:
         output = output or {}
-        reason = ran.stderr.strip() or _verdict(output)[1]
+        reason = stderr.strip() or _verdict(output)[1]
         return output | {"decision": "block", "reason": reason}
     if output is not None:
         return output
     if ran.exit_code:
         return failure_output(
-            event, command, f"exited with {ran.exit_code}: {one_line(ran.stderr, 300)}"
+            event, command, f"exited with {ran.exit_code}: {one_line(stderr, 300)}"
         )
     if event in _STDOUT_IS_CONTEXT:
-        return {"hookSpecificOutput": {"additionalContext": ran.stdout}}
-    is_broken = ran.stdout.lstrip().startswith("{")
+        return {"hookSpecificOutput": {"additionalContext": stdout}}
+    is_broken = stdout.lstrip().startswith("{")
     return failure_output(event, command, "printed broken JSON") if is_broken else {}
 
 

@@ -21,9 +21,15 @@ PLACEHOLDER_MODE = 0o1700
 """The sticky bit tells a placeholder from a folder of the user's."""
 
 _HAS_PROC = sys.platform == "linux" and os.access("/proc/self/stat", os.R_OK)
+_NEWEST_PID = Path("/proc/sys/kernel/ns_last_pid")
 
 
 def is_alive(session: int) -> bool:
+    """Return whether a session whose leader has exited still has a process."""
+    # If the leader is the machine's newest process, it has started none. That spares the search.
+    with contextlib.suppress(OSError, ValueError):
+        if int(_NEWEST_PID.read_bytes()) == session:
+            return False
     # One look can miss a process that forks and exits meanwhile, as a daemon does.
     return bool(_members({session}) or _members({session}))
 

@@ -9,7 +9,7 @@ from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.policy.access import Access
 from graphcoder.policy.hooks import combine_outputs, handlers_for, matches_condition, parse_output
-from graphcoder.workspace.commands.shell import FilterResult
+from graphcoder.workspace.commands.shell import CommandResult
 from tests.support.repositories import fill
 
 
@@ -96,7 +96,10 @@ def test_matchers(matcher, tool, matches):
 
 def test_the_strictest_output_wins_whatever_the_exit_code():
     ask = '{"hookSpecificOutput": {"permissionDecision": "ask", "permissionDecisionReason": "R"}}'
-    runs = [FilterResult('{"decision": "approve"}', "", 0), FilterResult(ask, "", 1)]
+    runs = [
+        CommandResult(stdout, exit_code, timed_out=False, streams=(stdout, ""))
+        for stdout, exit_code in (('{"decision": "approve"}', 0), (ask, 1))
+    ]
     heard = combine_outputs(parse_output("PreToolUse", "x", run) for run in runs)
     assert (heard.verdict, heard.reason, heard.notices) == ("ask", "R", [])
 

@@ -8,6 +8,8 @@ from graphcoder.environment import redact
 from graphcoder.text import clip_middle
 
 STREAM_CHARS = 10_000
+WHOLE_CHARS = 600_000
+"""More than is ever kept of one stream."""
 # Far more than is shown, because colour codes and progress bars shrink when they are cleaned.
 _KEPT_BYTES = 256 * 1024
 
@@ -39,6 +41,12 @@ class Capture:
             del self._tail[:excess]
             self._dropped += excess
 
+    def peek(self) -> str:
+        """Return all that `take` could, and leave it there."""
+        with self._lock:
+            head, tail, dropped = bytes(self._head), bytes(self._tail), self._dropped
+        return _shown(head, dropped, tail, WHOLE_CHARS)
+
     def take(self, limit: int = STREAM_CHARS, *, more_to_come: bool = False) -> str:
         """Return what was added since the last call, cleaned and cut to `limit` characters."""
         with self._lock:
@@ -47,9 +55,7 @@ class Capture:
                 head, tail = b"", head + tail
             end = _complete_length(tail) if more_to_come else len(tail)
             self._head, self._tail, self._dropped = bytearray(tail[end:]), bytearray(), 0
-        if not dropped:
-            return clip_middle(clean(tail[:end]), limit)
-        return _join(clean(head), dropped, clean(tail[:end]), limit)
+        return _shown(head, dropped, tail[:end], limit)
 
 
 def clean(data: bytes) -> str:
@@ -92,7 +98,10 @@ def _complete_length(data: bytes) -> int:
     return len(data) - len(decoder.getstate()[0])
 
 
-def _join(head: str, dropped: int, tail: str, limit: int) -> str:
+def _shown(first: bytes, dropped: int, last: bytes, limit: int) -> str:
+    if not dropped:
+        return clip_middle(clean(first + last), limit)
+    head, tail = clean(first), clean(last)
     start = head[: limit // 2]
     end = tail[max(len(tail) - (limit - len(start)), 0) :]
     cut = len(head) + dropped + len(tail) - len(start) - len(end)

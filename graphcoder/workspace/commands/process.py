@@ -8,13 +8,14 @@ import contextlib
 import errno
 import math
 import os
+import re
 import select
 import selectors
 import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -27,9 +28,12 @@ Wrapper = contextlib.AbstractContextManager[Sequence[str]]
 """Gives the arguments that go before a command, and is left once its last process is gone."""
 
 _TICK_SECONDS = 0.05
+_FIRST_PAUSE_SECONDS = 0.00005
 _WRAPPER_EXIT_SECONDS = 0.5
 # Output that goes through another process, as with `> >(tee log)`, arrives after the shell's exit.
 _LATE_OUTPUT_SECONDS = 0.1
+# Dash drops variables such as exported functions, and fails on an OPTIND that is no number.
+_SAFE_WITH_DASH = re.compile(r"(?!OPTIND$)[A-Za-z_]\w*", re.ASCII)
 SERVER_LAUNCHER = ("/bin/sh", "-c", 'echo "$$" >&2; exec "$@"', "sh")
 """Put this before a server's command, and start that in a session of its own."""
 
@@ -59,10 +63,8 @@ class Process:
         self.wrapper = wrapper
         self._wrapping = contextlib.ExitStack()
         self._stopping = False
-        self._stdout = Capture()
-        self._stderr = Capture()
-        self.record = (Capture(), Capture())
-        """Both streams once more, which `take_output` leaves alone."""
+        self.streams = (Capture(), Capture())
+        """Stdout and stderr."""
         self._pipes = selectors.PollSelector()
         arguments = (command, cwd, environment)
         threading.Thread(target=self._run, args=arguments, name="command", daemon=True).start()
@@ -76,9 +78,8 @@ class Process:
 
     def take_streams(self, limit: int) -> tuple[str, str]:
         more = not self.gone.done()
-        return self._stdout.take(limit, more_to_come=more), self._stderr.take(
-            limit, more_to_come=more
-        )
+        stdout, stderr = (stream.take(limit, more_to_come=more) for stream in self.streams)
+        return stdout, stderr
 
     def _run(self, command: str, cwd: Path, environment: Callable[[], dict[str, str]]) -> None:
         try:
@@ -103,10 +104,9 @@ class Process:
                 self._read(60)
 
     def _supervise(self, shell: subprocess.Popen[bytes]) -> None:
-        captures = zip((self._stdout, self._stderr), self.record, strict=True)
-        for pipe, pair in zip((shell.stdout, shell.stderr), captures, strict=True):
+        for pipe, stream in zip((shell.stdout, shell.stderr), self.streams, strict=True):
             if pipe is not None:
-                self._pipes.register(pipe, selectors.EVENT_READ, pair)
+                self._pipes.register(pipe, selectors.EVENT_READ, stream)
         self._await_exit(shell)
         if shell.returncode is None:
             self._end(shell)
@@ -127,12 +127,14 @@ class Process:
         # Bubblewrap's own last process closes the pipes a moment before it is gone.
         is_closing = self.wrapper is not None and not self._pipes.get_map()
         deadline = time.monotonic() + (_WRAPPER_EXIT_SECONDS if is_closing else 0)
+        pauses = _growing_pauses()
         while (alive := is_alive(shell.pid)) and time.monotonic() < deadline:
-            time.sleep(0.005)
+            time.sleep(next(pauses))
         return alive
 
     def _await_exit(self, shell: subprocess.Popen[bytes]) -> None:
         deadline = time.monotonic() + self._timeout
+        pauses = _growing_pauses()
         while shell.poll() is None and not self._stopping:
             if time.monotonic() >= deadline:
                 self.timed_out = True
@@ -140,8 +142,7 @@ class Process:
             if self._pipes.get_map():
                 self._read(_TICK_SECONDS)
             else:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    shell.wait(_TICK_SECONDS)
+                time.sleep(next(pauses))
 
     def _end(self, shell: subprocess.Popen[bytes]) -> None:
         def pause(seconds: float) -> None:
@@ -170,8 +171,7 @@ class Process:
     def _read(self, timeout: float) -> None:
         for key, _ in self._pipes.select(timeout):
             if data := os.read(key.fd, 65_536):
-                for capture in key.data:
-                    capture.add(data)
+                key.data.add(data)
             else:
                 self._pipes.unregister(key.fileobj)
 
@@ -194,14 +194,25 @@ async def wait(stage: Future[None], timeout: float | None = None) -> None:
             await reached.wait()
 
 
+def _growing_pauses() -> Iterator[float]:
+    """Yield the pauses for awaiting an imminent exit. `Popen.wait` would lose a millisecond."""
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        yield pause
+        pause = min(2 * pause, _TICK_SECONDS)
+
+
 def _launch(
     command: str, cwd: Path, environment: dict[str, str], prefix: Sequence[str]
 ) -> subprocess.Popen[bytes]:
     bash = shutil.which("bash")
-    # The launcher runs outside the sandbox, and PATH may name a folder that commands write to.
-    outer = shutil.which("bash", path=os.defpath) if prefix else bash
-    # In POSIX mode bash reads no start-up file, and unlike dash it passes on every variable.
-    launcher = [outer, "--posix"] if outer else ["/bin/sh"]
+    # This is often dash, which starts in half the time of bash.
+    launcher = ["/bin/sh"]
+    if not all(map(_SAFE_WITH_DASH.fullmatch, environment)):
+        # The launcher runs outside the sandbox, and PATH may name a folder that commands write to.
+        outer = shutil.which("bash", path=os.defpath) if prefix else bash
+        # In POSIX mode bash reads no start-up file.
+        launcher = [outer, "--posix"] if outer else launcher
     arguments = [*launcher, "-c", LAUNCHER, "sh", *prefix, bash or "/bin/sh", "-c", command]
     return watchdog.launch(arguments, cwd, environment)
 

@@ -15,14 +15,12 @@ from graphcoder.environment import command_environment
 from graphcoder.errors import ActionError
 from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.commands.output import STREAM_CHARS, combine
+from graphcoder.workspace.commands.output import STREAM_CHARS, WHOLE_CHARS, combine
 from graphcoder.workspace.commands.process import Process, Wrapper, wait
 
 Adjust = Callable[[dict[str, str]], dict[str, str]]
 """Changes a command's environment."""
 
-WHOLE_CHARS = 600_000
-"""More than is ever kept of one stream."""
 _REMEMBERED_FAILURES = 256
 _FILTERS = "\0filters"
 """Owns what a filter leaves running, which is no thread's work."""
@@ -71,14 +69,6 @@ class CommandResult:
         return self.exit_code == 0
 
 
-@dataclass(frozen=True)
-class FilterResult:
-    stdout: str
-    stderr: str
-    exit_code: int | None
-    """The exit code is None if the command timed out."""
-
-
 class CommandCancelled(asyncio.CancelledError):
     """The task was cancelled while a command ran. The command has been ended."""
 
@@ -105,8 +95,7 @@ async def run_command(
     process = _launch(command, cwd, timeout, passed_variables, thread, wrapper, adjust)
     await _reach(process, process.exited, max_chars)
     _remember(thread, command, process)
-    streams = process.take_streams(max_chars)
-    return CommandResult(combine(*streams), process.exit_code, process.timed_out, streams)
+    return _result(process, max_chars)
 
 
 def whole_output(thread: str, command: str) -> str | None:
@@ -133,12 +122,11 @@ async def start_command(
 
 async def run_filter(
     command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
-) -> FilterResult:
+) -> CommandResult:
     """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
     process = await start_filter(command, text, cwd, timeout, adjust, wrapper)
     await _reach(process, process.exited)
-    stdout, stderr = (capture.take(WHOLE_CHARS) for capture in process.record)
-    return FilterResult(stdout, stderr, process.exit_code)
+    return _result(process, WHOLE_CHARS)
 
 
 async def start_filter(
@@ -178,6 +166,11 @@ async def _reach(process: Process, stage: Future[None], max_chars: int = STREAM_
         raise ActionError(process.failure)
 
 
+def _result(process: Process, max_chars: int) -> CommandResult:
+    streams = process.take_streams(max_chars)
+    return CommandResult(combine(*streams), process.exit_code, process.timed_out, streams)
+
+
 @contextlib.contextmanager
 def _fed(text: str, wrapper: Wrapper) -> Iterator[list[str]]:
     """Wrap a command so that it reads `text` from a file. A pipe would fill up if never read."""
@@ -190,20 +183,19 @@ def _fed(text: str, wrapper: Wrapper) -> Iterator[list[str]]:
 def _remember(thread: str, command: str, process: Process) -> None:
     _failures.pop(thread, None)
     if process.exit_code:
-        streams = (capture.take(WHOLE_CHARS) for capture in process.record)
-        _failures[thread] = (command, combine(*streams))
+        _failures[thread] = (command, combine(*(stream.peek() for stream in process.streams)))
     for oldest in list(_failures)[:-_REMEMBERED_FAILURES]:
         _failures.pop(oldest, None)
 
 
 def search_path_in(cwd: Path) -> str:
-    """Return the PATH of a command that runs there. Blocks."""
+    """Return the PATH of a command that runs there. Reads the disk."""
     return _environment(cwd, ()).get("PATH", os.defpath)
 
 
 def _environment(cwd: Path, passed: Collection[str]) -> dict[str, str]:
     environment = command_environment(passed) | _UNATTENDED | {"PWD": str(cwd)}
-    own = Path(sys.prefix).resolve()
+    own = _resolved(sys.prefix)
     if own.parent == SOURCE_DIR.parent and not cwd.resolve().is_relative_to(own.parent):
         _step_out_of(own, environment)
     return environment
@@ -215,13 +207,14 @@ def _step_out_of(virtualenv: Path, environment: dict[str, str]) -> None:
     Our programs stay at the end of PATH, for a machine that has no other Python.
     """
     for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
-        if name in environment and Path(environment[name]).resolve() == virtualenv:
+        if name in environment and _resolved(environment[name]) == virtualenv:
             del environment[name]
-    environment["PATH"] = _with_last(virtualenv / "bin", environment.get("PATH", os.defpath))
+    folders = environment.get("PATH", os.defpath).split(os.pathsep)
+    ours = virtualenv / "bin"
+    folders.sort(key=lambda folder: _resolved(folder) == ours)
+    environment["PATH"] = os.pathsep.join(folders)
 
 
-@lru_cache(maxsize=8)
-def _with_last(last: Path, search_path: str) -> str:
-    folders = search_path.split(os.pathsep)
-    folders.sort(key=lambda folder: Path(os.path.realpath(folder)) == last)
-    return os.pathsep.join(folders)
+@lru_cache
+def _resolved(folder: str) -> Path:
+    return Path(os.path.realpath(folder))

@@ -12,8 +12,8 @@ from pathlib import Path
 from graphcoder.errors import ActionError
 from graphcoder.workspace import cleanup, scratch
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.commands.output import combine
-from graphcoder.workspace.commands.shell import WHOLE_CHARS, CommandResult, run_command
+from graphcoder.workspace.commands.output import WHOLE_CHARS, combine
+from graphcoder.workspace.commands.shell import CommandResult, run_command
 from graphcoder.workspace.copies.copy import Budget, Copy, can_mount, in_thread, walk
 from graphcoder.workspace.copies.editable import with_own_imports
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox

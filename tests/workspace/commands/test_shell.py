@@ -162,6 +162,19 @@ def test_bash_runs_in_its_usual_mode(project):
     assert result.output == f"{shutil.which('bash')} 0\nusual"
 
 
+@needs("bash")
+@pytest.mark.parametrize("name", ["usual", "with.dot", "with-dash", "é"])
+def test_a_variable_of_any_name_reaches_a_command(project, monkeypatch, name):
+    monkeypatch.setenv(name, "kept")
+    assert run(f"printenv {name}", project).output == "kept"
+
+
+@needs("bash")
+def test_a_variable_that_dash_rejects_does_no_harm(project, monkeypatch):
+    monkeypatch.setenv("OPTIND", "")
+    assert run("echo fine", project).output == "fine"
+
+
 def test_our_own_virtualenv_steps_aside_in_another_project(project, monkeypatch):
     ours = (SOURCE_DIR.parent / "some-venv").resolve()
     monkeypatch.setattr(sys, "prefix", str(ours))
