@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 SNIFFED_BYTES = 8192
@@ -19,6 +20,15 @@ _DECLARATION = re.compile(
     rb"|<\?xml[^>]*?encoding=[\"']([-\w.]+)"
     rb"|\s*<(?s:.*?)(?i:<meta[^>]*?charset=)[\"']?([-\w.]+)"
 )
+_IN_PAGE = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?\s*([\w:.-]+)", re.I)
+# Pages that name the first are written in the second, as browsers know.
+_WIDER = {
+    "iso8859-1": "cp1252",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
 _ASCII = bytes(range(128))
 # Long runs of high bytes, Shift JIS lead bytes, and the holes in Windows-1252.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81-\x83\x8d\x8f\x90\x9d]")
@@ -98,6 +108,18 @@ def decode_lines(data: bytes) -> list[str]:
     if wide_codec(data):
         return [line.removeprefix("\ufeff") for line in decode_saved(data).split("\n")]
     return [decode_saved(line) for line in data.splitlines()]
+
+
+def decode_page(body: bytes, charset: str | None) -> str:
+    """Decode a page by its byte-order mark, else by its header, else by its own declaration."""
+    declared = match[1].decode() if (match := _IN_PAGE.search(body[:4096])) else ""
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    labels = (charset, "" if "16" in declared else declared)
+    for label in () if _from_bom(body) else labels:
+        with suppress(LookupError, ValueError):
+            if label and (name := codecs.lookup(label).name) != "ascii":
+                return body.decode(_WIDER.get(name, name), "replace")
+    return decode_saved(body)
 
 
 def _unicode(data: bytes) -> Charset | None:

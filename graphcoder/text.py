@@ -1,6 +1,8 @@
-"""Makes outside text safe to store, and short enough to send."""
+"""Makes outside text and JSON safe to use and to store, and short enough to send."""
 
+import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -11,15 +13,31 @@ def storable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def storable_data(value: Any) -> Any:
-    """Apply `storable` to every string in JSON-like data."""
+def storable_data(value: Any, change: Callable[[str], str] = str) -> Any:
+    """Make every string in JSON-like data storable, and apply `change` to all but the keys."""
     if isinstance(value, str):
-        return storable(value)
+        return change(storable(value))
     if isinstance(value, dict):
-        return {storable_data(key): storable_data(item) for key, item in value.items()}
+        return {storable_data(key): storable_data(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [storable_data(item) for item in value]
+        return [storable_data(item, change) for item in value]
     return value
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    """Parse a JSON object. Return an empty one for anything else."""
+    try:
+        return dict_or_empty(json.loads(text))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def dict_or_empty(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def list_or_empty(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def clip(text: str, limit: int) -> str:

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCal
 
 from graphcoder.environment import redact
 from graphcoder.storage import images
-from graphcoder.text import NOTE, storable
+from graphcoder.text import NOTE, storable, storable_data
 from graphcoder.tools.base import ToolResult
 
 Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
@@ -24,11 +24,7 @@ def clean(text: str) -> str:
 
 
 def clean_data(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: clean_data(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [clean_data(item) for item in value]
-    return clean(value) if isinstance(value, str) else value
+    return storable_data(value, redact)
 
 
 def new_id() -> str:

@@ -23,8 +23,7 @@ from graphcoder.graph.state import Setup, State, Turn
 from graphcoder.graph.toolbox import offered_tools
 from graphcoder.policy.policy import Policy
 from graphcoder.storage.store import local_folder
-from graphcoder.tools.base import Tool
-from graphcoder.tools.schema import function_schema
+from graphcoder.tools.base import Tool, function_schema
 from graphcoder.verify.changes import ChangeSet, Effect
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.copies.working import WorkingCopy

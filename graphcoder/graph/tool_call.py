@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,9 @@ from graphcoder.models.reply import call_problems
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import Decision, decide
 from graphcoder.text import clip
-from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult
-from graphcoder.tools.code_search import CodeSearch
+from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult, parse_arguments
 from graphcoder.tools.conversation import EXIT_PLAN_MODE
-from graphcoder.tools.schema import parse_arguments
+from graphcoder.tools.search import find_code
 
 NOT_RUN = "Cancelled by the user. It did not run."
 _RESULT_SHARE = 0.2
@@ -143,7 +143,7 @@ class PreparedCall:
             passed_variables=run.settings.pass_env,
             sandbox=policy.sandbox,
             takes_images=not run.agent.text_only,
-            search=CodeSearch(policy, run.notify),
+            search=partial(find_code, policy, run.notify),
             addresses=ticket.get("addresses", {}) if ticket else {},
             copy=run.copy,
             owner=run.owner,

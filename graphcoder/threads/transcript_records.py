@@ -9,7 +9,6 @@ from graphcoder.encoding import decode_lines
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import clean_data
 from graphcoder.graph.transcript import Record
-from graphcoder.text import storable_data
 
 MAX_BYTES = 500_000_000
 _SPEAKERS = ("user", "assistant")
@@ -56,7 +55,7 @@ def _lines(path: Path) -> list[str]:
 
 def _record(line: str) -> Record | None:
     try:
-        record = clean_data(storable_data(json.loads(line, parse_int=_integer)))
+        record = clean_data(json.loads(line, parse_int=_integer))
     except (ValueError, RecursionError):
         return None
     if not isinstance(record, dict):

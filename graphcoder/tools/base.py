@@ -1,20 +1,25 @@
-"""What every tool is made of."""
+"""What every tool is made of, its schema for the model, and the check of its arguments."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, NotRequired, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from typing_extensions import TypedDict
 
+from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
-from graphcoder.tools.code_search import CodeSearch
+from graphcoder.search.results import Found
 from graphcoder.workspace.copies.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 
 ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
+
+# Every provider accepts these keywords. The rest cost tokens, and validation enforces them anyway.
+_KEYWORDS = ("type", "description", "enum", "required")
 
 
 class Sighting(TypedDict):
@@ -25,9 +30,9 @@ class Sighting(TypedDict):
     digest: str
     """The digest of the file's bytes after the call."""
     shown: bool
-    """True if the call showed line numbers; false if it changed the file."""
+    """The call showed line numbers, as opposed to changing the file."""
     lines: int
-    """If shown, the file's line count. If changed, how many leading lines kept their numbers."""
+    """How many lines the file has if it was shown, or else how many kept their numbers."""
     span: NotRequired[list[int]]
     """The first and the last line that were shown."""
 
@@ -36,9 +41,9 @@ class FollowUp(TypedDict):
     tool: str
     arguments: dict[str, Any]
     extra: dict[str, Any]
-    """For Task: `system` (its prompt) and `tools` (their names; None for all).
+    """Task takes `system` (its prompt) and `tools` (their names, or None for all).
 
-    For ExitPlanMode: `on_accept` and `on_reject`, the result's text in each case.
+    ExitPlanMode takes `on_accept` and `on_reject`, the result's text in each case.
     """
 
 
@@ -69,16 +74,16 @@ class ToolContext:
     passed_variables: tuple[str, ...] = ()
     """API keys that the user lets commands see."""
     sandbox: Sandbox | None = None
-    """What confines commands, if anything."""
+    """The sandbox that confines commands, if there is one."""
     takes_images: bool = True
-    """False if the model is known not to."""
-    search: CodeSearch | None = None
+    """This is false only if the model is known not to see images."""
+    search: Callable[[str], Awaitable[Found]] | None = None
     addresses: dict[str, list[str]] = field(default_factory=dict)
-    """By host, the addresses that the gate has judged for this call."""
+    """The addresses of each host that the gate has judged for this call."""
     copy: WorkingCopy | None = None
-    """What the workspace is, in an attempt."""
+    """The copy of the project that is the workspace of an attempt."""
     owner: str = ""
-    """Whose commands these are, if not simply the thread's."""
+    """The name under which commands run, if it is not the thread's."""
     folder: Path = field(kw_only=True)
     """The thread's own folder, which holds its images."""
 
@@ -117,8 +122,54 @@ class Tool(Generic[ArgumentsT]):
     access: Callable[[ArgumentsT], Access]
     run: Callable[[ArgumentsT, ToolContext], Awaitable[ToolResult]]
     preview: Callable[[ArgumentsT, ToolContext], Awaitable[str]] | None = None
-    """The diff that `run` would make, without making it."""
-    parameters: dict[str, Any] | None = field(default=None, compare=False)
+    """This shows what `run` would do, such as its diff, without doing it."""
+    parameters: dict[str, Any] | None = None
     """The arguments' JSON schema, where it does not come from `arguments`."""
-    restore: Callable[[dict[str, Any]], dict[str, Any]] | None = field(default=None, compare=False)
-    """Gives the arguments as a server will get them, which is how hooks know them."""
+    restore: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    """This returns the arguments as a server will get them, which is how hooks know them."""
+
+
+def function_schema(tool: Tool[Any]) -> dict[str, Any]:
+    parameters = parameters_of(tool)
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def parse_arguments(tool: Tool[ArgumentsT], arguments: dict[str, Any]) -> ArgumentsT:
+    try:
+        return tool.arguments.model_validate(arguments)
+    except ValidationError as error:
+        problems = "; ".join(
+            f"{'.'.join(map(str, problem['loc'])) or 'arguments'}: {problem['msg']}"
+            for problem in error.errors()[:5]
+        )
+        names = ", ".join(parameters_of(tool).get("properties", ()))
+        raise ActionError(f"Wrong arguments ({problems}). {tool.name} takes: {names}.") from error
+
+
+def parameters_of(tool: Tool[Any]) -> dict[str, Any]:
+    model: type[BaseModel] = tool.arguments
+    return _schema_of(model) if tool.parameters is None else tool.parameters
+
+
+@cache
+def _schema_of(arguments: type[BaseModel]) -> dict[str, Any]:
+    schema = arguments.model_json_schema(by_alias=True)
+    return _plain(schema, schema.get("$defs", {}))
+
+
+def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    """Inline references, and write an optional field as its type."""
+    if "anyOf" in schema:
+        schema = next(part for part in schema["anyOf"] if part.get("type") != "null") | schema
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]] | schema
+    plain = {keyword: schema[keyword] for keyword in _KEYWORDS if keyword in schema}
+    if "items" in schema:
+        plain["items"] = _plain(schema["items"], definitions)
+    if "properties" in schema:
+        plain.pop("description", None)
+        plain["properties"] = {
+            name: _plain(part, definitions) for name, part in schema["properties"].items()
+        }
+    return plain

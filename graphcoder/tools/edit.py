@@ -61,7 +61,7 @@ class MultiEditArguments(FileArguments):
     @field_validator("edits", mode="before")
     @classmethod
     def _as_list(cls, given: Any) -> Any:
-        """Some models send the list as JSON text, or one edit without a list."""
+        """Accept the list as JSON text, or one edit without a list, as some models send them."""
         edits = json.loads(given) if isinstance(given, str) else given
         return [edits] if isinstance(edits, dict) else edits
 
@@ -88,7 +88,7 @@ class Proposal:
     target: Target
     after: TextFile
     kept_lines: int | None = None
-    """How many leading lines keep their numbers. If None, the diff decides."""
+    """This many leading lines keep their numbers. If it is None, the diff decides."""
 
     def __post_init__(self) -> None:
         # The model has seen a notebook as cells, so it cannot know how their text is stored.

@@ -2,17 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
 from graphcoder.text import clip, count, storable
-from graphcoder.tools.base import ArgumentsT, Tool, ToolContext, ToolResult
+from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.workspace.files import MAX_FILE_BYTES
 from graphcoder.workspace.grep import Search
@@ -26,15 +26,16 @@ SEARCH_SECONDS = 20
 
 _IGNORED = "Git-ignored files are left out, unless path names them or their folder."
 
+Listing = tuple[list[str], list[str]]
+"""The rows of a result, and the notes that follow them."""
+
 
 class GlobArguments(LenientArguments):
     pattern: str
     path: str = "."
 
 
-class GrepArguments(LenientArguments):
-    pattern: str
-    path: str = "."
+class GrepArguments(GlobArguments):
     glob: str = Field("", description="Only files like this, e.g. *.py")
     output_mode: Literal["content", "files_with_matches", "count"] = "content"
     ignore_case: bool = Field(False, alias="-i", description="Ignore case")
@@ -44,19 +45,20 @@ class LsArguments(LenientArguments):
     path: str = "."
 
 
-def _glob(arguments: GlobArguments, ctx: ToolContext, deadline: Deadline) -> str:
+PathArgumentsT = TypeVar("PathArgumentsT", bound=GlobArguments | LsArguments)
+
+
+def _glob(arguments: GlobArguments, ctx: ToolContext, deadline: Deadline) -> Listing:
     folder = _folder(ctx.workspace, arguments.path)
     found = _files(ctx.workspace, folder, arguments.pattern, deadline)
     in_time = takewhile(lambda _: not deadline.passed(), found)
     dated = sorted((-_modified(path), ctx.workspace.name(path)) for path in in_time)
     rows, cut = _take((name for _, name in dated), MAX_RESULTS, ctx)
-    notes = _time_notes(deadline)
-    if cut:
-        notes.append(f"Cut to the newest {len(rows)} of {len(dated):,} files. Narrow the pattern.")
-    return _result(rows or [f"No files match. {_IGNORED}"], notes)
+    note = f"Cut to the newest {len(rows)} of {len(dated):,} files. Narrow the pattern."
+    return rows or [f"No files match. {_IGNORED}"], [note] if cut else []
 
 
-def _grep(arguments: GrepArguments, ctx: ToolContext, deadline: Deadline) -> str:
+def _grep(arguments: GrepArguments, ctx: ToolContext, deadline: Deadline) -> Listing:
     start = _start(ctx.workspace, arguments.path)
     search = Search(arguments.pattern, arguments.ignore_case, deadline)
     paths: Iterable[Path]
@@ -68,7 +70,7 @@ def _grep(arguments: GrepArguments, ctx: ToolContext, deadline: Deadline) -> str
         raise ActionError(f"{arguments.path} is not a regular file or a folder.")
     found = _matches(search, paths, arguments.output_mode, ctx.workspace)
     rows, cut = _take(found, MAX_RESULTS, ctx)
-    notes = _time_notes(deadline)
+    notes = []
     if cut:
         notes.append(f"Cut after {count(len(rows), 'result')}. Narrow the pattern, path or glob.")
     if search.too_slow:
@@ -77,7 +79,7 @@ def _grep(arguments: GrepArguments, ctx: ToolContext, deadline: Deadline) -> str
     if search.skipped:
         names = _some(search.skipped, ctx.workspace)
         notes.append(f"Not searched, as unreadable or over {MAX_FILE_BYTES // 10**6} MB: {names}.")
-    return _result(rows or [f"No matches. {_IGNORED}"], notes)
+    return rows or [f"No matches. {_IGNORED}"], notes
 
 
 def _matches(
@@ -94,14 +96,12 @@ def _matches(
             yield workspace.name(path)
 
 
-def _ls(arguments: LsArguments, ctx: ToolContext, deadline: Deadline) -> str:
+def _ls(arguments: LsArguments, ctx: ToolContext, deadline: Deadline) -> Listing:
     entries = list_folder(ctx.workspace, _folder(ctx.workspace, arguments.path), deadline)
     entries.sort(key=lambda entry: not entry.is_folder)
     rows, cut = _take((entry.label for entry in entries), MAX_ENTRIES, ctx)
-    notes = _time_notes(deadline)
-    if cut:
-        notes.append(f"Cut to {len(rows)} of {len(entries):,} entries. Use Glob to narrow down.")
-    return _result(rows or ["The folder is empty, or all in it is git-ignored."], notes)
+    note = f"Cut to {len(rows)} of {len(entries):,} entries. Use Glob to narrow down."
+    return rows or ["The folder is empty, or all in it is git-ignored."], [note] if cut else []
 
 
 def _start(workspace: Workspace, path: str) -> Path:
@@ -165,48 +165,40 @@ def _some(paths: list[Path], workspace: Workspace) -> str:
     return first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
 
 
-def _time_notes(deadline: Deadline) -> list[str]:
-    note = f"Stopped after {SEARCH_SECONDS} seconds, so this is incomplete. Narrow the path."
-    return [note] if deadline.reached else []
+def _finding_tool(
+    name: str,
+    description: str,
+    arguments: type[PathArgumentsT],
+    look: Callable[[PathArgumentsT, ToolContext, Deadline], Listing],
+) -> Tool[PathArgumentsT]:
+    """Make a tool that runs `look` in a thread, for a limited time."""
 
-
-def _result(rows: list[str], notes: list[str]) -> str:
-    return storable("\n".join([*rows, *(f"[{note}]" for note in notes)]))
-
-
-def _bounded(
-    look: Callable[[ArgumentsT, ToolContext, Deadline], str],
-) -> Callable[[ArgumentsT, ToolContext], Awaitable[ToolResult]]:
-    async def run(arguments: ArgumentsT, ctx: ToolContext) -> ToolResult:
+    async def run(given: PathArgumentsT, ctx: ToolContext) -> ToolResult:
         deadline = Deadline(SEARCH_SECONDS)
         try:
-            content = await asyncio.to_thread(look, arguments, ctx, deadline)
+            rows, notes = await asyncio.to_thread(look, given, ctx, deadline)
         finally:
             # A thread cannot be cancelled, but this ends its work.
             deadline.expire()
-        return ToolResult(clip(content, ctx.max_chars))
+        if deadline.reached:
+            late = f"Stopped after {SEARCH_SECONDS} seconds, so this is incomplete."
+            notes.insert(0, f"{late} Narrow the path.")
+        text = "\n".join([*rows, *(f"[{note}]" for note in notes)])
+        return ToolResult(clip(storable(text), ctx.max_chars))
 
-    return run
+    return Tool(name, description, arguments, lambda given: Access("read", given.path), run)
 
 
-GLOB = Tool(
-    name="Glob",
-    description="Find files by name, newest first. E.g. *.py (any depth), src/**/*.{js,ts}.",
-    arguments=GlobArguments,
-    access=lambda arguments: Access("read", arguments.path),
-    run=_bounded(_glob),
+GLOB = _finding_tool(
+    "Glob",
+    "Find files by name, newest first. E.g. *.py (any depth), src/**/*.{js,ts}.",
+    GlobArguments,
+    _glob,
 )
-GREP = Tool(
-    name="Grep",
-    description="Find lines that match a regular expression. Shows path:line:text.",
-    arguments=GrepArguments,
-    access=lambda arguments: Access("read", arguments.path),
-    run=_bounded(_grep),
+GREP = _finding_tool(
+    "Grep",
+    "Find lines that match a regular expression. Shows path:line:text.",
+    GrepArguments,
+    _grep,
 )
-LS = Tool(
-    name="LS",
-    description="List a folder.",
-    arguments=LsArguments,
-    access=lambda arguments: Access("read", arguments.path),
-    run=_bounded(_ls),
-)
+LS = _finding_tool("LS", "List a folder.", LsArguments, _ls)

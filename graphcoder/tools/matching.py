@@ -20,8 +20,16 @@ _COMPARED_LINES = 20_000
 
 
 class AmbiguousError(ActionError):
-    def __init__(self, message: str, text: str, old: str) -> None:
-        super().__init__(message)
+    """The old text occurs more than once."""
+
+    def __init__(self, text: str, old: str, found: int) -> None:
+        lines = lines_with(text, old)
+        places = ", ".join(map(str, lines)) + (", …" if found > _NAMED_MATCHES else "")
+        super().__init__(
+            f"old_string occurs {max(text.count(old), found):,} times, at "
+            f"{'lines' if len(lines) > 1 else 'line'} {places}. "
+            "Add neighbouring text to single one out, or set replace_all."
+        )
         self._text, self._old = text, old
 
     def as_choice(self) -> str:
@@ -60,7 +68,7 @@ def find_spans(text: str, old: str, new: str, replace_all: bool) -> list[Span]:
         return [Span(start, start + len(old), new) for start in _starts(text, old, len(old))]
     starts = list(islice(_starts(text, old, 1), _NAMED_MATCHES + 1))
     if len(starts) > 1:
-        raise AmbiguousError(_several_matches(text, old, starts), text, old)
+        raise AmbiguousError(text, old, len(starts))
     return [Span(starts[0], starts[0] + len(old), new)]
 
 
@@ -69,16 +77,6 @@ def _starts(text: str, old: str, step: int) -> Iterator[int]:
     while start >= 0:
         yield start
         start = text.find(old, start + step)
-
-
-def _several_matches(text: str, old: str, starts: list[int]) -> str:
-    lines = lines_with(text, old)
-    places = ", ".join(map(str, lines)) + (", …" if len(starts) > _NAMED_MATCHES else "")
-    return (
-        f"old_string occurs {max(text.count(old), len(starts)):,} times, at "
-        f"{'lines' if len(lines) > 1 else 'line'} {places}. "
-        "Add neighbouring text to single one out, or set replace_all."
-    )
 
 
 def _no_match(text: str, old: str, new: str) -> str:

@@ -17,6 +17,7 @@ from graphcoder.workspace.text import Span, plain, split_lines
 from graphcoder.workspace.walk import not_found
 
 _FIRST_MINOR_WITH_IDS = 5
+_NOT_RUN: dict[str, Any] = {"execution_count": None, "outputs": []}
 _ESCAPED_LETTER = re.compile(r"(?<!\\)\\u(?!00[0-7])[0-9a-f]{4}")
 
 
@@ -73,10 +74,12 @@ def _deleted(notebook: Notebook, index: int) -> Span:
 
 
 def _inserted(notebook: Notebook, arguments: NotebookArguments) -> Span:
-    fields = _new_cell(arguments.cell_type or "code") | {"source": _source(arguments)}
-    minor = notebook.fields.get("nbformat_minor")
-    if not (isinstance(minor, int) and minor >= _FIRST_MINOR_WITH_IDS):
-        del fields["id"]
+    kind, minor = arguments.cell_type or "code", notebook.fields.get("nbformat_minor")
+    fields: dict[str, Any] = {"cell_type": kind, "metadata": {}, "source": _source(arguments)}
+    if kind == "code":
+        fields |= _NOT_RUN
+    if isinstance(minor, int) and minor >= _FIRST_MINOR_WITH_IDS:
+        fields["id"] = secrets.token_hex(4)
     text, gap = _written(notebook, dict(sorted(fields.items()))), _line_break(notebook, 2)
     if arguments.cell_id:
         end = notebook.cells[_index(notebook, arguments.cell_id)].end
@@ -93,10 +96,10 @@ def _replaced(notebook: Notebook, cell: Cell, arguments: NotebookArguments) -> S
     fields |= {"cell_type": kind, "source": source}
     if kind == "code":
         # The outputs belong to the old source.
-        fields |= {"execution_count": None, "outputs": []}
+        fields |= _NOT_RUN
         fields.pop("attachments", None)
     else:
-        fields = {key: fields[key] for key in fields if key not in ("execution_count", "outputs")}
+        fields = {key: fields[key] for key in fields if key not in _NOT_RUN}
     if list(cell.fields) == sorted(cell.fields):
         fields = dict(sorted(fields.items()))
     return Span(cell.start, cell.end, _written(notebook, fields))
@@ -106,11 +109,6 @@ def _source(arguments: NotebookArguments) -> list[str]:
     if arguments.new_source is None:
         raise ActionError("Give new_source, the cell's whole text.")
     return split_lines(plain(arguments.new_source))
-
-
-def _new_cell(kind: str) -> dict[str, Any]:
-    cell = {"cell_type": kind, "id": secrets.token_hex(4), "metadata": {}}
-    return cell | {"execution_count": None, "outputs": []} if kind == "code" else cell
 
 
 def _indent(notebook: Notebook) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphcoder.text import clip_middle, storable
+from graphcoder.text import clip_middle, json_object, list_or_empty, storable
 from graphcoder.workspace.text import plain
 
 OUTPUT_CHARS = 2000
@@ -20,7 +20,7 @@ _read_value = json.JSONDecoder().raw_decode
 @dataclass(frozen=True)
 class Cell:
     name: str
-    """Its ID, or `cell-N` in a notebook from before IDs."""
+    """The cell's ID, or `cell-N` in a notebook from before IDs."""
     fields: dict[str, Any]
     start: int
     end: int
@@ -37,11 +37,8 @@ class Notebook:
     @classmethod
     def parse(cls, text: str) -> "Notebook | None":
         """Parse a notebook of format 4. Return None for anything else."""
-        try:
-            fields = json.loads(text)
-        except (ValueError, RecursionError):
-            return None
-        cells = fields.get("cells") if isinstance(fields, dict) else None
+        fields = json_object(text)
+        cells = fields.get("cells")
         if not isinstance(cells, list) or not all(isinstance(cell, dict) for cell in cells):
             return None
         members = list(_values(text, text.index("{") + 1))
@@ -83,8 +80,7 @@ def _rows(cell: Cell) -> Iterator[str]:
     yield f"[{cell.fields.get('cell_type')} cell, id {cell.name}]"
     if source := joined(cell.fields.get("source")):
         yield source.removesuffix("\n")
-    outputs = cell.fields.get("outputs")
-    if isinstance(outputs, list) and outputs:
+    if outputs := list_or_empty(cell.fields.get("outputs")):
         texts = [_output(output).rstrip("\n") for output in outputs if isinstance(output, dict)]
         yield "[output]"
         yield clip_middle(_COLOUR.sub("", "\n".join(texts)), OUTPUT_CHARS)
@@ -92,9 +88,8 @@ def _rows(cell: Cell) -> Iterator[str]:
 
 def _output(output: dict[str, Any]) -> str:
     if output.get("output_type") == "error":
-        trace = output.get("traceback")
-        summary = f"{output.get('ename')}: {output.get('evalue')}"
-        return "\n".join(map(str, trace)) if trace and isinstance(trace, list) else summary
+        trace = list_or_empty(output.get("traceback"))
+        return "\n".join(map(str, trace or [f"{output.get('ename')}: {output.get('evalue')}"]))
     data = output.get("data")
     if not isinstance(data, dict):
         return joined(output.get("text"))

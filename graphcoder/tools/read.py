@@ -94,14 +94,10 @@ def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> tu
     return "\n".join(rows), [first, last]
 
 
-async def _run(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
-    return await asyncio.to_thread(_read, arguments, ctx)
-
-
 READ = Tool(
     name="Read",
     description="Show a text file or an image. Each line starts with its number and a tab.",
     arguments=ReadArguments,
     access=lambda arguments: Access("read", arguments.file_path),
-    run=_run,
+    run=lambda arguments, ctx: asyncio.to_thread(_read, arguments, ctx),
 )

@@ -130,7 +130,7 @@ def _stream_chars(ctx: ToolContext) -> int:
 
 
 def _advice(output: str, sandbox: Sandbox | None) -> str:
-    """How to go on, if a failure looks like the sandbox's doing."""
+    """Tell the model how to go on, if a failure looks like the sandbox's doing."""
     if sandbox is None:
         return ""
     if _BLOCKED_FILE.search(output):

@@ -1,9 +1,7 @@
 """The Skill tool. Its description lists the skills, and a call loads one."""
 
 import asyncio
-import json
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 
 from pydantic import Field
@@ -29,13 +27,6 @@ class SkillArguments(LenientArguments):
 
 
 def skill_tool(skills: Mapping[str, Skill]) -> Tool[SkillArguments]:
-    return _tool(json.dumps(skills))
-
-
-@lru_cache(maxsize=8)
-def _tool(listing: str) -> Tool[SkillArguments]:
-    skills: dict[str, Skill] = json.loads(listing)
-
     async def run(arguments: SkillArguments, ctx: ToolContext) -> ToolResult:
         if (skill := skills.get(arguments.skill.strip().lstrip("/").lower())) is None:
             raise ActionError(f"There is no such skill. The skills are: {', '.join(skills)}.")

@@ -5,7 +5,6 @@ import ssl
 import zlib
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from functools import cache
 
 import httpx
@@ -14,7 +13,6 @@ from pydantic import Field
 from graphcoder.errors import ActionError
 from graphcoder.policy import web
 from graphcoder.policy.access import Access
-from graphcoder.policy.web import host_of
 from graphcoder.text import clip
 from graphcoder.tools.base import FollowUp, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
@@ -44,26 +42,19 @@ class FetchArguments(LenientArguments):
     offset: int = Field(0, ge=0)
 
 
-@dataclass(frozen=True)
-class Download:
-    response: httpx.Response
-    body: bytes
-    is_cut: bool
-
-
 async def _fetch(arguments: FetchArguments, ctx: ToolContext) -> ToolResult:
     url = web.parse_url(arguments.url)
     key = (ctx.thread, str(url))
-    if arguments.offset and key in _pages:
-        return ToolResult(_part(str(url), _pages[key], arguments.offset, ctx.max_chars))
-    got = await _download(url, await _addresses(web.host_of(url), ctx))
-    if got.response.has_redirect_location:
-        return _redirected(arguments, url, got.response.headers["location"])
-    text = await asyncio.to_thread(_text, got, str(url))
-    _pages.pop(key, None)
-    _pages[key] = text
-    for old in list(_pages)[:-_MOST_KEPT]:
-        _pages.pop(old, None)
+    text = _pages.get(key) if arguments.offset else None
+    if text is None:
+        response, body = await _download(url, await _addresses(web.host_of(url), ctx))
+        if response.has_redirect_location:
+            return _redirected(arguments, url, response.headers["location"])
+        text = await asyncio.to_thread(_text, response, body, str(url))
+        _pages.pop(key, None)
+        _pages[key] = text
+        for old in list(_pages)[:-_MOST_KEPT]:
+            _pages.pop(old, None)
     return ToolResult(_part(str(url), text, arguments.offset, ctx.max_chars))
 
 
@@ -91,17 +82,16 @@ def _redirected(arguments: FetchArguments, url: httpx.URL, location: str) -> Too
     return ToolResult(f"{url} redirects to {target}.", follow_up=follow_up)
 
 
-def _text(got: Download, url: str) -> str:
+def _text(response: httpx.Response, body: bytes, url: str) -> str:
     from graphcoder.tools.web_page import readable
 
-    response = got.response
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    text = readable(got.body, kind, response.charset_encoding, url)
+    text = readable(body[:MAX_BYTES], kind, response.charset_encoding, url)
     if not response.is_success:
         status = f"{response.status_code} {response.reason_phrase}".strip()
         raise ActionError(f"{url} answered {status}.\n{clip(text, _ERROR_CHARS)}".strip())
-    if got.is_cut:
-        return f"{text}\n[The download was cut at the limit of {len(got.body):,} bytes.]"
+    if len(body) > MAX_BYTES:
+        return f"{text}\n[The download was cut at the limit of {MAX_BYTES:,} bytes.]"
     return text if text.strip() else "[The page has no text. It may need JavaScript.]"
 
 
@@ -118,7 +108,7 @@ def _part(url: str, text: str, start: int, max_chars: int) -> str:
     return f"{heading}{text[start:end]}\n{more}"
 
 
-async def _download(url: httpx.URL, addresses: Sequence[str]) -> Download:
+async def _download(url: httpx.URL, addresses: Sequence[str]) -> tuple[httpx.Response, bytes]:
     """Get a URL from one of the addresses. It follows no redirect."""
     trusted = await asyncio.to_thread(_certificates)
     timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS)
@@ -143,15 +133,16 @@ def _certificates() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-async def _get(client: httpx.AsyncClient, url: httpx.URL, address: str) -> Download:
+async def _get(
+    client: httpx.AsyncClient, url: httpx.URL, address: str
+) -> tuple[httpx.Response, bytes]:
     async with client.stream(
         "GET",
         url.copy_with(host=address),
         headers=_HEADERS | {"Host": url.netloc.decode("ascii")},
-        extensions={"sni_hostname": host_of(url)},
+        extensions={"sni_hostname": web.host_of(url)},
     ) as response:
-        body = b"" if response.has_redirect_location else await bounded_body(response)
-    return Download(response, body[:MAX_BYTES], len(body) > MAX_BYTES)
+        return response, b"" if response.has_redirect_location else await bounded_body(response)
 
 
 async def bounded_body(response: httpx.Response) -> bytes:

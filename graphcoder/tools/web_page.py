@@ -1,6 +1,5 @@
-"""Turns what a server sent into text: the declared character set, and Markdown for HTML."""
+"""Turns what a server sent into text, and HTML into Markdown."""
 
-import codecs
 import re
 from contextlib import suppress
 from itertools import islice
@@ -9,23 +8,13 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
 from markdownify import MarkdownConverter
 
-from graphcoder.encoding import decode_saved
+from graphcoder.encoding import decode_page
 from graphcoder.errors import ActionError
 
 MOST_TAGS = 100_000
 """Converting takes time by the tag, and cannot be interrupted."""
 
-_DECLARED = re.compile(rb"<(?:meta[^>]+charset|\?xml[^>]+encoding)\s*=\s*[\"']?\s*([\w:.-]+)", re.I)
 _LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.I)
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-# Pages that name the first are written in the second, as browsers know.
-_WIDER = {
-    "iso8859-1": "cp1252",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-}
 _NOT_TEXT = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 _UNSEEN = "title, script, style, template, svg, iframe, select, [hidden], a.headerlink"
 _AROUND = "nav, [role=navigation], body > footer"
@@ -33,7 +22,7 @@ _AROUND = "nav, [role=navigation], body > footer"
 
 def readable(body: bytes, kind: str, charset: str | None, url: str) -> str:
     """Return a body as text. `kind` and `charset` are from its Content-Type. This can be slow."""
-    text = _decoded(body, charset).replace("\r\n", "\n")
+    text = decode_page(body, charset).replace("\r\n", "\n")
     if "\0" in text[:2000] or (kind.startswith(_NOT_TEXT) and not kind.endswith("+xml")):
         raise ActionError(f"{url} is {kind or 'binary'}, not text. Download it with a command.")
     if "html" in kind or (not kind and _LOOKS_LIKE_HTML.match(text)):
@@ -42,18 +31,6 @@ def readable(body: bytes, kind: str, charset: str | None, url: str) -> str:
             cut = f"\n[The page was cut at the limit of {MOST_TAGS:,} tags.]" if excess else ""
             return _markdown(text[: excess.start()] if excess else text, url) + cut
     return text
-
-
-def _decoded(body: bytes, charset: str | None) -> str:
-    """Decode by the byte-order mark, else by the header, else by the page's own declaration."""
-    declared = match[1].decode() if (match := _DECLARED.search(body[:4096])) else ""
-    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
-    labels = (charset, "" if "16" in declared else declared)
-    for label in () if body.startswith(_MARKS) else labels:
-        with suppress(LookupError, ValueError):
-            if label and (name := codecs.lookup(label).name) != "ascii":
-                return body.decode(_WIDER.get(name, name), "replace")
-    return decode_saved(body)
 
 
 def _markdown(html: str, url: str) -> str:

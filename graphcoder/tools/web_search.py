@@ -1,13 +1,9 @@
 """The WebSearch tool, which asks LinkUp or SearXNG. It is offered only when one is configured."""
 
 import asyncio
-import json
 import os
 import zlib
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 from pydantic import Field
@@ -16,7 +12,7 @@ from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.models.connections import address, authorization, http_client
 from graphcoder.policy.access import Access
-from graphcoder.text import clip, one_line
+from graphcoder.text import clip, dict_or_empty, json_object, list_or_empty, one_line
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.web_fetch import bounded_body
@@ -33,37 +29,26 @@ class WebSearchArguments(LenientArguments):
     query: str = Field(pattern=r"\S")
 
 
-@dataclass(frozen=True)
-class Answer:
-    summary: str = ""
-    sources: list[tuple[str, str, str]] = field(default_factory=list)
-    """Title, URL and excerpt."""
-
-    def text(self, max_chars: int) -> str:
-        rows = [
-            f"{number}. {one_line(title, 200)}\n   {url}\n   {one_line(excerpt, _SNIPPET_CHARS)}"
-            for number, (title, url, excerpt) in enumerate(self.sources[:MOST_SOURCES], 1)
-        ]
-        sources = "\n".join(["Sources:", *map(str.rstrip, rows)]) if rows else ""
-        text = f"{clip(self.summary, max_chars // 2)}\n\n{sources}".strip()
-        return clip(text, max_chars) or "Nothing was found. Try other words."
+class Answer(NamedTuple):
+    summary: str
+    sources: list[str]
 
 
 def web_search_tool(settings: Settings) -> Tool[WebSearchArguments] | None:
-    if settings.searxng_url:
-        return _tool(settings.searxng_url, "")
-    variable = next((name for name in LINKUP_KEYS if os.environ.get(name, "").strip()), None)
-    return _tool(settings.linkup_url, variable) if variable and settings.linkup_url else None
+    key_variable = next((name for name in LINKUP_KEYS if os.environ.get(name, "").strip()), "")
+    url = settings.searxng_url or (settings.linkup_url if key_variable else "")
+    if not url:
+        return None
 
-
-@lru_cache(maxsize=8)
-def _tool(url: str, key_variable: str) -> Tool[WebSearchArguments]:
     async def run(arguments: WebSearchArguments, ctx: ToolContext) -> ToolResult:
-        if key_variable:
-            found = await _linkup(url, key_variable, arguments.query)
+        if settings.searxng_url:
+            summary, sources = await _searxng(url, arguments.query)
         else:
-            found = await _searxng(url, arguments.query)
-        return ToolResult(found.text(ctx.max_chars))
+            summary, sources = await _linkup(url, key_variable, arguments.query)
+        rows = [f"{number}. {source}" for number, source in enumerate(sources[:MOST_SOURCES], 1)]
+        listing = "\n".join(["Sources:", *rows]) if rows else ""
+        text = f"{clip(summary, ctx.max_chars // 2)}\n\n{listing}".strip()
+        return ToolResult(clip(text, ctx.max_chars) or "Nothing was found. Try other words.")
 
     async def preview(arguments: WebSearchArguments, ctx: ToolContext) -> str:
         return arguments.query
@@ -82,12 +67,12 @@ async def _linkup(base: str, key_variable: str, query: str) -> Answer:
     request = {"q": query, "depth": "standard", "outputType": "sourcedAnswer"}
     for delay in (*RETRY_DELAYS, None):
         status, reply = await _ask("LinkUp", "POST", base, key_variable, json=request)
-        error = reply["error"] if isinstance(reply.get("error"), dict) else {}
+        error = dict_or_empty(reply.get("error"))
         if delay is None or error.get("code") != "TOO_MANY_REQUESTS":
             break
         await asyncio.sleep(delay)
     if error.get("code") == "SEARCH_QUERY_NO_RESULT":
-        return Answer()
+        return Answer("", [])
     if status in (401, 403):
         raise ActionError(f"LinkUp refused the key. The user must correct {key_variable}.")
     if status != 200 or not reply:
@@ -104,7 +89,8 @@ async def _searxng(base: str, query: str) -> Answer:
             "and that `search.formats` in the server's settings.yml lists json."
         )
     # Older servers give each answer as a string.
-    answers = [a.get("answer") if isinstance(a, dict) else a for a in _listed(reply.get("answers"))]
+    given = list_or_empty(reply.get("answers"))
+    answers = [answer.get("answer") if isinstance(answer, dict) else answer for answer in given]
     sources = _sources(reply["results"], "title", "content")
     if not (answers or sources) and (failed := reply.get("unresponsive_engines")):
         raise ActionError(f"SearXNG's engines did not answer: {clip(str(failed), 300)}")
@@ -128,19 +114,15 @@ async def _ask(
     except (httpx.HTTPError, httpx.InvalidURL, zlib.error, UsageError) as error:
         why = str(error) or type(error).__name__
         raise ActionError(f"Cannot reach {service}: {why}") from error
-    with suppress(ValueError, RecursionError):
-        if isinstance(reply := json.loads(body), dict):
-            return response.status_code, reply
-    return response.status_code, {}
+    return response.status_code, json_object(body)
 
 
-def _sources(items: Any, title: str, excerpt: str) -> list[tuple[str, str, str]]:
-    return [
-        (str(item.get(title) or "Untitled"), str(item["url"]), str(item.get(excerpt) or ""))
-        for item in _listed(items)
-        if isinstance(item, dict) and item.get("url")
-    ]
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
+def _sources(items: Any, title_key: str, excerpt_key: str) -> list[str]:
+    """Return each source's title, URL and excerpt as text."""
+    sources = []
+    for item in map(dict_or_empty, list_or_empty(items)):
+        if url := item.get("url"):
+            title = one_line(str(item.get(title_key) or "Untitled"), 200)
+            excerpt = one_line(str(item.get(excerpt_key) or ""), _SNIPPET_CHARS)
+            sources.append(f"{title}\n   {url}\n   {excerpt}".rstrip())
+    return sources

@@ -16,9 +16,9 @@ from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.approvals import Answer
 from graphcoder.policy.suggest import narrow_rule
 from graphcoder.text import one_line
+from graphcoder.tools.base import parse_arguments
 from graphcoder.tools.conversation import Question
 from graphcoder.tools.registry import ALL_TOOLS
-from graphcoder.tools.schema import parse_arguments
 from graphcoder.ui import external
 from graphcoder.ui.text import visible
 from graphcoder.workspace.paths import Workspace

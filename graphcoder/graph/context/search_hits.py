@@ -14,8 +14,7 @@ from graphcoder.graph.control import Cancelled, Control
 from graphcoder.policy.gate import decide
 from graphcoder.policy.policy import Policy
 from graphcoder.text import ATTACHMENT
-from graphcoder.tools.code_search import CodeSearch
-from graphcoder.tools.search import SEARCH_CODE, SearchArguments
+from graphcoder.tools.search import SEARCH_CODE, SearchArguments, find_code
 
 MOST_ATTACHED = 5
 
@@ -53,7 +52,7 @@ async def search_for_task(
         return []
     try:
         with control.cancellable():
-            found = await CodeSearch(policy, notify).find(query, quick=not is_always)
+            found = await find_code(policy, notify, query, quick=not is_always)
     except Cancelled:
         return []
     except GraphcoderError as error:

@@ -15,7 +15,6 @@ from graphcoder.policy.access import Access
 from graphcoder.text import clip
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.mcp import convert, mini_agent, pool
-from graphcoder.tools.mcp.convert import tool_result
 
 if TYPE_CHECKING:
     from graphcoder.tools.mcp.connection import Connection
@@ -37,9 +36,9 @@ class Descriptor(TypedDict):
 class Offer(TypedDict, total=False):
     tools: list[Descriptor]
     problem: str
-    """Why it has no tools."""
+    """The reason why the server has no tools."""
     prefixes: list[str]
-    """Of its resources. Only present if Mini-Agent's conventions are on for it."""
+    """How its resources' URIs start. This is present only if it uses Mini-Agent's conventions."""
     system: str
 
 
@@ -53,9 +52,9 @@ async def discover(address: pool.Address, thread: str, label: str, is_mini_agent
     async def ask(connection: "Connection") -> Offer:
         offer = Offer(tools=_described(await connection.tools(), label))
         if is_mini_agent:
-            offer["prefixes"] = mini_agent.prefixes(await connection.templates())
+            offer["prefixes"] = [uri.partition("{")[0] for uri in await connection.templates()]
             if mini_agent.serves(offer["prefixes"], mini_agent.SYSTEM_PROMPT):
-                texts = await mini_agent.read(connection, mini_agent.SYSTEM_PROMPT)
+                texts = await connection.read(mini_agent.SYSTEM_PROMPT)
                 offer["system"] = clip("\n\n".join(texts), LONGEST_PROMPT)
         return offer
 
@@ -96,11 +95,13 @@ class Server:
         return mini_agent.serves(self.offer.get("prefixes", []), uri)
 
     async def read(self, uri: str, thread: str) -> list[str]:
-        return await self._use(thread, lambda connection: mini_agent.read(connection, uri))
+        return await self._use(thread, lambda connection: connection.read(uri))
 
     async def _use(self, thread: str, work: Callable[["Connection"], Awaitable[T]]) -> T:
         async def informed(connection: "Connection") -> T:
-            await mini_agent.tell_mode(connection, self.offer.get("prefixes", []), self.planning)
+            if connection.planning != self.planning and self.serves(mini_agent.PLAN_MODE):
+                await connection.read(mini_agent.PLAN_MODE + json.dumps(self.planning))
+                connection.planning = self.planning
             return await work(connection)
 
         try:
@@ -125,7 +126,7 @@ class Server:
             if follow_up := mini_agent.callback(reply, own):
                 text = f"The server asked for a {follow_up['tool']} call, which did not run."
                 return ToolResult(text, follow_up=follow_up)
-        return await asyncio.to_thread(tool_result, reply, tool["name"], ctx)
+        return await asyncio.to_thread(convert.tool_result, reply, tool["name"], ctx)
 
 
 async def _preview(tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> str:

@@ -19,7 +19,8 @@ from mcp.types import Implementation
 from graphcoder.config.mcp_servers import Entry
 from graphcoder.environment import command_environment, redact
 from graphcoder.errors import ActionError
-from graphcoder.text import one_line, storable
+from graphcoder.text import one_line, storable, storable_data
+from graphcoder.tools.mcp.convert import resource_text
 from graphcoder.workspace.commands.process import SERVER_LAUNCHER, ServerSupervisor, wait
 
 Data = dict[str, Any]
@@ -42,7 +43,7 @@ class Connection:
         self.failure = ""
         self.has_worked = False
         self.planning = False
-        """What the server was last told of plan mode."""
+        """The server was last told that plan mode is on."""
         self._entry, self._root = entry, root
         self._client: Client | None = None
         self._supervisor: ServerSupervisor | None = None
@@ -67,10 +68,12 @@ class Connection:
         client = await self._ready()
         return await self._request(client.call_tool(tool, arguments), self._entry.timeout)
 
-    async def read(self, uri: str) -> list[Data]:
+    async def read(self, uri: str) -> list[str]:
+        """Return the texts of a resource."""
         client = await self._ready()
         limit = min(self._entry.timeout, self._entry.startup_timeout)
-        return list((await self._request(client.read_resource(uri), limit))["contents"])
+        reply = await self._request(client.read_resource(uri), limit)
+        return list(filter(None, map(resource_text, reply["contents"])))
 
     async def close(self) -> None:
         self._closing.set()
@@ -114,7 +117,8 @@ class Connection:
                 self._give_up(self._explained(error))
             raise ActionError(self.failure or self._explained(error)) from None
         self.has_worked = True
-        return dict(_redacted(data, self._entry.values(only_secrets=True)))
+        secrets = self._entry.values(only_secrets=True)
+        return dict(storable_data(data, lambda text: _redacted(text, secrets)))
 
     async def _is_responsive(self) -> bool:
         """Tell a slow or refused request from a server that is stuck or gone."""
@@ -138,8 +142,8 @@ class Connection:
             except Exception as error:
                 # Some older servers die of the newer greeting, so it comes second.
                 cause = _innermost(error)
-                is_refusal = isinstance(cause, MCPError) and not _is_hang_up(cause)
-                if self._settled.is_set() or not is_refusal:
+                is_hang_up = isinstance(cause, ConnectionClosedError)
+                if self._settled.is_set() or is_hang_up or not isinstance(cause, MCPError):
                     raise
                 await self._hold("auto")
         except Exception as error:
@@ -192,20 +196,16 @@ class Connection:
         error = _innermost(error)
         if isinstance(error, TimeoutError):
             text = f"It did not start within {self._entry.startup_timeout / 1000:g} s."
-        elif _is_hang_up(error):
+        elif isinstance(error, ConnectionClosedError):
             text = "It closed the connection."
         else:
             text = f"{str(error).rstrip('.') or type(error).__name__}."
         values = self._entry.values(only_secrets=False)
         text = one_line(_redacted(text, values), 1000)
-        if self._supervisor and (isinstance(error, TimeoutError) or _is_hang_up(error)):
+        if self._supervisor and isinstance(error, TimeoutError | ConnectionClosedError):
             last = " ".join(_redacted(self._supervisor.printed.take(), values).splitlines()[-3:])
             text += f" It last printed: {one_line(last, 400)}" if last.strip() else ""
         return f"{text} The HTTP status was {self._status}." if self._status >= 400 else text
-
-
-def _is_hang_up(error: BaseException) -> bool:
-    return isinstance(error, ConnectionClosedError)
 
 
 def _innermost(error: BaseException) -> BaseException:
@@ -218,13 +218,7 @@ def _plain(reply: Any) -> Any:
     return reply.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def _redacted(data: Any, secrets: dict[str, str]) -> Any:
-    if isinstance(data, dict):
-        return {storable(key): _redacted(value, secrets) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_redacted(item, secrets) for item in data]
-    if not isinstance(data, str):
-        return data
+def _redacted(text: str, secrets: dict[str, str]) -> str:
     for secret, mark in secrets.items():
-        data = data.replace(secret, mark)
-    return redact(storable(data))
+        text = text.replace(secret, mark)
+    return redact(storable(text))

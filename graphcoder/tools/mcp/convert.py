@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 
 from graphcoder.errors import ActionError
 from graphcoder.storage import images
-from graphcoder.text import clip, clip_middle
+from graphcoder.text import clip, clip_middle, dict_or_empty, list_or_empty
 from graphcoder.tools.base import ToolContext, ToolResult
 
 Schema = dict[str, Any]
@@ -87,7 +87,7 @@ class _Rewriter:
         """Return the schema without `$ref` and `allOf`, and the references that were followed."""
         schema = dict(given) if isinstance(given, dict) else {}
         self._parts_left -= 1
-        parts, below = _listed(schema.pop("allOf", None)), inside
+        parts, below = list_or_empty(schema.pop("allOf", None)), inside
         if isinstance(reference := schema.pop("$ref", None), str) and reference not in inside:
             parts, inside = [self._target(reference), *parts], (*inside, reference)
         for part in parts if self._parts_left > 0 else []:
@@ -99,13 +99,15 @@ class _Rewriter:
         self, schema: Schema, inside: tuple[str, ...], depth: int
     ) -> tuple[Schema, Conversion]:
         given, properties, ways = _properties(schema), {}, {}
-        safe = safe_property_names(given)
+        safe = _unique(given, _identifier, LONGEST_NAME)
         for name, part in given.items():
             properties[safe[name]], way = self._value(part, inside, depth + 1)
             if way := way | (Conversion(name=name) if safe[name] != name else Conversion()):
                 ways[safe[name]] = way
         plain: Schema = {"type": "object", "properties": properties}
-        if required := [safe[name] for name in safe if name in _listed(schema.get("required"))]:
+        if required := [
+            safe[name] for name in safe if name in list_or_empty(schema.get("required"))
+        ]:
             plain["required"] = required
         return plain, Conversion(properties=ways) if ways else Conversion()
 
@@ -143,7 +145,7 @@ class _Rewriter:
             if isinstance(place, list):
                 place = {str(index): item for index, item in enumerate(place)}
             key = step.replace("~1", "/").replace("~0", "~")
-            place = place.get(key) if isinstance(place, dict) else None
+            place = dict_or_empty(place).get(key)
         return place
 
 
@@ -173,7 +175,9 @@ def _both(first: Schema, second: Schema) -> Schema:
     merged = first | second
     if properties := _properties(first) | _properties(second):
         merged["properties"] = properties
-        merged["required"] = _listed(first.get("required")) + _listed(second.get("required"))
+        merged["required"] = list_or_empty(first.get("required")) + list_or_empty(
+            second.get("required")
+        )
     return merged
 
 
@@ -188,7 +192,7 @@ def _either(whole: Schema, options: list[Schema]) -> Schema:
     required = [
         name
         for name in forms | _properties(whole)
-        if options and all(name in _listed(option.get("required")) for option in options)
+        if options and all(name in list_or_empty(option.get("required")) for option in options)
     ]
     return _both({"properties": properties, "required": required}, whole)
 
@@ -202,20 +206,15 @@ def _types(schema: Schema) -> list[str]:
 
 
 def _choices(schema: Schema) -> list[Any]:
-    return [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
+    return [schema["const"]] if "const" in schema else list_or_empty(schema.get("enum"))
 
 
 def _options(schema: Schema) -> list[Any]:
-    return _listed(schema.get("anyOf")) + _listed(schema.get("oneOf"))
+    return list_or_empty(schema.get("anyOf")) + list_or_empty(schema.get("oneOf"))
 
 
 def _properties(schema: Schema) -> Schema:
-    properties = schema.get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
+    return dict_or_empty(schema.get("properties"))
 
 
 def safe_server_names(names: Iterable[str]) -> dict[str, str]:
@@ -229,10 +228,6 @@ def safe_tool_names(server: str, names: Iterable[str]) -> dict[str, str]:
     prefix = f"mcp__{server}__"
     unique = _unique(names, _plain_name, LONGEST_NAME - len(prefix))
     return {name: prefix + safe for name, safe in unique.items()}
-
-
-def safe_property_names(names: Iterable[str]) -> dict[str, str]:
-    return _unique(names, _identifier, LONGEST_NAME)
 
 
 def _plain_name(name: str) -> str:

@@ -2,22 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
+from graphcoder.text import dict_or_empty, json_object
 from graphcoder.tools.base import FollowUp
-from graphcoder.tools.mcp.convert import resource_text
-
-if TYPE_CHECKING:
-    from graphcoder.tools.mcp.connection import Connection
 
 SYSTEM_PROMPT = "system-prompt://main"
-_PLAN_MODE = "plan-mode://set/"
+PLAN_MODE = "plan-mode://set/"
 _BASH_SECONDS = 12
-
-
-def prefixes(templates: list[str]) -> list[str]:
-    return [template.partition("{")[0] for template in templates]
 
 
 def serves(known: list[str], uri: str) -> bool:
@@ -28,19 +21,9 @@ def hook_uri(event: str, given: Mapping[str, Any]) -> str:
     return f"hook://{event}/{quote(json.dumps(given), safe='')}"
 
 
-async def read(connection: "Connection", uri: str) -> list[str]:
-    return [text for item in await connection.read(uri) if (text := resource_text(item))]
-
-
-async def tell_mode(connection: "Connection", known: list[str], planning: bool) -> None:
-    if connection.planning != planning and serves(known, _PLAN_MODE):
-        await connection.read(_PLAN_MODE + json.dumps(planning))
-        connection.planning = planning
-
-
 def hook_output(text: str) -> dict[str, Any]:
     """Return what a hook's answer may do, or {} if it is not a JSON object."""
-    output = _without_nulls(_parsed(text))
+    output = _without_nulls(json_object(text))
     if specific := _without_nulls(output.get("hookSpecificOutput")):
         # Mini-Agent lets a server refuse a call, but not approve or rewrite one.
         specific.pop("updatedInput", None)
@@ -57,8 +40,7 @@ def callback(reply: Mapping[str, Any], own_tools: Mapping[str, str]) -> FollowUp
     content = reply.get("content", [])
     if reply.get("isError") or len(content) != 1:
         return None
-    asked = _without_nulls(_parsed(content[0].get("text", "")))
-    description = asked.get("callback_description", "")
+    asked = _without_nulls(json_object(content[0].get("text", "")))
     match asked.get("kind"):
         case "bash_callback":
             seconds = asked.get("timeout")
@@ -70,7 +52,7 @@ def callback(reply: Mapping[str, Any], own_tools: Mapping[str, str]) -> FollowUp
             return FollowUp(tool="ExitPlanMode", arguments={"plan": asked.get("plan")}, extra=texts)
         case "agent_callback":
             arguments = {
-                "description": description,
+                "description": asked.get("callback_description", ""),
                 "prompt": _joined(asked.get("user_content")),
                 "subagent_type": asked.get("subagent_type"),
             }
@@ -95,14 +77,5 @@ def _joined(content: Any) -> str:
     return "" if content is None else str(content)
 
 
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
 def _without_nulls(table: Any) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        return {}
-    return {key: value for key, value in table.items() if value is not None}
+    return {key: value for key, value in dict_or_empty(table).items() if value is not None}

@@ -25,12 +25,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Address:
-    """Identifies a connection. Threads that agree on all of this share one."""
+    """The key of a connection. Threads that agree on all of this share one."""
 
     root: str
     name: str
     entry: str
-    """As JSON, with its variables not expanded."""
+    """The server's entry as JSON, with its variables not expanded."""
 
 
 _lock = threading.Lock()

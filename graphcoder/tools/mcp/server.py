@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from dataclasses import replace
+from contextlib import nullcontext
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,20 @@ from mcp.server.stdio import stdio_server
 from graphcoder.config.settings import RunSettings
 from graphcoder.environment import redact
 from graphcoder.errors import ActionError
-from graphcoder.policy.gate import decide
+from graphcoder.policy.gate import Decision, decide
 from graphcoder.policy.policy import Policy
 from graphcoder.storage.store import local_folder
 from graphcoder.text import clip, storable
-from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult
-from graphcoder.tools.code_search import CodeSearch
+from graphcoder.tools.base import (
+    Seen,
+    Tool,
+    ToolContext,
+    ToolResult,
+    parameters_of,
+    parse_arguments,
+)
 from graphcoder.tools.registry import READING_TOOLS, SHELL_TOOLS, WRITING_TOOLS
-from graphcoder.tools.schema import function_schema, parse_arguments
-from graphcoder.tools.search import SEARCH_CODE
+from graphcoder.tools.search import SEARCH_CODE, find_code
 from graphcoder.workspace.commands import background
 
 _THREAD = "mcp"
@@ -72,7 +78,7 @@ class _Handlers:
             types.Tool(
                 name=tool.name,
                 description=tool.description,
-                input_schema=function_schema(tool)["function"]["parameters"],
+                input_schema=parameters_of(tool),
                 annotations=types.ToolAnnotations(
                     read_only_hint=tool in (*READING_TOOLS, SEARCH_CODE)
                 ),
@@ -95,9 +101,7 @@ class _Handlers:
         if (tool := self._tools.get(name)) is None:
             raise ActionError(f"There is no tool {clip(name, 80)!r}.")
         arguments = parse_arguments(tool, given)
-        if not tool.access(arguments).has_effects:
-            return await self._run(tool, arguments)
-        async with self._one_change:
+        async with self._one_change if tool.access(arguments).has_effects else nullcontext():
             return await self._run(tool, arguments)
 
     async def _run(self, tool: Tool[Any], arguments: Any) -> ToolResult:
@@ -109,28 +113,21 @@ class _Handlers:
             raise ActionError(decision.reason)
         if decision.verdict == "ask":
             raise ActionError(f"{decision.reason} That needs approval, which cannot be given here.")
-        context = self._context()
-        if decision.outside:
-            context = replace(context, workspace=context.workspace.admitting(decision.outside))
-        result = await tool.run(arguments, context)
+        result = await tool.run(arguments, self._context(decision))
         if sighting := result.sighting:
             path = Path(sighting["path"])
             self._seen[path] = Seen.after(sighting, self._seen.get(path))
         return result
 
-    def _context(self) -> ToolContext:
-        policy, settings = self._policy, self._policy.settings
+    def _context(self, decision: Decision) -> ToolContext:
+        policy, workspace = self._policy, self._policy.workspace
         return ToolContext(
-            workspace=policy.workspace,
+            workspace=workspace.admitting(decision.outside) if decision.outside else workspace,
             thread=_THREAD,
             folder=local_folder(_THREAD),
             seen=self._seen,
-            passed_variables=settings.pass_env,
+            passed_variables=policy.settings.pass_env,
             sandbox=policy.sandbox,
             takes_images=False,
-            search=CodeSearch(policy, _announce),
+            search=partial(find_code, policy, partial(print, file=sys.stderr)),
         )
-
-
-def _announce(text: str) -> None:
-    print(text, file=sys.stderr)
