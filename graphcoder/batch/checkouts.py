@@ -6,8 +6,8 @@ Every function blocks.
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from graphcoder.attempts.files import remove_copies
@@ -25,23 +25,15 @@ from graphcoder.workspace.snapshots.store import store_path
 _NOTE_SUFFIX = ".thread"
 
 
-@dataclass(frozen=True)
-class Checkouts:
-    folder: Path
-    are_kept: bool
+def batch_folder(output: Path, parent: str | Path | None) -> Path:
+    """Return the folder for the checkouts of the batch that writes this output."""
+    parent = Path(parent).expanduser() if parent else data_dir() / "batches"
+    return parent.resolve() / _name(output.stem, os.fsdecode(output))
 
-    @classmethod
-    def of(cls, output: Path, chosen: Path | None) -> "Checkouts":
-        parent = chosen.expanduser() if chosen else data_dir() / "batches"
-        name = _name(output.stem, os.fsdecode(output))
-        return cls(parent.resolve() / name, are_kept=chosen is not None)
 
-    def for_task(self, task: Task) -> Checkout:
-        """Name a checkout by the task's ID, with a suffix that stands for what the task says."""
-        return Checkout(self.folder / f"{_name(task.id, task.id)}.{task.digest[:8]}")
-
-    def existing(self) -> list[Checkout]:
-        return [Checkout(path) for path in self.folder.glob("*") if path.is_dir()]
+def checkout_for(task: Task, folder: Path) -> Checkout:
+    """Name a checkout by the task's ID, with a suffix that stands for what the task says."""
+    return Checkout(folder / f"{_name(task.id, task.id)}.{task.digest[:8]}")
 
 
 def noted_thread(checkout: Checkout, server: str = "") -> str | None:
@@ -71,8 +63,13 @@ def _name(shown: str, unique: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', shown)[:50].lstrip('-')}-{digest}"
 
 
-def release(store: ThreadStore, checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
-    """Free what this process holds of a checkout. With `remove`, free the disk too."""
+def release(
+    find_store: Callable[[], ThreadStore], checkout: Checkout, chroma_url: str, *, remove: bool
+) -> None:
+    """Free what this process holds of a checkout. With `remove`, free the disk too.
+
+    The store is only looked for if the task was begun on this machine, and may have left copies.
+    """
     forget_scanner(checkout.root)
     close_indexes(checkout.root)
     if remove:
@@ -80,7 +77,9 @@ def release(store: ThreadStore, checkout: Checkout, chroma_url: str, *, remove: 
         with suppress(GraphcoderError):
             remove_indexes(checkout.root, chroma_url)
         if thread := noted_thread(checkout):
-            remove_copies(store.folder(thread))
+            # A batch that a server finishes must not need the database.
+            with suppress(GraphcoderError):
+                remove_copies(find_store().folder(thread))
         # First, so that a kill cannot leave half a checkout to be resumed.
         forget_threads(checkout)
         remove_tree(store_path(checkout.root))

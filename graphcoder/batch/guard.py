@@ -1,10 +1,11 @@
-"""Decides who may use a worker, before the server sees the request.
+"""Decides who may use a server that runs commands, before the server sees the request.
 
-Without a token only programs on this machine may: not web pages, which can make a browser post to
-loopback, and not whoever a proxy passes on.
+Binding to loopback is not enough: any web page can make the browser post to it, or point a name of
+its own at it.
 """
 
 import hmac
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -17,32 +18,38 @@ from graphcoder.batch.protocol import TOKEN, token
 _PASSED_ON = ("origin", "forwarded", "x-forwarded-for", "x-real-ip")
 
 
-class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-        self._token = token()
+def guarded(app: ASGIApp, admits: Callable[[Scope], bool], status: int, why: str) -> ASGIApp:
+    """Return an app that refuses the requests that `admits` does not let through."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or self._admits(scope):
-            await self._app(scope, receive, send)
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or admits(scope):
+            await app(scope, receive, send)
         elif scope["type"] == "http":
-            refusal = JSONResponse({"detail": f"This needs the server's {TOKEN}."}, 401)
-            await refusal(scope, receive, send)
+            await JSONResponse({"detail": why}, status)(scope, receive, send)
         else:
             await send({"type": "websocket.close", "code": 1008})
 
-    def _admits(self, scope: Scope) -> bool:
+    return guard
+
+
+def guard_worker(app: ASGIApp) -> ASGIApp:
+    """Want the token. Without one admit local programs, but no page and nobody behind a proxy."""
+    secret = token()
+
+    def admits(scope: Scope) -> bool:
         headers = Headers(scope=scope)
-        if self._token:
+        if secret:
             given = headers.get("authorization", "").encode("latin-1")
-            return hmac.compare_digest(given, f"Bearer {self._token}".encode())
+            return hmac.compare_digest(given, f"Bearer {secret}".encode())
         peer = (scope.get("client") or ("",))[0]
         is_direct = not any(name in headers for name in _PASSED_ON)
-        return is_direct and is_loopback(peer) and is_loopback(_host(headers))
+        return is_direct and is_loopback(peer) and has_local_host(headers)
+
+    return guarded(app, admits, 401, f"This needs the server's {TOKEN}.")
 
 
-def _host(headers: Headers) -> str:
+def has_local_host(headers: Headers) -> bool:
     try:
-        return urlsplit(f"//{headers.get('host', '')}").hostname or ""
+        return is_loopback(urlsplit(f"//{headers.get('host', '')}").hostname or "")
     except ValueError:
-        return ""
+        return False

@@ -1,6 +1,6 @@
 """Does tasks in this process, each as a thread that a later batch can resume.
 
-A worker does its tasks with the same functions.
+A worker does its tasks with the same engine.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ from graphcoder.models.client import close_connections
 from graphcoder.models.routes import models_of
 from graphcoder.storage.images import inert
 from graphcoder.storage.settings import choose_store
-from graphcoder.storage.store import ThreadStore, new_id
+from graphcoder.storage.store import new_id
 from graphcoder.text import one_line
 from graphcoder.threads.runner import Ask, Job, drive
 from graphcoder.threads.thread import read_state
@@ -53,19 +53,14 @@ class LocalEngine:
     resumes = True
 
     def __init__(self, options: Options) -> None:
-        self.store = choose_store(options.workspace, options.config)
         self._options = options
-        self._settings = Settings()
-
-    @property
-    def chroma_url(self) -> str:
-        return self._settings.chroma_url
+        self.settings = Settings()
+        """The settings of every task. `prepare` reads them."""
+        self._store = choose_store(options.workspace, options.config)
 
     async def prepare(self) -> list[str]:
-        self._settings, notices = await common_settings(self._options)
-        permissions = self._settings.permissions
-        is_strict = permissions.default_mode == "default" and not permissions.allow
-        return notices + ([_WOULD_ASK] if is_strict and not self._options.yes else [])
+        self.settings, notices = await common_settings(self._options)
+        return notices + ([_WOULD_ASK] if asks_for_every_edit(self._options, self.settings) else [])
 
     async def run(
         self, task: Task, checkout: Checkout, report: Callable[[Event | str], None]
@@ -78,10 +73,12 @@ class LocalEngine:
             report(event)
 
         try:
-            job = await self._job(task, checkout, report)
+            job = await self._unfinished_job(task, checkout)
+            report("resuming" if job else "checking out")
+            job = job or await self.begin(task, checkout)
             outcome = await solve(task, checkout, job, watch, Control())
         except Exception as error:
-            return failed_outcome(task, error, self._settings.model or "")
+            return failed_outcome(task, error, self.settings.model or "")
         if outcome.status == "awaiting_approval" and questions:
             asked, thread = questions[-1], shlex.quote(outcome.thread_id)
             cause = f"{asked.tool} needs approval. {one_line(asked.reason, 300)}"
@@ -90,27 +87,35 @@ class LocalEngine:
             return replace(outcome, cause=cause, remedy=remedy)
         return with_batch_remedy(outcome, "Run the batch again with a higher --max-cost.")
 
+    def release(self, checkout: Checkout, *, remove: bool) -> None:
+        release(lambda: self._store, checkout, self.settings.chroma_url, remove=remove)
+
     async def close(self) -> None:
         await close_connections()
 
-    async def _job(self, task: Task, checkout: Checkout, report: Callable[[str], None]) -> Job:
-        options = task_options(task, checkout, self._options, self._settings)
-        if thread := await _unfinished_thread(self.store, checkout):
-            report("resuming")
-            return Job(store=self.store, thread=thread, options=options)
-        report("checking out")
-        return await begin(self.store, task, checkout, options, self.chroma_url)
+    async def begin(self, task: Task, checkout: Checkout) -> Job:
+        """Make a clean checkout, and return the job that starts the task in a new thread."""
+        await asyncio.to_thread(self.release, checkout, remove=True)
+        await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
+        readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
+        thread = f"{readable}-{new_id()}"
+        await asyncio.to_thread(note_thread, checkout, thread)
+        return replace(self._job(task, checkout, thread), task=inert(task.task))
 
+    async def _unfinished_job(self, task: Task, checkout: Checkout) -> Job | None:
+        thread = await asyncio.to_thread(noted_thread, checkout)
+        if thread is None or not await asyncio.to_thread(checkout.root.is_dir):
+            return None
+        try:
+            await read_state(self._store, thread)
+        except UsageError:  # It never began, or the user has deleted it.
+            return None
+        return self._job(task, checkout, thread)
 
-async def _unfinished_thread(store: ThreadStore, checkout: Checkout) -> str | None:
-    thread = await asyncio.to_thread(noted_thread, checkout)
-    if thread is None or not await asyncio.to_thread(checkout.root.is_dir):
-        return None
-    try:
-        await read_state(store, thread)
-    except UsageError:  # It never began, or the user has deleted it.
-        return None
-    return thread
+    def _job(self, task: Task, checkout: Checkout, thread: str) -> Job:
+        checks = list(dict.fromkeys([*self.settings.checks, *task.checks]))
+        options = replace(self._options, workspace=checkout.root, checks=checks)
+        return Job(store=self._store, thread=thread, options=options)
 
 
 async def common_settings(options: Options) -> tuple[Settings, list[str]]:
@@ -127,21 +132,9 @@ async def common_settings(options: Options) -> tuple[Settings, list[str]]:
     return settings, notices
 
 
-def task_options(task: Task, checkout: Checkout, options: Options, settings: Settings) -> Options:
-    checks = list(dict.fromkeys([*settings.checks, *task.checks]))
-    return replace(options, workspace=checkout.root, checks=checks)
-
-
-async def begin(
-    store: ThreadStore, task: Task, checkout: Checkout, options: Options, chroma_url: str
-) -> Job:
-    """Make a clean checkout, and return the job that starts the task in a new thread."""
-    await asyncio.to_thread(release, store, checkout, chroma_url, remove=True)
-    await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
-    readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
-    thread = f"{readable}-{new_id()}"
-    await asyncio.to_thread(note_thread, checkout, thread)
-    return Job(store=store, thread=thread, options=options, task=inert(task.task))
+def asks_for_every_edit(options: Options, settings: Settings) -> bool:
+    permissions = settings.permissions
+    return permissions.default_mode == "default" and not (options.yes or permissions.allow)
 
 
 async def solve(
@@ -167,8 +160,8 @@ async def solve(
         await asyncio.to_thread(lambda: remove_tree(scratch.folder_of(job.thread)))
     state = ended[0] if ended else await read_state(job.store, job.thread)
     spent = (Usage(**account) for account in state.get("spent", {}).values())
+    result = replace(result, usage=sum(spent, Usage()))
     outcome = outcome_of(task, result, state["setup"]["settings"]["model"])
-    outcome = replace(outcome, usage=sum(spent, Usage()))
     snapshots = Snapshots(checkout.root, job.store.snapshot_key(job.thread))
     effects = state.get("effects", [])
     return await _with_git(partial(_with_patch, outcome, checkout, snapshots, effects))

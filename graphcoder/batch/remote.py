@@ -13,17 +13,16 @@ import httpx
 from langgraph_sdk.client import LangGraphClient
 
 from graphcoder.addresses import is_loopback
-from graphcoder.batch.checkouts import note_thread, noted_thread
+from graphcoder.batch.checkouts import note_thread, noted_thread, release
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS, TOKEN, request_for, token
-from graphcoder.batch.results import OUTCOME, Outcome, failed_outcome, for_task
+from graphcoder.batch.results import OUTCOME, Outcome, failed_outcome, identity_of
 from graphcoder.batch.tasks import Task
 from graphcoder.config import sources
 from graphcoder.config.options import Options
 from graphcoder.environment import keys_file, load_keys, redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event
-from graphcoder.storage.sqlite import SqliteStore
-from graphcoder.storage.store import ThreadStore
+from graphcoder.storage.settings import choose_store
 from graphcoder.text import one_line
 from graphcoder.workspace.copies.checkout import Checkout
 
@@ -45,8 +44,6 @@ _RERUN = "Run the batch again to submit it afresh."
 
 class RemoteEngine:
     resumes = False
-    chroma_url = ""
-    store: ThreadStore = SqliteStore()
 
     def __init__(self, url: str, options: Options) -> None:
         _refuse_server_options(options)
@@ -96,6 +93,9 @@ class RemoteEngine:
             return failed_outcome(task, GraphcoderError(cause, _RERUN))
         except ValueError:
             return failed_outcome(task, GraphcoderError("The server's answer is not JSON.", _RERUN))
+
+    def release(self, checkout: Checkout, *, remove: bool) -> None:
+        release(choose_store, checkout, "", remove=remove)
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -157,13 +157,12 @@ class RemoteEngine:
 def _outcome(task: Task, output: Any) -> Outcome:
     output = output if isinstance(output, dict) else {}
     try:
-        outcome = OUTCOME.validate_python(output["result"] | {"id": "", "instance_id": ""})
+        return OUTCOME.validate_python(output["result"] | identity_of(task))
     except (KeyError, TypeError, ValueError):
         error = output.get("__error__")
         why = error.get("message") if isinstance(error, dict) else error
         cause = f"The server gave no result: {one_line(str(why or 'its run was stopped'), 300)}"
         return failed_outcome(task, GraphcoderError(cause, _RERUN))
-    return for_task(task, outcome)
 
 
 def _address(text: str) -> httpx.URL:

@@ -3,6 +3,7 @@
 A line of the output is also a SWE-bench prediction.
 """
 
+import codecs
 import fcntl
 import json
 import os
@@ -12,7 +13,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -27,7 +28,6 @@ from graphcoder.text import count, one_line, storable
 UNFINISHED: tuple[Status, ...] = ("error", "awaiting_approval", "budget", "cancelled")
 """A rerun takes these up. Not `max_iterations`: each rerun would grant the task more steps."""
 _LINE_START = b'{"type": "task"'
-_BOM = b"\xef\xbb\xbf"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,23 +59,21 @@ class Outcome:
 
 
 OUTCOME = TypeAdapter(Outcome)
-_OWN = {each.name for each in fields(Outcome)}
-_FROM_RESULT = [each.name for each in fields(Result) if each.name in _OWN and each.name != "type"]
 
 
 def outcome_of(task: Task, result: Result, model: str) -> Outcome:
-    shared = {name: getattr(result, name) for name in _FROM_RESULT}
-    return for_task(task, Outcome(id="", instance_id="", model_name_or_path=model, **shared))
+    """Return a line with those of the result's fields that the output has."""
+    line = asdict(result) | identity_of(task) | {"type": "task", "model_name_or_path": model}
+    return OUTCOME.validate_python(line)
 
 
-def for_task(task: Task, outcome: Outcome) -> Outcome:
-    return replace(
-        outcome,
-        id=task.id,
-        instance_id=task.id,
-        repository=task.repository,
-        task_digest=task.digest,
-    )
+def identity_of(task: Task) -> dict[str, str]:
+    return {
+        "id": task.id,
+        "instance_id": task.id,
+        "repository": task.repository,
+        "task_digest": task.digest,
+    }
 
 
 def failed_outcome(task: Task, error: Exception, model: str = "") -> Outcome:
@@ -115,7 +113,8 @@ class Results:
         digests = {task.id: task.digest for task in tasks}
         with self._explain_errors():
             return {
-                outcome.id: abridged(outcome)
+                # A thousand patches need not be in memory to be counted.
+                outcome.id: replace(outcome, text="", model_patch=outcome.model_patch[:1])
                 for _, outcome in self._read()
                 if outcome.task_digest == digests.get(outcome.id)
                 and outcome.status not in UNFINISHED
@@ -186,7 +185,7 @@ class Results:
         with self.path.open("rb") as file:
             for number, raw in enumerate(file, start=1):
                 # After a power cut, a file may end in zeros.
-                if not (line := raw.removeprefix(_BOM).rstrip(b"\0").strip()):
+                if not (line := raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\0").strip()):
                     continue
                 try:
                     yield line + b"\n", OUTCOME.validate_python(json.loads(line))
@@ -235,11 +234,6 @@ class Results:
             ) from error
 
 
-def abridged(outcome: Outcome) -> Outcome:
-    """Keep only what a summary needs, since a thousand patches need not stay in memory."""
-    return replace(outcome, text="", model_patch=outcome.model_patch[:1])
-
-
 def _write(file: BinaryIO, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
@@ -247,34 +241,26 @@ def _write(file: BinaryIO, data: bytes) -> None:
     os.fsync(file.fileno())
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Summary:
-    """What a batch came to, earlier runs included."""
+    """What a batch has come to, earlier runs included."""
 
     type: Literal["batch"] = "batch"
     output: str
     tasks: int
-    skipped: int
+    skipped: int = 0
     """The number of tasks that an earlier run finished."""
     without_result: int
-    statuses: dict[Status, int]
-    verified: int
-    patches: int
-    usage: Usage
-    seconds: float
+    statuses: dict[Status, int] = field(default_factory=dict)
+    """How many tasks ended in each way, the most common first."""
+    verified: int = 0
+    patches: int = 0
+    usage: Usage = field(default_factory=Usage)
+    seconds: float = 0
 
-
-def summary_of(
-    outcomes: Sequence[Outcome], *, output: str, tasks: int, skipped: int, seconds: float
-) -> Summary:
-    return Summary(
-        output=output,
-        tasks=tasks,
-        skipped=skipped,
-        without_result=tasks - len(outcomes),
-        statuses=dict(Counter(outcome.status for outcome in outcomes).most_common()),
-        verified=sum(outcome.verified for outcome in outcomes),
-        patches=sum(bool(outcome.model_patch) for outcome in outcomes),
-        usage=sum((outcome.usage for outcome in outcomes), Usage()),
-        seconds=round(seconds, 1),
-    )
+    def add(self, outcome: Outcome) -> None:
+        self.without_result -= 1
+        self.statuses = dict((Counter(self.statuses) + Counter([outcome.status])).most_common())
+        self.verified += outcome.verified
+        self.patches += bool(outcome.model_patch)
+        self.usage += outcome.usage

@@ -8,14 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
-from graphcoder.batch.checkouts import Checkouts, forget_threads, release
+from graphcoder.batch.checkouts import batch_folder, checkout_for, forget_threads
 from graphcoder.batch.results import UNFINISHED, Outcome, Results
 from graphcoder.batch.tasks import Task
+from graphcoder.config.options import Options
 from graphcoder.events import Event
 from graphcoder.storage.disk import explain_disk_errors
-from graphcoder.storage.store import ThreadStore
 from graphcoder.workspace.copies.checkout import Checkout
 
 _THREADS_A_JOB = 4
@@ -25,14 +26,8 @@ _FILES_A_JOB = 32
 class Engine(Protocol):
     """What does the tasks: this process, or a server."""
 
-    store: ThreadStore
-    """The store of the threads that tasks have had on this machine."""
     resumes: bool
     """Whether a task that ended unfinished can go on from where it stopped."""
-
-    @property
-    def chroma_url(self) -> str:
-        """The server that holds the vectors of this machine's checkouts. `prepare` sets it."""
 
     async def prepare(self) -> list[str]:
         """Return any notices. Raise GraphcoderError if no task could succeed."""
@@ -42,7 +37,21 @@ class Engine(Protocol):
     ) -> Outcome:
         """Do one task. Its failure is its outcome; an error that is raised stops the batch."""
 
+    def release(self, checkout: Checkout, *, remove: bool) -> None:
+        """Free what is held of a checkout, and with `remove` its files too. This blocks."""
+
     async def close(self) -> None: ...
+
+
+def engine_for(options: Options, server: str | None) -> Engine:
+    """Return the engine. Each is imported only if it is used, since both imports are heavy."""
+    if server is None:
+        from graphcoder.batch.local import LocalEngine
+
+        return LocalEngine(options)
+    from graphcoder.batch.remote import RemoteEngine
+
+    return RemoteEngine(server, options)
 
 
 class Watcher(Protocol):
@@ -55,51 +64,70 @@ class Watcher(Protocol):
     def ended(self, outcome: Outcome) -> None: ...
 
 
-async def run_batch(
-    tasks: Sequence[Task],
-    results: Results,
-    checkouts: Checkouts,
-    engine: Engine,
-    watcher: Watcher,
-    jobs: int,
-) -> None:
-    """Run the tasks. If this is cancelled, a rerun takes up those that were under way."""
-    raise_limits(jobs)
-    finished = await asyncio.to_thread(results.finished, tasks)
-    waiting = [task for task in tasks if task.id not in finished]
-    watcher.skipped(list(finished.values()))
-    notices = await engine.prepare() if waiting else []
-    await asyncio.to_thread(_sweep, checkouts, engine, tasks, waiting, results.is_new)
-    for notice in await asyncio.to_thread(results.drop_stale, tasks) + notices:
-        watcher.notice(notice)
-    slots = asyncio.Semaphore(jobs)
+class Batch:
+    def __init__(
+        self, results: Results, engine: Engine, watcher: Watcher, keep_in: str | Path | None
+    ) -> None:
+        """The checkouts are kept in `keep_in`. Without it, each goes when its task is finished."""
+        self._results = results
+        self._engine = engine
+        self._watcher = watcher
+        self._folder = batch_folder(results.path, keep_in)
+        self._keeps_checkouts = keep_in is not None
 
-    async def run(task: Task) -> None:
+    async def run(self, tasks: Sequence[Task], jobs: int) -> None:
+        """Run the tasks. If this is cancelled, a rerun takes up those that were under way."""
+        raise_limits(jobs)
+        finished = await asyncio.to_thread(self._results.finished, tasks)
+        waiting = [task for task in tasks if task.id not in finished]
+        self._watcher.skipped(list(finished.values()))
+        notices = await self._engine.prepare() if waiting else []
+        await asyncio.to_thread(self._sweep, tasks, waiting)
+        for notice in await asyncio.to_thread(self._results.drop_stale, tasks) + notices:
+            self._watcher.notice(notice)
+        slots = asyncio.Semaphore(jobs)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for task in waiting:
+                    group.create_task(self._run_task(task, slots))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        with suppress(OSError):
+            await asyncio.to_thread(self._folder.rmdir)
+
+    async def _run_task(self, task: Task, slots: asyncio.Semaphore) -> None:
         async with slots:
-            checkout, began = checkouts.for_task(task), time.monotonic()
-            outcome = await engine.run(task, checkout, partial(watcher.progressed, task))
+            checkout, began = checkout_for(task, self._folder), time.monotonic()
+            report = partial(self._watcher.progressed, task)
+            outcome = await self._engine.run(task, checkout, report)
             outcome = replace(outcome, seconds=round(time.monotonic() - began, 1))
             # Once the line is being written, the summary must count it, even after a Ctrl-C.
-            recording = asyncio.ensure_future(record(outcome, checkout))
+            recording = asyncio.create_task(self._record(outcome, checkout))
             try:
                 await asyncio.shield(recording)
             finally:
                 await recording
 
-    async def record(outcome: Outcome, checkout: Checkout) -> None:
-        await asyncio.to_thread(results.add, outcome)
-        watcher.ended(outcome)
-        can_resume = engine.resumes and outcome.status in UNFINISHED
-        await asyncio.to_thread(_clean_up, checkouts, engine, checkout, can_resume=can_resume)
+    async def _record(self, outcome: Outcome, checkout: Checkout) -> None:
+        await asyncio.to_thread(self._results.add, outcome)
+        self._watcher.ended(outcome)
+        can_resume = self._engine.resumes and outcome.status in UNFINISHED
+        await asyncio.to_thread(self._clean_up, checkout, can_resume=can_resume)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for task in waiting:
-                group.create_task(run(task))
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    with suppress(OSError):
-        await asyncio.to_thread(checkouts.folder.rmdir)
+    def _sweep(self, tasks: Sequence[Task], waiting: Sequence[Task]) -> None:
+        """Remove what is left of finished and changed tasks, and of an output that was removed."""
+        listed = {checkout_for(task, self._folder).folder.stem for task in tasks}
+        needed = {checkout_for(task, self._folder).folder for task in waiting}
+        with explain_disk_errors(self._folder):
+            for folder in list(filter(Path.is_dir, self._folder.glob("*"))):
+                if self._results.is_new or (folder.stem in listed and folder not in needed):
+                    self._clean_up(Checkout(folder), can_resume=False)
+
+    def _clean_up(self, checkout: Checkout, *, can_resume: bool) -> None:
+        is_kept = checkout.base.is_dir() and (can_resume or self._keeps_checkouts)
+        self._engine.release(checkout, remove=not is_kept)
+        if not can_resume:
+            forget_threads(checkout)
 
 
 def raise_limits(jobs: int) -> None:
@@ -111,28 +139,3 @@ def raise_limits(jobs: int) -> None:
         with suppress(OSError, ValueError):
             limit = wanted if hard < 0 else min(wanted, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-
-
-def _sweep(
-    checkouts: Checkouts,
-    engine: Engine,
-    tasks: Sequence[Task],
-    waiting: Sequence[Task],
-    is_new: bool,
-) -> None:
-    """Remove what is left of finished and changed tasks, and of an output that was removed."""
-    listed = {checkouts.for_task(task).folder.stem for task in tasks}
-    needed = set(map(checkouts.for_task, waiting))
-    with explain_disk_errors(checkouts.folder):
-        for checkout in checkouts.existing():
-            if is_new or (checkout.folder.stem in listed and checkout not in needed):
-                _clean_up(checkouts, engine, checkout, can_resume=False)
-
-
-def _clean_up(
-    checkouts: Checkouts, engine: Engine, checkout: Checkout, *, can_resume: bool
-) -> None:
-    is_kept = checkout.base.is_dir() and (can_resume or checkouts.are_kept)
-    release(engine.store, checkout, engine.chroma_url, remove=not is_kept)
-    if not can_resume:
-        forget_threads(checkout)

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from graphcoder.addresses import is_loopback
-from graphcoder.batch.local import common_settings
+from graphcoder.batch.local import asks_for_every_edit, common_settings
 from graphcoder.batch.protocol import TOKEN, token
 from graphcoder.batch.runner import raise_limits
 from graphcoder.batch.worker import VARIABLE, Terms
@@ -102,14 +102,14 @@ async def _run(
 ) -> None:
     import uvicorn
 
-    from graphcoder.batch.guard import Guard
+    from graphcoder.batch.guard import guard_worker
 
     raise_limits(jobs)
     settings, notices = await common_settings(options)
     for notice in notices + _cautions(options, settings):
         tell(notice)
     await asyncio.to_thread(_require_stores)
-    app = Guard(import_module("aegra_api.main").app)
+    app = guard_worker(import_module("aegra_api.main").app)
     config = uvicorn.Config(
         app, lifespan="on", proxy_headers=False, log_config=None, access_log=False
     )
@@ -146,12 +146,12 @@ def _require_stores() -> None:
 
 
 def _cautions(options: Options, settings: Settings) -> list[str]:
-    permissions = settings.permissions
-    if not settings.sandbox and (options.yes or permissions.default_mode == "bypassPermissions"):
+    mode = settings.permissions.default_mode
+    if not settings.sandbox and (options.yes or mode == "bypassPermissions"):
         return [
             "Without --sandbox, every client can run any command as you, and so read your keys."
         ]
-    if permissions.default_mode == "default" and not (options.yes or permissions.allow):
+    if asks_for_every_edit(options, settings):
         return [
             "Calls that need approval are refused, and so is every edit. "
             "Try: --sandbox --permission-mode acceptEdits"

@@ -14,8 +14,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from typing_extensions import TypedDict
 
-from graphcoder.batch.checkouts import release
-from graphcoder.batch.local import begin, common_settings, solve, task_options, with_batch_remedy
+from graphcoder.batch.local import LocalEngine, common_settings, solve, with_batch_remedy
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS
 from graphcoder.batch.results import Outcome, failed_outcome
 from graphcoder.batch.tasks import Task, task_of
@@ -29,8 +28,6 @@ from graphcoder.graph.control import Control
 from graphcoder.graph.setup import policy_of, set_up
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import decide
-from graphcoder.storage.settings import choose_store
-from graphcoder.storage.store import ThreadStore
 from graphcoder.text import one_line
 from graphcoder.workspace import scratch
 from graphcoder.workspace.copies.checkout import Checkout
@@ -123,27 +120,24 @@ async def _outcome(request: Any) -> Outcome:
         await asyncio.to_thread(terms.require_allowed, task)
         settings, _ = await common_settings(terms.options)
         model = settings.model or ""
-        checkout = await asyncio.to_thread(_temporary_checkout)
-        store = await asyncio.to_thread(choose_store, checkout.folder, terms.options.config)
-        try:
-            limited = terms.limited(request, settings)
-            return await _run_task(store, task, checkout, limited, settings)
-        finally:
-            await asyncio.to_thread(release, store, checkout, settings.chroma_url, remove=True)
+        return await _run_task(task, terms.limited(request, settings), settings)
     except Exception as error:
         return failed_outcome(task, error, model)
 
 
-async def _run_task(
-    store: ThreadStore, task: Task, checkout: Checkout, limited: Options, settings: Settings
-) -> Outcome:
-    options = task_options(task, checkout, limited, settings)
-    job = await begin(store, task, checkout, options, settings.chroma_url)
-    foreign = [check for check in task.checks if check not in settings.checks]
-    await asyncio.to_thread(_require_permitted, foreign, options)
-    control = Control()
-    control.foreign_checks = frozenset(foreign)
-    outcome = await solve(task, checkout, job, lambda _: None, control, _deny)
+async def _run_task(task: Task, options: Options, settings: Settings) -> Outcome:
+    checkout = await asyncio.to_thread(_temporary_checkout)
+    engine = await asyncio.to_thread(LocalEngine, replace(options, workspace=checkout.folder))
+    engine.settings = settings
+    try:
+        job = await engine.begin(task, checkout)
+        foreign = [check for check in task.checks if check not in settings.checks]
+        await asyncio.to_thread(_require_permitted, foreign, job.options)
+        control = Control()
+        control.foreign_checks = frozenset(foreign)
+        outcome = await solve(task, checkout, job, lambda _: None, control, _deny)
+    finally:
+        await asyncio.to_thread(engine.release, checkout, remove=True)
     return with_batch_remedy(outcome, "Run the batch again to try afresh, with a higher cap.")
 
 

@@ -1,97 +1,60 @@
-"""`batch`."""
+"""`batch`, and the `worker` that does its tasks on a server."""
 
 import asyncio
 import sys
-import time
 from contextlib import closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from graphcoder.cli.flags import RunFlags, with_run_flags
-from graphcoder.cli.output import (
-    EXIT_CODES,
-    OutputFormat,
-    cancel_on_signals,
-    errors_as_results,
-    print_json,
-    say,
-)
+from graphcoder.cli.flags import RunFlags, option, with_run_flags
+from graphcoder.cli.output import EXIT_CODES, OutputFormat, cancel_on_signals, print_json, say, warn
 from graphcoder.errors import UsageError
 from graphcoder.gc_pause import pause_gc
 
-if TYPE_CHECKING:
-    from graphcoder.batch.runner import Engine
-    from graphcoder.batch.tasks import Task
+_PLACE_EXAMPLES = "Name a folder, or the start of a URL such as https://github.com/acme."
 
-MOST_JOBS = 256
+
+def _jobs(default: str) -> Any:
+    return option("--jobs -j N", f"Tasks at a time. Default: {default}.", min=1, max=256)
 
 
 @with_run_flags
 def batch(
     flags: RunFlags,
-    file: Annotated[Path, Argument(help="JSONL, a task a line.", show_default=False)],
-    output: Annotated[
-        Path,
-        Option(help="The results. Default: results.jsonl.", metavar="FILE", show_default=False),
-    ] = Path("results.jsonl"),
-    jobs: Annotated[
-        int | None,
-        Option(
-            "--jobs",
-            "-j",
-            help="Tasks at a time. Default: 4, or 64 with --server.",
-            min=1,
-            max=MOST_JOBS,
-            metavar="N",
-        ),
-    ] = None,
-    server: Annotated[
-        str | None, Option(help="Have this server's workers do the tasks.", metavar="URL")
-    ] = None,
+    file: Annotated[Path, Argument(help="JSONL, a task a line.")],
+    output: Annotated[Path, option("FILE", "The results. Default: results.jsonl.")] = Path(
+        "results.jsonl"
+    ),
+    jobs: Annotated[int | None, _jobs("4, or 64 with --server")] = None,
+    server: Annotated[str | None, option("URL", "Have this server's workers do the tasks.")] = None,
 ) -> None:
     """Run a file of tasks, each in a checkout of its own, and collect their patches.
 
     A rerun skips what is finished, and resumes what is not.
     """
-    with errors_as_results(flags.output_format):
-        if flags.interactive:
-            raise UsageError("A batch asks nobody.", "Leave out --interactive.")
-        from graphcoder.batch.tasks import read_tasks
+    if flags.interactive:
+        raise UsageError("A batch asks nobody.", "Leave out --interactive.")
+    from graphcoder.batch.tasks import read_tasks
 
-        tasks, notices = read_tasks(file.expanduser())
-        jobs = jobs or (4 if server is None else 64)
-        raise typer.Exit(_run(flags, tasks, notices, output, jobs, server))
-
-
-def _run(
-    flags: RunFlags,
-    tasks: "list[Task]",
-    notices: list[str],
-    output: Path,
-    jobs: int,
-    server: str | None,
-) -> int:
-    """Run the batch, show its progress and its summary, and return the exit code."""
+    tasks, notices = read_tasks(file.expanduser())
     with pause_gc(freeze=True):
-        from graphcoder.batch.checkouts import Checkouts
-        from graphcoder.batch.results import Results, summary_of
-        from graphcoder.batch.runner import run_batch
-        from graphcoder.ui.batch import BatchProgress, summary_lines
+        from graphcoder.batch.results import Results, Summary
+        from graphcoder.batch.runner import Batch, engine_for
+        from graphcoder.ui.batch import BatchProgress
         from graphcoder.ui.screen import plain_console
 
-        engine = _engine(flags, server)
-    began, console = time.monotonic(), plain_console(sys.stderr)
-    progress = BatchProgress(console, len(tasks), verbose=flags.verbose)
+        engine = engine_for(flags.options, server)
+    summary = Summary(output=str(output), tasks=len(tasks), without_result=len(tasks))
+    progress = BatchProgress(plain_console(sys.stderr), summary, verbose=flags.verbose)
     if flags.output_format == OutputFormat.STREAM_JSON:
         progress.on_end = lambda outcome: print_json(asdict(outcome))
 
-    async def run(results: Results) -> None:
-        checkouts = Checkouts.of(results.path, flags.output_dir)
-        running = asyncio.create_task(run_batch(tasks, results, checkouts, engine, progress, jobs))
+    async def run(batch: Batch) -> None:
+        running = asyncio.create_task(batch.run(tasks, jobs or (4 if server is None else 64)))
         cancel_on_signals(running.cancel)
         try:
             with suppress(asyncio.CancelledError):
@@ -102,28 +65,53 @@ def _run(
     with closing(Results(output)) as results, progress:
         for notice in notices:
             progress.notice(notice)
-        asyncio.run(run(results))
-    summary = summary_of(
-        progress.outcomes,
-        output=str(output),
-        tasks=len(tasks),
-        skipped=progress.earlier,
-        seconds=time.monotonic() - began,
-    )
+        asyncio.run(run(Batch(results, engine, progress, keep_in=flags.options.workspace)))
     if flags.output_format == OutputFormat.TEXT:
-        say("\n".join(summary_lines(summary, progress.outcomes)))
+        say(progress.summary_text())
     else:
         print_json(asdict(summary))
     if summary.without_result:
-        return EXIT_CODES["cancelled"]
-    return min(filter(None, (EXIT_CODES[status] for status in summary.statuses)), default=0)
+        raise typer.Exit(EXIT_CODES["cancelled"])
+    raise typer.Exit(min({EXIT_CODES[status] for status in summary.statuses} - {0}, default=0))
 
 
-def _engine(flags: RunFlags, server: str | None) -> "Engine":
-    if server is None:
-        from graphcoder.batch.local import LocalEngine
+@with_run_flags
+def worker(
+    flags: RunFlags,
+    repositories: Annotated[
+        list[str],
+        option("PLACE", "A folder or URL under which tasks' repositories lie. Repeatable."),
+    ],
+    host: Annotated[
+        str, option("ADDRESS", "Default: 127.0.0.1. Beyond loopback, a token is needed.")
+    ] = "127.0.0.1",
+    port: Annotated[int, option("N", "Default: 2026.", min=0, max=65535)] = 2026,
+    jobs: Annotated[int, _jobs("4")] = 4,
+) -> None:
+    """Do the tasks of `batch --server`. The options given here hold for every task."""
+    if flags.options.workspace or flags.interactive or flags.output_format != OutputFormat.TEXT:
+        raise UsageError(
+            "--output-dir, --output-format and --interactive do not apply to a worker.",
+            "Leave them out. Its checkouts are temporary, and go under TMPDIR.",
+        )
+    from graphcoder.batch.server import serve
+    from graphcoder.batch.worker import Terms
 
-        return LocalEngine(flags.options())
-    from graphcoder.batch.remote import RemoteEngine
+    config = flags.options.config
+    options = replace(flags.options, config=config and Path(config).absolute())
+    with suppress(KeyboardInterrupt):
+        serve(Terms(options, tuple(map(_repository_place, repositories))), host, port, jobs, warn)
 
-    return RemoteEngine(server, flags.options())
+
+def _repository_place(name: str) -> str:
+    from graphcoder.workspace.copies.origins import is_local, origin_of
+
+    if name and (folder := Path(name).expanduser()).is_dir():
+        return str(folder.resolve())
+    try:
+        place = origin_of(name)
+    except ValueError as error:
+        raise UsageError(f"A value of --repositories {error}.", _PLACE_EXAMPLES) from None
+    if ":" not in name or (is_local(place) and not Path(place).is_dir()):
+        raise UsageError(f"--repositories: there is no folder {name}.", _PLACE_EXAMPLES)
+    return place

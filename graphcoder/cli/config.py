@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Annotated
 
 import typer
-from typer import Option
 
 from graphcoder.cli.flags import (
     BaseUrl,
@@ -18,8 +17,10 @@ from graphcoder.cli.flags import (
     Provider,
     Verbose,
     folder,
+    layers_for,
+    option,
 )
-from graphcoder.cli.output import OutputFormat, print_json, say, warn
+from graphcoder.cli.output import OutputFormat, print_json, say
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
 
@@ -51,23 +52,20 @@ def doctor(
 
 def models(
     provider: Provider = None,
-    refresh: Annotated[bool, Option("--refresh", help="Ignore the cached lists.")] = False,
+    refresh: Annotated[bool, option("--refresh", "Ignore the cached lists.")] = False,
     config: Config = None,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
     verbose: Verbose = False,
 ) -> None:
     """List the providers' models, with their windows and prices."""
-    from graphcoder.config import layers
     from graphcoder.config.settings import RunSettings
     from graphcoder.models.connections import close_http_client
     from graphcoder.models.routes import overlay_routes
     from graphcoder.ui.models import Listing, as_text, listings
 
-    standing, notices = layers.command_layers(folder(output_dir), config)
-    for notice in notices:
-        warn(notice)
-    settings = RunSettings.model_validate(overlay_routes(standing))
+    layers = layers_for(folder(output_dir), Options(config=config))
+    settings = RunSettings.model_validate(overlay_routes(layers))
 
     async def ask() -> list[Listing]:
         try:
@@ -79,25 +77,14 @@ def models(
     if output_format == OutputFormat.TEXT:
         say(as_text(found, settings))
     else:
-        print_json(
-            [
-                {
-                    "provider": each.name,
-                    "kind": each.provider.kind,
-                    "url": each.provider.url,
-                    "models": [*map(asdict, each.models)],
-                    "error": each.error and each.error.cause,
-                }
-                for each in found
-            ]
-        )
+        print_json([each.as_json() for each in found])
     if any(each.error for each in found):
         raise typer.Exit(1)
 
 
 def trust(
-    yes: Annotated[bool, Option("--yes", "-y", help="Agree without being asked.")] = False,
-    revoke: Annotated[bool, Option("--revoke", help="Take the consent back.")] = False,
+    yes: Annotated[bool, option("--yes -y", "Agree without being asked.")] = False,
+    revoke: Annotated[bool, option("--revoke", "Take the consent back.")] = False,
     output_dir: OutputDir = None,
     verbose: Verbose = False,
 ) -> None:

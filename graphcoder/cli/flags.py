@@ -2,200 +2,197 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
-from functools import cached_property, wraps
+from dataclasses import dataclass
+from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from typer import Option
+from typer import Argument, Exit, Option
 
-from graphcoder.cli.output import OutputFormat, warn
-from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile, Switch
+from graphcoder.cli.output import OutputFormat, print_error_result, warn
+from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile
 from graphcoder.errors import UsageError
 from graphcoder.storage.settings import StoreSetting, read_store_setting
-from graphcoder.storage.store import ThreadStore
+from graphcoder.storage.store import ThreadStore, find_thread
+
+Command = Callable[..., None]
 
 
-def _option(panel: str, text: str, *names: str, **details: Any) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, show_default=False, **details)
+def option(usage: str, text: str, panel: str | None = None, **details: Any) -> Any:
+    """Declare an option. `usage` is as in "--jobs -j N"; without a name it has its parameter's."""
+    names = [word for word in usage.split() if word.startswith("-")]
+    details |= {"help": text, "rich_help_panel": panel, "show_default": False}
+    return Option(*names, metavar=next(filter(str.isupper, usage.split()), None), **details)
 
 
 Model = Annotated[
-    str | None,
-    _option("Model", "A LiteLLM name (anthropic/…), local, or the provider's.", metavar="NAME"),
+    str | None, option("NAME", "A LiteLLM name (anthropic/…), local, or the provider's.", "Model")
 ]
-Provider = Annotated[
-    str | None, _option("Model", "A configured provider, or openrouter.", metavar="NAME")
-]
+Provider = Annotated[str | None, option("NAME", "A configured provider, or openrouter.", "Model")]
 BaseUrl = Annotated[
-    str | None,
-    _option("Model", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", metavar="URL"),
+    str | None, option("URL", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", "Model")
 ]
-Config = Annotated[Path | None, _option("Work", "A settings file, TOML or JSON.", metavar="FILE")]
+Config = Annotated[Path | None, option("FILE", "A settings file, TOML or JSON.", "Work")]
+StoreConfig = Annotated[Path | None, option("FILE", "A settings file, for its `storage_url`.")]
 OutputDir = Annotated[
-    Path | None, _option("Work", "The project's folder. Default: the current one.", metavar="DIR")
+    Path | None, option("DIR", "The project's folder. Default: the current one.", "Work")
 ]
 RagEmbedder = Annotated[
-    str | None,
-    _option("Search", "A LiteLLM embedding model. Default: a local one.", metavar="NAME"),
+    str | None, option("NAME", "A LiteLLM embedding model. Default: a local one.", "Search")
 ]
 RagIndexPattern = Annotated[
-    list[str] | None, _option("Search", "Index only these files. Repeatable.", metavar="GLOB")
+    list[str] | None, option("GLOB", "Index only these files. Repeatable.", "Search")
 ]
-Format = Annotated[OutputFormat, _option("Output", "How to print the result.", "--output-format")]
-Verbose = Annotated[bool, _option("Output", "Show tracebacks.", "--verbose")]
-StoreConfig = Annotated[
-    Path | None,
-    Option(help="A settings file, for its `storage_url`.", metavar="FILE", show_default=False),
+Format = Annotated[OutputFormat, option("--output-format", "How to print the result.", "Output")]
+Verbose = Annotated[bool, option("--verbose", "Show tracebacks.", "Output")]
+ThreadId = Annotated[
+    str | None,
+    Argument(help="An ID or its start. Default: this folder's latest thread.", metavar="[ID]"),
 ]
-_KEYWORD = inspect.Parameter.KEYWORD_ONLY
-_STORE_OPTIONS = (
-    inspect.Parameter("config", _KEYWORD, default=None, annotation=StoreConfig),
-    inspect.Parameter("verbose", _KEYWORD, default=False, annotation=Verbose),
-)
+
+
+def _flag(panel: str, kind: Any, usage: str, text: str, **details: Any) -> Any:
+    return Annotated[kind | None, option(usage, text, panel, **details)]
+
+
+_model = partial(_flag, "Model")
+_work = partial(_flag, "Work")
+_search = partial(_flag, "Search")
+_bounds = partial(_flag, "Bounds")
+_FLAGS_OF_OPTIONS = {
+    "model": Model,
+    "provider": Provider,
+    "base_url": BaseUrl,
+    "context_window": _model(int, "N", "The model's window, in tokens.", min=1000),
+    "profile": _model(Profile, "NAME", "compact (for small models), full or auto."),
+    "workspace": _work(Path, "--output-dir DIR", "The folder to work in, created if missing."),
+    "checks": _work(list[str], "--check COMMAND", "A command that must pass. Repeatable."),
+    "review": _work(bool, "--review/--no-review", "Review the diff, and run detected tests."),
+    "attempts": _work(
+        int, "N", "Try N times, in copies; apply the best.", min=1, max=MOST_ATTEMPTS
+    ),
+    "planning": _work(bool, "--use-planning/--no-planning", "Always or never plan. Default: auto."),
+    "search": _search(
+        bool, "--use-rag/--no-rag", "Always or never search the code. Default: auto."
+    ),
+    "rag_embedder": RagEmbedder,
+    "rag_index_pattern": RagIndexPattern,
+    "config": Config,
+    "mcp": _work(list[str], "SERVER", "An MCP server: a command or a URL. Repeatable."),
+    "mini_agent": _work(list[str], "NAME", "Follow Mini-Agent's conventions for this server."),
+    "max_iterations": _bounds(int, "N", "The most model calls. Default: 100.", min=1),
+    "max_cost": _bounds(float, "USD", "Stop once the thread has cost this much."),
+    "yes": _bounds(bool, "--yes -y", "Approve all that would ask."),
+    "permission_mode": _bounds(ModeName, "MODE", f"One of: {', '.join(get_args(ModeName))}."),
+    "sandbox": _bounds(bool, "--sandbox/--no-sandbox", "Run commands in a sandbox, unasked."),
+}
+"""The flag that sets each field of Options."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunFlags:
-    model: Model = None
-    provider: Provider = None
-    base_url: BaseUrl = None
-    context_window: Annotated[
-        int | None, _option("Model", "The model's window, in tokens.", min=1000, metavar="N")
-    ] = None
-    profile: Annotated[
-        Profile | None,
-        _option("Model", "compact (for small models), full or auto.", metavar="NAME"),
-    ] = None
-    output_dir: Annotated[
-        Path | None, _option("Work", "The folder to work in, created if missing.", metavar="DIR")
-    ] = None
-    check: Annotated[
-        list[str] | None,
-        _option("Work", "A command that must pass. Repeatable.", metavar="COMMAND"),
-    ] = None
-    review: Annotated[
-        bool | None,
-        _option("Work", "Review the diff, and run detected tests.", "--review/--no-review"),
-    ] = None
-    attempts: Annotated[
-        int | None,
-        _option(
-            "Work", "Try N times, in copies; apply the best.", min=1, max=MOST_ATTEMPTS, metavar="N"
-        ),
-    ] = None
-    planning: Annotated[
-        bool | None,
-        _option("Work", "Always or never plan. Default: auto.", "--use-planning/--no-planning"),
-    ] = None
-    search: Annotated[
-        bool | None,
-        _option("Search", "Always or never search the code. Default: auto.", "--use-rag/--no-rag"),
-    ] = None
-    rag_embedder: RagEmbedder = None
-    rag_index_pattern: RagIndexPattern = None
-    config: Config = None
-    mcp: Annotated[
-        list[str] | None,
-        _option("Work", "An MCP server: a command or a URL. Repeatable.", metavar="SERVER"),
-    ] = None
-    mini_agent: Annotated[
-        list[str] | None,
-        _option("Work", "Follow Mini-Agent's conventions for this server.", metavar="NAME"),
-    ] = None
-    max_iterations: Annotated[
-        int | None, _option("Bounds", "The most model calls. Default: 100.", min=1, metavar="N")
-    ] = None
-    max_cost: Annotated[
-        float | None, _option("Bounds", "Stop once the thread has cost this much.", metavar="USD")
-    ] = None
-    yes: Annotated[bool, _option("Bounds", "Approve all that would ask.", "--yes", "-y")] = False
-    permission_mode: Annotated[
-        ModeName | None,
-        _option("Bounds", f"One of: {', '.join(get_args(ModeName))}.", metavar="MODE"),
-    ] = None
-    sandbox: Annotated[
-        bool | None,
-        _option("Bounds", "Run commands in a sandbox, unasked.", "--sandbox/--no-sandbox"),
-    ] = None
+    """The options of the run, and the flags that only concern the command line."""
+
+    options: Options
     output_format: Format = OutputFormat.TEXT
     verbose: Annotated[
-        bool, _option("Output", "Show reasoning, full results and tracebacks.", "--verbose")
+        bool, option("--verbose", "Show reasoning, full results and tracebacks.", "Output")
     ] = False
     interactive: Annotated[
         bool | None,
-        _option(
-            "Output",
-            "Stay in the shell after the task; or never ask, even at a terminal.",
-            "--interactive/--no-interactive",
-        ),
+        option("", "Stay in the shell after the task; or never ask, even at a terminal.", "Output"),
     ] = None
 
     @cached_property
     def store_setting(self) -> StoreSetting:
         """The setting is read when it is first needed, so the shell's prompt need not wait."""
-        return read_store_setting(self.output_dir, self.config)
+        return read_store_setting(self.options.workspace, self.options.config)
 
     @cached_property
     def store(self) -> ThreadStore:
         return self.store_setting.store()
 
-    def options(self) -> Options:
-        """Return the flags as Options. A flag with the name of an option is passed as it is."""
-        names = (field.name for field in fields(Options))
-        same = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        same |= {"planning": _switch(self.planning), "search": _switch(self.search)}
-        return Options(workspace=self.output_dir, checks=self.check, **same)
 
+def with_run_flags(command: Command) -> Command:
+    """Add the run options, and pass them to `command` as `flags`.
 
-def with_run_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of RunFlags as options, and pass them to `command` as `flags`."""
-    shared = inspect.signature(RunFlags).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+    If JSON was asked for, an error is printed as a result object too.
+    """
+    added = [_keyword(name, flag) for name, flag in _FLAGS_OF_OPTIONS.items()]
+    _, *for_output = inspect.signature(RunFlags).parameters.values()
+    _, *own = inspect.signature(command).parameters.values()
 
     @wraps(command)
     def wrapper(**given: Any) -> None:
-        flags = RunFlags(**{name: given.pop(name) for name in shared})
-        command(flags=flags, **given)
+        chosen = {name: given.pop(name) for name in _FLAGS_OF_OPTIONS}
+        for name in ("planning", "search"):
+            chosen[name] = {True: "on", False: "off"}.get(chosen[name])
+        options = Options(**{name: value for name, value in chosen.items() if value is not None})
+        flags = RunFlags(options=options, **{one.name: given.pop(one.name) for one in for_output})
+        try:
+            command(flags, **given)
+        except Exception as error:
+            if flags.output_format != OutputFormat.TEXT and not isinstance(error, Exit):
+                print_error_result(error)
+            raise
 
-    return _with_signature([*own, *shared.values()], wrapper)
+    return _with_signature(wrapper, [*own, *added, *for_output])
 
 
-def _with_signature(
-    parameters: list[inspect.Parameter], command: Callable[..., None]
-) -> Callable[..., None]:
+def with_store(command: Command) -> Command:
+    """Pass `command` the store that `--output-dir` and `--config` lead to, and add those options.
+
+    If it has a parameter `thread`, that becomes the argument ID, and is given the whole ID.
+    """
+    own = dict(inspect.signature(command).parameters)
+    del own["store"]
+    if "thread" in own:
+        own["thread"] = own["thread"].replace(annotation=ThreadId, default=None)
+    shared = [
+        _keyword("output_dir", OutputDir),
+        _keyword("config", StoreConfig),
+        _keyword("verbose", Verbose, default=False),
+    ]
+    added = [one for one in shared if one.name not in own]
+
+    @wraps(command)
+    def wrapper(**given: Any) -> None:
+        root = folder(given.get("output_dir"))
+        setting = read_store_setting(root, given.get("config"))
+        warn(*setting.notices)
+        store = setting.store()
+        if "thread" in own:
+            given["thread"] = find_thread(store, given.get("thread"), root)
+        command(store, **{name: value for name, value in given.items() if name in own})
+
+    return _with_signature(wrapper, [*own.values(), *added])
+
+
+def _keyword(name: str, flag: Any, default: Any = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=flag)
+
+
+def _with_signature(command: Command, parameters: list[inspect.Parameter]) -> Command:
     """Give the command a signature, from which typer makes its options."""
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 
-def folder(output_dir: Path | None) -> Path:
-    return (output_dir or Path()).expanduser().resolve()
+def folder(output_dir: str | Path | None) -> Path:
+    return Path(output_dir or ".").expanduser().resolve()
 
 
-def existing_folder(output_dir: Path | None) -> Path:
+def existing_folder(output_dir: str | Path | None) -> Path:
     if not (root := folder(output_dir)).is_dir():
         raise UsageError(f"{root} is not a folder.", "Name one with --output-dir.")
     return root
 
 
-def _switch(flag: bool | None) -> Switch | None:
-    return None if flag is None else "on" if flag else "off"
+def layers_for(root: Path, options: Options) -> list[dict[str, Any]]:
+    """Return the layers of the settings for a command that runs no turn, and show any notices."""
+    from graphcoder.config import layers, sources
 
-
-def with_store(command: Callable[..., None]) -> Callable[..., None]:
-    """Pass `command` the store that its `--output-dir` and an added `--config` lead to."""
-    own = dict(inspect.signature(command).parameters)
-    del own["store"]
-    added = {one.name: one for one in _STORE_OPTIONS if one.name not in own}
-
-    @wraps(command)
-    def wrapper(*arguments: Any, **given: Any) -> None:
-        setting = read_store_setting(given.get("output_dir"), given.get("config"))
-        for notice in setting.notices:
-            warn(notice)
-        rest = {name: value for name, value in given.items() if name not in added}
-        command(setting.store(), *arguments, **rest)
-
-    return _with_signature([*own.values(), *added.values()], wrapper)
+    standing, notices = layers.command_layers(root, options.config)
+    warn(*notices)
+    return [*standing, sources.from_options(options)]

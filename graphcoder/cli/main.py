@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.exceptions import TyperException
 
-from graphcoder.cli import batch, config, run, search, serve, threads, undo
+from graphcoder.cli import batch, config, run, search, serve, threads
 from graphcoder.cli.output import explained, print_error_result, say, warn
 from graphcoder.environment import redact
 from graphcoder.errors import UsageError
@@ -25,9 +25,9 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.resume)
-app.command()(undo.diff)
-app.command()(undo.undo)
-app.command()(undo.redo)
+app.command()(threads.diff)
+app.command()(threads.undo)
+app.command()(threads.redo)
 app.add_typer(threads.app, name="threads")
 app.command()(search.search)
 app.command()(search.index)
@@ -37,7 +37,7 @@ app.command()(config.doctor)
 app.command()(serve.studio)
 app.command()(serve.mcp)
 app.command()(batch.batch)
-app.command()(serve.worker)
+app.command()(batch.worker)
 
 
 def _print_version(asked: bool) -> None:

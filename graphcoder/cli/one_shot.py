@@ -1,9 +1,9 @@
 """Runs one turn for the command line. It is apart from `run` because its imports are heavy."""
 
-import asyncio
 import shlex
 import sys
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -27,38 +27,48 @@ from graphcoder.ui.questions import LinePrompter, ask_approval, ask_question
 from graphcoder.ui.screen import LiveScreen, plain_console
 
 
-def run_once(
+async def run_once(
     flags: RunFlags, thread: str, text: str, decision: Literal["approve", "deny"] | None
 ) -> int:
     """Run a turn, and return the exit code. With a decision, `text` goes with that instead."""
-    answer = Answer(decision, text) if decision else None
-    job = Job(
-        store=flags.store,
-        thread=thread,
-        options=flags.options(),
-        task="" if answer else text,
-        answer=answer,
-    )
+    job = Job(store=flags.store, thread=thread, options=flags.options, task=text)
+    if decision:
+        job = replace(job, task="", answer=Answer(decision, text))
     streams = flags.output_format == OutputFormat.TEXT and sys.stdout.isatty()
     screen = LiveScreen(plain_console(sys.stdout if streams else sys.stderr))
     progress = Progress(screen, streams=streams, verbose="on" if flags.verbose else None)
     is_stream_json = flags.output_format == OutputFormat.STREAM_JSON
-    can_ask = flags.interactive is not False and not is_stream_json and is_at_terminal()
+    control, root = Control(), Path()
 
-    def report(event: Event) -> None:
+    def show(event: Event) -> None:
         if isinstance(event, Result) and not streams:
             screen.show("")
             _print_result(event, flags.output_format)
-        elif is_stream_json:
-            print_event(event)
-        if not is_stream_json:
-            progress.handle(event)
+        progress.handle(event)
 
+    handle = print_event if is_stream_json else show
+
+    def report(event: Event) -> None:
+        nonlocal root
+        if isinstance(event, Started):
+            root = Path(event.workspace)
+        try:
+            handle(event)
+        except OSError:  # Whoever was reading has gone.
+            control.cancel()
+
+    async def ask(question: ApprovalNeeded) -> Answer:
+        return await ask_approval(question, LinePrompter(), root)
+
+    can_ask = flags.interactive is not False and not is_stream_json and is_at_terminal()
+    control.ask_user = partial(ask_question, prompter=LinePrompter()) if can_ask else None
+    cancel_on_signals(control.cancel)
     try:
         screen.show("" if is_stream_json else "Starting")
-        result = asyncio.run(_drive(job, report, can_ask))
+        result = await drive(job, report, control, ask if can_ask else None)
     finally:
         screen.show("")
+        await close_connections()
     if result.status != "done" and not is_stream_json:
         choice = " --approve" if result.waiting else ""
         arguments = shlex.join([thread, *flags.store_setting.flags])
@@ -68,33 +78,8 @@ def run_once(
     return EXIT_CODES[result.status]
 
 
-async def _drive(job: Job, report: Callable[[Event], None], can_ask: bool) -> Result:
-    control = Control()
-    started: list[Started] = []
-
-    async def ask(question: ApprovalNeeded) -> Answer:
-        return await ask_approval(question, LinePrompter(), Path(started[0].workspace), warn)
-
-    if can_ask:
-        control.ask_user = lambda question: ask_question(question, LinePrompter(), warn)
-
-    def report_or_stop(event: Event) -> None:
-        if isinstance(event, Started):
-            started.append(event)
-        try:
-            report(event)
-        except OSError:  # Whoever was reading has gone.
-            control.cancel()
-
-    cancel_on_signals(control.cancel)
-    try:
-        return await drive(job, report_or_stop, control, ask if can_ask else None)
-    finally:
-        await close_connections()
-
-
 def _print_result(result: Result, output_format: OutputFormat) -> None:
-    if output_format != OutputFormat.TEXT:
+    if output_format == OutputFormat.JSON:
         print_event(result)
     elif result.text:
         say(result.text)

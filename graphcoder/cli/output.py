@@ -6,13 +6,10 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Any
-
-import typer
 
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
@@ -48,8 +45,9 @@ def say(text: str) -> None:
     print(readable(text), flush=True)
 
 
-def warn(text: str) -> None:
-    print(readable(text), file=sys.stderr, flush=True)
+def warn(*lines: str) -> None:
+    for text in lines:
+        print(readable(text), file=sys.stderr, flush=True)
 
 
 def print_json(data: Any) -> None:
@@ -72,23 +70,11 @@ def explained(error: Exception) -> GraphcoderError:
     return GraphcoderError(cause, "The thread is kept. --verbose shows the traceback.")
 
 
-def print_error_result(error: GraphcoderError) -> None:
+def print_error_result(error: Exception) -> None:
     """Give a script that asked for JSON a result object, even though no run could begin."""
+    error = explained(error)
     cause = redact(error.cause)
     print_event(Result(thread_id="", status="error", cause=cause, remedy=error.remedy))
-
-
-@contextmanager
-def errors_as_results(output_format: OutputFormat) -> Iterator[None]:
-    """Print an error as a result object too, if JSON was asked for."""
-    try:
-        yield
-    except typer.Exit:
-        raise
-    except Exception as error:
-        if output_format != OutputFormat.TEXT:
-            print_error_result(explained(error))
-        raise
 
 
 def cancel_on_signals(cancel: Callable[[], object]) -> None:

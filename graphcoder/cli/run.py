@@ -1,5 +1,6 @@
 """`run` and `resume`."""
 
+import asyncio
 import os
 import select
 import sys
@@ -7,16 +8,16 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from graphcoder.cli.flags import RunFlags, folder, with_run_flags
-from graphcoder.cli.output import OutputFormat, errors_as_results, is_at_terminal, say, warn
-from graphcoder.cli.threads import thread_to_resume
+from graphcoder.cli.flags import RunFlags, folder, option, with_run_flags
+from graphcoder.cli.output import OutputFormat, is_at_terminal, say, warn
+from graphcoder.cli.threads import imported
 from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
 from graphcoder.gc_pause import pause_gc
 from graphcoder.storage.images import inert
-from graphcoder.storage.store import ThreadStore, is_transcript_path, new_id
+from graphcoder.storage.store import ThreadStore, find_thread, is_transcript_path, new_id
 from graphcoder.text import attach
 
 _FIRST_WAIT_SECONDS = 3
@@ -27,39 +28,36 @@ _MAX_PIPED_BYTES = 2_000_000
 @with_run_flags
 def run(
     flags: RunFlags,
-    task: Annotated[
-        list[str] | None, Argument(help="What to do.", metavar="[TASK]", show_default=False)
-    ] = None,
-    prompt: Annotated[
-        str, Option("--prompt", "-p", help="The task.", metavar="TASK", show_default=False)
-    ] = "",
+    task: Annotated[list[str] | None, Argument(help="What to do.", metavar="[TASK]")] = None,
+    prompt: Annotated[str, option("--prompt -p TASK", "The task.")] = "",
     thread: Annotated[
-        str | None, Option(help="Start or continue the thread of this name.", metavar="ID")
+        str | None, option("ID", "Start or continue the thread of this name.")
     ] = None,
     latest: Annotated[
-        bool, Option("--continue", "-c", help="Continue this folder's latest thread.")
+        bool, option("--continue -c", "Continue this folder's latest thread.")
     ] = False,
     resume: Annotated[
-        str | None, Option(help="Continue this thread, or a FILE.jsonl transcript.", metavar="ID")
+        str | None, option("ID", "Continue this thread, or a FILE.jsonl transcript.")
     ] = None,
 ) -> None:
     """Run one turn on a task, and exit. Without a task, open the shell.
 
     Piped input is attached to the task.
     """
-    with errors_as_results(flags.output_format):
-        if sum([thread is not None, latest, resume is not None]) > 1:
-            raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
-        if latest or resume is not None:
-            thread = thread_to_resume(flags.store, resume, flags.output_dir)
-        elif thread is not None and flags.output_dir is None:
-            _require_same_project(flags.store, thread)
-        text = attach(" ".join([prompt, *(task or [])]).strip(), _piped_text())
-        if _can_open_shell(flags) and (flags.interactive or not text):
-            _shell(flags, thread, text)
-        if not text and thread is None:
-            raise UsageError("There is no task.", 'Try: graphcoder "explain this project"')
-        _turn(flags, new_id() if thread is None else thread, text)
+    if sum([thread is not None, latest, resume is not None]) > 1:
+        raise UsageError("--thread, -c and --resume each choose a thread.", "Give only one.")
+    if latest or resume is not None:
+        thread = _thread_to_resume(flags, resume)
+    elif thread is not None and flags.options.workspace is None:
+        _require_same_project(flags.store, thread)
+    text = attach(" ".join([prompt, *(task or [])]).strip(), _piped_text())
+    name = new_id() if thread is None else thread
+    if _can_open_shell(flags) and (flags.interactive or not text):
+        _shell(flags, name, text)
+    elif text or thread is not None:
+        _turn(flags, name, text)
+    else:
+        raise UsageError("There is no task.", 'Try: graphcoder "explain this project"')
 
 
 @with_run_flags
@@ -72,25 +70,32 @@ def resume(
     message: Annotated[
         list[str] | None, Argument(help="A new task, or a word to go with the answer.")
     ] = None,
-    approve: Annotated[bool, Option("--approve", help="Let the waiting call run.")] = False,
-    deny: Annotated[bool, Option("--deny", help="Refuse the waiting call.")] = False,
+    approve: Annotated[bool, option("--approve", "Let the waiting call run.")] = False,
+    deny: Annotated[bool, option("--deny", "Refuse the waiting call.")] = False,
 ) -> None:
     """Continue a thread. Without a message, carry on its unfinished turn, or open the shell."""
-    with errors_as_results(flags.output_format):
-        if approve and deny:
-            raise UsageError("--approve and --deny contradict each other.", "Give only one.")
-        if (approve or deny) and thread and is_transcript_path(flags.store, thread):
-            raise UsageError("No call of a transcript ever runs.", "Leave out --approve or --deny.")
-        found = thread_to_resume(flags.store, thread, flags.output_dir)
-        text = " ".join(message or []).strip()
-        if approve or deny:
-            _turn(flags, found, text, "approve" if approve else "deny")
-        elif _can_open_shell(flags) and (
-            flags.interactive or (not text and _is_finished(flags.store, found))
-        ):
-            _shell(flags, found, text)
-        else:
-            _turn(flags, found, text and attach(text, _piped_text()))
+    if approve and deny:
+        raise UsageError("--approve and --deny contradict each other.", "Give only one.")
+    if (approve or deny) and thread and is_transcript_path(flags.store, thread):
+        raise UsageError("No call of a transcript ever runs.", "Leave out --approve or --deny.")
+    found = _thread_to_resume(flags, thread)
+    text = " ".join(message or []).strip()
+    if approve or deny:
+        _turn(flags, found, text, "approve" if approve else "deny")
+    elif _can_open_shell(flags) and (
+        flags.interactive or (not text and _is_finished(flags.store, found))
+    ):
+        _shell(flags, found, text)
+    else:
+        _turn(flags, found, text and attach(text, _piped_text()))
+
+
+def _thread_to_resume(flags: RunFlags, name: str | None) -> str:
+    """Return the thread that an ID names, or a new one that is made of a transcript."""
+    root = folder(flags.options.workspace)
+    if name is not None and is_transcript_path(flags.store, name):
+        return imported(flags.store, Path(name), new_id(), root)
+    return find_thread(flags.store, name, root)
 
 
 def _require_same_project(store: ThreadStore, thread: str) -> None:
@@ -118,16 +123,13 @@ def _is_finished(store: ThreadStore, thread: str) -> bool:
     return card is not None and card.is_finished
 
 
-def _shell(flags: RunFlags, thread: str | None, task: str) -> None:
-    import asyncio
-
+def _shell(flags: RunFlags, thread: str, task: str) -> None:
     from graphcoder.ui.shell.launch import open_shell
 
-    root, thread = folder(flags.output_dir), new_id() if thread is None else thread
-    shell = open_shell(flags.options(), root, thread, task=task, verbose=flags.verbose)
+    root = folder(flags.options.workspace)
+    shell = open_shell(flags.options, root, thread, task=task, verbose=flags.verbose)
     if command := asyncio.run(shell):
         say(f"To go on: {command}")
-    raise typer.Exit
 
 
 def _turn(
@@ -136,7 +138,7 @@ def _turn(
     with pause_gc(freeze=True):
         from graphcoder.cli.one_shot import run_once
 
-    raise typer.Exit(run_once(flags, thread, text, decision))
+    raise typer.Exit(asyncio.run(run_once(flags, thread, text, decision)))
 
 
 def _piped_text() -> str:

@@ -16,6 +16,8 @@ from graphcoder.cli.flags import (
     Verbose,
     existing_folder,
     folder,
+    layers_for,
+    option,
 )
 from graphcoder.cli.output import is_at_terminal, say, warn
 from graphcoder.config.options import Options
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 def search(
     query: Annotated[list[str], Argument(help="A question, some words, or a name.")],
     limit: Annotated[int, Option(help="The most results.", min=1, metavar="N")] = 10,
-    files: Annotated[bool, Option("--files", help="Print only paths, best first.")] = False,
+    files: Annotated[bool, option("--files", "Print only paths, best first.")] = False,
     output_dir: OutputDir = None,
     config: Config = None,
     rag_embedder: RagEmbedder = None,
@@ -39,6 +41,8 @@ def search(
     verbose: Verbose = False,
 ) -> None:
     """Find code by what it does, or by name."""
+    from graphcoder.search.embedders import DOWNLOADING, EmbeddingError, embedder_named
+
     if not (text := " ".join(query).strip()):
         raise UsageError("The query is empty.", "Say what to look for.")
     options = Options(config=config, rag_embedder=rag_embedder, rag_index_pattern=rag_index_pattern)
@@ -54,39 +58,28 @@ def search(
             warn("No matches.")
 
     if is_at_terminal():
-        notes = _search_with_bars(look, show, opened.embedder)
-    else:
-        show(found := look())
-        notes = found.notes
-    for note in notes:
-        warn(note)
+        from graphcoder.ui.progress_bars import ProgressBars
 
-
-def _search_with_bars(
-    look: Callable[..., "Found"], show: Callable[["Found"], None], embedder_name: str | None
-) -> list[str]:
-    """Search with progress bars, and download the embedder after the answer. Return the notes."""
-    from graphcoder.search.embedders import DOWNLOADING, EmbeddingError, embedder_named
-    from graphcoder.ui.progress_bars import ProgressBars
-
-    with closing(ProgressBars()) as bars:
-        found = look(quick=True, report=bars.report)
-    embedder = embedder_named(embedder_name)
-    if not embedder.needs_download():
-        show(found := look())
-        return found.notes
-    show(found)
-    warn(DOWNLOADING)
-    try:
-        embedder.prepare()
-    except EmbeddingError as error:
-        return [f"Matched by words only. {error.cause} {error.remedy}"]
-    return look().notes
+        with closing(ProgressBars()) as bars:
+            by_words = look(quick=True, report=bars.report)
+        if (embedder := embedder_named(opened.embedder)).needs_download():
+            # The answer does not wait for the download.
+            show(by_words)
+            warn(DOWNLOADING)
+            try:
+                embedder.prepare()
+            except EmbeddingError as error:
+                warn(f"Matched by words only. {error.cause} {error.remedy}")
+            else:
+                warn(*look().notes)
+            return
+    show(found := look())
+    warn(*found.notes)
 
 
 def index(
     remove: Annotated[
-        bool, Option("--remove", help="Delete this folder's indexes, and end their builds.")
+        bool, option("--remove", "Delete this folder's indexes, and end their builds.")
     ] = False,
     output_dir: OutputDir = None,
     config: Config = None,
@@ -100,7 +93,7 @@ def index(
         from graphcoder.search.index import remove_indexes, remove_stale_indexes
 
         root = folder(output_dir)
-        settings, _ = _settings(root, options)
+        settings = _settings(root, options)
         removed = remove_indexes(root, settings.chroma_url)
         remove_stale_indexes(settings.chroma_url)
         say("Removed this folder's index." if removed else "This folder has no index.")
@@ -118,17 +111,12 @@ def _open(output_dir: Path | None, options: Options, announce: Callable[[str], N
     from graphcoder.search.index import Index
 
     root = existing_folder(output_dir)
-    settings, notices = _settings(root, options)
-    for notice in notices:
-        warn(notice)
-    workspace = Policy(root, settings).workspace
-    return Index.of(workspace, settings, announce)
+    settings = _settings(root, options)
+    return Index.of(Policy(root, settings).workspace, settings, announce)
 
 
-def _settings(root: Path, options: Options) -> tuple["RunSettings", list[str]]:
-    from graphcoder.config import layers, sources
+def _settings(root: Path, options: Options) -> "RunSettings":
+    from graphcoder.config import sources
     from graphcoder.config.settings import RunSettings
 
-    standing, notices = layers.command_layers(root, options.config)
-    given = sources.from_options(options)
-    return RunSettings.model_validate(sources.overlay([*standing, given])), notices
+    return RunSettings.model_validate(sources.overlay(layers_for(root, options)))

@@ -1,4 +1,4 @@
-"""`threads list|show|export|import|fork|delete`."""
+"""The commands on stored threads: `diff`, `undo`, `redo`, and those under `threads`."""
 
 import asyncio
 import sys
@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument
 
-from graphcoder.cli.flags import Format, OutputDir, existing_folder, folder, with_store
+from graphcoder.cli.flags import Format, OutputDir, existing_folder, folder, option, with_store
 from graphcoder.cli.output import OutputFormat, print_json, say, warn
 from graphcoder.errors import ActionError, UsageError
-from graphcoder.storage.store import ThreadStore, find_thread, is_transcript_path, new_id
+from graphcoder.storage.store import ThreadStore, new_id
 
 app = typer.Typer(help="List, show, export, import, fork and delete threads.", no_args_is_help=True)
 
-ThreadId = Annotated[
-    str | None,
-    Argument(help="An ID or its start. Default: this folder's latest thread.", metavar="[ID]"),
-]
+NewId = Annotated[str | None, option("ID", "The new thread's ID.")]
+Force = Annotated[bool, option("--force", "Overwrite conflicting edits. Can be taken back.")]
 
 
 class ExportFormat(StrEnum):
@@ -32,7 +30,7 @@ class ExportFormat(StrEnum):
 @with_store
 def list_threads(
     store: ThreadStore,
-    here: Annotated[bool, Option("--here", help="Only this folder's threads.")] = False,
+    here: Annotated[bool, option("--here", "Only this folder's threads.")] = False,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
 ) -> None:
@@ -56,18 +54,17 @@ def list_threads(
 @with_store
 def show(
     store: ThreadStore,
-    thread: ThreadId = None,
+    thread: str,
     output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
-    verbose: Annotated[bool, Option("--verbose", help="Show results in full.")] = False,
+    verbose: Annotated[bool, option("--verbose", "Show results in full.")] = False,
 ) -> None:
     """Show a thread's whole conversation."""
     from graphcoder.threads.description import describe
     from graphcoder.ui.threads import print_thread
 
-    found = find_thread(store, thread, folder(output_dir))
-    description = asyncio.run(describe(store, found))
-    description["status"] = _true_status(store, found, description["status"])
+    description = asyncio.run(describe(store, thread))
+    description["status"] = _true_status(store, thread, description["status"])
     if output_format == OutputFormat.TEXT:
         print_thread(description, sys.stdout, verbose=verbose)
     else:
@@ -78,29 +75,24 @@ def show(
 @with_store
 def export(
     store: ThreadStore,
-    thread: ThreadId = None,
+    thread: str,
     form: Annotated[
         ExportFormat | None,
-        Option("--format", help="Default: markdown for a file that ends in .md, otherwise jsonl."),
+        option("--format", "Default: markdown for a file that ends in .md, otherwise jsonl."),
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Default: standard output.", metavar="FILE")
-    ] = None,
-    output_dir: OutputDir = None,
+    output: Annotated[Path | None, option("--output -o FILE", "Default: standard output.")] = None,
 ) -> None:
     """Write a thread's conversation as a Claude Code transcript, or as Markdown."""
     from graphcoder.threads.description import as_markdown, describe
     from graphcoder.threads.transcript import export_jsonl
     from graphcoder.workspace.files import write_bytes
 
-    found = find_thread(store, thread, folder(output_dir))
     is_document = output is not None and output.suffix.lower() in (".md", ".markdown")
     if form == ExportFormat.MARKDOWN or (form is None and is_document):
-        text = as_markdown(asyncio.run(describe(store, found)))
+        text = as_markdown(asyncio.run(describe(store, thread)))
     else:
-        text, notices = asyncio.run(export_jsonl(store, found))
-        for notice in notices:
-            warn(notice)
+        text, notices = asyncio.run(export_jsonl(store, thread))
+        warn(*notices)
     if output is None:
         say(text.removesuffix("\n"))
         return
@@ -108,7 +100,7 @@ def export(
         write_bytes(output.expanduser().resolve(), text.encode())
     except ActionError as error:
         raise UsageError(str(error), "Name another file with --output.") from error
-    warn(f"Exported thread {found} to {output}.")
+    warn(f"Exported thread {thread} to {output}.")
 
 
 @app.command("import")
@@ -118,21 +110,14 @@ def import_transcript(
     file: Annotated[
         Path, Argument(help="JSONL of graphcoder, Claude Code or Mini-Agent.", metavar="FILE")
     ],
-    name: Annotated[str | None, Option(help="The new thread's ID.", metavar="ID")] = None,
+    name: NewId = None,
     output_dir: OutputDir = None,
 ) -> None:
     """Make a thread of a transcript, and print its ID. Nothing in it runs."""
-    say(_imported(store, file, new_id() if name is None else name, existing_folder(output_dir)))
+    say(imported(store, file, new_id() if name is None else name, existing_folder(output_dir)))
 
 
-def thread_to_resume(store: ThreadStore, name: str | None, output_dir: Path | None) -> str:
-    """Return the thread that an ID names, or a new one that is made of a transcript."""
-    if name is not None and is_transcript_path(store, name):
-        return _imported(store, Path(name), new_id(), folder(output_dir))
-    return find_thread(store, name, folder(output_dir))
-
-
-def _imported(store: ThreadStore, file: Path, thread: str, root: Path) -> str:
+def imported(store: ThreadStore, file: Path, thread: str, root: Path) -> str:
     from graphcoder.threads.transcript import import_file
 
     warn(str(asyncio.run(import_file(store, file, thread, root))))
@@ -143,31 +128,81 @@ def _imported(store: ThreadStore, file: Path, thread: str, root: Path) -> str:
 @with_store
 def fork(
     store: ThreadStore,
-    thread: ThreadId = None,
+    thread: str,
     turn: Annotated[
-        int | None, Option(help="The last turn to keep. Default: the latest.", min=1, metavar="N")
+        int | None, option("N", "The last turn to keep. Default: the latest.", min=1)
     ] = None,
-    name: Annotated[str | None, Option(help="The new thread's ID.", metavar="ID")] = None,
-    output_dir: OutputDir = None,
+    name: NewId = None,
 ) -> None:
     """Branch a thread's conversation, and print the new ID. No file changes."""
     from graphcoder.threads import lifecycle
 
-    found = find_thread(store, thread, folder(output_dir))
     new = new_id() if name is None else name
-    asyncio.run(lifecycle.fork(store, found, new, turn))
+    asyncio.run(lifecycle.fork(store, thread, new, turn))
     say(new)
 
 
 @app.command()
 @with_store
-def delete(store: ThreadStore, thread: ThreadId = None, output_dir: OutputDir = None) -> None:
+def delete(store: ThreadStore, thread: str) -> None:
     """Delete a thread and its snapshots. The project's files stay as they are."""
     from graphcoder.threads import lifecycle
 
-    found = find_thread(store, thread, folder(output_dir))
-    asyncio.run(lifecycle.delete(store, found))
-    say(f"Deleted thread {found}.")
+    asyncio.run(lifecycle.delete(store, thread))
+    say(f"Deleted thread {thread}.")
+
+
+@with_store
+def diff(
+    store: ThreadStore,
+    thread: str,
+    turn: Annotated[int | None, option("N", "Which turn. Default: the latest.", min=1)] = None,
+    every: Annotated[bool, option("--all", "All turns up to that one, together.")] = False,
+    attempt: Annotated[int | None, option("K", "What this attempt at the turn did.", min=1)] = None,
+) -> None:
+    """Show what a turn changed."""
+    from graphcoder.threads import turns
+    from graphcoder.ui.render import diff_text
+    from graphcoder.ui.screen import plain_console
+
+    if attempt and every:
+        raise UsageError("An attempt belongs to one turn.", "Give --attempt or --all, not both.")
+    shown = asyncio.run(turns.diff(store, thread, turn=turn, every=every, attempt=attempt))
+    if shown.notice:
+        warn(shown.notice)
+    if not (text := shown.text):
+        warn("No changes in this turn. Try --all." if shown.has_earlier_turns else "No changes.")
+    elif sys.stdout.isatty():
+        plain_console(sys.stdout).print(diff_text(text), soft_wrap=True)
+    else:
+        # Byte for byte, so that it applies as a patch.
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+
+
+@with_store
+def undo(
+    store: ThreadStore,
+    thread: str,
+    files_only: Annotated[
+        bool, option("--files-only", "Keep the conversation, and tell the model.")
+    ] = False,
+    force: Force = False,
+) -> None:
+    """Take back the last turn: its file changes and its conversation. Your own edits stay."""
+    from graphcoder.threads import undo as thread_undo
+    from graphcoder.ui.threads import undo_summary
+
+    report = asyncio.run(thread_undo.undo(store, thread, files_only=files_only, force=force))
+    say(undo_summary(report))
+
+
+@with_store
+def redo(store: ThreadStore, thread: str, force: Force = False) -> None:
+    """Take back the last undo."""
+    from graphcoder.threads import undo as thread_undo
+    from graphcoder.ui.threads import undo_summary
+
+    say(undo_summary(asyncio.run(thread_undo.redo(store, thread, force=force))))
 
 
 def _true_status(store: ThreadStore, thread: str, stored: str) -> str:

@@ -3,7 +3,6 @@
 The server runs in a temporary folder, so that the project gains no files.
 """
 
-import asyncio
 import json
 import os
 import socket
@@ -13,7 +12,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +21,15 @@ from graphcoder.attempts.files import remove_copies
 from graphcoder.environment import OUTER_ENVIRONMENT, command_environment
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.setup import STUDIO_WORKSPACE
+from graphcoder.graph.state import State
 from graphcoder.locations import data_dir, settings_dir
-from graphcoder.storage.store import ThreadStore, local_folder
-from graphcoder.studio.guard import LIFELINE, STUDIO_ORIGIN
-from graphcoder.threads.thread import read_state
+from graphcoder.storage.store import local_folder
 from graphcoder.workspace.snapshots import store as snapshot_store
 
 GRAPH_NAME = "graphcoder"
+STUDIO_ORIGIN = "https://smith.langchain.com"
+LIFELINE = "GRAPHCODER_STUDIO_LIFELINE"
+"""The variable that names a pipe from `graphcoder studio`. The server ends when it closes."""
 _USUAL_PORT = 2024
 _START_SECONDS = 120
 _STOP_SECONDS = 10
@@ -39,7 +39,7 @@ _CONFIG = {
         GRAPH_NAME: "graphcoder.studio.served:graph",
         "attempts": "graphcoder.studio.served:attempts",
     },
-    "http": {"app": "graphcoder.studio.guard:app"},
+    "http": {"app": "graphcoder.studio.served:app"},
     "disable_persistence": True,
 }
 _QUIET = {
@@ -52,73 +52,96 @@ _QUIET = {
 }
 
 
-@dataclass(frozen=True)
+@contextmanager
+def serving(workspace: Path, port: int | None) -> Iterator["Server"]:
+    with tempfile.TemporaryDirectory(prefix="graphcoder-studio-") as folder:
+        server = Server(Path(folder), workspace, _free_port(port))
+        try:
+            server.wait_until_ready()
+            yield server
+        finally:
+            server.stop()
+
+
 class Server:
-    url: str
-    process: subprocess.Popen[bytes]
-    log: Path
+    def __init__(self, folder: Path, workspace: Path, port: int) -> None:
+        (folder / "langgraph.json").write_text(json.dumps(_CONFIG))
+        environment = os.environ | _QUIET | {STUDIO_WORKSPACE: str(workspace), LIFELINE: "0"}
+        environment[OUTER_ENVIRONMENT] = json.dumps(command_environment())
+        if settings_dir() == data_dir():
+            # The server has another working folder, so a relative home would lead elsewhere.
+            environment["GRAPHCODER_HOME"] = str(data_dir())
+        # With reload, a run that writes a Python file would restart the server.
+        options = ["--no-reload", "--no-browser", "--host", "127.0.0.1", "--port", str(port)]
+        self.url = f"http://127.0.0.1:{port}"
+        # A proxy from the environment would not reach loopback.
+        self._http = httpx.Client(base_url=self.url, trust_env=False)
+        self._log = folder / "server.log"
+        with self._log.open("wb") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "langgraph_cli", "dev", *options],
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
 
     def page(self, thread: str | None) -> str:
         page = f"{STUDIO_ORIGIN}/studio/?baseUrl={self.url}"
         return f"{page}&threadId={thread}" if thread else page
 
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.HTTPError):
+                if self._post("/assistants/search", {}):
+                    return
+            time.sleep(0.1)
+        raise self._failure("did not start")
+
+    def copy_thread(self, thread: str, state: State, snapshot_key: str) -> str:
+        """Make a thread here with a stored one's state and snapshots, and return its ID."""
+        values = {**state, "messages": [message.model_dump() for message in state["messages"]]}
+        request = {
+            "metadata": {"graph_id": GRAPH_NAME, "copied_from": thread},
+            "supersteps": [{"updates": [{"values": values, "as_node": "finish"}]}],
+        }
+        try:
+            copy: str = self._post("/threads", request)["thread_id"]
+        except httpx.HTTPError as error:
+            raise GraphcoderError(f"Cannot copy thread {thread}: {error}", "Try again.") from error
+        snapshot_store.share(Path(state["setup"]["workspace"]), snapshot_key, copy)
+        return copy
+
     def wait(self) -> None:
         """Wait for Ctrl-C. Raise GraphcoderError if the server stops first."""
         with suppress(KeyboardInterrupt):
-            self.process.wait()
-            raise self.failure("stopped")
+            self._process.wait()
+            raise self._failure("stopped")
 
-    def failure(self, what: str) -> GraphcoderError:
-        tail = self.log.read_text(errors="replace")[-2000:].strip()
+    def stop(self) -> None:
+        """End the server, and remove the snapshots and copies of its threads."""
+        threads = []
+        with suppress(httpx.HTTPError):
+            threads = self._post("/threads/search", {"limit": 1000}, seconds=5)
+        self._http.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_STOP_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        for thread in threads:
+            if setup := (thread.get("values") or {}).get("setup"):
+                snapshot_store.forget(Path(setup["workspace"]), thread["thread_id"])
+                remove_copies(local_folder(thread["thread_id"]))
+
+    def _post(self, path: str, body: dict[str, Any], seconds: float = 60) -> Any:
+        return self._http.post(path, json=body, timeout=seconds).raise_for_status().json()
+
+    def _failure(self, what: str) -> GraphcoderError:
+        tail = self._log.read_text(errors="replace")[-2000:].strip()
         return GraphcoderError(f"The Studio server {what}.", f"The end of its log:\n{tail}")
-
-
-@contextmanager
-def serving(workspace: Path, port: int | None) -> Iterator[Server]:
-    port = _free_port(port)
-    with tempfile.TemporaryDirectory(prefix="graphcoder-studio-") as name:
-        server = _start(Path(name), workspace, port)
-        try:
-            _wait_until_ready(server)
-            yield server
-        finally:
-            _stop(server)
-
-
-@dataclass(frozen=True)
-class Original:
-    """A stored thread that is to be copied into the server. It is left as it is."""
-
-    id: str
-    snapshot_key: str
-    values: dict[str, Any]
-
-
-def read_original(store: ThreadStore, thread: str) -> Original:
-    state = asyncio.run(read_state(store, thread))
-    messages = [message.model_dump() for message in state["messages"]]
-    return Original(thread, store.snapshot_key(thread), {**state, "messages": messages})
-
-
-def copy_thread(url: str, original: Original) -> str:
-    """Make a thread on the server with the original's state and snapshots. Return its ID."""
-    request = {
-        "metadata": {"graph_id": GRAPH_NAME, "copied_from": original.id},
-        "supersteps": [{"updates": [{"values": original.values, "as_node": "finish"}]}],
-    }
-    try:
-        with _local_client(url) as client:
-            created = client.post("/threads", json=request).raise_for_status().json()
-    except httpx.HTTPError as error:
-        raise GraphcoderError(f"Cannot copy thread {original.id}: {error}", "Try again.") from error
-    copy: str = created["thread_id"]
-    snapshot_store.share(Path(original.values["setup"]["workspace"]), original.snapshot_key, copy)
-    return copy
-
-
-def _local_client(url: str) -> httpx.Client:
-    # A proxy from the environment would not reach loopback.
-    return httpx.Client(base_url=url, trust_env=False, timeout=60)
 
 
 def _free_port(wanted: int | None) -> int:
@@ -128,52 +151,3 @@ def _free_port(wanted: int | None) -> int:
             probe.bind(("127.0.0.1", port))
             return int(probe.getsockname()[1])
     raise UsageError(f"Port {wanted} is in use.", "Choose another with --port.")
-
-
-def _start(folder: Path, workspace: Path, port: int) -> Server:
-    (folder / "langgraph.json").write_text(json.dumps(_CONFIG))
-    environment = os.environ | _QUIET | {STUDIO_WORKSPACE: str(workspace), LIFELINE: "0"}
-    environment[OUTER_ENVIRONMENT] = json.dumps(command_environment())
-    if settings_dir() == data_dir():
-        # The server has another working folder, so a relative home would lead elsewhere.
-        environment["GRAPHCODER_HOME"] = str(data_dir())
-    # With reload, a run that writes a Python file would restart the server.
-    options = ["--no-reload", "--no-browser", "--host", "127.0.0.1", "--port", str(port)]
-    log = folder / "server.log"
-    with log.open("wb") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "langgraph_cli", "dev", *options],
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    return Server(f"http://127.0.0.1:{port}", process, log)
-
-
-def _wait_until_ready(server: Server) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    with _local_client(server.url) as client:
-        while server.process.poll() is None and time.monotonic() < deadline:
-            with suppress(httpx.HTTPError):
-                if client.post("/assistants/search", json={}).raise_for_status().json():
-                    return
-            time.sleep(0.1)
-    raise server.failure("did not start")
-
-
-def _stop(server: Server) -> None:
-    threads = []
-    with suppress(httpx.HTTPError), _local_client(server.url) as client:
-        found = client.post("/threads/search", json={"limit": 1000}, timeout=5)
-        threads = found.raise_for_status().json()
-    with suppress(subprocess.TimeoutExpired):
-        server.process.communicate(timeout=_STOP_SECONDS)
-    server.process.kill()
-    server.process.wait()
-    for thread in threads:
-        if setup := (thread.get("values") or {}).get("setup"):
-            snapshot_store.forget(Path(setup["workspace"]), thread["thread_id"])
-            remove_copies(local_folder(thread["thread_id"]))

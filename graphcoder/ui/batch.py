@@ -1,15 +1,14 @@
 """A batch's progress: a line for each task that ends, over a live table of those at work."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from graphcoder.batch.results import UNFINISHED, Outcome, Summary, abridged
+from graphcoder.batch.results import UNFINISHED, Outcome, Summary
 from graphcoder.batch.tasks import Task
 from graphcoder.events import (
     AttemptEvent,
@@ -39,15 +38,15 @@ class _Row:
 
 
 class BatchProgress:
-    def __init__(self, console: Console, total: int, *, verbose: bool) -> None:
-        self.outcomes: list[Outcome] = []
-        self.earlier = 0
+    def __init__(self, console: Console, summary: Summary, *, verbose: bool) -> None:
+        """The progress keeps `summary` up to date."""
         self.on_end: Callable[[Outcome], None] = lambda outcome: None
         self._console = console
-        self._total = total
+        self._summary = summary
         self._verbose = verbose
         self._began = time.monotonic()
         self._rows: dict[str, _Row] = {}
+        self._remedies: dict[str, str] = {}
         self._told: set[str] = set()
         self._live = live_area(console, self._draw)
 
@@ -58,6 +57,7 @@ class BatchProgress:
 
     def __exit__(self, *_: object) -> None:
         self._live.stop()
+        self._summary.seconds = round(time.monotonic() - self._began, 1)
 
     def notice(self, text: str, about: str = "") -> None:
         """Show a notice once, however many tasks it holds for."""
@@ -66,8 +66,9 @@ class BatchProgress:
             self._print(f"{about}: {text}" if about else text, "yellow")
 
     def skipped(self, outcomes: Sequence[Outcome]) -> None:
-        self.outcomes += outcomes
-        self.earlier = len(outcomes)
+        self._summary.skipped = len(outcomes)
+        for outcome in outcomes:
+            self._summary.add(outcome)
         if outcomes:
             self._print(f"Skipping {count(len(outcomes), 'finished task')}.", "dim")
 
@@ -85,7 +86,9 @@ class BatchProgress:
 
     def ended(self, outcome: Outcome) -> None:
         self._rows.pop(outcome.id, None)
-        self.outcomes.append(abridged(outcome))
+        self._summary.add(outcome)
+        if outcome.status in UNFINISHED and outcome.remedy:
+            self._remedies.setdefault(outcome.remedy, f"{outcome.id}: {outcome.remedy}")
         facts = [
             outcome.status,
             *(["verified"] if outcome.verified else []),
@@ -93,16 +96,36 @@ class BatchProgress:
             _duration(outcome.seconds),
         ]
         why = f". {one_line(outcome.cause, 500)}" if outcome.cause else ""
-        line = f"[{len(self.outcomes)}/{self._total}] {outcome.id}: {', '.join(facts)}{why}"
+        number = sum(self._summary.statuses.values())
+        line = f"[{number}/{self._summary.tasks}] {outcome.id}: {', '.join(facts)}{why}"
         self._print(line, "green" if outcome.status == "done" else "red")
         self.on_end(outcome)
+
+    def summary_text(self) -> str:
+        summary, usage = self._summary, self._summary.usage
+        parts = [f"{number} {status}" for status, number in summary.statuses.items()]
+        parts += [f"{summary.without_result} without a result"] if summary.without_result else []
+        spending = (
+            f"{count(usage.requests, 'request')}, {tokens(usage.input_tokens)} tokens in, "
+            f"{tokens(usage.output_tokens)} out, {money(usage.cost_usd)}."
+        )
+        lines = [
+            f"{count(summary.tasks, 'task')}: {', '.join(parts)}. "
+            f"{summary.patches} with a patch, {summary.verified} verified.",
+            *([spending] if usage.requests else []),
+            f"This run took {_duration(summary.seconds)}. The results are in {summary.output}.",
+            *list(self._remedies.values())[:_MOST_REMEDIES],
+        ]
+        if left := summary.without_result + sum(summary.statuses.get(s, 0) for s in UNFINISHED):
+            lines.append(f"Running the batch again takes up {count(left, 'unfinished task')}.")
+        return "\n".join(lines)
 
     def _print(self, text: str, style: str) -> None:
         self._console.print(Text(visible(text), style), soft_wrap=True)
 
     def _draw(self) -> RenderableType:
         """Draw the table. This runs in another thread, so it works on copies."""
-        now, rows, outcomes = time.monotonic(), list(self._rows.items()), list(self.outcomes)
+        now, rows, summary = time.monotonic(), list(self._rows.items()), replace(self._summary)
         table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
         table.add_column("task", no_wrap=True, max_width=self._console.width // 3)
         table.add_column("time", no_wrap=True, justify="right")
@@ -111,41 +134,15 @@ class BatchProgress:
         for name, row in rows[: max(self._console.height - 4, 1)]:
             cells = (name, _duration(now - row.began), str(row.usage.requests or ""), row.activity)
             table.add_row(*(Text(visible(cell)) for cell in cells))
-        statuses = Counter(outcome.status for outcome in outcomes)
-        usage = sum((outcome.usage for outcome in outcomes), Usage())
-        usage = sum((row.usage for _, row in rows), usage)
+        usage = sum((row.usage for _, row in rows), summary.usage)
         totals = [
-            *(f"{number} {status}" for status, number in statuses.most_common()),
+            *(f"{number} {status}" for status, number in summary.statuses.items()),
             f"{len(rows)} under way",
-            f"{self._total - len(outcomes) - len(rows)} waiting",
+            f"{summary.without_result - len(rows)} waiting",
             *([] if usage.cost_usd is None else [money(usage.cost_usd)]),
             _duration(now - self._began),
         ]
         return Group(table, Text(", ".join(totals), "bold", no_wrap=True, overflow="ellipsis"))
-
-
-def summary_lines(summary: Summary, outcomes: Sequence[Outcome]) -> list[str]:
-    parts = [f"{number} {status}" for status, number in summary.statuses.items()]
-    parts += [f"{summary.without_result} without a result"] if summary.without_result else []
-    usage = summary.usage
-    spending = (
-        f"{count(usage.requests, 'request')}, {tokens(usage.input_tokens)} tokens in, "
-        f"{tokens(usage.output_tokens)} out, {money(usage.cost_usd)}."
-    )
-    lines = [
-        f"{count(summary.tasks, 'task')}: {', '.join(parts)}. "
-        f"{summary.patches} with a patch, {summary.verified} verified.",
-        *([spending] if usage.requests else []),
-        f"This run took {_duration(summary.seconds)}. The results are in {summary.output}.",
-    ]
-    unfinished = [outcome for outcome in outcomes if outcome.status in UNFINISHED]
-    remedies: dict[str, str] = {}
-    for outcome in unfinished:
-        remedies.setdefault(outcome.remedy, outcome.id)
-    lines += [f"{name}: {remedy}" for remedy, name in remedies.items() if remedy][:_MOST_REMEDIES]
-    if left := len(unfinished) + summary.without_result:
-        lines.append(f"Running the batch again takes up {count(left, 'unfinished task')}.")
-    return lines
 
 
 def _duration(seconds: float) -> str:

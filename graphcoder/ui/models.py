@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from graphcoder.config.settings import ProviderSettings, Settings
 from graphcoder.errors import GraphcoderError
@@ -26,17 +27,20 @@ class Listing:
     error: GraphcoderError | None = None
     """Why the server gave no list. `models` is then the last one that it did give."""
 
-
-async def models_table(
-    settings: Settings, *, provider: str | None = None, refresh: bool = False
-) -> str:
-    """Return the lists as plain text. Raise UsageError for a provider that does not exist."""
-    return as_text(await listings(settings, provider=provider, refresh=refresh), settings)
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "provider": self.name,
+            "kind": self.provider.kind,
+            "url": self.provider.url,
+            "models": [*map(asdict, self.models)],
+            "error": self.error and self.error.cause,
+        }
 
 
 async def listings(
     settings: Settings, *, provider: str | None = None, refresh: bool = False
 ) -> list[Listing]:
+    """Ask the providers for their models. Raise UsageError for one that does not exist."""
     if settings.provider and not provider:
         provider_named(settings.provider, settings)
     asked = {provider: provider_named(provider, settings)} if provider else in_use(settings)

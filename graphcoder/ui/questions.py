@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import termios
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,12 +19,14 @@ from graphcoder.tools.base import parse_arguments
 from graphcoder.tools.conversation import Question
 from graphcoder.tools.registry import ALL_TOOLS
 from graphcoder.ui import external
-from graphcoder.ui.text import visible
+from graphcoder.ui.text import readable, visible
 from graphcoder.workspace.paths import Workspace
 
 
 class Prompter(Protocol):
     """Takes the user's answers: in the shell, or at the terminal of a one-shot run."""
+
+    def say(self, text: str, style: str = "") -> None: ...
 
     async def key(self, question: str, help: str, keys: str) -> str:
         """Return the one of `keys` that the user presses. Enter gives the first."""
@@ -36,37 +37,29 @@ class Prompter(Protocol):
         """Open the text in the user's editor. Raise GraphcoderError if that fails."""
 
 
-async def ask_approval(
-    question: ApprovalNeeded, prompter: Prompter, root: Path, warn: Callable[[str], None]
-) -> Answer:
+async def ask_approval(question: ApprovalNeeded, prompter: Prompter, root: Path) -> Answer:
     """Ask whether a call may run. The call itself has been shown already."""
+    rule = ""
     if question.tool == "ExitPlanMode":
+        asked, keys = "Accept this plan? [Y/n/m]", "ynm"
         help = "y accept · n stop · m ask for changes"
-        key = await prompter.key("Accept this plan? [Y/n/m]", help, "ynm")
-        return await _answer(key, question, prompter, root, "")
-    rule = await asyncio.to_thread(_rule_for, question, root)
-    help = f"y run · n stop · e edit · m deny with a message · a allow all {question.tool}"
-    help += f"\ns run, and save the rule {rule}" if rule else ""
-    while True:
-        key = await prompter.key("Run it? [Y/n/e/m/a]", help, "ynemas" if rule else "ynema")
+    else:
+        rule = await asyncio.to_thread(_rule_for, question, root)
+        asked, keys = "Run it? [Y/n/e/m/a]", "ynemas" if rule else "ynema"
+        help = f"y run · n stop · e edit · m deny with a message · a allow all {question.tool}"
+        help += f"\ns run, and save the rule {rule}" if rule else ""
+    while (key := await prompter.key(asked, help, keys)) != "n":
         try:
-            return await _answer(key, question, prompter, root, rule)
+            if key == "m":
+                return Answer("deny", await prompter.line("Message"))
+            if key == "e":
+                return Answer("approve", arguments=await _edited(question, prompter))
+            if key == "s":
+                await asyncio.to_thread(save_allow_rule, root, rule)
+            return Answer("approve", grant={"a": question.tool, "s": rule}.get(key, ""))
         except GraphcoderError as error:
-            warn(str(error))
-
-
-async def _answer(
-    key: str, question: ApprovalNeeded, prompter: Prompter, root: Path, rule: str
-) -> Answer:
-    if key == "n":
-        return Answer("stop")
-    if key == "m":
-        return Answer("deny", await prompter.line("Message"))
-    if key == "e":
-        return Answer("approve", arguments=await _edited(question, prompter))
-    if key == "s":
-        await asyncio.to_thread(save_allow_rule, root, rule)
-    return Answer("approve", grant={"a": question.tool, "s": rule}.get(key, ""))
+            prompter.say(str(error), "red")
+    return Answer("stop")
 
 
 async def _edited(question: ApprovalNeeded, prompter: Prompter) -> dict[str, Any]:
@@ -102,24 +95,27 @@ def _rule_for(question: ApprovalNeeded, root: Path) -> str:
         return ""
 
 
-async def ask_question(question: Question, prompter: Prompter, say: Callable[[str], None]) -> str:
+async def ask_question(question: Question, prompter: Prompter) -> str:
     options = {str(number): option for number, option in enumerate(question.options, start=1)}
     lines = [
         f"  {number}. " + one_line(": ".join(filter(None, [option.label, option.description])), 300)
         for number, option in options.items()
     ]
-    say("\n".join([f"? {question.question}", *lines]))
+    prompter.say("\n".join([f"? {question.question}", *lines]))
     numbers = "Numbers" if question.multi_select else "A number"
     typed = await prompter.line(f"{numbers}, or your own answer" if options else "Your answer")
     picked = re.split(r"[,\s]+", typed)
     is_choice = set(picked) <= set(options) and (question.multi_select or len(picked) == 1)
     answer = ", ".join(options[number].label for number in picked) if is_choice else typed
-    say(f"  → {answer or 'no answer'}")
+    prompter.say(f"  → {answer or 'no answer'}")
     return answer or "(gave no answer)"
 
 
 class LinePrompter:
     """The Prompter of a one-shot run, which reads whole lines."""
+
+    def say(self, text: str, style: str = "") -> None:
+        print(readable(text), file=sys.stderr, flush=True)
 
     async def key(self, question: str, help: str, keys: str) -> str:
         # Keys pressed before the question was shown are no answer to it.

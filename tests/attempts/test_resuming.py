@@ -6,8 +6,7 @@ import threading
 import pytest
 
 from graphcoder.attempts import apply
-from graphcoder.cli.threads import show
-from graphcoder.cli.undo import diff
+from graphcoder.cli.threads import diff, show
 from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
 from tests.support.attempts import copies_in, number_of, script, write
 from tests.support.processes import eventually
@@ -47,9 +46,9 @@ def test_the_command_line_answers_across_processes(cli, agent, provider, project
     assert "[2] ● Bash echo B >> log" in done.stderr
     assert "Attempt 2 (applied): done, 1 file changed" in done.stderr
     assert ((project / "log").read_text(), len(provider.requests)) == ("B\n", 4)
-    diff(agent.thread, attempt=2)
+    diff(thread=agent.thread, attempt=2)
     assert "+B" in capsys.readouterr().out
-    show(agent.thread)
+    show(thread=agent.thread)
     assert "Turn 1, attempt 1 done, 0 files changed" in capsys.readouterr().out
 
 

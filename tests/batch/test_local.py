@@ -10,9 +10,12 @@ import pytest
 from rich.console import Console
 
 from graphcoder.batch.local import LocalEngine
+from graphcoder.batch.remote import RemoteEngine
+from graphcoder.batch.results import Summary
 from graphcoder.batch.tasks import task_of
 from graphcoder.config.options import Options
 from graphcoder.events import AttemptEvent, Preparing
+from graphcoder.locations import attempts_dir
 from graphcoder.ui.batch import BatchProgress
 from graphcoder.workspace.copies import checkout
 from graphcoder.workspace.copies.checkout import Checkout
@@ -184,6 +187,21 @@ def test_a_task_that_would_ask_waits_for_a_rerun(batch, cli, source, project, tm
     assert len(list((tmp_path / "kept").glob("*/*/work/b"))) == 2
 
 
+@pytest.mark.usefixtures("store")
+def test_attempts_begun_here_leave_no_copies_once_a_server_has_finished(
+    batch, provider, source, home
+):
+    line = task("a", source, "echo x > b")
+    done, _ = batch([line], "--attempts", "2", "--no-review")
+    assert (done.returncode, len(list(attempts_dir().iterdir()))) == (5, 1)
+    [folder] = (home / "batches").glob("*/*")
+
+    engine = RemoteEngine(provider.url, Options())
+    engine.release(Checkout(folder), remove=True)
+    asyncio.run(engine.close())
+    assert (list(attempts_dir().iterdir()), folder.exists()) == ([], False)
+
+
 def kill(cli, arguments, has_begun):
     running = cli.start(*arguments)
     assert eventually(has_begun, seconds=PATIENCE)
@@ -229,7 +247,8 @@ def test_a_stopped_batch_resumes_and_repeats_no_effect(batch, cli, source, proje
 
 
 def test_progress_names_the_attempt():
-    progress = BatchProgress(Console(file=(said := io.StringIO())), 1, verbose=True)
+    summary = Summary(output="", tasks=1, without_result=1)
+    progress = BatchProgress(Console(file=(said := io.StringIO())), summary, verbose=True)
     news = AttemptEvent(attempt=2, event=Preparing(stage="Reading", done=0, total=1))
     progress.progressed(task_of(task("a", "/repository")), news)
     assert said.getvalue() == "a: attempt 2: reading (local model)\n"

@@ -17,7 +17,7 @@ from langgraph_sdk import get_sync_client
 from starlette.responses import PlainTextResponse
 
 from graphcoder import Options, UsageError, environment
-from graphcoder.batch.guard import Guard
+from graphcoder.batch.guard import guard_worker
 from graphcoder.batch.protocol import GRAPH_NAME, TOKEN
 from graphcoder.batch.server import hide_stores
 from graphcoder.batch.worker import VARIABLE, Terms, build_worker_graph
@@ -31,8 +31,8 @@ SECRET = "a-token-for-the-tests"
 APP = """
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from graphcoder.batch.guard import Guard
-app = Starlette(middleware=[Middleware(Guard)])
+from graphcoder.batch.guard import guard_worker
+app = Starlette(middleware=[Middleware(guard_worker)])
 """
 
 
@@ -192,7 +192,7 @@ def test_the_stores_reach_no_command_and_only_their_passwords_are_hidden(
 def test_the_guard_wants_the_token_or_else_a_local_program():
     def status(peer="127.0.0.1", **headers):
         # No socket is involved: the transport calls the app, and claims to come from `peer`.
-        transport = httpx.ASGITransport(Guard(PlainTextResponse("")), client=(peer, 1))
+        transport = httpx.ASGITransport(guard_worker(PlainTextResponse("")), client=(peer, 1))
         client = httpx.AsyncClient(transport=transport, headers=headers)
         return asyncio.run(client.post("http://127.0.0.1:2026/threads")).status_code
 

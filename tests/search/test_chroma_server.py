@@ -114,7 +114,7 @@ def test_the_token_goes_only_to_the_server_that_is_configured(
         if removal == "command":
             commands.index(remove=True, output_dir=checkout.root)
         elif removal == "batch":
-            release(SqliteStore(), checkout, today, remove=True)
+            release(SqliteStore, checkout, today, remove=True)
         else:
             shutil.rmtree(checkout.root)
             paths(shop(project / "new"), "cart", quick=True)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from graphcoder import GraphcoderError, UsageError
-from graphcoder.cli import undo as commands
+from graphcoder.cli import threads as commands
 from graphcoder.graph.nodes import gate
 from graphcoder.storage.machine import this_machine
 from graphcoder.storage.settings import choose_store
@@ -49,13 +49,13 @@ def test_a_turn_goes_on_elsewhere_and_each_machine_undoes_its_part(
     with pytest.raises(UsageError, match=r"last ran on desk.*not on this machine.\n.*--output-dir"):
         agent.run(workspace=None)
     with pytest.raises(GraphcoderError, match="made on desk are not shown"):
-        commands.diff("story")
+        commands.diff(thread="story")
     provider.script(call("Bash", command="echo 2 > b"), say("Done."))
     result = agent.run(workspace=checkout)
     assert (result.status, result.verified, result.changed_files) == ("done", True, ("b",))
     assert "snapshots stayed there" in told(agent) and "lacks 1 image" in told(agent)
     assert "moved to another machine" in provider.requests[2].last
-    commands.diff("story")
+    commands.diff(thread="story")
     shown = capsys.readouterr()
     assert (shown.out.count("+++"), "b/b" in shown.out, "on desk" in shown.err) == (1, True, True)
     with pytest.raises(GraphcoderError, match=r"snapshots are on desk.*\n.*undo --force"):
@@ -164,7 +164,7 @@ def test_unfinished_attempts_begin_anew_on_another_machine(on, agent, provider, 
     assert agent.run("go", max_iterations=2, **options).status == "max_iterations"
     on("laptop")
     with pytest.raises(GraphcoderError, match="attempts ran on desk"):
-        commands.diff("story", attempt=1)
+        commands.diff(thread="story", attempt=1)
     result = agent.run(workspace=tmp_path / "checkout")
     assert (result.status, result.changed_files) == ("done", ("a",))
     assert ((tmp_path / "checkout/a").read_text(), list(tree(project))) == ("2\n", [])

@@ -156,7 +156,7 @@ def worked(agent, provider, project):
 
 @pytest.mark.usefixtures("store")
 def test_the_round_trip_is_lossless(worked, project, tmp_path):
-    export("story", output=tmp_path / "out.jsonl")
+    export(thread="story", output=tmp_path / "out.jsonl")
     asyncio.run(import_file(choose_store(), tmp_path / "out.jsonl", "copy", project))
     copy = asyncio.run(read_state(choose_store(), "copy"))
     assert copy["messages"] == worked["messages"]
@@ -166,7 +166,7 @@ def test_the_round_trip_is_lossless(worked, project, tmp_path):
     assert "THE SUMMARY" in sent[0][0].content
     reference = images.MARKER.match(copy["messages"][2].artifact["image"])["reference"]
     assert images.load(choose_store().folder("copy"), reference) == png()
-    export("story", output=tmp_path / "out.md")
+    export(thread="story", output=tmp_path / "out.md")
     assert "## Turn 2\n\n> thanks" in (tmp_path / "out.md").read_text()
 
 
@@ -176,7 +176,7 @@ def test_anthropics_own_reader_reads_an_export(worked, project, monkeypatch):
     monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
     session = "0f0e0d0c-0b0a-4908-8706-050403020100"
     folder = Path.home() / ".claude" / "projects" / re.sub("[^A-Za-z0-9]", "-", str(project))
-    export("story", output=folder / f"{session}.jsonl")
+    export(thread="story", output=folder / f"{session}.jsonl")
     read = get_session_messages(session, directory=str(project))
     assert len(read) == len([role for role, _ in story_of() if role != "note"])
     assert read[0].message["content"] == "write ü"

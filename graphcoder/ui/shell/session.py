@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from graphcoder import events
 from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.graph.approvals import Answer
 from graphcoder.graph.control import Control
 from graphcoder.graph.state import Demand, Setup, State
 from graphcoder.models.catalog import context_window
@@ -28,7 +27,7 @@ from graphcoder.ui.progress import Progress
 from graphcoder.ui.questions import ask_approval, ask_question
 from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.terminal import Terminal
-from graphcoder.ui.text import readable, visible
+from graphcoder.ui.text import visible
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.paths import Workspace
 
@@ -39,6 +38,7 @@ _CANCEL_HINT = "Ctrl-C cancels"
 class Session:
     def __init__(self, terminal: Terminal, options: Options, thread: str, verbose: bool) -> None:
         self.terminal = terminal
+        self.say = terminal.say
         self.status = terminal.display.status
         self.thread = thread
         self.options = self._launched_with = options
@@ -79,9 +79,6 @@ class Session:
     def workspace(self) -> Workspace | None:
         """The project's files, as the rules show them. It is None until a model is set up."""
         return agent.policy(self.setup).workspace if self.setup else None
-
-    def say(self, text: str, style: str = "") -> None:
-        self.terminal.print(Text(readable(text), style))
 
     def show_table(self, rows: Iterable[Sequence[str]]) -> None:
         table = Table.grid(padding=(0, 2))
@@ -187,7 +184,7 @@ class Session:
         self.control = control = Control()
         control.choose_check, control.tiny_diff_lines = self.choose_check, settings.tiny_diff_lines
         control.inbox = self.inbox
-        control.ask_user = lambda question: ask_question(question, self.terminal, self.say)
+        control.ask_user = partial(ask_question, prompter=self.terminal)
         progress = Progress(self.terminal, streams=True, verbose=self.verbose or settings.verbose)
         job = Job(
             store=self.store,
@@ -212,7 +209,8 @@ class Session:
         self._has_started, display.hint = False, _CANCEL_HINT
         self.terminal.show("Starting")
         try:
-            return await drive(job, report, control, self._approve)
+            ask = partial(ask_approval, prompter=self.terminal, root=self.root)
+            return await drive(job, report, control, ask)
         finally:
             self.control = None
             self.terminal.show("")
@@ -235,9 +233,6 @@ class Session:
         elif isinstance(event, events.Requesting | events.ToolStarted):
             can_skip = event.role in ("check", "reviewer")
             display.hint = f"Ctrl-S skips · {_CANCEL_HINT}" if can_skip else _CANCEL_HINT
-
-    async def _approve(self, question: events.ApprovalNeeded) -> Answer:
-        return await ask_approval(question, self.terminal, self.root, lambda t: self.say(t, "red"))
 
     async def choose_check(self, detected: str, given: str = "") -> str:
         label = "Which command checks this project after a change? Leave it empty for none"

@@ -22,6 +22,7 @@ from graphcoder.environment import set_for_ourselves
 from graphcoder.ui.shell.dialogs import Dialog, KeyQuestion
 from graphcoder.ui.shell.keys import Actions, key_bindings
 from graphcoder.ui.shell.layout import STYLE, Display, Status, layout
+from graphcoder.ui.text import readable
 
 if TYPE_CHECKING:
     from prompt_toolkit.completion import Completer
@@ -83,6 +84,11 @@ class Terminal:
         if not self._pending:
             asyncio.get_running_loop().call_soon(self._flush)
         self._pending.append(self.rendered(content, indent))
+
+    def say(self, text: str, style: str = "") -> None:
+        from rich.text import Text
+
+        self.print(Text(readable(text), style))
 
     def rendered(self, content: "RenderableType", indent: int = 0) -> str:
         from graphcoder.ui.screen import laid_out, plain_console

@@ -14,7 +14,7 @@ from graphcoder.models.catalog import cached_models, check_model
 from graphcoder.models.local.names import is_local
 from graphcoder.models.routes import model_for, provider_named, providers_of
 from graphcoder.text import count
-from graphcoder.ui.models import models_table
+from graphcoder.ui.models import as_text, listings
 from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.dialogs import Menu
 from graphcoder.ui.shell.session import Session
@@ -51,9 +51,8 @@ async def model(session: Session, argument: str) -> None:
 async def provider(session: Session, argument: str) -> None:
     action, _, name = argument.partition(" ")
     if action == "refresh":
-        with session.interruptible("Asking for the models"):
-            which = name.strip() or session.settings.provider or None
-            session.say(await models_table(session.settings, provider=which, refresh=True))
+        which = name.strip() or session.settings.provider
+        session.say(await _models_table(session, which, refresh=True))
         return
     if argument and argument != session.settings.provider:
         usual = provider_named(argument, session.settings).default_model
@@ -65,12 +64,17 @@ async def provider(session: Session, argument: str) -> None:
 
 
 async def models(session: Session, argument: str) -> None:
-    with session.interruptible("Asking for the models"):
-        table = await models_table(session.settings, provider=argument or None)
+    table = await _models_table(session, argument, refresh=False)
     if table.count("\n") > 100:
         await session.terminal.page(readable(table))
     else:
         session.say(table)
+
+
+async def _models_table(session: Session, provider: str, *, refresh: bool) -> str:
+    with session.interruptible("Asking for the models"):
+        found = await listings(session.settings, provider=provider, refresh=refresh)
+    return as_text(found, session.settings)
 
 
 def model_choices(session: Session) -> list[str]:
