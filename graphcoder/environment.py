@@ -20,7 +20,7 @@ _LONG_PIECE = 20
 _MARKER = re.compile(r"\[(\w+) hidden\]")
 
 OUTER_ENVIRONMENT = "GRAPHCODER_OUTER_ENVIRONMENT"
-"""JSON: what commands get, in a server that has filled its own environment with its settings."""
+"""This holds, as JSON, what commands get in a server whose own environment has its settings."""
 
 STORAGE_URL = "GRAPHCODER_STORAGE_URL"
 

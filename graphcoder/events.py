@@ -25,11 +25,11 @@ Review = Literal["approved", "changes_requested", "not_done", "skipped"]
 class Usage:
     requests: int = 0
     input_tokens: int = 0
-    """Cached tokens included."""
+    """This count includes the cached tokens."""
     output_tokens: int = 0
     cached_tokens: int = 0
     cost_usd: float | None = None
-    """None if the price of any request is unknown."""
+    """The cost is None if the price of any request is unknown."""
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [part.cost_usd for part in (self, other) if part.requests]
@@ -137,7 +137,7 @@ class PlanUpdated:
     finished: int
     """How many of them are finished."""
     statuses: tuple[str, ...]
-    """Each one's: `pending`, `in_progress` or `completed`."""
+    """Each subtask is `pending`, `in_progress` or `completed`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,7 +213,7 @@ class AttemptEvent:
 
     type: Literal["attempt"] = "attempt"
     attempt: int
-    """Its number, from 1."""
+    """The attempt's number, from 1."""
     event: "Event"
 
 
@@ -240,7 +240,7 @@ class Result:
     thread_id: str
     status: Status
     verified: bool = False
-    """True only if checks ran on the final files and passed."""
+    """This is true only if checks ran on the final files and passed."""
     text: str = ""
     changed_files: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
@@ -248,14 +248,14 @@ class Result:
     """The commands of detected checks that fail, but no worse than before the turn."""
     review: Review = "skipped"
     usage: Usage = field(default_factory=Usage)
-    """Of this run, not of the whole thread."""
+    """The usage of this run, not of the whole thread."""
     cause: str = ""
     """Why the status is not `done`."""
     remedy: str = ""
     waiting: ApprovalNeeded | None = None
     """The call that needs an answer, if the status is `awaiting_approval`."""
     attempts: tuple[Attempt, ...] = ()
-    """Empty, and left out of the JSON, unless the turn was done in attempts."""
+    """This is empty, and left out of the JSON, unless the turn was done in attempts."""
 
 
 Event = (

@@ -47,6 +47,19 @@ def read_user_file(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Mend or remove it.") from error
 
 
+def read_named_file(path: Path, megabytes: int, if_larger: str) -> bytes:
+    """Read a file that must exist. `if_larger` is the remedy for one that is over the limit."""
+    limit = megabytes * 1_000_000
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    if len(data) > limit:
+        raise UsageError(f"{path} is over {megabytes} MB.", if_larger)
+    return data
+
+
 def _home() -> Path | None:
     home = os.environ.get("GRAPHCODER_HOME")
     return Path(home).expanduser().absolute() if home else None

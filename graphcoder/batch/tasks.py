@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 
 from graphcoder.encoding import decode_lines
 from graphcoder.errors import UsageError
+from graphcoder.locations import read_named_file
 from graphcoder.text import clip, count, storable
 from graphcoder.workspace.copies.origins import checked_commit, origin_of
 
-MAX_FILE_BYTES = 500_000_000
+MAX_MEGABYTES = 500
 MAX_TASK_CHARS = 1_000_000
 MAX_ID_CHARS = 200
 _MOST_PROBLEMS = 20
@@ -95,13 +96,7 @@ def task_of(record: dict[str, Any], folders: tuple[Path, ...] = ()) -> Task:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is over {MAX_FILE_BYTES // 10**6} MB.", "Split it.")
-        with path.open("rb") as file:
-            text = "\n".join(decode_lines(file.read(MAX_FILE_BYTES)))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    text = "\n".join(decode_lines(read_named_file(path, MAX_MEGABYTES, "Split it.")))
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
         raise UsageError(
             f"{path}, line 1: this is a JSON list, and each task needs a line of its own.",

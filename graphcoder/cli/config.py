@@ -89,14 +89,14 @@ def trust(
     verbose: Verbose = False,
 ) -> None:
     """Show what this project's own settings would enable, and agree to it."""
-    from graphcoder.config import storage_url
-    from graphcoder.config import trust as consent
+    from graphcoder.config import consents, layers, storage_url
 
     root = folder(output_dir)
     if revoke:
-        say(f"{root} is no longer trusted." if consent.revoke(root) else f"{root} was not trusted.")
+        was_trusted = consents.revoke(root)
+        say(f"{root} is no longer trusted." if was_trusted else f"{root} was not trusted.")
         return
-    project = consent.Project.read(root)
+    project = layers.Project.read(root)
     powers = project.powers()
     if not powers:
         say(f"Nothing in {root} needs trust.")

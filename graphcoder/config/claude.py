@@ -6,7 +6,6 @@ reported. Only a damaged file that holds restrictions stops graphcoder.
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,42 +13,31 @@ from graphcoder.config import sources
 from graphcoder.config.sources import Layer
 from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
-from graphcoder.text import one_line
+from graphcoder.text import dict_or_empty, one_line
 
 PROJECT_FILES = (Path(".claude", "settings.json"), Path(".claude", "settings.local.json"))
 _RESTRICTION = re.compile(r"""\b(deny|ask)["']?\s*:""")
 _LISTS = ("allow", "ask", "deny", "additionalDirectories")
 
 
-def user_file() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
-
-
-def from_bytes(data: bytes, path: Path) -> Layer:
-    return _read(data, path)[0]
-
-
-def from_user_file() -> Layer:
-    if not (path := user_file()).is_file():
-        return {}
-    return sources.anchor_paths(from_bytes(sources.read_bytes(path), path), path.parent.resolve())
+def from_user_file() -> tuple[Layer, list[str]]:
+    path = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+    if not path.is_file():
+        return {}, []
+    layer, problems = from_bytes(sources.read_bytes(path), path)
+    return sources.anchor_paths(layer, path.parent.resolve()), problems
 
 
 def disabled_servers(data: bytes) -> list[Any]:
     """Return the servers of `.mcp.json` that were turned down in Claude Code."""
     try:
-        table = sources.parse_loose_json(data)
+        return _items(dict_or_empty(sources.parse_loose_json(data)).get("disabledMcpjsonServers"))
     except ValueError:
         return []
-    return _items(table.get("disabledMcpjsonServers")) if isinstance(table, dict) else []
 
 
-def problems(paths: Iterable[Path]) -> list[str]:
-    present = (path for path in paths if path.is_file())
-    return [problem for path in present for problem in _read(sources.read_bytes(path), path)[1]]
-
-
-def _read(data: bytes, path: Path) -> tuple[Layer, list[str]]:
+def from_bytes(data: bytes, path: Path) -> tuple[Layer, list[str]]:
+    """Return a file's usable settings, and a notice for each part that is left out."""
     try:
         table = sources.parse_loose_json(data)
     except ValueError as error:

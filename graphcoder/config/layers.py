@@ -1,31 +1,38 @@
-"""The settings that hold in a folder, before a thread or a run has its say."""
+"""The settings that hold in a folder, of which the project's own need the user's trust."""
 
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from graphcoder.config import claude, mcp_servers, settings, sources, storage_url, trust
+from graphcoder.config import claude, consents, mcp_servers, sources, storage_url
 from graphcoder.config.rules import unconsulted
+from graphcoder.config.settings import NEED_NO_TRUST, unsupported_hooks
 from graphcoder.config.sources import Layer
 from graphcoder.environment import load_keys
+
+PROJECT_FILES: dict[Path, Callable[[bytes, Path], tuple[Layer, list[str]]]] = {
+    **dict.fromkeys(claude.PROJECT_FILES, claude.from_bytes),
+    mcp_servers.PROJECT_FILE: mcp_servers.from_bytes,
+    sources.PROJECT_FILE: lambda data, path: (sources.from_bytes(data, path), []),
+}
+"""Each file that consent covers, lowest first, and what turns it into settings and notices."""
 
 
 def folder_layers(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
     """Return the layers, lowest first, and notices for the user. `named` is from `--config`."""
-    project, notices = trust.Project.read(root).settings()
-    layers = [
-        sources.from_file(sources.user_file()),
-        project,
-        sources.from_saved_rules(root),
-        named,
-        sources.from_variables(),
-    ]
+    project = Project.read(root)
+    usable, notices = project.settings()
+    users = sources.from_file(sources.user_file())
+    layers = [users, usable, _saved_rules(root), named, sources.from_variables()]
     for url in filter(None, (layer.get("storage_url") for layer in layers)):
         storage_url.hide_password(url)
-    claude_files = [root / name for name in claude.PROJECT_FILES]
+    notices += project.problems
     if sources.overlay(layers).get("claude_user_settings"):
-        layers.insert(0, claude.from_user_file())
-        claude_files.append(claude.user_file())
-    notices += claude.problems(claude_files) + mcp_servers.problems(root / mcp_servers.PROJECT_FILE)
-    return layers, notices + settings.unsupported_hooks(sources.overlay(layers).get("hooks", {}))
+        lowest, problems = claude.from_user_file()
+        layers.insert(0, lowest)
+        notices += problems
+    return layers, notices + unsupported_hooks(sources.overlay(layers).get("hooks", {}))
 
 
 def command_layers(root: Path, config: str | Path | None) -> tuple[list[Layer], list[str]]:
@@ -34,3 +41,84 @@ def command_layers(root: Path, config: str | Path | None) -> tuple[list[Layer], 
     layers, notices = folder_layers(root, sources.from_config(config) if config else {})
     rules = sources.overlay(layers).get("permissions", {})
     return layers, notices + unconsulted([*rules.get("deny", []), *rules.get("ask", [])])
+
+
+def _saved_rules(root: Path) -> Layer:
+    rules, path = consents.saved_rules(root), consents.saved_rules_file(root)
+    return sources.validate({"permissions": {"allow": rules}}, str(path)) if rules else {}
+
+
+@dataclass(frozen=True)
+class Project:
+    """A project's settings files, read once, so that what is shown, agreed and used is the same."""
+
+    root: Path
+    layers: dict[Path, Layer]
+    digest: str
+    problems: list[str]
+
+    @classmethod
+    def read(cls, root: Path) -> "Project":
+        layers, disabled, problems, digest = {}, [], [], hashlib.sha256()
+        for name, parse in PROJECT_FILES.items():
+            if (root / name).is_file():
+                data = sources.read_bytes(root / name)
+                layers[name], skipped = parse(data, root / name)
+                problems += skipped
+                digest.update(f"{name}\0{len(data)}\0".encode() + data)
+                disabled += claude.disabled_servers(data) if name in claude.PROJECT_FILES else []
+        servers = layers.get(mcp_servers.PROJECT_FILE, {}).get("mcp_servers", {})
+        for server in disabled:
+            servers.pop(str(server), None)
+        return cls(root, layers, digest.hexdigest(), problems)
+
+    def powers(self) -> dict[Path, Layer]:
+        """Return, for each file, the settings that need consent, by their dotted keys."""
+        found = {}
+        for name, layer in self.layers.items():
+            free = flat(_harmless(layer))
+            if rest := {key: value for key, value in flat(layer).items() if key not in free}:
+                found[name] = rest
+        return found
+
+    def is_trusted(self) -> bool:
+        return consents.trusted_digest(self.root) == self.digest
+
+    def trust(self) -> None:
+        consents.save_trust(self.root, self.digest)
+
+    def settings(self) -> tuple[Layer, list[str]]:
+        """Return the usable settings, and a notice for each file that is partly ignored."""
+        if self.is_trusted():
+            return sources.overlay(self.layers.values()), []
+        was_trusted = consents.trusted_digest(self.root)
+        why = "changed since it was trusted" if was_trusted else "not trusted"
+        notices = [
+            f"Ignoring {', '.join(sorted(keys))} in {name}: {why}. See `graphcoder trust`."
+            for name, keys in self.powers().items()
+        ]
+        return sources.overlay(map(_harmless, self.layers.values())), notices
+
+
+def restrictions(layer: Layer) -> Layer:
+    """Return the part of some settings that can only tighten permissions."""
+    rules = layer.get("permissions", {})
+    tools = layer.get("tools", {})
+    kept = {
+        "permissions": {kind: rules[kind] for kind in ("deny", "ask") if kind in rules},
+        "tools": {name: tool for name, tool in tools.items() if tool["approval"] == "ask"},
+    }
+    return {key: value for key, value in kept.items() if value}
+
+
+def _harmless(layer: Layer) -> Layer:
+    free = {key: value for key, value in layer.items() if key in NEED_NO_TRUST}
+    return free | restrictions(layer)
+
+
+def flat(layer: Layer, prefix: str = "") -> Layer:
+    result: Layer = {}
+    for key, value in layer.items():
+        name = prefix + key
+        result |= flat(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return result

@@ -20,16 +20,24 @@ _PLAIN_FIELD = re.compile(r"^([\w-]+):[ \t]*(.*)$", re.MULTILINE)
 DEFAULT_AGENT = "general-purpose"
 READ_ONLY_TOOLS = ("Read", "Glob", "Grep", "LS", "SearchCode")
 MOST_AGENTS = 40
-_LONGEST_PROMPT = 40_000
-
-MAX_CHARS = 40_000
+MAX_PROMPT_CHARS = 40_000
 
 
 class AgentType(TypedDict):
     description: str
     prompt: str
     tools: list[str] | None
-    """None for all."""
+    """The names of its tools, or None for all of them."""
+
+
+BUILT_IN_AGENTS: dict[str, AgentType] = {
+    DEFAULT_AGENT: {"description": "any work", "prompt": "", "tools": None},
+    "explore": {
+        "description": "only reads; several run at once",
+        "prompt": "You can only read. Report what you find, with paths and line numbers.",
+        "tools": list(READ_ONLY_TOOLS),
+    },
+}
 
 
 def read_document(path: Path) -> tuple[dict[str, Any], str]:
@@ -54,16 +62,6 @@ def _fields(text: str) -> dict[str, Any]:
     return {key: value.strip() for key, value in _PLAIN_FIELD.findall(text)}
 
 
-BUILT_IN_AGENTS: dict[str, AgentType] = {
-    DEFAULT_AGENT: {"description": "any work", "prompt": "", "tools": None},
-    "explore": {
-        "description": "only reads; several run at once",
-        "prompt": "You can only read. Report what you find, with paths and line numbers.",
-        "tools": list(READ_ONLY_TOOLS),
-    },
-}
-
-
 def agent_types(
     root: Path, may_read: Callable[[Path], bool]
 ) -> tuple[dict[str, AgentType], list[str]]:
@@ -81,7 +79,7 @@ def agent_types(
             notices.append(f"Only the first {MOST_AGENTS} subagents are offered.")
             break
         description = one_line(str(fields.get("description") or body)[:1000], 200)
-        prompt, tools = clip(body, _LONGEST_PROMPT), _agent_tools(fields.get("tools"))
+        prompt, tools = clip(body, MAX_PROMPT_CHARS), _agent_tools(fields.get("tools"))
         found[name] = {"description": description, "prompt": prompt, "tools": tools}
     return found, notices
 
@@ -121,6 +119,7 @@ def read_prompt(name: str) -> str:
         remedy = f"There are: {', '.join(names)}." if names else "Save one there as a text file."
         raise UsageError(f"There is no prompt {name!r} in {prompts_dir()}.", remedy)
     text = read_user_file(prompts_dir() / found[0]).strip()
-    if len(text) > MAX_CHARS:
-        raise UsageError(f"The prompt {name!r} is over {MAX_CHARS:,} characters.", "Shorten it.")
+    if len(text) > MAX_PROMPT_CHARS:
+        cause = f"The prompt {name!r} is over {MAX_PROMPT_CHARS:,} characters."
+        raise UsageError(cause, "Shorten it.")
     return text

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from graphcoder.config import sources
 from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError, UsageError
+from graphcoder.text import dict_or_empty
 
 PROJECT_FILE = Path(".mcp.json")
 
@@ -83,33 +84,17 @@ def checked(given: Any) -> Entry:
     return entry
 
 
-def from_bytes(data: bytes, path: Path) -> dict[str, Any]:
-    """Return the settings that a `.mcp.json` stands for. A damaged one costs only its servers."""
-    try:
-        servers = _servers_in(data)
-    except ValueError:
-        return {}
-    return {"mcp_servers": servers} if servers else {}
-
-
-def problems(path: Path) -> list[str]:
-    try:
-        if path.is_file():
-            _servers_in(sources.read_bytes(path))
-    except ValueError as error:
-        return [f"Ignoring the servers in {path}: {error}."]
-    return []
-
-
-def _servers_in(data: bytes) -> dict[str, Any]:
+def from_bytes(data: bytes, path: Path) -> tuple[sources.Layer, list[str]]:
+    """Return the settings that a `.mcp.json` stands for, or a notice if it is damaged."""
+    ignoring = f"Ignoring the servers in {path}"
     try:
         table = sources.parse_loose_json(data)
     except ValueError as error:
-        raise ValueError(f"it is not valid JSON: {error}") from error
-    servers = table.get("mcpServers") if isinstance(table, dict) else None
+        return {}, [f"{ignoring}: it is not valid JSON: {error}."]
+    servers = dict_or_empty(table).get("mcpServers")
     if table and not isinstance(servers, dict):
-        raise ValueError('it is not of the form {"mcpServers": {"NAME": …}}')
-    return servers or {}
+        return {}, [ignoring + ': it is not of the form {"mcpServers": {"NAME": …}}.']
+    return {"mcp_servers": servers} if servers else {}, []
 
 
 def configured(settings: Settings) -> dict[str, Any]:
@@ -117,7 +102,7 @@ def configured(settings: Settings) -> dict[str, Any]:
     servers = {
         name: entry
         for name, entry in settings.mcp_servers.items()
-        if not (isinstance(entry, dict) and entry.get("disabled") is True)
+        if dict_or_empty(entry).get("disabled") is not True
     }
     # Mini-Agent needs `builtin` to keep its own tools. Ours always stay.
     for text in dict.fromkeys(text for text in settings.mcp if text not in ("", "builtin")):

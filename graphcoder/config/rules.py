@@ -27,7 +27,7 @@ _OTHER_NAMES = {
 class Rule(NamedTuple):
     tool: str
     specifier: str
-    """Empty for the whole tool."""
+    """It is empty in a rule for the whole tool."""
 
     def __str__(self) -> str:
         return f"{self.tool}({self.specifier})" if self.specifier else self.tool

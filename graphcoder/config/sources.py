@@ -13,23 +13,22 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from graphcoder.config.consents import saved_rules, saved_rules_file
 from graphcoder.config.options import Options
 from graphcoder.config.rules import anchored_pattern, anchored_rule
 from graphcoder.config.settings import OTHER_NAMES, Settings
 from graphcoder.encoding import decode_saved
 from graphcoder.errors import UsageError
-from graphcoder.locations import settings_dir
+from graphcoder.locations import read_named_file, settings_dir
 from graphcoder.text import storable
 
 Layer = dict[str, Any]
 
 PROJECT_FILE = Path(".graphcoder", "config.toml")
-MAX_FILE_BYTES = 1_000_000
+MAX_MEGABYTES = 1
 _PREFIX = "GRAPHCODER_"
 _TIMEOUT = "LLM_API_TIMEOUT"
 _MODE = "permission_mode"
-"""Short for `permissions.defaultMode`."""
+"""This key is short for `permissions.defaultMode`."""
 
 # A string or a comment that is never closed runs to the end, so that nothing is scanned twice.
 _STRING = r'(?P<string>"(?:[^"\\]|\\.)*+"?)'
@@ -54,24 +53,12 @@ def from_config(path: str | Path) -> Layer:
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is over 1 MB.", "Name a settings file.")
-    return data
+    return read_named_file(path, MAX_MEGABYTES, "Name a settings file.")
 
 
 def from_bytes(data: bytes, path: Path) -> Layer:
     """Parse a settings file. A `/p` in a rule is kept, and so is relative to the workspace."""
     return validate(_parse(decode_saved(data), path), str(path))
-
-
-def from_saved_rules(root: Path) -> Layer:
-    rules = saved_rules(root)
-    return validate({"permissions": {"allow": rules}}, str(saved_rules_file(root))) if rules else {}
 
 
 def from_variables() -> Layer:

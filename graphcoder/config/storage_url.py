@@ -21,7 +21,7 @@ _SECRETS = ("password", "sslpassword")
 @dataclass(frozen=True)
 class Address:
     url: str
-    """Without any password."""
+    """The URL without any password."""
     place: str = ""
     """The hosts and the database."""
     typed: dict[str, str] = field(default_factory=dict, repr=False)

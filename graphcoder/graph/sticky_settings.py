@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from graphcoder.config import sources, trust
+from graphcoder.config import layers, sources
 from graphcoder.config.options import Mode
 from graphcoder.config.sources import Layer
 from graphcoder.graph.state import Setup
@@ -83,7 +83,7 @@ def config_layer(path: str | Path | None, earlier: Setup | None) -> Layer:
     if not (stored := earlier.get("config", {}) if earlier else {}):
         return {}
     # A command may have edited the file since, so it can now only tighten what is allowed.
-    now = trust.restrictions(sources.from_file(Path(stored["config_file"])))
+    now = layers.restrictions(sources.from_file(Path(stored["config_file"])))
     layer = sources.overlay([stored, now])
     if rules := layer.get("permissions"):
         lists = {key: [*dict.fromkeys(rules[key])] for key in ("deny", "ask") if key in rules}

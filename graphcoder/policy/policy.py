@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from graphcoder.config.consents import consents_dir
+from graphcoder.config.layers import PROJECT_FILES
 from graphcoder.config.rules import absolute_pattern
 from graphcoder.config.settings import RunSettings
 from graphcoder.config.sources import user_file
-from graphcoder.config.trust import PROJECT_FILES
 from graphcoder.environment import keys_file
 from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, settings_dir
 from graphcoder.policy.rules import PathPatterns, RuleList

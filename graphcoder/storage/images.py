@@ -50,7 +50,10 @@ def store(folder: Path, data: bytes) -> str:
         raise ActionError("This is not a PNG, JPEG, GIF or WebP image.")
     if len(data) > MAX_BYTES:
         raise ActionError(f"The image is over the limit of {MAX_BYTES / 1e6:g} MB. Scale it down.")
-    width, height = _dimensions(kind, data)
+    try:
+        width, height = _SIZE_READERS[kind](data)
+    except struct.error:
+        width, height = _UNREADABLE
     if not (width and height):
         raise ActionError(f"The {kind.upper()} image is damaged or cut off. Save it again.")
     if max(width, height) > MAX_SIDE:
@@ -111,14 +114,6 @@ def _format_of(data: bytes) -> str | None:
     return kind if kind and b"\0" in data else None
 
 
-def _dimensions(kind: str, data: bytes) -> Size:
-    """Read the width and height from the header. They are 0 if the image is damaged or cut off."""
-    try:
-        return _READERS[kind](data)
-    except struct.error:
-        return _UNREADABLE
-
-
 def _png(data: bytes) -> Size:
     is_whole = data[12:16] == b"IHDR" and b"IEND" in data
     return struct.unpack_from(">II", data, 16) if is_whole else _UNREADABLE
@@ -157,7 +152,7 @@ def _webp(data: bytes) -> Size:
     return _UNREADABLE
 
 
-_READERS: dict[str, Callable[[bytes], Size]] = {
+_SIZE_READERS: dict[str, Callable[[bytes], Size]] = {
     "png": _png,
     "jpeg": _jpeg,
     "gif": _gif,

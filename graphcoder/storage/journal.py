@@ -65,12 +65,12 @@ class StoredJournal(ABC):
         self._heartbeat = folder / "pulse"
 
     @abstractmethod
-    async def start(self, key: str, entry: Entry) -> None:
-        """Put this entry in the place of all others, and wait until that is on disk."""
+    async def write(self, key: str, entry: Entry, *, alone: bool = False) -> None:
+        """Store an entry. With `alone` it replaces all others, and is on disk afterwards."""
 
     @asynccontextmanager
     async def running(self, key: str, entry: Entry) -> AsyncIterator[None]:
-        await self.start(key, entry)
+        await self.write(key, entry, alone=True)
         beating = asyncio.create_task(self._beat())
         try:
             yield

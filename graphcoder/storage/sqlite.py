@@ -52,13 +52,11 @@ class SqliteStore:
 
         lock = FileLock(private_dir(self.folder(thread)) / "lock", mode=0o600, thread_local=False)
         try:
-            lock.acquire(blocking=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
             raise busy_thread(thread) from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()
 
     def is_busy(self, thread: str) -> bool:
         with suppress(GraphcoderError), self.locked(thread):

@@ -120,20 +120,15 @@ class SqliteJournal(StoredJournal):
         rows = await self._thread.run(lambda: self._connection.execute(query, (key,)).fetchall())
         return dict(json.loads(rows[0][0])) if rows else None
 
-    async def write(self, key: str, entry: Entry) -> None:
-        await self._thread.run(self._write, key, json.dumps(entry))
+    async def write(self, key: str, entry: Entry, *, alone: bool = False) -> None:
+        await self._thread.run(self._write, key, json.dumps(entry), alone)
 
-    async def start(self, key: str, entry: Entry) -> None:
-        await self._thread.run(self._start, key, json.dumps(entry))
-
-    def _start(self, key: str, entry: str) -> None:
-        # This one commit waits for the disk, and takes the checkpoints before it along.
-        # So not even a power cut can make a started call look new.
-        self._connection.execute("PRAGMA synchronous = FULL")
-        self._connection.execute("DELETE FROM journal")
-        self._write(key, entry)
-        self._connection.execute("PRAGMA synchronous = NORMAL")
-
-    def _write(self, key: str, entry: str) -> None:
+    def _write(self, key: str, entry: str, alone: bool) -> None:
+        if alone:
+            # This one commit waits for the disk, and takes the checkpoints before it along.
+            # So not even a power cut can make a started call look new.
+            self._connection.execute("PRAGMA synchronous = FULL")
+            self._connection.execute("DELETE FROM journal")
         self._connection.execute("INSERT OR REPLACE INTO journal VALUES (?, ?)", (key, entry))
         self._connection.commit()
+        self._connection.execute("PRAGMA synchronous = NORMAL")

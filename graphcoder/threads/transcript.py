@@ -18,13 +18,12 @@ from graphcoder.graph import history
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.machine_change import missing_images, stamped
 from graphcoder.graph.state import Mark, Setup, State, Turn, View, fresh_loop
-from graphcoder.graph.transcript import OWN_KEY, as_lines, records
+from graphcoder.graph.transcript import OWN_KEY, Record, as_lines, records
 from graphcoder.graph.turns import new_turn
 from graphcoder.storage.store import ThreadStore
 from graphcoder.text import count
 from graphcoder.threads.thread import hold, read_state, require_unused
-from graphcoder.threads.transcript_messages import history_of, own_part
-from graphcoder.threads.transcript_records import Transcript, read_transcript
+from graphcoder.threads.transcript_reader import history_of, own_part, read_records
 from graphcoder.threads.turns import turns_of
 
 
@@ -108,28 +107,29 @@ async def import_file(store: ThreadStore, path: Path, thread: str, workspace: Pa
     await require_unused(store, thread)
     # A key can be hidden only once it is known.
     await asyncio.to_thread(load_keys)
-    transcript = await asyncio.to_thread(read_transcript, path.expanduser())
+    found, broken = await asyncio.to_thread(read_records, path.expanduser())
     async with hold(store, thread) as held:
-        messages = await asyncio.to_thread(history_of, transcript.records, held.folder)
+        messages = await asyncio.to_thread(history_of, found, held.folder)
         if not any(map(history.is_from_user, messages)):
-            broken = f" and {count(transcript.broken, 'broken line')}" if transcript.broken else ""
+            besides = f" and {count(broken, 'broken line')}" if broken else ""
             raise UsageError(
-                f"{path} holds no message of a user{broken}.",
+                f"{path} holds no message of a user{besides}.",
                 "Name a JSONL transcript of graphcoder, Claude Code or Mini-Agent.",
             )
-        outline = _stored_outline(transcript, messages) or _plain_outline(messages)
+        stored = None if broken else _stored_outline(found[-1], messages)
+        outline = stored or _plain_outline(messages)
         setup = stamped({"workspace": str(workspace), "settings": {}}, None, store.shared)
         await held.write(_state(messages, outline, setup))
-    return Imported(thread, len(messages), len(outline.turns), transcript.broken)
+    return Imported(thread, len(messages), len(outline.turns), broken)
 
 
-def _stored_outline(transcript: Transcript, messages: Sequence[AnyMessage]) -> Outline | None:
+def _stored_outline(last: Record, messages: Sequence[AnyMessage]) -> Outline | None:
     """Return the export's own outline, unless a lost or added line has spoiled its indexes."""
     try:
-        outline = Outline.model_validate(own_part(transcript.records[-1], "outline"))
+        outline = Outline.model_validate(own_part(last, "outline"))
     except ValidationError:
         return None
-    return outline if not transcript.broken and outline.fits(messages) else None
+    return outline if outline.fits(messages) else None
 
 
 def _plain_outline(messages: Sequence[AnyMessage]) -> Outline:

@@ -68,9 +68,8 @@ def turns_of(state: State) -> list[StoredTurn]:
         mark = state["marks"][str(number)]
         following = state["marks"][str(number + 1)] if number < last else None
         record = following["previous"] if following else state["turn"]
-        messages = state["messages"][
-            mark["messages"] : following["messages"] if following else None
-        ]
+        end = following["messages"] if following else None
+        messages = state["messages"][mark["messages"] : end]
         effects = [effect for effect in state.get("effects", []) if effect["turn"] == number]
         turns.append(StoredTurn(number, mark, record, messages, effects))
     return turns

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from graphcoder import Options, UsageError
-from graphcoder.config import trust
+from graphcoder.config import layers
 from graphcoder.config.consents import save_allow_rule
 from graphcoder.config.sources import from_file
 from graphcoder.graph.setup import policy_of, set_up
@@ -117,7 +117,7 @@ def test_consent_is_bound_to_the_folder_and_the_content(project):
     twin = project.parent / "twin"
     for folder in (project, twin):
         fill(folder, {PROJECT: 'checks = ["make"]'})
-    trust.Project.read(project).trust()
+    layers.Project.read(project).trust()
     assert start(project)[0]["settings"]["checks"] == ["make"]
     assert "checks" not in start(twin)[0]["settings"]
     fill(project, {PROJECT: 'checks = ["make all"]'})

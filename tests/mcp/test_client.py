@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from graphcoder.config import layers
+from graphcoder.config.layers import Project
 from graphcoder.config.mcp_servers import checked
-from graphcoder.config.trust import Project
 from tests.support.processes import eventually, is_running
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill

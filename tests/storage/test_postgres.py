@@ -157,7 +157,7 @@ def test_first_starts_at_once_migrate_once_and_a_newer_format_is_refused(databas
 
     stores = [PostgresStore(storage_url.parse(database.url)) for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda store: store.id, stores))) == 1
+        assert len(set(pool.map(lambda store: store.snapshot_key("t"), stores))) == 1
     assert database.sql("SELECT version FROM graphcoder.format") == [(1,)]
     agent.shell()
     database.sql("UPDATE graphcoder.format SET version = 99")

@@ -1,4 +1,4 @@
-"""One connection to the server, the threads' locks that it holds, and its
+"""One connection to the server, the threads' locks that it holds, and its errors.
 
 A connection has a thread of its own that runs its work in order. So plain code and any number of
 event loops can share it, and no wait for the server is endless.
@@ -184,24 +184,27 @@ class Lock:
     def __init__(self, link: Link, thread: str) -> None:
         self.link = link
         self.thread = thread
+        self._key = _key(thread)
         self._failure: GraphcoderError | None = None
 
     def take(self, connection: Connection) -> bool:
-        [row] = connection.execute("SELECT pg_try_advisory_lock(%s) AS got", [_key(self.thread)])
+        [row] = connection.execute("SELECT pg_try_advisory_lock(%s) AS got", [self._key])
         return bool(row["got"])
 
     def release(self) -> None:
-        key = _key(self.thread)
         try:
-            self.link.run(lambda link: link.execute("SELECT pg_advisory_unlock(%s)", [key]))
+            self.link.run(lambda link: link.execute("SELECT pg_advisory_unlock(%s)", [self._key]))
         except GraphcoderError:
             self.link.close()
 
     def confirm(self, connection: Connection) -> None:
         """Raise unless the lock is still held. A pooler may have swapped the connection."""
-        row = connection.execute(_HOLDER, [_key(self.thread)]).fetchone()
+        row = connection.execute(_HOLDER, [self._key]).fetchone()
         if not (row and row["is_us"]):
-            self._failure = _lock_lost(self.thread)
+            self._failure = GraphcoderError(
+                f"The lock on thread {self.thread} was lost, so the run has stopped.",
+                "Resume it. If `storage_url` leads through a pooler, that must pool by session.",
+            )
             raise self._failure
 
     async def watch(self, stop: Callable[[], None]) -> None:
@@ -256,13 +259,6 @@ def _not_connected(address: Address, error: psycopg.Error | UnicodeError) -> Gra
 def _refused(address: Address, error: psycopg.Error) -> GraphcoderError:
     remedy = _BY_CODE.get(error.sqlstate or "", f"See the server's log, then try again. {_RESUME}")
     return GraphcoderError(f"Cannot use {address.url}: {_words(error)}.", remedy)
-
-
-def _lock_lost(thread: str) -> GraphcoderError:
-    return GraphcoderError(
-        f"The lock on thread {thread} was lost, so the run has stopped.",
-        "Resume it. If `storage_url` leads through a pooler, that must pool by session.",
-    )
 
 
 def _words(error: psycopg.Error | str) -> str:

@@ -92,13 +92,7 @@ class PostgresJournal(StoredJournal):
         entry: Entry = json.loads(row["entry"])
         return entry if row["machine"] == this_machine() else entry | {ELSEWHERE: row["machine"]}
 
-    async def write(self, key: str, entry: Entry) -> None:
-        await self._write(key, entry, alone=False)
-
-    async def start(self, key: str, entry: Entry) -> None:
-        await self._write(key, entry, alone=True)
-
-    async def _write(self, key: str, entry: Entry, *, alone: bool) -> None:
+    async def write(self, key: str, entry: Entry, *, alone: bool = False) -> None:
         values = [self._lock.thread, key, this_machine(), json.dumps(entry)]
 
         def write(connection: Connection) -> None:

@@ -63,14 +63,10 @@ class PostgresStore:
         self._guard = threading.RLock()
         self._refusal: tuple[float, GraphcoderError] | None = None
 
-    @property
-    def id(self) -> str:
+    def snapshot_key(self, thread: str) -> str:
         if not self._id:
             self._link()
-        return self._id
-
-    def snapshot_key(self, thread: str) -> str:
-        return f"{self.id}\n{thread}"
+        return f"{self._id}\n{thread}"
 
     def folder(self, thread: str) -> Path:
         return local_folder(checked_id(thread), self.snapshot_key(thread))

@@ -2,7 +2,7 @@
 
 import json
 
-from graphcoder.config.trust import flat
+from graphcoder.config.layers import flat
 from graphcoder.errors import UsageError
 from graphcoder.events import Usage
 from graphcoder.models.catalog import model_info
