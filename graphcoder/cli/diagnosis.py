@@ -5,6 +5,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,9 +53,13 @@ def diagnose(root: Path, options: Options) -> list[Finding]:
     settings = RunSettings.model_validate(layer)
     findings += _keys(settings)
     findings += asyncio.run(_models_and_providers(layer))
-    findings += [_git(), _ripgrep(), _sandbox(settings), _storage()]
-    findings += [_database(root, options)] if settings.storage_url else []
-    return findings + ([_chroma(settings.chroma_url)] if settings.chroma_url else [])
+    sandbox = _tried("sandbox", bubblewrap, "broken" if settings.sandbox else "warning")
+    findings += [_git(), _ripgrep(), sandbox, _storage()]
+    if settings.storage_url:
+        findings.append(_tried("database", lambda: _database(root, options), "broken"))
+    if settings.chroma_url:
+        findings.append(_tried("chroma", lambda: _chroma(settings.chroma_url), "warning"))
+    return findings
 
 
 def _settings(root: Path, options: Options) -> tuple[sources.Layer, list[Finding]]:
@@ -146,13 +151,6 @@ def _ripgrep() -> Finding:
     return Finding("rg", "warning", text, "Install it (on Debian: apt install ripgrep).")
 
 
-def _sandbox(settings: Settings) -> Finding:
-    try:
-        return Finding("sandbox", "ok", bubblewrap())
-    except GraphcoderError as error:
-        return _failed("sandbox", error, "broken" if settings.sandbox else "warning")
-
-
 def _storage() -> Finding:
     place = data_dir()
     try:
@@ -172,23 +170,23 @@ def _storage() -> Finding:
     return Finding("storage", "ok", text)
 
 
-def _database(root: Path, options: Options) -> Finding:
-    try:
-        text = choose_store(root, options.config).describe()
-        return Finding("database", "ok", f"{text}; this machine is {this_machine()}")
-    except GraphcoderError as error:
-        return _failed("database", error)
+def _database(root: Path, options: Options) -> str:
+    return f"{choose_store(root, options.config).describe()}; this machine is {this_machine()}"
 
 
-def _chroma(url: str) -> Finding:
+def _chroma(url: str) -> str:
     from graphcoder.search.chroma_server import ChromaServer
 
+    with closing(ChromaServer(url)) as server:
+        server.check()
+    return f"Chroma answers at {url}"
+
+
+def _tried(subject: str, describe: Callable[[], str], on_failure: Health) -> Finding:
     try:
-        with closing(ChromaServer(url)) as server:
-            server.check()
+        return Finding(subject, "ok", describe())
     except GraphcoderError as error:
-        return _failed("chroma", error, "warning")
-    return Finding("chroma", "ok", f"Chroma answers at {url}")
+        return _failed(subject, error, on_failure)
 
 
 def _failed(subject: str, error: GraphcoderError, state: Health = "broken") -> Finding:

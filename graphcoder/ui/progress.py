@@ -1,5 +1,7 @@
 """Shows a run's events as they come."""
 
+import re
+
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -7,7 +9,6 @@ from graphcoder import events
 from graphcoder.config.options import Switch
 from graphcoder.text import one_line
 from graphcoder.ui import render
-from graphcoder.ui.markdown import Blocks, markdown
 from graphcoder.ui.screen import Screen
 from graphcoder.ui.text import readable, tokens, visible
 
@@ -21,6 +22,7 @@ _SHOWN_OTHERWISE = ("TodoWrite", "ExitPlanMode", "AskUserQuestion")
 _DIFF_LINES = 24
 _DRAFT_LINES = 8
 _PERCENT_A_LINE = 20
+_FENCE = re.compile(r"(`{3,}|~{3,})")
 _COLOURS = ("cyan", "magenta", "blue", "yellow")
 
 
@@ -73,7 +75,7 @@ class Progress:
         if block.strip():
             self._screen.show("Writing", readable(self._blocks.tail(_DRAFT_LINES)))
             self._screen.print()
-            self._screen.print(markdown(block))
+            self._screen.print(render.markdown(block))
             self._after_prose = True
 
     def _line(self, text: Text) -> None:
@@ -132,7 +134,9 @@ class Progress:
         reason = (f"  {visible(event.reason)}", "dim")
         self._line(Text.assemble(("? ", "yellow"), (visible(event.tool), "bold"), reason))
         is_plan = event.tool == "ExitPlanMode"
-        self._screen.print(markdown(event.preview) if is_plan else render.preview(event), indent=2)
+        self._screen.print(
+            render.markdown(event.preview) if is_plan else render.preview(event), indent=2
+        )
         self._approved.add(event.call_id)
 
     def _on_tool_started(self, event: events.ToolStarted) -> None:
@@ -179,11 +183,8 @@ class Progress:
 
     def _on_attempt(self, event: events.AttemptEvent) -> None:
         """Show whole lines only, and no diffs, so that attempts can be read side by side."""
-        screen, inner = (
-            _AttemptScreen(self._screen, event.attempt, self._attempts_doing),
-            event.event,
-        )
-        if isinstance(inner, events.Result):
+        screen = _AttemptScreen(self._screen, event.attempt, self._attempts_doing)
+        if isinstance(inner := event.event, events.Result):
             screen.show("")
             facts = render.attempt_summary(
                 inner.status, inner.changed_files, inner.checks, inner.review
@@ -206,6 +207,48 @@ class Progress:
         if ending := render.result_summary(event):
             self._after_prose = self._streams
             self._line(ending)
+
+
+class Blocks:
+    """Cuts streamed text into blocks that later text cannot change.
+
+    Each is rendered once, so the cost of a chunk does not grow with the reply.
+    """
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._line = ""
+        self._fence = ""
+
+    def feed(self, chunk: str) -> list[str]:
+        """Add a chunk, and return the blocks that it completes."""
+        *lines, self._line = (self._line + chunk).split("\n")
+        return [block for line in lines if (block := self._add(line))]
+
+    def tail(self, lines: int) -> str:
+        """Return the end of the unfinished block."""
+        return "\n".join([*self._lines[-lines:], self._line[-2000:]]).strip("\n")
+
+    def finish(self) -> str:
+        rest = "\n".join([*self._lines, self._line]).strip("\n")
+        self._lines, self._line, self._fence = [], "", ""
+        return rest
+
+    def _add(self, line: str) -> str:
+        # An unindented line after a blank one begins a new block.
+        begins = (
+            not self._fence and line[:1].strip() and self._lines and not self._lines[-1].strip()
+        )
+        block = "\n".join(self._lines).strip("\n") if begins else ""
+        if begins:
+            self._lines = []
+        self._lines.append(line)
+        if mark := _FENCE.match(line.strip()):
+            if not self._fence:
+                self._fence = "" if "`" in line.strip()[mark.end() :] else mark[1]
+            elif mark[1].startswith(self._fence) and mark[1] == line.strip():
+                self._fence = ""
+        return block
 
 
 class _AttemptScreen:

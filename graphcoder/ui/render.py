@@ -7,6 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from graphcoder.events import ApprovalNeeded, Attempt, Check, Result, Review, Usage
@@ -45,6 +46,12 @@ def subject(arguments: dict[str, Any]) -> str:
     if main is None and "questions" not in arguments:
         main = json.dumps(arguments, ensure_ascii=False) if arguments else ""
     return visible(one_line(str(main or "")[:1000], 160))
+
+
+def markdown(text: str) -> RenderableType:
+    from graphcoder.ui.markdown import ModelMarkdown
+
+    return ModelMarkdown(text)
 
 
 def call_line(label: str, about: str, *, ok: bool) -> Text:

@@ -2,7 +2,8 @@ import io
 
 import pytest
 
-from graphcoder.ui.markdown import Blocks, markdown
+from graphcoder.ui.progress import Blocks
+from graphcoder.ui.render import markdown
 from graphcoder.ui.screen import plain_console
 
 REPLY = "Intro.\n\n```python\nx = 1\n\ny = 2\n```\n\n- one\n\n  more\n- two\n\nEnd."

@@ -11,7 +11,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from graphcoder.errors import ActionError, GraphcoderError
-from graphcoder.ui.shell.commands import COMMANDS, markdown_commands
+from graphcoder.ui.shell.commands import BY_NAME, markdown_commands
 from graphcoder.ui.shell.session import Session
 from graphcoder.ui.text import readable
 from graphcoder.workspace.walk import Deadline, walk
@@ -25,7 +25,6 @@ _MENTION = re.compile(r'(?<!\S)@"?([^\s"]*)$')
 class ShellCompleter(Completer):
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._commands = {command.name: command for command in COMMANDS}
         self._files: list[str] = []
         self._listed_at = -_FRESH_SECONDS - 1.0
 
@@ -50,14 +49,13 @@ class ShellCompleter(Completer):
                 text = f'@"{path}"' if " " in path else f"@{path}"
                 yield Completion(text, -len(mention[0]), display=path)
         elif name.startswith("/") and not space:
-            for command in self._commands.values():
-                if command.name.startswith(name):
-                    yield Completion(command.name, -len(name), display_meta=command.help)
-            for usage, about in markdown_commands(self._session).items():
+            built_in = {command.usage: command.help for command in BY_NAME.values()}
+            for usage, about in (built_in | markdown_commands(self._session)).items():
                 if usage.startswith(name):
                     yield Completion(usage.split()[0], -len(name), display_meta=readable(about))
-        elif known := self._commands.get(name):
-            for choice in _best(known.choices(self._session), argument):
+        elif known := BY_NAME.get(name):
+            choices = known.choices(self._session) if callable(known.choices) else known.choices
+            for choice in _best(choices, argument):
                 yield Completion(choice, -len(argument))
 
     def _paths(self) -> list[str]:

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
 from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.keys import Keys
 
 from graphcoder.ui.text import visible
 
 T = TypeVar("T")
-ENTER = "enter"
 _MOVES = {"up": -1, "k": -1, "down": 1, "j": 1, "c-i": 1, "s-tab": -1}
+_STEPS = {"left": -1, "right": 1, " ": 1}
 _LEAVE = ("escape", "q", "c-c", "c-d")
 
 
@@ -42,14 +43,19 @@ class KeyQuestion(Dialog[str]):
         return [("class:dim", f"{visible(self._help)}\n"), ("class:question", question)]
 
     def press(self, key: str) -> None:
-        if key == ENTER:
+        if key == Keys.Enter:
             self._answer(self.typed[:1].lower() or self._keys[0])
         elif key in ("escape", "c-c", "c-d"):
             self._answer("n")
         elif len(key) == 1:
-            self.type(key)
+            self._type(key)
 
-    def type(self, text: str) -> None:
+    def paste(self, text: str) -> None:
+        """Take pasted text as the start of a message, whatever its letters."""
+        self.typed += text
+        self.result.set_result("")
+
+    def _type(self, text: str) -> None:
         """Take a letter as the answer only if no other follows: "add a test" starts with `a`."""
         self.typed += text
         if self._timer:
@@ -88,8 +94,8 @@ class Picker(Dialog[int | None]):
 
     def press(self, key: str) -> None:
         self._at = (self._at + _MOVES.get(key, 0)) % len(self._rows)
-        if key == ENTER or key in _LEAVE:
-            self.result.set_result(self._at if key == ENTER else None)
+        if key == Keys.Enter or key in _LEAVE:
+            self.result.set_result(self._at if key == Keys.Enter else None)
 
 
 class Menu(Dialog[dict[str, str]]):
@@ -106,23 +112,17 @@ class Menu(Dialog[dict[str, str]]):
         for index, (name, value) in enumerate(self._switches.items()):
             parts.append(("", f"\n{'▸' if index == self._at else ' '} {index + 1} {name:<10}"))
             for choice in self._VALUES:
-                is_set = choice == value
-                parts.append(
-                    ("class:chosen", f"[{choice}]") if is_set else ("class:dim", f" {choice} ")
-                )
-        return [
-            *parts,
-            ("class:dim", "\n↑↓ move · ←→ or a number changes · Enter done · Esc leave"),
-        ]
+                marked = ("class:chosen", f"[{choice}]")
+                parts.append(marked if choice == value else ("class:dim", f" {choice} "))
+        keys = "\n↑↓ move · ←→ or a number changes · Enter done · Esc leave"
+        return [*parts, ("class:dim", keys)]
 
     def press(self, key: str) -> None:
         names = list(self._switches)
-        numbers = [str(index + 1) for index in range(len(names))]
-        self._at = (
-            numbers.index(key) if key in numbers else (self._at + _MOVES.get(key, 0)) % len(names)
-        )
-        if step := 1 if key in (*numbers, "right", " ") else -1 if key == "left" else 0:
+        numbers = {str(index + 1): index for index in range(len(names))}
+        self._at = numbers.get(key, self._at + _MOVES.get(key, 0)) % len(names)
+        if step := 1 if key in numbers else _STEPS.get(key):
             now = self._VALUES.index(self._switches[names[self._at]])
             self._switches[names[self._at]] = self._VALUES[(now + step) % len(self._VALUES)]
-        elif key == ENTER or key in _LEAVE:
-            self.result.set_result(self._switches if key == ENTER else self._before)
+        elif key == Keys.Enter or key in _LEAVE:
+            self.result.set_result(self._switches if key == Keys.Enter else self._before)

@@ -1,14 +1,16 @@
 """The shell's own keys. Editing and history search are prompt_toolkit's Emacs keys."""
 
+import asyncio
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from typing import Any
 
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from graphcoder.ui.shell.dialogs import ENTER
+from graphcoder.ui.shell.dialogs import KeyQuestion
 from graphcoder.ui.shell.layout import Display
 
 KEYS = {
@@ -24,98 +26,94 @@ KEYS = {
 }
 
 
-@dataclass
-class Actions:
-    """Where keys and lines go. Until the session has loaded, lines wait in `typed`."""
+class Keyboard:
+    """Sends keys to the open dialog or the input line, and finished lines to whoever waits."""
 
-    typed: list[str] = field(default_factory=list)
-    on_line: Callable[[str], None] | None = None
-    mode_presses: int = 0
-    act: Callable[[str], bool] | None = None
+    def __init__(self, display: Display, buffer: Buffer) -> None:
+        self.lines: deque[str] = deque()
+        """The lines that have not been acted on yet."""
+        self.on_line: Callable[[str], None] = self.lines.append
+        self.on_key: Callable[[str], bool] = self._on_key_while_loading
+        """Handles `cancel`, `skip`, `mode` or `pager`, and tells whether that did anything."""
+        self.early_mode_presses = 0
+        self.reply: asyncio.Future[str] | None = None
+        """Set while the input line answers a question."""
+        self._display = display
+        self._buffer = buffer
 
-    def on_key(self, name: str) -> bool:
-        """Handle `cancel`, `skip`, `mode` or `pager`, and return whether that did anything."""
-        if self.act:
-            return self.act(name)
-        self.mode_presses += name == "mode"
+    def bindings(self) -> KeyBindings:
+        while_typing: dict[str, Callable[[KeyPressEvent], Any]] = {
+            "enter": self._enter,
+            "escape enter": lambda event: self._buffer.newline(copy_margin=False),
+            "c-c": self._cancel,
+            "<sigint>": self._cancel,
+            "c-d": self._delete_or_leave,
+            "tab": self._tab,
+            "s-tab": self._shift_tab,
+            "c-s": lambda event: self.on_key("skip"),
+            "escape h": lambda event: self.on_key("pager"),
+        }
+        bindings = KeyBindings()
+        has_dialog = Condition(lambda: self._display.dialog is not None)
+        bindings.add(Keys.Any, filter=has_dialog, eager=True)(self._to_dialog)
+        for keys, handler in while_typing.items():
+            bindings.add(*keys.split(), filter=~has_dialog & ~is_searching)(handler)
+        bindings.add("c-z")(lambda event: event.app.suspend_to_background())
+        return bindings
+
+    def _on_key_while_loading(self, name: str) -> bool:
+        self.early_mode_presses += name == "mode"
         if name == "cancel":
-            self.typed.clear()
+            self.lines.clear()
         return False
 
-    def submit(self, text: str) -> None:
-        (self.on_line or self.typed.append)(text)
+    def _enter(self, event: KeyPressEvent) -> None:
+        text = self._buffer.text.strip()
+        if self.reply is None:
+            self._buffer.reset(append_to_history=bool(text))
+            if text:
+                self.on_line(text)
+        elif not self.reply.done():
+            self.reply.set_result(text)
 
+    def _cancel(self, event: KeyPressEvent) -> None:
+        if not self._display.is_away and not self.on_key("cancel"):
+            self._buffer.reset()
 
-def key_bindings(
-    display: Display, actions: Actions, enter: Callable[[], None], press: Callable[[str, str], None]
-) -> KeyBindings:
-    bindings = KeyBindings()
-    has_dialog = Condition(lambda: display.dialog is not None)
-    typing = ~has_dialog & ~is_searching
-
-    def cancel(event: KeyPressEvent) -> None:
-        if not display.is_away and not actions.on_key("cancel"):
-            event.current_buffer.reset()
-
-    def leave(event: KeyPressEvent) -> None:
-        if event.current_buffer.text:
-            event.current_buffer.delete()
+    def _delete_or_leave(self, event: KeyPressEvent) -> None:
+        if self._buffer.text:
+            self._buffer.delete()
         else:
-            actions.submit("exit")
+            self.on_line("exit")
 
-    def shift_tab(event: KeyPressEvent) -> None:
-        if event.current_buffer.complete_state:
-            event.current_buffer.complete_previous()
+    def _tab(self, event: KeyPressEvent) -> None:
+        if self._buffer.complete_state:
+            self._buffer.complete_next()
         else:
-            actions.on_key("mode")
+            self._buffer.start_completion(select_first=True)
 
-    bindings.add(Keys.Any, filter=has_dialog, eager=True)(
-        partial(_to_dialog, display, actions, press)
-    )
-    bindings.add("enter", filter=typing)(lambda event: enter())
-    bindings.add("escape", "enter", filter=typing)(
-        lambda event: event.current_buffer.newline(False)
-    )
-    bindings.add("c-c", filter=typing)(cancel)
-    bindings.add(Keys.SIGINT, filter=typing)(cancel)
-    bindings.add("c-d", filter=typing)(leave)
-    bindings.add("s-tab", filter=typing)(shift_tab)
-    bindings.add("c-i", filter=typing)(_complete)
-    bindings.add("c-s", filter=typing)(_calling(actions, "skip"))
-    bindings.add("escape", "h", filter=typing)(_calling(actions, "pager"))
-    bindings.add("c-z")(lambda event: event.app.suspend_to_background())
-    return bindings
+    def _shift_tab(self, event: KeyPressEvent) -> None:
+        if self._buffer.complete_state:
+            self._buffer.complete_previous()
+        else:
+            self.on_key("mode")
 
-
-def _to_dialog(
-    display: Display, actions: Actions, press: Callable[[str, str], None], event: KeyPressEvent
-) -> None:
-    key = event.key_sequence[0].key
-    name = key.value if isinstance(key, Keys) else key
-    following = event.key_processor.input_queue
-    if key == Keys.Escape and following:
-        # Not the Escape key, but the start of Alt and another.
-        if following.popleft().key == "h":
-            actions.on_key("pager")
-    elif not display.is_away:
-        pasted = (
-            event.data.replace("\r\n", "\n").replace("\r", "\n")
-            if key == Keys.BracketedPaste
-            else ""
-        )
-        press(ENTER if name in ("c-m", "c-j") else name, pasted)
-
-
-def _calling(actions: Actions, name: str) -> Callable[[KeyPressEvent], None]:
-    def handler(event: KeyPressEvent) -> None:
-        actions.on_key(name)
-
-    return handler
-
-
-def _complete(event: KeyPressEvent) -> None:
-    buffer = event.current_buffer
-    if buffer.complete_state:
-        buffer.complete_next()
-    else:
-        buffer.start_completion(select_first=True)
+    def _to_dialog(self, event: KeyPressEvent) -> None:
+        key, dialog = event.key_sequence[0].key, self._display.dialog
+        if key == Keys.Escape and (following := event.key_processor.input_queue):
+            # Not the Escape key, but the start of Alt and another.
+            if following.popleft().key == "h":
+                self.on_key("pager")
+            return
+        if self._display.is_away or dialog is None or dialog.result.done():
+            return
+        if key == Keys.BackTab and isinstance(dialog, KeyQuestion):
+            self.on_key("mode")
+        elif key == Keys.BracketedPaste and isinstance(dialog, KeyQuestion):
+            dialog.paste(event.data.replace("\r\n", "\n").replace("\r", "\n"))
+        else:
+            dialog.press(Keys.Enter if key == Keys.ControlJ else key)
+        if dialog.result.done():
+            # At once, so that the keys that came along with this one reach the input line.
+            self._display.dialog = None
+            self._buffer.insert_text(dialog.typed if isinstance(dialog, KeyQuestion) else "")

@@ -24,8 +24,8 @@ _LONGEST_ENTRY = 20_000
 async def open_shell(options: Options, root: Path, thread: str, *, task: str, verbose: bool) -> str:
     """Run the shell. Return the command that resumes its thread, or "" if nothing was said."""
     terminal = Terminal(Status(root, options.model or ""), PrivateHistory())
-    terminal.actions.typed += [task] if task else []
-    terminal.display.waiting = terminal.actions.typed.copy
+    terminal.keyboard.lines += [task] if task else []
+    terminal.display.waiting = lambda: list(terminal.keyboard.lines)
     drawing = asyncio.create_task(terminal.run())
     await asyncio.sleep(0)
     try:

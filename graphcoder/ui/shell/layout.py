@@ -29,8 +29,8 @@ from graphcoder.text import one_line
 from graphcoder.ui.shell.dialogs import Dialog, KeyQuestion
 from graphcoder.ui.text import money, tokens, visible
 
-WARNING_FROM = 70
-CRITICAL_FROM = 90
+_WARNING_FROM = 70
+_CRITICAL_FROM = 90
 # The terminal's own sixteen colours suit both light and dark themes.
 STYLE = Style.from_dict(
     {
@@ -82,9 +82,9 @@ class Status:
 
 
 def _level(percent: int) -> str:
-    if percent >= CRITICAL_FROM:
+    if percent >= _CRITICAL_FROM:
         return "critical"
-    return "warning" if percent >= WARNING_FROM else "dim"
+    return "warning" if percent >= _WARNING_FROM else "dim"
 
 
 def _from_home(path: Path) -> str:
@@ -119,6 +119,7 @@ class Display:
 def layout(display: Display, buffer: Buffer) -> Layout:
     search = SearchToolbar(backward_search_prompt="Search history: ", ignore_case=True)
     has_dialog = Condition(lambda: display.dialog is not None)
+    is_question = Condition(lambda: isinstance(display.dialog, KeyQuestion))
     is_busy = Condition(lambda: bool(display.doing) and not display.label) & ~has_dialog
 
     def prefix(line: int, wraps: int) -> StyleAndTextTuples:
@@ -131,7 +132,7 @@ def layout(display: Display, buffer: Buffer) -> Layout:
         _row(lambda: _doing(display), is_busy),
         _row(lambda: _waiting(display), Condition(lambda: bool(display.waiting()))),
         _row(lambda: _heading(display), ~has_dialog, wrap=True),
-        _row(lambda: _dialog(display), has_dialog, wrap=_is_question(display)),
+        _row(lambda: display.dialog.text() if display.dialog else [], has_dialog, wrap=is_question),
         ConditionalContainer(entry, ~has_dialog),
         search,
         CompletionsMenu(max_height=8, extra_filter=~has_dialog),
@@ -144,10 +145,6 @@ def _row(
 ) -> ConditionalContainer:
     window = Window(FormattedTextControl(text), wrap_lines=wrap, dont_extend_height=True)
     return ConditionalContainer(window, when)
-
-
-def _is_question(display: Display) -> Condition:
-    return Condition(lambda: isinstance(display.dialog, KeyQuestion))
 
 
 def _draft(display: Display) -> str:
@@ -182,7 +179,3 @@ def _heading(display: Display) -> StyleAndTextTuples:
     if display.label:
         return [("class:question", f"{display.label}:")]
     return [("", "\n"), *display.status.line(_width())]
-
-
-def _dialog(display: Display) -> StyleAndTextTuples:
-    return display.dialog.text() if display.dialog else []

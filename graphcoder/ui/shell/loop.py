@@ -3,20 +3,20 @@
 import asyncio
 import shlex
 import traceback
-from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
+from graphcoder.graph.hooks.runner import end_async_hooks
+from graphcoder.graph.slash_commands import COMMAND, command_for
 from graphcoder.models.client import close_connections
 from graphcoder.models.local import names as local
 from graphcoder.models.routes import NoModelError
 from graphcoder.text import attach, clip
-from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.attachments import mentioned_files, run_user_command
-from graphcoder.ui.shell.commands import COMMANDS, find_command, info, show_help, switches, threads
+from graphcoder.ui.shell.commands import BY_NAME, find_command, info, show_help, switches, threads
 from graphcoder.ui.shell.completion import ShellCompleter
 from graphcoder.ui.shell.session import Session
 from graphcoder.workspace.commands import background
@@ -32,7 +32,7 @@ async def run_shell(session: Session, drawing: asyncio.Task[None]) -> str:
     try:
         await loop.run()
     finally:
-        await asyncio.to_thread(agent.finish_hooks)
+        await asyncio.to_thread(end_async_hooks)
         await background.stop_all()
         await close_connections()
     if (card := await asyncio.to_thread(session.store.card, session.thread)) is None:
@@ -46,22 +46,20 @@ class _Loop:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._terminal = terminal = session.terminal
-        self._lines: deque[str] = deque()
+        self._lines = terminal.keyboard.lines
         self._has_line = asyncio.Event()
         self._acting: asyncio.Task[None] | None = None
         self._background: set[asyncio.Task[None]] = set()
         self._as_typed: dict[str, str] = {}
-        terminal.display.waiting = lambda: [*terminal.actions.typed, *session.inbox, *self._lines]
+        terminal.display.waiting = lambda: [*session.inbox, *self._lines]
         terminal.completer = ShellCompleter(session)
 
     async def run(self) -> None:
         await self._guarded(self._greet())
-        actions = self._terminal.actions
-        for _ in range(actions.mode_presses):
+        keyboard = self._terminal.keyboard
+        for _ in range(keyboard.early_mode_presses):
             self._session.next_mode()
-        self._lines.extendleft(reversed(actions.typed))
-        actions.typed.clear()
-        actions.on_line, actions.act = self.take, self._on_key
+        keyboard.on_line, keyboard.on_key = self.take, self._on_key
         while True:
             while not self._lines:
                 self._has_line.clear()
@@ -113,9 +111,7 @@ class _Loop:
             await run_user_command(session, line[1:].strip())
         elif line.lower() == "help":
             await show_help(session, "")
-        elif agent.is_command(line) and not await asyncio.to_thread(
-            _is_markdown_command, session, line
-        ):
+        elif COMMAND.match(line) and not await _is_markdown_command(session, line):
             name, _, argument = line.partition(" ")
             await find_command(name).run(session, argument.strip())
         else:
@@ -199,7 +195,7 @@ class _Loop:
 
 def _is_message(line: str) -> bool:
     is_special = line.startswith("!") or line.endswith("\\") or line.lower() == "help"
-    return not (is_special or agent.is_command(line))
+    return not (is_special or COMMAND.match(line))
 
 
 async def _offer_local_model(session: Session) -> None:
@@ -214,8 +210,8 @@ async def _offer_local_model(session: Session) -> None:
             await session.switch(model=local.LOCAL)
 
 
-def _is_markdown_command(session: Session, line: str) -> bool:
+async def _is_markdown_command(session: Session, line: str) -> bool:
     """Return whether the line is a task that the graph expands. A built-in command comes first."""
-    if session.setup is None or any(each.name == line.split()[0].lower() for each in COMMANDS):
+    if session.setup is None or line.split()[0].lower() in BY_NAME:
         return False
-    return agent.is_markdown_command(session.setup, line)
+    return await asyncio.to_thread(lambda: command_for(session.policy.workspace, line)) is not None

@@ -12,20 +12,25 @@ from rich.table import Table
 from rich.text import Text
 
 from graphcoder import events
+from graphcoder.agent import PLUGINS
 from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.graph.context.compaction import Context
 from graphcoder.graph.control import Control
+from graphcoder.graph.mcp import McpServers
+from graphcoder.graph.run import Run
+from graphcoder.graph.setup import FlagHint, policy_of, set_up
 from graphcoder.graph.state import Demand, Setup, State
 from graphcoder.models.catalog import context_window
 from graphcoder.models.routes import model_for
+from graphcoder.policy.policy import Policy
 from graphcoder.storage.settings import StoreSetting, read_store_setting
-from graphcoder.storage.store import ThreadStore, new_id
+from graphcoder.storage.store import ThreadStore
 from graphcoder.threads.runner import Job, drive
 from graphcoder.threads.thread import read_state
 from graphcoder.ui.progress import Progress
 from graphcoder.ui.questions import ask_approval, ask_question
-from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.terminal import Terminal
 from graphcoder.ui.text import visible
 from graphcoder.workspace.commands import background
@@ -78,7 +83,15 @@ class Session:
     @property
     def workspace(self) -> Workspace | None:
         """The project's files, as the rules show them. It is None until a model is set up."""
-        return agent.policy(self.setup).workspace if self.setup else None
+        return self.policy.workspace if self.setup else None
+
+    @property
+    def policy(self) -> Policy:
+        return policy_of(self.require_setup())
+
+    @property
+    def mcp(self) -> McpServers:
+        return run_given({"setup": self.require_setup()}).mcp
 
     def show_table(self, rows: Iterable[Sequence[str]]) -> None:
         table = Table.grid(padding=(0, 2))
@@ -120,14 +133,14 @@ class Session:
         self.state = await read_state(self.store, self.thread) if is_stored else {}
         total = sum(self.spent().values(), events.Usage())
         self.status.cost = total.cost_usd if total.requests else 0.0
-        self.status.context_tokens = agent.context_tokens(self.state)
+        self.status.context_tokens = _context_tokens(self.state) if self.state.get("turn") else 0
         await self.switch()
 
     async def switch(self, **changes: Any) -> None:
         """Change options for the turns to come. If that raises GraphcoderError, nothing changed."""
         options = replace(self.options, **changes)
         earlier = self.state.get("setup")
-        self.setup, notices = await asyncio.to_thread(agent.next_setup, options, earlier)
+        self.setup, notices = await asyncio.to_thread(set_up, options, earlier)
         self.options, settings = options, self.settings
         for notice in notices:
             self._notify_once(notice)
@@ -140,20 +153,17 @@ class Session:
             self._window_lookup.cancel()
         self._window_lookup = asyncio.create_task(self._look_up_window(settings))
 
-    async def new_thread(self, **changes: Any) -> None:
-        await self._move_to(new_id(), replace(self.options, **changes))
-
     async def open_thread(self, thread: str, workspace: Path | None) -> None:
         """Go to a stored thread. What it remembers holds, unless a flag of this launch differs."""
         own = replace(
             self._launched_with, workspace=workspace, model=None, provider=None, base_url=None
         )
         was_planning = self.status.mode == "plan"
-        await self._move_to(thread, own)
+        await self.move_to(thread, own)
         if was_planning or self.state["setup"].get("mode") == "plan":
             await self.switch(permission_mode="plan")
 
-    async def _move_to(self, thread: str, options: Options) -> None:
+    async def move_to(self, thread: str, options: Options) -> None:
         await background.stop_all(self.thread)
         before = self.thread, self.options
         self.thread, self.options = thread, options
@@ -252,6 +262,18 @@ class Session:
 
     def _notify_once(self, notice: str) -> None:
         # /model says where requests go, and flags are no help here.
-        if notice not in self._told and not agent.is_flag_hint(notice):
+        if notice not in self._told and not isinstance(notice, FlagHint):
             self._told.add(notice)
             self.say(notice, "yellow")
+
+
+def run_given(state: State) -> Run:
+    """Return the tools, profile and window that a node would have in this state."""
+    return Run("", Control(), PLUGINS).given(state)
+
+
+def _context_tokens(state: State) -> int:
+    """Estimate the size of the next request."""
+    run = run_given(state)
+    context = Context(state["messages"], state["view"], state["turn"], run.window, run.schemas)
+    return context.tokens()

@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from prompt_toolkit.application import Application, in_terminal
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.completion import DynamicCompleter
+from prompt_toolkit.completion import Completer, DynamicCompleter
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import History
 
 from graphcoder.environment import set_for_ourselves
+from graphcoder.ui import external
 from graphcoder.ui.shell.dialogs import Dialog, KeyQuestion
-from graphcoder.ui.shell.keys import Actions, key_bindings
+from graphcoder.ui.shell.keys import Keyboard
 from graphcoder.ui.shell.layout import STYLE, Display, Status, layout
 from graphcoder.ui.text import readable
 
 if TYPE_CHECKING:
-    from prompt_toolkit.completion import Completer
     from rich.console import RenderableType
 
 T = TypeVar("T")
@@ -39,25 +39,24 @@ _QUIET_SECONDS = 0.6
 class Terminal:
     def __init__(self, status: Status, history: History) -> None:
         self.display = Display(status)
-        self.actions = Actions()
         self.completer: Completer | None = None
         self.bell_after = 0.0
         self._pending: list[str] = []
         self._updating = False
         self._last_key = time.monotonic()
         self._answered_at = 0.0
-        self._reply: asyncio.Future[str] | None = None
         self.buffer = Buffer(
             history=history,
             completer=DynamicCompleter(lambda: self.completer),
             complete_while_typing=Condition(self._is_completing),
             multiline=True,
         )
+        self.keyboard = Keyboard(self.display, self.buffer)
         # Asking the terminal where the cursor is would slow each print, and some never answer.
         set_for_ourselves("PROMPT_TOOLKIT_NO_CPR", "1")
         self.app: Application[None] = Application(
             layout=layout(self.display, self.buffer),
-            key_bindings=key_bindings(self.display, self.actions, self._enter, self._press),
+            key_bindings=self.keyboard.bindings(),
             style=STYLE,
             erase_when_done=True,
             min_redraw_interval=0.02,
@@ -68,12 +67,10 @@ class Terminal:
 
     async def run(self) -> None:
         """Draw until `close` is called, or the terminal goes away."""
-
-        def begin() -> None:
-            self.app.create_background_task(self._animate())
-
+        animation = asyncio.create_task(self._animate())
         with suppress(EOFError):
-            await self.app.run_async(pre_run=begin, set_exception_handler=False)
+            await self.app.run_async(set_exception_handler=False)
+        animation.cancel()
         self._flush()
 
     def close(self) -> None:
@@ -94,13 +91,9 @@ class Terminal:
         from graphcoder.ui.screen import laid_out, plain_console
 
         file = io.StringIO()
-        console = plain_console(file, force_terminal=True, width=self.width)
+        console = plain_console(file, force_terminal=True, width=self.app.output.get_size().columns)
         console.print(laid_out(console, content, indent), end="", crop=False)
         return file.getvalue()
-
-    @property
-    def width(self) -> int:
-        return self.app.output.get_size().columns
 
     def show(self, status: str, draft: str = "") -> None:
         self.display.doing, self.display.draft = status, draft
@@ -134,23 +127,19 @@ class Terminal:
             await self._free_line()
         self.display.label = label
         self.buffer.reset(Document(self.buffer.text or text))
-        self._reply = asyncio.get_running_loop().create_future()
+        self.keyboard.reply = asyncio.get_running_loop().create_future()
         self.app.invalidate()
         try:
-            return await self._reply
+            return await self.keyboard.reply
         finally:
-            self._reply, self.display.label = None, ""
+            self.keyboard.reply, self.display.label = None, ""
             self.buffer.reset()
             self.app.invalidate()
 
     async def edit(self, text: str, suffix: str) -> str:
-        from graphcoder.ui import external
-
         return await self._hand_over(external.edit, text, suffix)
 
     async def page(self, text: str) -> None:
-        from graphcoder.ui import external
-
         await self._hand_over(external.page, text)
 
     async def _hand_over(self, program: Callable[..., T], *arguments: str) -> T:
@@ -172,33 +161,6 @@ class Terminal:
                 self.show(doing)
             await asyncio.sleep(0.05)
         self.show("")
-
-    def _press(self, key: str, pasted: str) -> None:
-        dialog = self.display.dialog
-        if dialog is None or dialog.result.done():
-            return
-        if not isinstance(dialog, KeyQuestion):
-            dialog.press(key)
-        elif key == "s-tab":
-            self.actions.on_key("mode")
-        elif pasted:
-            dialog.typed += pasted
-            dialog.result.set_result("")
-        else:
-            dialog.press(key)
-        if dialog.result.done():
-            # At once, so that the keys that came along with this one reach the input line.
-            self.display.dialog = None
-            self.buffer.insert_text(dialog.typed if isinstance(dialog, KeyQuestion) else "")
-
-    def _enter(self) -> None:
-        text = self.buffer.text.strip()
-        if self._reply is None:
-            self.buffer.reset(append_to_history=bool(text))
-            if text:
-                self.actions.submit(text)
-        elif not self._reply.done():
-            self._reply.set_result(text)
 
     def _flush(self) -> None:
         if self.display.is_away or not self._pending:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from graphcoder.ui.shell.commands import COMMANDS
+from graphcoder.ui.shell.commands import BY_NAME, COMMANDS
 from tests.support.agent import REVIEWER, SUMMARIZER
 from tests.support.provider import call, say
 from tests.support.repositories import fill
@@ -17,7 +17,7 @@ WRITE = call("Write", file_path="a.txt", content="one\n")
 
 def test_every_command_is_used_in_this_file():
     used = set(re.findall(r'"(/[a-z]+)', Path(__file__).read_text()))
-    assert {command.name for command in COMMANDS} - used == set()
+    assert set(BY_NAME) - used == set()
 
 
 def test_commands_on_a_threads_changes_and_context(shell, provider, project):
@@ -25,7 +25,7 @@ def test_commands_on_a_threads_changes_and_context(shell, provider, project):
     terminal.do("help", "Ctrl-D")
     terminal.do("/attempts", "Each task gets 1 attempt.")
     listing = terminal.do("/help", "Ctrl-D")
-    assert [command.name for command in COMMANDS if command.usage not in listing] == []
+    assert [command.usage for command in COMMANDS if command.usage not in listing] == []
     terminal.do("/udno", "Did you mean /undo?")
     terminal.do("/compact", "no turn yet")
     terminal.do("/mcp", "MCP")

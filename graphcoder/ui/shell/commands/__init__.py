@@ -4,7 +4,9 @@ import asyncio
 import difflib
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from typing import get_args
 
+from graphcoder.config.options import Mode
 from graphcoder.errors import UsageError
 from graphcoder.text import one_line
 from graphcoder.ui.shell.commands import info, switches, threads
@@ -18,12 +20,8 @@ class Command:
     usage: str
     help: str
     run: Callable[[Session, str], Awaitable[None]]
-    choices: Callable[[Session], Iterable[str]] = lambda session: ()
-    """A function that gives the completions of the argument. It may block."""
-
-    @property
-    def name(self) -> str:
-        return self.usage.split()[0]
+    choices: Iterable[str] | Callable[[Session], Iterable[str]] = ()
+    """The completions of the argument, or a function that gives them and may block."""
 
 
 INPUTS = {
@@ -42,10 +40,6 @@ async def show_help(session: Session, argument: str) -> None:
         session.show_table(rows.items())
 
 
-def _fixed(*choices: str) -> Callable[[Session], Iterable[str]]:
-    return lambda session: choices
-
-
 COMMANDS = (
     Command("/help", "List commands and keys.", show_help),
     Command("/clear", "Start a new thread.", threads.clear),
@@ -60,17 +54,17 @@ COMMANDS = (
         "/diff [OPTION]",
         "Show the last turn's changes. Also --all, --attempt K.",
         threads.diff,
-        _fixed("--all", "--attempt"),
+        ["--all", "--attempt"],
     ),
     Command(
         "/undo [OPTION]",
         "Take back the last turn. Also --files-only, --force.",
         threads.undo,
-        _fixed("--files-only", "--force"),
+        ["--files-only", "--force"],
     ),
-    Command("/redo [--force]", "Take back the last undo.", threads.redo, _fixed("--force")),
+    Command("/redo [--force]", "Take back the last undo.", threads.redo, ["--force"]),
     Command("/review", "Have the latest changes reviewed.", threads.review),
-    Command("/plan [TASK]", "Plan first; /plan off ends that.", switches.plan, _fixed("off")),
+    Command("/plan [TASK]", "Plan first; /plan off ends that.", switches.plan, ["off"]),
     Command("/attempts [N]", "Show or set how many attempts a task gets.", switches.attempts),
     Command("/check [COMMAND]", "Choose this project's check.", switches.check),
     Command(
@@ -96,7 +90,7 @@ COMMANDS = (
         "/permissions [MODE]",
         "Show the rules, or switch the mode.",
         switches.permissions,
-        _fixed(*switches.MODES),
+        get_args(Mode),
     ),
     Command("/tools", "List the tools, and which ask.", info.tools),
     Command("/mcp [restart] [NAME]", "Show or restart MCP servers.", info.mcp, info.mcp_choices),
@@ -104,13 +98,13 @@ COMMANDS = (
     Command("/cost [USD]", "Show the cost by role and model, or set its cap.", info.cost),
     Command("/config", "Show the settings in force.", info.config),
 )
+BY_NAME = {command.usage.split()[0]: command for command in COMMANDS}
 
 
 def find_command(name: str) -> Command:
-    commands = {command.name: command for command in COMMANDS}
-    if name.lower() in commands:
-        return commands[name.lower()]
-    close = difflib.get_close_matches(name.lower(), commands, n=1)
+    if name.lower() in BY_NAME:
+        return BY_NAME[name.lower()]
+    close = difflib.get_close_matches(name.lower(), BY_NAME, n=1)
     remedy = f"Did you mean {close[0]}?" if close else "/help lists them."
     raise UsageError(f"There is no command {name}.", remedy)
 
@@ -119,11 +113,11 @@ def markdown_commands(session: Session) -> dict[str, str]:
     """Return the usage and help of each Markdown command that no built-in one hides."""
     if (workspace := session.workspace) is None:
         return {}
-    found, taken = {}, {command.name for command in COMMANDS}
+    found = {}
     for name, command in find_commands(workspace).items():
         hint = command.fields.get("argument-hint") or ""
         # To YAML, the usual `[file]` is a list.
         hint = " ".join(f"[{word}]" for word in hint) if isinstance(hint, list) else str(hint)
-        if f"/{name}" not in taken:
+        if f"/{name}" not in BY_NAME:
             found[f"/{name} {one_line(hint, 30)}".strip()] = one_line(command.description, 100)
     return found

@@ -1,10 +1,16 @@
 """Commands that show the thread, its costs, its settings and its tools."""
 
 import json
+from collections import Counter
+
+from langchain_core.messages import AIMessage, ToolMessage
 
 from graphcoder.config.layers import flat
 from graphcoder.errors import UsageError
 from graphcoder.events import Usage
+from graphcoder.graph.context.request import shown
+from graphcoder.graph.context.size import message_chars
+from graphcoder.graph.state import State
 from graphcoder.models.catalog import model_info
 from graphcoder.models.routes import model_for
 from graphcoder.text import count, one_line
@@ -12,10 +18,8 @@ from graphcoder.threads.description import as_markdown, describe
 from graphcoder.tools.mcp import pool
 from graphcoder.tools.mcp.client import Offer
 from graphcoder.tools.registry import WRITING_TOOLS
-from graphcoder.ui.markdown import markdown
-from graphcoder.ui.render import usage_line
-from graphcoder.ui.shell import agent
-from graphcoder.ui.shell.session import Session
+from graphcoder.ui.render import markdown, usage_line
+from graphcoder.ui.shell.session import Session, run_given
 from graphcoder.ui.text import money, tokens
 
 _RESTART = "restart"
@@ -30,21 +34,37 @@ async def page_conversation(session: Session, argument: str) -> None:
 
 async def context(session: Session, argument: str) -> None:
     session.require_turn()
-    sizes = agent.context_breakdown(session.state)
+    sizes = _context_breakdown(session.state)
     session.show_table((name, tokens(n), f"{n / sizes['window']:.0%}") for name, n in sizes.items())
     if summary := session.state["view"].get("summary"):
         session.say("\nThe current summary:", "bold")
         session.say(summary)
 
 
+def _context_breakdown(state: State) -> dict[str, int]:
+    """Estimate the tokens of each part of the next request, and give the limits beside them."""
+    view, loop, run = state["view"], state["loop"], run_given(state)
+    chars = Counter({"system prompt": len(view["system"]), "tools": len(json.dumps(run.schemas))})
+    messages = list(shown(state["messages"], view))
+    if view.get("recap"):
+        chars["summary"] = message_chars([messages.pop(0)])
+    for message in messages:
+        kind = "replies and calls" if isinstance(message, AIMessage) else "your messages"
+        chars["results" if isinstance(message, ToolMessage) else kind] += message_chars([message])
+    sizes = {name: int(size / loop["chars_per_token"]) for name, size in chars.items()}
+    limits = {"compacts at": run.window.room, "window": loop["window"]}
+    return sizes | {"total": sum(sizes.values())} | limits
+
+
 async def tools(session: Session, argument: str) -> None:
     setup = session.require_setup()
     with session.interruptible("Asking the MCP servers"):
-        offered = await agent.tools(setup, session.thread)
-    policy, rows = agent.policy(setup), []
+        offers = await session.mcp.survey(session.thread)
+    offered = run_given({"setup": setup | {"attended": True, "mcp": offers}}).tools
+    policy, rows = session.policy, []
     for name, tool in offered.items():
-        usual = "ask" if tool in WRITING_TOOLS or name == "Bash" else "auto"
-        usual = "ask" if name.startswith("mcp__") else usual
+        asks = tool in WRITING_TOOLS or name == "Bash" or name.startswith("mcp__")
+        usual = "ask" if asks else "auto"
         approval = "auto" if policy.allow.for_tool(name) else policy.approval(name) or usual
         rows.append((name, approval, tool.description))
     session.show_table(rows)
@@ -96,8 +116,7 @@ async def config(session: Session, argument: str) -> None:
 
 async def mcp(session: Session, argument: str) -> None:
     await session.switch()
-    setup = session.require_setup()
-    if not (addresses := agent.mcp_addresses(setup)):
+    if not (addresses := session.mcp.addresses):
         session.say("There are no MCP servers. Name some in .mcp.json, or with --mcp.")
         return
     restarts = argument.partition(" ")[0] == _RESTART
@@ -108,7 +127,7 @@ async def mcp(session: Session, argument: str) -> None:
         if restarts:
             for each in [name] if name else addresses:
                 await pool.drop(addresses[each])
-        offers = await agent.mcp_offers(setup, session.thread)
+        offers = await session.mcp.survey(session.thread)
     session.show_table((each, *_connection(offers[each])) for each in ([name] if name else offers))
     if name and not restarts:
         tools = offers[name]["tools"]
@@ -116,7 +135,7 @@ async def mcp(session: Session, argument: str) -> None:
 
 
 def mcp_choices(session: Session) -> list[str]:
-    names = list(agent.mcp_addresses(session.setup)) if session.setup else []
+    names = list(session.mcp.addresses) if session.setup else []
     return [_RESTART, *names, *(f"{_RESTART} {name}" for name in names)]
 
 

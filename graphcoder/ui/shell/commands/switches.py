@@ -2,27 +2,24 @@
 
 import asyncio
 import difflib
-import typing
 from typing import cast
 
 from graphcoder.config import consents
 from graphcoder.config.markdown import prompt_names, prompts_dir, read_prompt
-from graphcoder.config.options import Mode, Switch
+from graphcoder.config.options import Switch
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
+from graphcoder.graph.context.system_prompt import executor_prompt
 from graphcoder.models.catalog import cached_models, check_model
 from graphcoder.models.local.names import is_local
 from graphcoder.models.routes import model_for, provider_named, providers_of
 from graphcoder.text import count
 from graphcoder.ui.models import as_text, listings
-from graphcoder.ui.shell import agent
 from graphcoder.ui.shell.dialogs import Menu
-from graphcoder.ui.shell.session import Session
+from graphcoder.ui.shell.session import Session, run_given
 from graphcoder.ui.text import readable
 from graphcoder.verify.detect import usual_test_command
 from graphcoder.workspace.instructions import instruction_files
-
-MODES: tuple[Mode, ...] = typing.get_args(Mode)
 
 
 async def open_menu(session: Session) -> None:
@@ -100,8 +97,9 @@ async def prompt(session: Session, argument: str) -> None:
         session.say("\n".join(names) or f"There are none. Save them in {prompts_dir()}.")
         return
     if action == "show":
-        text = await asyncio.to_thread(agent.system_prompt, session.state, session.require_setup())
-        await session.terminal.page(readable(text))
+        run = run_given(session.state | {"setup": session.require_setup()})
+        text = await asyncio.to_thread(lambda: executor_prompt(run.policy, run.profile, run.mcp))
+        await session.terminal.page(readable(text["system"]))
         return
     if action == "set":
         await asyncio.to_thread(read_prompt, name.strip())
@@ -110,7 +108,7 @@ async def prompt(session: Session, argument: str) -> None:
         await session.switch(active_prompt="")
     elif action:
         raise UsageError(f"/prompt has no action {action!r}.", "Use list, set NAME, clear or show.")
-    settings, workspace = session.settings, agent.policy(session.require_setup()).workspace
+    settings, workspace = session.settings, session.policy.workspace
     found = await asyncio.to_thread(instruction_files, workspace, settings.index_file)
     session.say(f"Your prompt: {settings.active_prompt or 'none'}")
     session.say(f"The project's: {', '.join(found) or f'no AGENTS.md or {settings.index_file}'}")
@@ -153,8 +151,7 @@ async def plan(session: Session, task: str) -> None:
 async def permissions(session: Session, argument: str) -> None:
     if argument:
         await session.switch(permission_mode=argument)
-    setup = session.require_setup()
-    settings = agent.policy(setup).settings
+    settings = session.policy.settings
     rules = settings.permissions
     rows = {
         "mode": [session.status.mode + (" with --yes" if session.options.yes else "")],
@@ -162,7 +159,7 @@ async def permissions(session: Session, argument: str) -> None:
         "deny": rules.deny,
         "ask": rules.ask,
         "allow": rules.allow,
-        "until /clear": setup.get("grants", []),
+        "until /clear": session.require_setup().get("grants", []),
         "more folders": rules.additional_directories,
     }
     session.show_table((name, ", ".join(values) or "none") for name, values in rows.items())

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graphcoder.errors import UsageError
 from graphcoder.graph.history import last_words
@@ -25,13 +27,14 @@ _ATTEMPT = re.compile(r"-*attempt[ =]+(\d{1,3})")
 async def clear(session: Session, argument: str) -> None:
     """Start a new thread with the same model and prompt. Approvals for "always" end here."""
     settings = session.settings
-    kept = {"model": settings.model, "active_prompt": settings.active_prompt}
+    kept: dict[str, Any] = {"model": settings.model, "active_prompt": settings.active_prompt}
     kept |= {"provider": settings.provider, "base_url": settings.base_url}
     # A thread that was resumed here has brought these along. Without them the next would be looser.
     config = session.options.config or getattr(settings, "config_file", None)
-    bounds = {"config": config, "sandbox": settings.sandbox or None, "max_cost": settings.max_cost}
+    kept |= {"config": config, "sandbox": settings.sandbox or None, "max_cost": settings.max_cost}
     left = session.thread if session.state else ""
-    await session.new_thread(workspace=session.root, **kept, **bounds)
+    options = replace(session.options, workspace=session.root, **kept)
+    await session.move_to(new_id(), options)
     session.say("New thread." + (f" /resume {left} goes back." if left else ""), "dim")
 
 
@@ -49,11 +52,8 @@ async def resume(session: Session, argument: str) -> None:
         show_thread_status(session)
     if status_of(session.state) in ("done", "undone"):
         return
-    keys = "y carry it on · n leave it"
-    if (
-        await session.terminal.key("Its last turn is unfinished. Carry on? [Y/n]", keys, "yn")
-        == "y"
-    ):
+    question = "Its last turn is unfinished. Carry on? [Y/n]"
+    if await session.terminal.key(question, "y carry it on · n leave it", "yn") == "y":
         await session.run()
 
 
