@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Any, cast
 
-from graphcoder.attempts.files import pin_change, relocated, remove_copies
+from graphcoder.attempts.files import relocated, remove_copies
 from graphcoder.attempts.record import are_due, is_open, unasked
 from graphcoder.attempts.running import child_of, delete_checkpoints, read_back
 from graphcoder.graph.effects import EffectRecorder
@@ -120,7 +120,7 @@ def _plan(
         remove_temporaries(root / file.path for file in wanted)
         files = list({file.path: file for file in (*snapshots.files(begun), *files)}.values())
         folders = snapshots.folders([begun]) | folders
-    return plan, pin_change(snapshots, files, folders) if files or folders else None
+    return plan, snapshots.pin(files, folders) if files or folders else None
 
 
 def _conflict(number: int, paths: list[str], *, is_begun: bool) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """The attempts' copies of the workspace, and the changes made in them. All of it uses the disk."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from graphcoder.workspace import cleanup
 from graphcoder.workspace.copies.copy import Budget
 from graphcoder.workspace.copies.working import Layout, WorkingCopy
 from graphcoder.workspace.snapshots.compare import FileChange
-from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.objects import Entry
 
 _MOST_UNSTORED = 20
@@ -65,7 +65,7 @@ def take_in_changes(
     files = [FileChange(file.path, moved(file.before), moved(file.after)) for file in inside]
     changes = [effect["change"] for effect in effects if effect["source"] != "check"]
     return attempt | {
-        "change": pin_change(snapshots, files, {}) if files else None,
+        "change": snapshots.pin(files, {}) if files else None,
         "files": [storable(file.path) for file in files],
         "folders": {
             name: made
@@ -74,16 +74,6 @@ def take_in_changes(
         },
         "unstored": list(map(storable, own.unstored(changes)[:_MOST_UNSTORED])),
     }
-
-
-def pin_change(
-    snapshots: Snapshots, files: Sequence[FileChange], folders: Mapping[str, bool]
-) -> Change:
-    """Store a change. `folders` are those that it makes (True) or removes (False)."""
-    were = {name: not made for name, made in folders.items()}
-    before = snapshots.pin({file.path: file.before for file in files}, were)
-    after = snapshots.pin({file.path: file.after for file in files}, folders)
-    return Change(before=before, after=after, count=len(files), paths=[], unstored=[])
 
 
 def relocated(messages: Sequence[AnyMessage], old: str, new: str) -> list[AnyMessage]:

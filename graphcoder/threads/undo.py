@@ -135,7 +135,7 @@ async def redo(store: ThreadStore, thread_id: str, *, force: bool = False) -> Re
         mark = mark | {"undos": mark["undos"][:-1]}
         mark.pop("forced", None)
         if overwritten := [file for file in plan.files if file.path in plan.conflicts]:
-            mark["forced"] = await asyncio.to_thread(_pin, snapshots, overwritten)
+            mark["forced"] = await asyncio.to_thread(snapshots.pin, overwritten, {})
         if later:
             update = _replace_after(state, mark, later)
         else:
@@ -229,7 +229,7 @@ class _Revert:
         if (interrupted := await thread.journal.read(key)) and interrupted["change"]:
             earlier = await asyncio.to_thread(snapshots.files, interrupted["change"])
             files = {file.path: file for file in earlier} | files
-        change = await asyncio.to_thread(_pin, snapshots, [*files.values()]) if files else None
+        change = await asyncio.to_thread(snapshots.pin, [*files.values()], {}) if files else None
         async with thread.journal.running(key, {"change": change}):
             await asyncio.to_thread(restore, snapshots, self.root, plan.files, self.folders)
         return change
@@ -255,12 +255,6 @@ class _Revert:
             "Nothing was changed." + "".join(problems),
             remedy,
         )
-
-
-def _pin(snapshots: Snapshots, files: Sequence[FileChange]) -> Change:
-    before = snapshots.pin({file.path: file.before for file in files})
-    after = snapshots.pin({file.path: file.after for file in files})
-    return Change(before=before, after=after, count=len(files), paths=[], unstored=[])
 
 
 def _blocked(plan: Plan) -> list[str]:

@@ -253,8 +253,8 @@ def losses_of(snapshots: Snapshots, changes: Sequence[Change]) -> Losses:
     losses = Losses()
     # For a path that appeared: the one that it came from, or None if it is new.
     origins: dict[str, str | None] = {}
-    for change in changes:
-        steps = snapshots.unstored_steps(change)
+    for found in snapshots.compare([change for change in changes if change["unstored"]]):
+        steps = [step for step in found.unstored if step.path != "."]
         arrivals = [step for step in steps if not is_marker(step.before)]
         origins |= dict.fromkeys(step.path for step in arrivals)
         for step in steps:

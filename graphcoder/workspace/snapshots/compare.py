@@ -77,50 +77,48 @@ class Snapshot:
         return as_file(entry)
 
 
-def compare(
-    objects: Objects, before: Snapshot, after: Snapshot
-) -> tuple[list[FileChange], list[str]]:
-    """Return the files that changed, and the paths that changed but are not stored."""
-    differences = _differences(objects, b"", before.tree, after.tree)
+@dataclass(frozen=True)
+class Comparison:
+    files: list[FileChange]
+    """The stored files that changed."""
+    unstored: list[FileChange]
+    """The paths that changed and cannot be brought back, each with its markers."""
+    folders: dict[str, bool]
+    """The folders that were made (True) or removed (False)."""
+
+
+def compare(objects: Objects, before: Snapshot, after: Snapshot) -> Comparison:
+    differences = list(_differences(objects, b"", before.tree, after.tree))
     pairs = {path: (old, new) for path, old, new in differences}
     for path in before.singles.keys() | after.singles.keys():
         pairs[path] = (before.find(objects, path), after.find(objects, path))
     files, unstored = [], []
     for path, (old, new) in sorted(pairs.items()):
-        if old == new:
+        change = FileChange(os.fsdecode(path) or ".", as_file(old), as_file(new))
+        if change.before == change.after:
             continue
-        if is_marker(old) or is_marker(new):
-            if _is_loss(old, new):
-                unstored.append(os.fsdecode(path) or ".")
-        elif as_file(old) != as_file(new):
-            files.append(FileChange(os.fsdecode(path), as_file(old), as_file(new)))
-    return files, unstored
+        if not (is_marker(old) or is_marker(new)):
+            files.append(change)
+        elif _is_loss(old, new):
+            unstored.append(change)
+    return Comparison(files, unstored, _changed_folders(differences, before, after))
 
 
-def changed_folders(objects: Objects, before: Snapshot, after: Snapshot) -> dict[str, bool]:
-    """Return the folders that were made (True) or removed (False)."""
+def _changed_folders(scanned: list[_Pair], before: Snapshot, after: Snapshot) -> dict[str, bool]:
     found = {}
     named = before.singles.keys() & after.singles.keys()
     pinned = [(path, before.singles[path], after.singles[path]) for path in named]
-    for path, old, new in (*_differences(objects, b"", before.tree, after.tree), *pinned):
+    for path, old, new in (*scanned, *pinned):
         was, is_now = (entry is not None and entry.mode == TREE for entry in (old, new))
         if was != is_now and not (is_marker(old) or is_marker(new)):
             found[os.fsdecode(path)] = is_now
     # Without a scan, a folder is also known as the missing parent of a file that now exists.
-    present = [path for path, entry in after.singles.items() if entry]
+    present = (path for path, entry in after.singles.items() if entry)
+    parents = {path[: slash.start()] for path in present for slash in re.finditer(b"/", path)}
     for path, entry in before.singles.items():
-        if entry is None and any(file.startswith(path + b"/") for file in present):
+        if entry is None and path in parents:
             found[os.fsdecode(path)] = True
     return found
-
-
-def unstored_ends(objects: Objects, before: Snapshot, after: Snapshot) -> list[FileChange]:
-    """Return the paths that `compare` names as not stored, each with its markers."""
-    return [
-        FileChange(path, before.find(objects, name), after.find(objects, name))
-        for path in compare(objects, before, after)[1]
-        if (name := os.fsencode(path)) != b"."
-    ]
 
 
 def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[bytes]:

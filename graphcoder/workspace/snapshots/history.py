@@ -9,17 +9,16 @@ from typing_extensions import TypedDict
 
 from graphcoder.text import clip, storable
 from graphcoder.workspace.snapshots.compare import (
+    Comparison,
     FileChange,
     Snapshot,
-    changed_folders,
     compare,
     lost_from_view,
     render_diff,
-    unstored_ends,
 )
 from graphcoder.workspace.snapshots.objects import UNSEEN, Entry, is_marker
 from graphcoder.workspace.snapshots.scan import scanner_for
-from graphcoder.workspace.snapshots.store import Store, capture, open_store
+from graphcoder.workspace.snapshots.store import Store, capture, open_store, store_path
 
 MAX_NAMED = 20
 _PATH_CHARS = 200
@@ -44,30 +43,26 @@ class Snapshots:
     def __init__(self, root: Path, thread: str) -> None:
         self._given_root = root
         self._thread = thread
-        self._limitation: str | None = None
-
-    @property
-    def limitation(self) -> str | None:
+        self.limitation: str | None = None
         """Why the last scan covered less than it should, or None if it covered all."""
-        return self._limitation
 
-    def take(self, include: Sequence[Path] = (), *, only: Sequence[Path] = ()) -> str:
+    def take(self, *, only: Sequence[Path] = ()) -> str:
         """Return a token for the present state, which lives as long as the thread.
 
-        Files in `include` are covered even if ignored, from now on. So are those in `only`, and
-        then nothing else is looked at, which costs the same in a workspace of any size.
+        With `only`, nothing else is looked at, which costs the same in a workspace of any size.
+        From then on, those files are covered even if they are ignored.
         """
-        with open_store(self._root) as store:
-            named = self._names([*include, *only])
+        with open_store(self._store) as store:
+            if not only:
+                return self._keep(store, self._complete(store, self._scan(store), []))
+            named = self._names(only)
             store.include(self._thread, named)
-            if only:
-                singles = self._look_at(store, [*named, *self._missing_parents(named)])
-                return self._keep(store, Snapshot(UNSEEN, singles))
-            return self._keep(store, self._complete(store, self._scan(store), named))
+            singles = self._look_at(store, [*named, *self._missing_parents(named)])
+            return self._keep(store, Snapshot(UNSEEN, singles))
 
     def change_since(self, before: str, only: Sequence[Path] = ()) -> tuple[str, Change | None]:
         """Take a snapshot. Return its token, and what changed since `before`: all, or in `only`."""
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             old = Snapshot.load(store.objects, before)
             if only:
                 new = Snapshot(old.tree, {**old.singles, **self._look_at(store, self._names(only))})
@@ -76,17 +71,30 @@ class Snapshots:
                 hidden = lost_from_view(store.objects, old.tree, tree)
                 new = self._complete(store, tree, [*old.singles, *hidden])
             store.pin(self._thread, before)
+            if new == old:
+                return before, None
             after = self._keep(store, new)
-            files, unstored = compare(store.objects, old, new)
-            if not (files or unstored or changed_folders(store.objects, old, new)):
-                return after, None
-        paths = _to_show([file.path for file in files])
+            found = compare(store.objects, old, new)
+        if not (found.files or found.unstored or found.folders):
+            return after, None
+        paths, unstored = _to_show(found.files), _to_show(found.unstored)
         return after, Change(
-            before=before, after=after, count=len(files), paths=paths, unstored=_to_show(unstored)
+            before=before, after=after, count=len(found.files), paths=paths, unstored=unstored
         )
 
+    def compare(self, changes: Sequence[Change]) -> list[Comparison]:
+        """Return each change in full."""
+        if not changes:
+            return []
+        with open_store(self._store) as store:
+            load = functools.partial(Snapshot.load, store.objects)
+            return [
+                compare(store.objects, load(change["before"]), load(change["after"]))
+                for change in changes
+            ]
+
     def has(self, change: Change) -> bool:
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             return all(store.has(self._thread, change[end]) for end in ("before", "after"))
 
     def files(self, change: Change) -> list[FileChange]:
@@ -96,7 +104,7 @@ class Snapshots:
         """Return each path's first and last state over `changes`, unless the two are the same."""
         first: dict[str, Entry | None] = {}
         last: dict[str, Entry | None] = {}
-        for files, _ in self._compare(changes):
+        for files in self.steps(changes):
             for file in files:
                 first.setdefault(file.path, file.before)
                 last[file.path] = file.after
@@ -105,87 +113,79 @@ class Snapshots:
 
     def unstored(self, changes: Sequence[Change]) -> list[str]:
         """Return the changed paths that are not stored: large, unreadable or ignored ones."""
-        return sorted({path for _, paths in self._compare(changes) for path in paths})
-
-    def unstored_steps(self, change: Change) -> list[FileChange]:
-        """Return the paths that `unstored` names, with their markers before and after."""
-        if not change["unstored"]:
-            return []
-        with open_store(self._root) as store:
-            return unstored_ends(store.objects, *_ends(store, change))
+        return sorted({file.path for found in self.compare(changes) for file in found.unstored})
 
     def steps(self, changes: Sequence[Change]) -> list[list[FileChange]]:
         """Return the files of each change."""
-        return [files for files, _ in self._compare(changes)]
+        return [found.files for found in self.compare(changes)]
 
     def folders(self, changes: Sequence[Change]) -> dict[str, bool]:
         """Return the folders that `changes` made (True) or removed (False), all in all."""
         net: dict[str, bool] = {}
-        with open_store(self._root) as store:
-            for change in changes:
-                for path, made in changed_folders(store.objects, *_ends(store, change)).items():
-                    if net.setdefault(path, made) != made:
-                        del net[path]
+        for found in self.compare(changes):
+            for path, made in found.folders.items():
+                if net.setdefault(path, made) != made:
+                    del net[path]
         return net
 
     def uncovered(self, paths: Iterable[Path]) -> list[Path]:
         """Take a snapshot, and return those of the relative `paths` that it does not store."""
         token = self.take()
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             now = Snapshot.load(store.objects, token)
             return [path for path in paths if is_marker(now.find(store.objects, os.fsencode(path)))]
 
     def look(self, paths: Sequence[str]) -> dict[str, Entry | None]:
         """Store these files as they are now, without following links. Nothing is pinned."""
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             found = self._look_at(store, map(os.fsencode, paths))
         return {os.fsdecode(path): entry for path, entry in found.items()}
 
     def add(self, mode: int, content: bytes) -> Entry:
         """Store content that no snapshot holds. It is not pinned."""
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             return Entry(mode, store.objects.write_blob(content))
 
-    def pin(
-        self, files: Mapping[str, Entry | None], folders: Mapping[str, bool] | None = None
-    ) -> str:
-        """Return a token for a state in which `files` are as given, and nothing else is known.
-
-        `folders` says which of those exist.
-        """
-        with open_store(self._root) as store:
-            entries = {
-                path: store.objects.write_tree({}) if exists else None
-                for path, exists in (folders or {}).items()
-            }
-            singles = {os.fsencode(path): entry for path, entry in {**entries, **files}.items()}
-            return self._keep(store, Snapshot(UNSEEN, singles))
+    def pin(self, files: Sequence[FileChange], folders: Mapping[str, bool]) -> Change:
+        """Store a change. `folders` are those that it makes (True) or removes (False)."""
+        were = {name: not made for name, made in folders.items()}
+        before = self._pin_state({file.path: file.before for file in files}, were)
+        after = self._pin_state({file.path: file.after for file in files}, folders)
+        return Change(before=before, after=after, count=len(files), paths=[], unstored=[])
 
     def diff(self, files: Sequence[FileChange]) -> str:
         if not files:
             return ""
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             return render_diff(files, store.objects.read)
 
     def read(self, entry: Entry) -> bytes:
-        with open_store(self._root) as store:
+        with open_store(self._store) as store:
             return store.objects.read(entry.blob)
 
     @functools.cached_property
     def _root(self) -> Path:
         return Path(os.path.realpath(self._given_root))
 
+    @functools.cached_property
+    def _store(self) -> Path:
+        return store_path(self._root)
+
     def _scan(self, store: Store) -> Entry:
         scanner = scanner_for(self._root, store.path)
         tree = scanner.scan(store)
-        self._limitation = scanner.limitation
+        self.limitation = scanner.limitation
         return tree
 
-    def _compare(self, changes: Sequence[Change]) -> list[tuple[list[FileChange], list[str]]]:
-        if not changes:
-            return []
-        with open_store(self._root) as store:
-            return [compare(store.objects, *_ends(store, change)) for change in changes]
+    def _pin_state(self, files: Mapping[str, Entry | None], folders: Mapping[str, bool]) -> str:
+        """Return a token for a state of which only `files` and `folders` are known."""
+        with open_store(self._store) as store:
+            entries = {
+                path: store.objects.write_tree({}) if exists else None
+                for path, exists in folders.items()
+            }
+            singles = {os.fsencode(path): entry for path, entry in {**entries, **files}.items()}
+            return self._keep(store, Snapshot(UNSEEN, singles))
 
     def _keep(self, store: Store, snapshot: Snapshot) -> str:
         token = snapshot.save(store.objects)
@@ -227,10 +227,5 @@ class Snapshots:
         ]
 
 
-def _ends(store: Store, change: Change) -> tuple[Snapshot, Snapshot]:
-    objects = store.objects
-    return Snapshot.load(objects, change["before"]), Snapshot.load(objects, change["after"])
-
-
-def _to_show(paths: Sequence[str]) -> list[str]:
-    return [clip(storable(path), _PATH_CHARS) for path in paths[:MAX_NAMED]]
+def _to_show(files: Sequence[FileChange]) -> list[str]:
+    return [clip(storable(file.path), _PATH_CHARS) for file in files[:MAX_NAMED]]

@@ -55,9 +55,8 @@ class Store:
 
     def pin(self, thread: str, snapshot: str) -> None:
         """Keep a snapshot's objects until the thread is forgotten."""
-        ref = self._refs(thread) / snapshot
-        if not ref.exists():
-            write_whole(self.path, ref, f"{snapshot}\n".encode())
+        if not self.has(thread, snapshot):
+            write_whole(self.path, self._refs(thread) / snapshot, f"{snapshot}\n".encode())
 
     def has(self, thread: str, snapshot: str) -> bool:
         return (self._refs(thread) / snapshot).exists()
@@ -69,8 +68,6 @@ class Store:
             return []
 
     def include(self, thread: str, paths: Sequence[bytes]) -> None:
-        if not paths:
-            return
         known = self.included(thread)
         if new := [path for path in paths if path not in known]:
             listing = b"".join(path + b"\0" for path in (known + new)[-MAX_INCLUDED:])
@@ -123,10 +120,10 @@ class Store:
         return visited | blobs
 
     def _refs(self, thread: str) -> Path:
-        return self.path / "refs" / "threads" / _file_name(thread)
+        return self.path / f"refs/threads/{_file_name(thread)}"
 
     def _included(self, thread: str) -> Path:
-        return self.path / "included" / _file_name(thread)
+        return self.path / f"included/{_file_name(thread)}"
 
 
 def stores_dir() -> Path:
@@ -141,12 +138,11 @@ def store_path(root: Path) -> Path:
 
 
 @contextlib.contextmanager
-def open_store(root: Path, *, alone: bool = False) -> Iterator[Store]:
+def open_store(path: Path, *, alone: bool = False) -> Iterator[Store]:
     """Lock and open a store. Many users may add objects together; removing takes being `alone`.
 
     The lock is the kernel's, so it goes when its process does.
     """
-    path = store_path(root)
     try:
         lock = os.open(private_dir(path) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -165,15 +161,15 @@ def open_store(root: Path, *, alone: bool = False) -> Iterator[Store]:
 
 def forget(root: Path, thread: str) -> None:
     """Free all that only this thread's snapshots of `root` need."""
-    if os.access(store_path(root), os.F_OK):
-        with open_store(root, alone=True) as store:
+    if os.access(path := store_path(root), os.F_OK):
+        with open_store(path, alone=True) as store:
             store.forget(thread)
 
 
 def share(root: Path, thread: str, new_thread: str) -> None:
     """Let `new_thread` keep the snapshots that `thread` has taken so far."""
-    if os.access(store_path(root), os.F_OK):
-        with open_store(root) as store:
+    if os.access(path := store_path(root), os.F_OK):
+        with open_store(path) as store:
             store.share(thread, new_thread)
 
 

@@ -61,7 +61,7 @@ def test_tracked_files_are_covered_though_ignored(project, covered):
 
 def test_an_included_file_stays_covered_for_its_thread(project, snapshots, changed):
     fill(project, {".gitignore": "local/\n", "local/settings": "1"})
-    snapshots.take(include=[project / "local/settings", project / "local/new"])
+    snapshots.take(only=[project / "local/settings", project / "local/new"])
     other = Snapshots(project, "other")
     token, others_token = snapshots.take(), other.take()
     fill(project, {"local/settings": "2", "local/new": "n", "local/unnamed": ""})
@@ -191,7 +191,8 @@ def test_very_deep_folders_are_named(project, snapshots):
 def test_a_huge_folder_covers_named_files(project, snapshots, changed, monkeypatch, limit, value):
     monkeypatch.setattr(scan, limit, value)
     fill(project, dict.fromkeys("abc", "1"))
-    token = snapshots.take(include=[project / "a"])
+    snapshots.take(only=[project / "a"])
+    token = snapshots.take()
     fill(project, dict.fromkeys("abd", "2"))
     assert changed(snapshots, token) == {"a": (b"1", b"2")}
     assert "more than" in snapshots.limitation

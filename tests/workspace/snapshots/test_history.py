@@ -94,7 +94,7 @@ def test_git_has_no_say_and_is_not_touched(project, snapshots, changed, monkeypa
 
 def test_only_looks_at_nothing_else(project, snapshots, changed, monkeypatch):
     fill(project, {"mine": "1", "theirs": "1"})
-    whole = snapshots.take(include=[project / "mine"])
+    whole = snapshots.take()
     monkeypatch.delattr(scan.Scanner, "scan")
     narrow = snapshots.take(only=[project / "mine"])
     fill(project, {"mine": "2", "theirs": "2"})
@@ -113,17 +113,19 @@ def test_a_named_link_covers_its_target_even_outside(project, tmp_path, snapshot
     outside = tmp_path.resolve() / "outside.txt"
     outside.write_text("old")
     (project / "link").symlink_to(outside)
-    token = snapshots.take(include=[project / "link"])
+    snapshots.take(only=[project / "link"])
+    token = snapshots.take()
     outside.write_text("new")
     assert changed(snapshots, token, [project / "link"]) == {str(outside): (b"old", b"new")}
 
 
 def test_a_folder_that_becomes_a_link_is_not_followed(project, snapshots, changed):
     fill(project, {"a/file": "a", "b/file": "b"})
-    token = snapshots.take(include=[project / "a/file"])
+    named, token = snapshots.take(only=[project / "a/file"]), snapshots.take()
     shutil.rmtree(project / "a")
     (project / "a").symlink_to("b")
     assert changed(snapshots, token) == {"a": (None, b"b"), "a/file": (b"a", None)}
+    assert changed(snapshots, named) == {"a/file": (b"a", None)}
 
 
 def test_net_covers_these_changes_only(project, snapshots):

@@ -76,7 +76,7 @@ def test_files_of_a_pack_that_could_not_be_written_are_read_again(project, snaps
 
 def test_a_pack_that_another_thread_writes_meanwhile_is_found(project, snapshots):
     snapshots.take()
-    with open_store(project) as store:
+    with open_store(store_path(project)) as store:
         store.objects.write_blob(b"This looks at the packs that there are.")
         fill(project, MANY)
         token = Snapshots(project, "other").take()

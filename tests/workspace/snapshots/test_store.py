@@ -50,7 +50,8 @@ def test_the_store_is_private_and_outside_the_project(project, home):
 @needs("git")
 def test_git_can_read_the_store(project, snapshots):
     fill(project, {"a/b": "inside", "a.txt": "", "a-b": "", ".gitignore": "x", "x": ""})
-    token = snapshots.take(include=[project / "missing", project / "x"])
+    snapshots.take(only=[project / "missing", project / "x"])
+    token = snapshots.take()
     assert git(store_path(project), "show", f"{token}:workspace/a/b") == b"inside"
     git(store_path(project), "fsck", "--full")
 
@@ -122,7 +123,7 @@ def test_a_store_that_cannot_be_written_is_a_clear_error(snapshots, home):
 
 def test_waiting_for_the_store_has_a_limit(project, snapshots, monkeypatch):
     monkeypatch.setattr(store, "LOCK_SECONDS", 0.05)
-    with open_store(project, alone=True), pytest.raises(GraphcoderError, match="busy"):
+    with open_store(store_path(project), alone=True), pytest.raises(GraphcoderError, match="busy"):
         snapshots.take()
 
 
