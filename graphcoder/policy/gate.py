@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
-from graphcoder.policy.findings import FileUse, Findings
+from graphcoder.policy.findings import Findings
 from graphcoder.policy.policy import Policy
 
 Verdict = Literal["allow", "ask", "deny"]
@@ -39,15 +39,16 @@ def decide(
 ) -> Decision:
     """Judge one call: collect what the rules say of it, then weigh `yes`, the mode and defaults.
 
-    A hook's ask counts as an ask rule. Its allow settles only what no rule restricts. Blocks, and
-    raises ActionError for a path that is unusable.
+    A hook's ask counts as an ask rule. Its allow settles only what no rule restricts. Reads the
+    disk, and raises ActionError for a path that is unusable.
     """
     found, outside, addresses = Findings(policy), None, web.Addresses()
     found.match(policy.deny.for_call(tool, arguments), policy.ask.for_call(tool, arguments))
     if access.kind == "read" or access.kind == "write":
         workspace = policy.workspace
         resolved = workspace.locate(access.target)
-        _examine_file(FileUse(access.kind, (workspace.spelled(access.target), resolved)), found)
+        note = found.note_read if access.kind == "read" else found.note_write
+        note((workspace.spelled(access.target), resolved))
         # An attempt that is discarded must leave nothing behind.
         leaves_copy = workspace.origin and not resolved.is_relative_to(workspace.root)
         if access.kind == "write" and leaves_copy:
@@ -55,7 +56,7 @@ def decide(
         outside = None if workspace.contains(resolved) else resolved
     elif access.kind == "run":
         sandboxed = policy.settings.sandbox and not access.leaves_sandbox
-        examine_command(access.target, found, sandboxed=sandboxed)
+        commands.examine(access.target, found, sandboxed=sandboxed)
         _examine_from_origin(access.target, found, sandboxed)
     elif access.kind == "fetch":
         addresses = web.examine(tool, access.target, found, yes=yes)
@@ -78,54 +79,8 @@ def decide(
 
 
 def verdict_on_reading(policy: Policy, path: str) -> Verdict:
-    """Judge showing a file that the model has not asked for. Blocks, and raises like `decide`."""
+    """Judge showing a file that the model has not asked for, as `decide` would."""
     return decide(policy, "Read", Access("read", path), {"file_path": path}, yes=False).verdict
-
-
-def _examine_file(use: FileUse, found: Findings) -> None:
-    """Note what the rules say of one file, whether a tool, a redirect or a program opens it."""
-    if use.kind == "read":
-        _examine_read(use, found)
-    else:
-        _examine_write(use, found)
-
-
-def _examine_read(use: FileUse, found: Findings) -> None:
-    policy, forms = found.policy, use.forms
-    if denial := policy.read_denial(*forms):
-        found.denied.append(f"Reading {policy.workspace.name(forms[0])} is denied {denial}.")
-    elif rule := policy.ask.for_path("Read", *forms):
-        name = policy.workspace.name(forms[0])
-        found.asked.append(f"It reads {name}, and the rule {rule} asks first.")
-    if use.by_program or policy.allow.for_path("Read", *forms):
-        return
-    found.by_rule = False
-    if not policy.workspace.contains(forms[-1]):
-        found.doubts.append(f"It reads {forms[-1]}, outside the workspace.")
-
-
-def _examine_write(use: FileUse, found: Findings) -> None:
-    policy, forms = found.policy, use.forms
-    name = policy.workspace.name(forms[0])
-    found.changes = True
-    if denial := policy.edit_denial(*forms) if use.by_program else policy.write_denial(*forms):
-        found.denied.append(f"Writing {name} is denied {denial}.")
-    if policy.grants_power(*forms):
-        found.powerful.append(f"It changes {name}, which decides what agents may do.")
-    if rule := policy.ask.for_path("Edit", *forms):
-        found.asked.append(f"It changes {name}, and the rule {rule} asks first.")
-    if use.by_program or policy.allow.for_path("Edit", *forms):
-        return
-    found.by_rule = False
-    if policy.workspace.contains(forms[-1]):
-        found.edits.append("It changes a file.")
-    else:
-        found.doubts.append(f"It changes {forms[-1]}, outside the workspace.")
-
-
-def examine_command(command: str, found: Findings, *, sandboxed: bool) -> None:
-    for use in commands.examine(command, found, sandboxed=sandboxed):
-        _examine_file(use, found)
 
 
 def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None:
@@ -136,7 +91,7 @@ def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None
     relocated = command.replace(str(policy.workspace.origin), str(policy.workspace.root))
     readings = [(relocated, policy)] if relocated != command else []
     for text, where in readings + ([(command, policy.of_origin)] if ".." in command else []):
-        examine_command(text, also := Findings(where), sandboxed=sandboxed)
+        commands.examine(text, also := Findings(where), sandboxed=sandboxed)
         found.denied += also.denied
         found.too_wide += also.too_wide
         found.powerful += also.powerful

@@ -8,10 +8,10 @@ from typing import Any
 
 from graphcoder.config.rules import parse_rule
 from graphcoder.config.settings import Handler, HookEvent, RunSettings, Settings
-from graphcoder.policy import web
+from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
 from graphcoder.policy.findings import Findings
-from graphcoder.policy.gate import Verdict, examine_command
+from graphcoder.policy.gate import Verdict
 from graphcoder.policy.policy import Policy
 from graphcoder.policy.rules import PathPatterns
 from graphcoder.text import clip_middle, one_line
@@ -51,14 +51,14 @@ def handlers_for(
 def matches_condition(
     condition: str, root: Path, tool: str, access: Access, arguments: Mapping[str, Any]
 ) -> bool:
-    """Return whether a call matches a handler's `if`, which is read as an ask rule is. Blocks."""
+    """Return whether a call matches a handler's `if`, read as an ask rule. Reads the disk."""
     rule = parse_rule(condition, "ask")
     policy = Policy(root, RunSettings.model_validate({"permissions": {"ask": [condition]}}))
     if policy.ask.for_call(tool, arguments):
         return True
     if rule.tool == "Bash" and access.kind == "run":
         found = Findings(policy)
-        examine_command(access.target, found, sandboxed=False)
+        commands.examine(access.target, found, sandboxed=False)
         return bool(found.asked)
     if access.kind == "external":
         return policy.ask.for_call(access.target, arguments) is not None

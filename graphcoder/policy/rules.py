@@ -3,9 +3,9 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +19,8 @@ WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "ReplaceLines", "NotebookEdit")
 _PLAIN_NAME = re.compile(r"(?!\.+$)[\w.*-]+")
 _ONE_FOLDER = re.compile(r"[^/]+/\*\*")
 _PARAMETER = re.compile(r"([\w-]+)\s*:\s*(.*)", re.DOTALL)
+
+_compiled: Callable[[str, int], re.Pattern[str]] = lru_cache(maxsize=4096)(re.compile)
 
 
 class PathPatterns:
@@ -43,7 +45,6 @@ class PathPatterns:
             for pattern in reversed(list(patterns))
             for bare in [pattern.removeprefix("!")]
         ]
-        self._compiled: dict[str, re.Pattern[str]] = {}
 
     def match(self, path: Path) -> str | None:
         """Return the pattern that covers `path`, if any."""
@@ -51,11 +52,8 @@ class PathPatterns:
             path = self._root.parent / path.relative_to(self._copy.parent)
         text = str(path)
         for pattern, word, regex in self._latest_first:
-            if word in text:
-                if regex not in self._compiled:
-                    self._compiled[regex] = re.compile(regex, self._flags)
-                if self._compiled[regex].fullmatch(text):
-                    return None if pattern.startswith("!") else pattern
+            if word in text and _compiled(regex, self._flags).fullmatch(text):
+                return None if pattern.startswith("!") else pattern
         return None
 
     def _needed_word(self, pattern: str) -> str:
@@ -101,7 +99,7 @@ class RuleList:
     ) -> None:
         self._rules = [parse_rule(text, kind) for text in dict.fromkeys(texts)]
         self._restricts = kind != "allow"
-        self._root, self._copy = root, copy
+        self._patterns = partial(PathPatterns, root=root, broad=self._restricts, copy=copy)
         self._commands = [
             (rule, _command_regex(rule.specifier))
             for rule in self._rules
@@ -155,12 +153,9 @@ class RuleList:
     def _paths(self) -> dict[str, PathPatterns]:
         paths = {}
         for tool in ("Read", "Edit"):
-            if globs := [
-                rule.specifier for rule in self._rules if rule.tool == tool and rule.specifier
-            ]:
-                paths[tool] = PathPatterns(
-                    globs, self._root, broad=self._restricts, copy=self._copy
-                )
+            globs = [rule.specifier for rule in self._rules if rule.tool == tool and rule.specifier]
+            if globs:
+                paths[tool] = self._patterns(globs)
         return paths
 
 

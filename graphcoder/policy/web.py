@@ -64,7 +64,7 @@ def is_public(text: str) -> bool:
 
 
 def examine(tool: str, target: str, found: Findings, *, yes: bool) -> Addresses:
-    """Note what the rules say of a request, and return the addresses that were judged. Blocks."""
+    """Note what the rules say of a request, and return the addresses that were judged."""
     policy = found.policy
     host = host_of(parse_url(target))
     is_page = tool == "WebFetch"

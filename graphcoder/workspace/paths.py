@@ -11,17 +11,13 @@ _MOST_HOPS = 4
 """How often in a row a link in a copy is followed back from the folder that it is a copy of."""
 
 
-def _nothing_hidden(path: Path) -> bool:
-    return False
-
-
 @dataclass(frozen=True)
 class Workspace:
     root: Path
     """Absolute, with symlinks resolved."""
     also: tuple[Path, ...] = ()
     """Resolved files and folders outside `root` that the gate has admitted."""
-    hidden: Callable[[Path], bool] = _nothing_hidden
+    hidden: Callable[[Path], bool] = lambda path: False
     """True for an absolute path that listings and searches must leave out."""
     origin: Path | None = None
     """The folder of which `root` is a copy. A path into that one leads into the copy."""
@@ -29,9 +25,9 @@ class Workspace:
     def locate(self, path: str) -> Path:
         """Return the absolute path that `path` leads to, through symlinks. It need not exist."""
         try:
-            resolved = Path(os.path.realpath(self._joined(path)))
+            resolved = real_path(self._joined(path))
             for _ in range(_MOST_HOPS if self.origin else 0):
-                resolved = Path(os.path.realpath(self._into_copy(resolved)))
+                resolved = real_path(self._into_copy(resolved))
             return resolved
         except (OSError, ValueError, RuntimeError) as error:
             raise ActionError(f"{path!r} is not a usable path: {error}.") from error
@@ -44,7 +40,8 @@ class Workspace:
         return replace(self, also=(*self.also, resolved))
 
     def contains(self, resolved: Path) -> bool:
-        return any(resolved.is_relative_to(place) for place in self._places())
+        places = (self.root, *self.also, self.origin)
+        return any(place and resolved.is_relative_to(place) for place in places)
 
     def resolve(self, path: str) -> Path:
         """Locate a path, and raise ActionError if it leads out of the workspace."""
@@ -60,9 +57,6 @@ class Workspace:
         path = self._into_copy(path)
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
-    def _places(self) -> tuple[Path, ...]:
-        return (self.root, *self.also, self.origin) if self.origin else (self.root, *self.also)
-
     def _joined(self, path: str) -> Path:
         given = Path(path).expanduser()
         if self.origin and not Path(os.path.normpath(self.root / given)).is_relative_to(self.root):
@@ -74,3 +68,14 @@ class Workspace:
             return path
         is_inside = Path(os.path.normpath(path)).is_relative_to(self.origin)
         return self.root / os.path.relpath(path, self.origin) if is_inside else path
+
+
+def real_path(path: str | Path) -> Path:
+    """Resolve the symlinks in `path`. Unlike `Path.resolve`, this accepts a loop of them."""
+    return Path(os.path.realpath(path))
+
+
+def repository_top(folder: Path) -> Path | None:
+    """Return the nearest folder that holds a `.git`, from `folder` upwards."""
+    lineage = (folder, *folder.parents)
+    return next((place for place in lineage if os.path.lexists(place / ".git")), None)

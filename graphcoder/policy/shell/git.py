@@ -64,14 +64,28 @@ _NAMES_A_PROGRAM = re.compile(
 
 
 @dataclass(frozen=True)
+class Context:
+    hidden: Callable[[Path], bool]
+    sandboxed: bool
+    is_stale: bool
+    """An earlier part of the command line may have staged or committed something by then."""
+
+
 class _Command:
-    name: str
-    given: Arguments
-    operands: list[str]
-    """Revisions and paths."""
-    after_dashes: list[str] | None
-    """If there is a `--`, these operands are paths and the others are not."""
-    folder: Path
+    """Git's arguments, taken apart."""
+
+    def __init__(self, words: Sequence[str], cwd: Path) -> None:
+        index = after_globals(words)
+        self.place, self.is_usual = _place(words[:index])
+        self.folder = cwd / self.place
+        self.name, *self.words = words[index:] or [""]
+        rest = self.words
+        if self.name in (*_COMPARING, "reflog", "stash"):
+            rest = [re.sub(r"^-(?=\d+$)", "-n", word) for word in rest]
+        self.given = split(rest, _COMMANDS.get(self.name) or _WRITING.get(self.name, Grammar()))
+        has_pattern = self.name == "grep" and not self.given.has("e")
+        self.operands = self.given.operands[1:] if has_pattern else self.given.operands
+        """Revisions and paths."""
 
     @property
     def paths(self) -> list[str]:
@@ -82,8 +96,8 @@ class _Command:
         return [word for word in self.operands if not self._is_path(word)]
 
     def _is_path(self, word: str) -> bool:
-        if self.after_dashes is not None:
-            return word in self.after_dashes
+        if "--" in self.words:
+            return word in self.words[self.words.index("--") + 1 :]
         return word[:1] == ":" or "*" in word or os.path.lexists(self.folder / word)
 
 
@@ -95,27 +109,17 @@ def after_globals(words: Sequence[str]) -> int:
     return index
 
 
-@dataclass(frozen=True)
-class Context:
-    hidden: Callable[[Path], bool]
-    sandboxed: bool
-    is_stale: bool
-    """An earlier part of the command line may have staged or committed something by then."""
-
-
 def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
-    index = after_globals(words)
-    if index >= len(words):
+    if after_globals(words) >= len(words):
         return Usage(plain=list(words) == ["--version"])
-    place, is_usual = _place(words[:index])
-    command = _command(words[index], words[index + 1 :], folder / place)
-    name, given, operands = command.name, command.given, command.operands
+    command = _Command(words, folder)
+    name, given, operands, place = command.name, command.given, command.operands, command.place
     # `HEAD:path` names a file too, and `:!path` excludes one.
     named = [
         word.rpartition(":")[2] for word in operands if not word.startswith((":!", ":^", ":("))
     ]
     paths = [str(place / path) for path in named if path]
-    is_plain = is_usual and not given.unlisted and _only_reads(command, words[index + 1 :])
+    is_plain = command.is_usual and not given.unlisted and _only_reads(command)
     is_plain = is_plain and _runs_no_program(command.folder)
     needed = _denied(_opened(command), command, context) if context.sandboxed else None
     if name not in _READERS:
@@ -132,7 +136,7 @@ def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
     if given.has("no-index") and (name == "diff" or _top(command.folder) is None):
         traversal = Traversal(paths or [str(place)])
     elif _prints_files(name, given):
-        shown = _denied(_printed(command, is_usual, context), command, context)
+        shown = _denied(_printed(command, context), command, context)
     return Usage(
         plain=is_plain and shown is not None,
         reads=paths,
@@ -145,14 +149,11 @@ def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
 
 def listed_by(words: Sequence[str], folder: Path) -> list[str]:
     """Return the files whose names git would print, relative to `folder`."""
-    index = after_globals(words)
-    if index >= len(words):
-        return []
-    command = _command(words[index], words[index + 1 :], folder / _place(words[:index])[0])
+    command = _Command(words, folder)
     given, found = command.given, None
     if command.name == "ls-files":
-        kinds = [kind for kind, short in _KINDS.items() if given.has(kind, short)]
-        found = _indexed_files(command.folder, command.operands or ["."], *_dashed(kinds))
+        kinds = [f"--{kind}" for kind, short in _KINDS.items() if given.has(kind, short)]
+        found = _indexed_files(command.folder, command.operands or ["."], *kinds)
     elif command.name == "ls-tree":
         found = _searched_files(command)
     elif command.name in _COMPARING and given.has("name-only") and _runs_no_program(command.folder):
@@ -161,20 +162,7 @@ def listed_by(words: Sequence[str], folder: Path) -> list[str]:
     return [os.path.relpath(root / path, folder) for path in found or ()] if root else []
 
 
-def _dashed(names: Sequence[str]) -> list[str]:
-    return [f"--{name}" for name in names]
-
-
-def _command(name: str, words: Sequence[str], folder: Path) -> _Command:
-    after_dashes = list(words[words.index("--") + 1 :]) if "--" in words else None
-    if name in (*_COMPARING, "reflog", "stash"):
-        words = [re.sub(r"^-(?=\d+$)", "-n", word) for word in words]
-    given = split(words, _COMMANDS.get(name) or _WRITING.get(name, Grammar()))
-    operands = given.operands[1:] if name == "grep" and not given.has("e") else given.operands
-    return _Command(name, given, operands, after_dashes, folder)
-
-
-def _only_reads(command: _Command, words: Sequence[str]) -> bool:
+def _only_reads(command: _Command) -> bool:
     operands = command.operands
     match command.name:
         case "branch" | "tag":
@@ -182,7 +170,7 @@ def _only_reads(command: _Command, words: Sequence[str]) -> bool:
         case "remote":
             return operands[:1] in ([], ["get-url"])
         case "stash":
-            return list(words[:1]) == ["list"]
+            return command.words[:1] == ["list"]
         case "reflog":
             return operands[:1] in ([], ["show"], ["HEAD"])
         case "config":
@@ -224,11 +212,11 @@ def _prints_files(name: str, given: Arguments) -> bool:
     return name in ("diff", "show") and not given.has(*_SUMMARIES)
 
 
-def _printed(command: _Command, is_usual: bool, context: Context) -> list[str] | None:
+def _printed(command: _Command, context: Context) -> list[str] | None:
     if command.name == "grep":
         return _searched_files(command)
     found = _compared_files(command) if _runs_no_program(command.folder) else None
-    if found is None or command.given.unlisted or not is_usual:
+    if found is None or command.given.unlisted or not command.is_usual:
         more = _indexed_files(command.folder, command.paths)
     else:
         more = _uncommitted_files(command) if context.is_stale else []
@@ -279,11 +267,10 @@ def _searched_files(command: _Command) -> list[str] | None:
         options += ["--others", *(["--exclude-standard"] if skips else [])]
     paths = command.paths or ["."]
     found = _indexed_files(command.folder, paths, *options)
-    for revision in command.revisions if found is not None else ():
-        found = [
-            *(found or []),
-            *(_indexed_files(command.folder, paths, f"--with-tree={revision}") or []),
-        ]
+    if found is None:
+        return None
+    for revision in command.revisions:
+        found += _indexed_files(command.folder, paths, f"--with-tree={revision}") or []
     return found
 
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 
@@ -42,9 +43,8 @@ def listed_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterato
     elif program == "git":
         yield from git.listed_by(arguments, folder)
     elif program == "rg" and (traversal := listed_by_rg(arguments)):
-        for start in traversal.starts:
-            for path, _ in traverse(traversal, folder, start, deadline):
-                yield os.path.relpath(path, folder)
+        for path, _ in traverse(traversal, folder, deadline):
+            yield os.path.relpath(path, folder)
 
 
 def filter_of(words: Sequence[str]) -> Callable[[str], bool] | None:
@@ -132,25 +132,28 @@ class _Expression:
         tests = [self._terms()]
         while self._takes("-o", "-or"):
             tests.append(self._terms())
-        return _until(True, tests)
+        return partial(_until, True, tests)
 
     def _terms(self) -> _Test:
         tests = []
         while self._words and self._words[0] not in _ENDS_OF_TERMS:
             if not self._takes("-a", "-and"):
                 tests.append(self._term())
-        return _until(False, tests)
+        return partial(_until, False, tests)
 
     def _term(self) -> _Test:
         word = self._next()
         if word in ("!", "-not"):
-            return _negated(self._term())
+            return partial(_negated, self._term())
         if word == "(":
             test = self._alternatives()
             self._takes(")")
             return test
         if word in (*FIND_COMMANDS, *_PRINTS):
-            return self._action(word)
+            self._has_action = True
+            while word in FIND_COMMANDS and self._words and self._next() not in (";", "+"):
+                continue
+            return partial(_give, word)
         if word == "-prune" and self._prunes:
             return _prune
         has_value = self._words and not self._words[0].startswith(("-", "(", ")", "!", ","))
@@ -160,17 +163,6 @@ class _Expression:
             return lambda visit, is_sure: True
         return lambda visit, is_sure: _holds(word, value, visit)
 
-    def _action(self, word: str) -> _Test:
-        self._has_action = True
-        while word in FIND_COMMANDS and self._words and self._next() not in (";", "+"):
-            continue
-
-        def give(visit: _Visit, is_sure: bool) -> bool | None:
-            visit.is_given = True
-            return None if word in FIND_COMMANDS else True
-
-        return give
-
     def _takes(self, *words: str) -> bool:
         return bool(self._words and self._words[0] in words and self._words.popleft())
 
@@ -178,25 +170,24 @@ class _Expression:
         return self._words.popleft() if self._words else ""
 
 
-def _until(decisive: bool, tests: Sequence[_Test]) -> _Test:
-    def run(visit: _Visit, is_sure: bool) -> bool | None:
-        is_known = True
-        for test in tests:
-            outcome = test(visit, is_sure and is_known)
-            if outcome is decisive:
-                return decisive
-            is_known = is_known and outcome is not None
-        return not decisive if is_known else None
-
-    return run
+def _until(decisive: bool, tests: Sequence[_Test], visit: _Visit, is_sure: bool) -> bool | None:
+    is_known = True
+    for test in tests:
+        outcome = test(visit, is_sure and is_known)
+        if outcome is decisive:
+            return decisive
+        is_known = is_known and outcome is not None
+    return not decisive if is_known else None
 
 
-def _negated(test: _Test) -> _Test:
-    def run(visit: _Visit, is_sure: bool) -> bool | None:
-        outcome = test(visit, is_sure)
-        return None if outcome is None else not outcome
+def _negated(test: _Test, visit: _Visit, is_sure: bool) -> bool | None:
+    outcome = test(visit, is_sure)
+    return None if outcome is None else not outcome
 
-    return run
+
+def _give(action: str, visit: _Visit, is_sure: bool) -> bool | None:
+    visit.is_given = True
+    return None if action in FIND_COMMANDS else True
 
 
 def _prune(visit: _Visit, is_sure: bool) -> bool:

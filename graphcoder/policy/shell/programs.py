@@ -9,7 +9,7 @@ from pathlib import Path
 from string import digits
 
 from graphcoder.policy.shell.traversal import Traversal
-from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, reader, split
+from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, reader, searcher, split
 from graphcoder.policy.shell.words import without_braces
 
 _NO_FILES = (
@@ -27,7 +27,6 @@ _PLAIN_READERS = {
     "nl": Grammar("p", "bnwsvi"),
     "wc": Grammar("clmwL", "", "lines words bytes chars"),
     "cut": Grammar("snz", "bcdf", "delimiter= fields= characters= complement"),
-    "sort": Grammar("bdfghinMrRsuVz", "kt", "reverse unique numeric-sort key="),
     "comm": Grammar("123"),
     "cmp": Grammar("bls", "n"),
     "paste": Grammar("s", "d"),
@@ -70,6 +69,7 @@ _RG = Grammar(
     "ignore-case smart-case files-with-matches only-matching word-regexp invert-match json "
     "fixed-strings no-heading heading multiline pcre2 quiet no-messages with-filename vimgrep",
 )
+_SORT = Grammar("bdfghinMrRsuVz", "kto", "reverse unique numeric-sort key= output=")
 _DIFF = Grammar("abBciNqrsuwy", "UCx", "brief recursive unified color exclude=")
 _MOST_GLOBS = 32
 _FILTERS = Grammar(long="exclude= include= filter=")
@@ -107,7 +107,7 @@ def usage_of(program: str, words: Sequence[str]) -> Usage:
         return Usage(writes=given.operands, trees=given.operands if recurses else [])
     if program in _OTHER_READERS or program in _TAKE_A_PROGRAM:
         skipped = int(program in _TAKE_A_PROGRAM and not given.has("f"))
-        return replace(reader(given, given.operands[skipped:]), plain=False)
+        return reader(given, given.operands[skipped:], plain=False)
     return Usage()
 
 
@@ -136,34 +136,29 @@ def _copier(program: str, given: Arguments) -> Usage:
 
 def _jq(words: Sequence[str]) -> Usage:
     rest = list(words)
-    while index := next(
-        (i + 1 for i, word in enumerate(rest) if word in ("--arg", "--argjson")), 0
-    ):
-        del rest[index - 1 : index + 2]
+    while names := [index for index, word in enumerate(rest) if word in ("--arg", "--argjson")]:
+        del rest[names[0] : names[0] + 3]
     given = split(rest, _JQ)
-    usage = reader(given, given.operands[0 if given.has("f", "from-file") else 1 :])
-    reaches_out = _JQ_REACHES_OUT.search(" ".join(given.operands[:1]))
-    return replace(usage, plain=False) if reaches_out else usage
+    files = given.operands if given.has("f", "from-file") else given.operands[1:]
+    return reader(given, files, plain=not _JQ_REACHES_OUT.search(" ".join(given.operands[:1])))
 
 
 def _zip(words: Sequence[str]) -> Usage:
     given = split(list(takewhile(lambda word: word not in ("-x", "--exclude"), words)), Grammar())
-    return replace(reader(given, given.operands), plain=False)
+    return reader(given, given.operands, plain=False)
 
 
 def _uniq(words: Sequence[str]) -> Usage:
     given = split(words, Grammar("cdiu", "fsw", "count"))
-    usage = reader(given, given.operands[:1])
-    return replace(usage, plain=False, writes=given.operands[1:]) if given.operands[1:] else usage
+    writes = given.operands[1:]
+    return replace(reader(given, given.operands[:1], plain=not writes), writes=writes)
 
 
 def _sed(words: Sequence[str]) -> Usage:
     given = split(words, Grammar("nErsuz", "e", "quiet regexp-extended expression="))
-    usage = reader(given, _after_pattern(given))
-    if given.has("i", "in-place"):
-        return replace(usage, writes=usage.reads)
     scripts = given.values("e", "expression") or given.operands[:1]
-    return replace(usage, plain=usage.plain and all(map(_PLAIN_SED.fullmatch, scripts)))
+    usage = reader(given, _after_pattern(given), plain=all(map(_PLAIN_SED.fullmatch, scripts)))
+    return replace(usage, writes=usage.reads) if given.has("i", "in-place") else usage
 
 
 def _find(words: Sequence[str]) -> Usage:
@@ -208,13 +203,9 @@ def _download(words: Sequence[str]) -> Usage:
 
 
 def _sort(words: Sequence[str]) -> Usage:
-    grammar = _PLAIN_READERS["sort"]
-    given = split(
-        words, replace(grammar, valued=f"{grammar.valued}o", long=f"{grammar.long} output=")
-    )
-    usage = reader(given, given.operands)
+    given = split(words, _SORT)
     writes = given.values("o", "output")
-    return replace(usage, plain=False, writes=writes) if writes else usage
+    return replace(reader(given, given.operands, plain=not writes), writes=writes)
 
 
 def _after_pattern(given: Arguments) -> list[str]:
@@ -225,8 +216,7 @@ def _after_pattern(given: Arguments) -> list[str]:
 def _grep(words: Sequence[str]) -> Usage:
     given = split(words, _GREP)
     files = _after_pattern(given)
-    recurses = given.has("r", "R", "recursive", "dereference-recursive", "d", "directories")
-    if not recurses:
+    if not given.has("r", "R", "recursive", "dereference-recursive", "d", "directories"):
         return reader(given, files)
     # The last one that matches wins. If none does, a file is read unless the first is an include.
     filters = [option for option in given.options if option[0] in ("include", "exclude")]
@@ -239,7 +229,7 @@ def _grep(words: Sequence[str]) -> Usage:
         skipped_folders=_names(given.values("exclude-dir")),
         follows_links=given.has("R", "dereference-recursive"),
     )
-    return reader(given, traversal.starts, traversal)
+    return searcher(given, traversal)
 
 
 def _rg(words: Sequence[str]) -> Usage:
@@ -247,7 +237,7 @@ def _rg(words: Sequence[str]) -> Usage:
     if given.has("files"):
         return Usage(plain=_is_usual(given) and not given.has("L"), looks=given.operands or ["."])
     traversal = _rg_traversal(given, _after_pattern(given) or ["."])
-    return replace(reader(given, traversal.starts, traversal), plain=_is_usual(given))
+    return searcher(given, traversal, plain=_is_usual(given))
 
 
 def listed_by_rg(words: Sequence[str]) -> Traversal | None:
@@ -257,15 +247,13 @@ def listed_by_rg(words: Sequence[str]) -> Traversal | None:
 
 def _other_search(words: Sequence[str]) -> Usage:
     given = split(words, Grammar())
-    traversal = Traversal(given.operands[1:] or ["."])
-    return replace(reader(given, traversal.starts, traversal), plain=False)
+    return searcher(given, Traversal(given.operands[1:] or ["."]), plain=False)
 
 
 def _diff(words: Sequence[str]) -> Usage:
     given = split(words, _DIFF)
     skipped = _names(given.values("x", "exclude"))
-    traversal = Traversal(given.operands, [], skipped, skipped, follows_links=True)
-    return reader(given, given.operands, traversal)
+    return searcher(given, Traversal(given.operands, [], skipped, skipped, follows_links=True))
 
 
 def _is_usual(given: Arguments) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphcoder.policy.shell import wrappers
-from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, substitutions
+from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, outermost
 from graphcoder.policy.shell.words import Word, literal
 from graphcoder.workspace.patterns import is_fixed
 
@@ -320,5 +320,5 @@ class _Walk:
         return self._source.word(node, self._script.assigned)
 
     def _substitute(self, node: "Node", here: Folders) -> None:
-        for inner in substitutions(node):
+        for inner in outermost(node, SUBSTITUTIONS):
             self.statement(inner, here)

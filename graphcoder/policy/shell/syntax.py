@@ -55,7 +55,7 @@ class Source:
 
     def word(self, node: "Node", assigned: Mapping[str, Sequence[str]]) -> Word:
         holed, position, values = "", node.start_byte, []
-        for expansion in _outermost(node, _EXPANSIONS):
+        for expansion in outermost(node, _EXPANSIONS):
             text = self.text(expansion)
             # In quotes, the node takes in the blanks before it.
             blanks = text[: len(text) - len(text.lstrip())]
@@ -126,16 +126,12 @@ class Source:
         return self._data[start:end].decode(errors="replace")
 
 
-def substitutions(node: "Node") -> Iterator["Node"]:
-    return _outermost(node, SUBSTITUTIONS)
-
-
-def _outermost(node: "Node", kinds: Sequence[str]) -> Iterator["Node"]:
+def outermost(node: "Node", kinds: Sequence[str]) -> Iterator["Node"]:
     if node.type in kinds:
         yield node
     else:
         for child in node.children:
-            yield from _outermost(child, kinds)
+            yield from outermost(child, kinds)
 
 
 def _decoded(escapes: str) -> str:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
+from graphcoder.workspace.paths import repository_top
 from graphcoder.workspace.patterns import translate
 from graphcoder.workspace.walk import Deadline, Ignores
 
@@ -47,14 +48,20 @@ def _regex(glob: str) -> re.Pattern[str]:
     return re.compile(translate(glob.removeprefix("/")), re.DOTALL)
 
 
-def traverse(
-    traversal: Traversal, cwd: Path, given: str, deadline: Deadline
+def traverse(traversal: Traversal, cwd: Path, deadline: Deadline) -> Iterator[tuple[Path, Path]]:
+    """Yield each file as it is spelled and as it resolves. Shallow ones come first."""
+    for start in traversal.starts:
+        yield from _files_under(start, traversal, cwd, deadline)
+
+
+def _files_under(
+    given: str, traversal: Traversal, cwd: Path, deadline: Deadline
 ) -> Iterator[tuple[Path, Path]]:
-    """Yield each file as it is spelled and as it resolves, shallow ones first."""
     start = Path(os.path.realpath(cwd / given))
     prefix = "".join(f"{name}/" for name in Path(given).parts)
-    in_git = any(os.path.lexists(place / ".git") for place in (start, *start.parents))
-    ignores = Ignores.at(start, start) if traversal.skips_ignored and in_git else None
+    ignores = (
+        Ignores.at(start, start) if traversal.skips_ignored and repository_top(start) else None
+    )
     skips = not any(os.path.lexists(p / name) for p in start.parents for name in _OWN_IGNORE_FILES)
     pending = deque([(start, prefix, ignores, skips)])
     entered = {start}

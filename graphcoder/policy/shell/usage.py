@@ -1,7 +1,7 @@
 """Describes one simple command: its options and operands, and what it does with files."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphcoder.policy.shell.traversal import Traversal
 
@@ -85,6 +85,11 @@ class Usage:
     """Denied files without which git fails, as it does in the sandbox."""
 
 
-def reader(given: Arguments, files: list[str], traversal: Traversal | None = None) -> Usage:
+def reader(given: Arguments, files: list[str], *, plain: bool = True) -> Usage:
+    """Describe a command that shows `files`. An unlisted option may name one too, or do harm."""
     reads = [*files, *filter(None, given.unlisted)]
-    return Usage(plain=not given.unlisted, is_reader=True, reads=reads, traversal=traversal)
+    return Usage(plain=plain and not given.unlisted, is_reader=True, reads=reads)
+
+
+def searcher(given: Arguments, traversal: Traversal, *, plain: bool = True) -> Usage:
+    return replace(reader(given, traversal.starts, plain=plain), traversal=traversal)

@@ -9,6 +9,7 @@ from graphcoder.policy.shell.words import Word
 
 SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+# Setting one of these for a command leaves what the command does as it is.
 _SAFE_VARIABLE = re.compile(
     r"LANG|LANGUAGE|LC_[A-Z]+|TZ|TERM|COLUMNS|CI|NO_COLOR|FORCE_COLOR|NODE_ENV|RUST_BACKTRACE"
     r"|RUST_LOG|CGO_ENABLED|GOOS|GOARCH|PYTHON(UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|UTF8)"
@@ -56,14 +57,9 @@ def program_of(words: Sequence[Word]) -> str:
     return words[0].text.rpartition("/")[2] if words else ""
 
 
-def is_safe_variable(name: str) -> bool:
-    """Return whether setting this variable for a command leaves what the command does as it is."""
-    return _SAFE_VARIABLE.fullmatch(name) is not None
-
-
 def is_own_variable(name: str) -> bool:
     """Return whether only the script itself would notice that this variable has been set."""
-    return is_safe_variable(name) or (name.islower() and name not in os.environ)
+    return bool(_SAFE_VARIABLE.fullmatch(name)) or (name.islower() and name not in os.environ)
 
 
 def unwrap(words: Sequence[Word]) -> tuple[Sequence[Word], bool]:
@@ -71,7 +67,8 @@ def unwrap(words: Sequence[Word]) -> tuple[Sequence[Word], bool]:
     if not words:
         return (), False
     if ASSIGNMENT.match(words[0].source):
-        return words[1:], words[0].certain and is_safe_variable(words[0].text.partition("=")[0])
+        is_safe = _SAFE_VARIABLE.fullmatch(words[0].text.partition("=")[0]) is not None
+        return words[1:], words[0].certain and is_safe
     name, index = program_of(words), 1
     if len(words) > 1 and f"{name} {words[1].text}" in _WRAPPERS:
         name, index = f"{name} {words[1].text}", 2
