@@ -95,6 +95,8 @@ def decode_saved(data: bytes) -> str:
     What is not Unicode is Windows-1252. The guesses of `detect_charset` are left out: they would
     take `„Gruß“` for damaged UTF-8, because its last two bytes happen to be valid there.
     """
+    # PowerShell appends Windows-1252 to a file that it began with the mark of UTF-8.
+    data = data.removeprefix(codecs.BOM_UTF8)
     charset = _unicode(data) or Charset("cp1252")
     text = data.removeprefix(charset.mark).decode(charset.codec, "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -11,8 +11,8 @@ def test_saved_text_is_read_though_some_of_its_bytes_look_like_utf8(text, encodi
     assert decode_saved(f"{text}\r\n".encode(encoding)) == f"{text}\n"
 
 
-def test_a_stray_byte_does_not_overrule_a_byte_order_mark():
-    assert decode_saved("né ".encode("utf-8-sig") + b"\xe9") == "né \ufffd"
+def test_windows_1252_is_read_behind_the_mark_of_utf8():
+    assert decode_saved("a\n".encode("utf-8-sig") + "café".encode("cp1252")) == "a\ncafé"
 
 
 def test_a_line_in_another_encoding_garbles_no_other():
