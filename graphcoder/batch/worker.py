@@ -33,6 +33,7 @@ from graphcoder.workspace import scratch
 from graphcoder.workspace.copies.checkout import Checkout
 from graphcoder.workspace.copies.origins import is_within
 from graphcoder.workspace.snapshots.store import store_path
+from graphcoder.workspace.watchdog import watchdog
 
 VARIABLE = "GRAPHCODER_WORKER_TERMS"
 """A server loads the graph by itself, so the terms reach it through the environment."""
@@ -148,5 +149,5 @@ async def _deny(question: ApprovalNeeded) -> Answer:
 def _temporary_checkout() -> Checkout:
     """Return a checkout that not even a killed worker leaves behind."""
     checkout = Checkout(scratch.new_folder())
-    scratch.remove_at_exit(store_path(checkout.root))
+    watchdog.remove_at_exit("tree", store_path(checkout.root))
     return checkout

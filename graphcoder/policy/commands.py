@@ -15,6 +15,7 @@ from graphcoder.policy.shell.usage import Usage
 from graphcoder.policy.shell.words import Word, expand, expand_all
 from graphcoder.policy.shell.wrappers import program_of
 from graphcoder.text import storable
+from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.sandbox.guarded import is_searched
 from graphcoder.workspace.walk import Deadline
 
@@ -273,4 +274,4 @@ def _every_spelling(words: Sequence[Word]) -> Iterator[str]:
 
 
 def _forms_of(folder: Path, path: str) -> Forms:
-    return Path(os.path.normpath(folder / path)), Path(os.path.realpath(folder / path))
+    return Path(os.path.normpath(folder / path)), real_path(folder / path)

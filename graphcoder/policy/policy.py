@@ -13,7 +13,7 @@ from graphcoder.config.sources import user_file
 from graphcoder.environment import keys_file
 from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, settings_dir
 from graphcoder.policy.rules import PathPatterns, RuleList
-from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.paths import Workspace, real_path
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from graphcoder.workspace.sandbox.guarded import POWERFUL
 
@@ -163,7 +163,7 @@ def _is_installed(path: Path, root: Path) -> bool:
 def _own_secrets(work_folders: Sequence[Path]) -> list[str]:
     """Return patterns for graphcoder's keys and stored threads."""
     patterns = []
-    data = Path(os.path.realpath(data_dir()))
+    data = real_path(data_dir())
     # A folder that also holds the user's work is not ours alone.
     if not any(folder.is_relative_to(data) for folder in (*work_folders, Path.home())):
         patterns += [absolute_pattern(data_dir()), f"!{absolute_pattern(user_file())}"]

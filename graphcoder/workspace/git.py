@@ -27,26 +27,26 @@ MAX_COMMITS = 5
 _LINE_CHARS = 160
 _TICK_SECONDS = 0.2
 
-_SETTINGS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}")
+_OPTIONS = ("-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 # A partial clone would fetch what it lacks, through a program that its settings name.
 _VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_NO_LAZY_FETCH": "1"}
 
-_READ_SETTINGS = (
-    "core.quotePath=false",
-    "color.status=false",
-    "status.relativePaths=true",
-    "log.showSignature=false",
+_READ_OPTIONS = (
+    *("-c", "core.quotePath=false"),
+    *("-c", "color.status=false"),
+    *("-c", "status.relativePaths=true"),
+    *("-c", "log.showSignature=false"),
 )
 _READ_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "GRAPHCODER_EMPTY": ""}
 
-_CHECKOUT_SETTINGS = (
-    f"core.excludesFile={os.devnull}",
-    f"core.attributesFile={os.devnull}",
-    "core.safecrlf=false",
-    "fetch.unpackLimit=1",
-    "gc.auto=0",
-    "maintenance.auto=false",
-    "protocol.version=2",
+_CHECKOUT_OPTIONS = (
+    *("-c", f"core.excludesFile={os.devnull}"),
+    *("-c", f"core.attributesFile={os.devnull}"),
+    *("-c", "core.safecrlf=false"),
+    *("-c", "fetch.unpackLimit=1"),
+    *("-c", "gc.auto=0"),
+    *("-c", "maintenance.auto=false"),
+    *("-c", "protocol.version=2"),
 )
 _CHECKOUT_VARIABLES = {
     "GIT_ASKPASS": "",
@@ -76,7 +76,7 @@ def read_git(folder: Path, *arguments: str, emptied: Sequence[str] = ()) -> byte
     options = [f"--config-env={name}=GRAPHCODER_EMPTY" for name in emptied]
     try:
         environment = _environment() | _READ_VARIABLES
-        return _run(folder, [*options, *arguments], _READ_SETTINGS, environment, READ_SECONDS)
+        return _run(folder, [*_READ_OPTIONS, *options, *arguments], environment, READ_SECONDS)
     except (OSError, GraphcoderError):
         return None
 
@@ -102,15 +102,8 @@ class Git:
         """Return what git prints. `as_user` applies the user's settings, such as credentials."""
         environment = _environment(_USERS_OWN) if as_user else _environment() | _NO_USER_SETTINGS
         environment |= {**_CHECKOUT_VARIABLES, **(variables or {})}
-        return _run(
-            folder,
-            arguments,
-            _CHECKOUT_SETTINGS,
-            environment,
-            CHECKOUT_SECONDS,
-            feed,
-            self._stopped,
-        )
+        command = [*_CHECKOUT_OPTIONS, *arguments]
+        return _run(folder, command, environment, CHECKOUT_SECONDS, feed, self._stopped)
 
 
 def git_program() -> str:
@@ -122,17 +115,15 @@ def git_program() -> str:
 def _run(
     folder: Path,
     arguments: Sequence[str],
-    settings: Sequence[str],
     environment: dict[str, str],
     seconds: float,
     feed: bytes = b"",
     stopped: threading.Event | None = None,
 ) -> bytes:
     """Run git. Only a long command, which comes with `stopped`, is worth the watchdog's start."""
-    options = [part for setting in (*_SETTINGS, *settings) for part in ("-c", setting)]
     # In a session of its own, ssh finds no terminal to ask at.
     with subprocess.Popen(
-        [git_program(), *options, *arguments],
+        [git_program(), *_OPTIONS, *arguments],
         cwd=folder,
         env=environment,
         stdin=subprocess.PIPE,

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphcoder.errors import ActionError
 from graphcoder.locations import settings_dir
 from graphcoder.workspace.files import read_text
-from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.paths import Workspace, real_path
 
 MAX_INSTRUCTION_CHARS = 40_000
 _NAMES = ("AGENTS.md", "CLAUDE.md")
@@ -17,7 +17,7 @@ _FOREIGN = frozenset({"node_modules", "site-packages", ".venv", ".git"})
 
 def may_show(workspace: Workspace, path: Path) -> bool:
     """Return whether a project's file may reach the model without a call through the gate."""
-    resolved = Path(os.path.realpath(path))
+    resolved = real_path(path)
     return workspace.contains(resolved) and not any(map(workspace.hidden, (path, resolved)))
 
 

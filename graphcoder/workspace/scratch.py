@@ -35,11 +35,6 @@ def new_folder() -> Path:
     return Path(tempfile.mkdtemp(dir=root()))
 
 
-def remove_at_exit(folder: Path) -> None:
-    """Have a temporary folder removed that has to lie outside `root()`."""
-    watchdog.remove_at_exit("tree", folder)
-
-
 def folder_of(thread: str) -> Path:
     """Return the folder that the thread's sandboxed commands see as /tmp."""
     folder = root() / hashlib.sha256(thread.encode(errors="replace")).hexdigest()[:16]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from graphcoder.errors import ActionError
 from graphcoder.text import storable
 from graphcoder.workspace.files import is_temporary, read_text
-from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.paths import Workspace, real_path, repository_top
 from graphcoder.workspace.patterns import IgnoreLayers, is_ignored_by
 
 _MAX_RULE_BYTES = 200_000
@@ -35,11 +35,10 @@ class Ignores:
         Whoever names an ignored folder wants to see into it, so the rules above it are dropped.
         """
         lineage = [folder, *folder.parents]
-        outermost = root if root in lineage else folder
-        top = next((place for place in lineage if os.path.lexists(place / ".git")), outermost)
+        top = repository_top(folder) or (root if root in lineage else folder)
         rules = cls()
         for place in reversed(lineage[: lineage.index(top) + 1]):
-            if rules.covers(place, is_folder=True):
+            if rules.verdict(place, is_folder=True):
                 rules = cls()
             rules = rules.inside(place)
         return rules
@@ -50,9 +49,6 @@ class Ignores:
         if os.path.lexists(folder / ".git"):
             layers = _load(folder, folder / ".git" / "info" / "exclude")
         return Ignores(_load(folder, folder / ".gitignore") + layers)
-
-    def covers(self, path: Path, is_folder: bool) -> bool:
-        return self.verdict(path, is_folder) is True
 
     def verdict(self, path: Path, is_folder: bool) -> bool | None:
         """Return True if `path` is ignored, False if a `!` rule brings it back, and else None."""
@@ -225,7 +221,7 @@ def _scan(workspace: Workspace, folder: Path, ignores: Ignores, deadline: Deadli
                 break
             entry = _entry(workspace, folder, item)
             # To git a link is a file, wherever it leads.
-            if entry and not ignores.covers(entry.path, entry.is_folder and not entry.is_link):
+            if entry and not ignores.verdict(entry.path, entry.is_folder and not entry.is_link):
                 found.append(entry)
     return sorted(found, key=lambda entry: entry.path.name)
 
@@ -240,6 +236,6 @@ def _entry(workspace: Workspace, folder: Path, item: os.DirEntry[str]) -> Entry 
             return None
     except OSError:
         return None
-    if entry.is_link and not is_visible(workspace, Path(os.path.realpath(entry.path))):
+    if entry.is_link and not is_visible(workspace, real_path(entry.path)):
         return None
     return None if workspace.hidden(entry.path) else entry

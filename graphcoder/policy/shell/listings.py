@@ -16,6 +16,7 @@ from graphcoder.policy.shell.traversal import entries_of, traverse
 from graphcoder.policy.shell.usage import Grammar, split
 from graphcoder.policy.shell.words import UNKNOWN
 from graphcoder.policy.shell.wrappers import FIND_COMMANDS
+from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.walk import Deadline
 
 _PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")
@@ -97,7 +98,7 @@ def _found_by(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterato
     while pending and not deadline.passed():
         name, kind, depth = pending.popleft()
         if kind == "l" and (follows or not depth):
-            kind = _kind(Path(os.path.realpath(folder / name)))
+            kind = _kind(real_path(folder / name))
         visit = _Visit(name, kind)
         if expression.gives(visit):
             yield name

@@ -135,10 +135,13 @@ def _copier(program: str, given: Arguments) -> Usage:
 
 
 def _jq(words: Sequence[str]) -> Usage:
-    rest = list(words)
-    while names := [index for index, word in enumerate(rest) if word in ("--arg", "--argjson")]:
-        del rest[names[0] : names[0] + 3]
-    given = split(rest, _JQ)
+    kept, rest = [], iter(words)
+    for word in rest:
+        if word in ("--arg", "--argjson"):
+            _name, _value = next(rest, ""), next(rest, "")
+        else:
+            kept.append(word)
+    given = split(kept, _JQ)
     files = given.operands if given.has("f", "from-file") else given.operands[1:]
     return reader(given, files, plain=not _JQ_REACHES_OUT.search(" ".join(given.operands[:1])))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphcoder.policy.shell import wrappers
 from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, outermost
 from graphcoder.policy.shell.words import Word, literal
+from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.patterns import is_fixed
 
 if TYPE_CHECKING:
@@ -278,7 +279,7 @@ class _Walk:
             return _After(here | moved, here | moved)
         if all(os.access(f"{folder}/{target.text}/.", os.X_OK) for folder in here):
             # Where `..` follows a link and leads nowhere, bash goes by the link's target.
-            real = frozenset(Path(os.path.realpath(folder / target.text)) for folder in here)
+            real = frozenset(real_path(folder / target.text) for folder in here)
             return _After(moved | real, moved | real)
         return _After(moved, here | moved)
 

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
-from graphcoder.workspace.paths import repository_top
+from graphcoder.workspace.paths import real_path, repository_top
 from graphcoder.workspace.patterns import translate
 from graphcoder.workspace.walk import Deadline, Ignores
 
@@ -57,11 +57,10 @@ def traverse(traversal: Traversal, cwd: Path, deadline: Deadline) -> Iterator[tu
 def _files_under(
     given: str, traversal: Traversal, cwd: Path, deadline: Deadline
 ) -> Iterator[tuple[Path, Path]]:
-    start = Path(os.path.realpath(cwd / given))
+    start = real_path(cwd / given)
     prefix = "".join(f"{name}/" for name in Path(given).parts)
-    ignores = (
-        Ignores.at(start, start) if traversal.skips_ignored and repository_top(start) else None
-    )
+    heeds_rules = traversal.skips_ignored and repository_top(start)
+    ignores = Ignores.at(start, start) if heeds_rules else None
     skips = not any(os.path.lexists(p / name) for p in start.parents for name in _OWN_IGNORE_FILES)
     pending = deque([(start, prefix, ignores, skips)])
     entered = {start}
@@ -75,7 +74,7 @@ def _files_under(
             if is_link and not traversal.follows_links:
                 continue
             path = folder / entry.name
-            real = Path(os.path.realpath(path)) if is_link else path
+            real = real_path(path) if is_link else path
             is_folder = os.path.isdir(real) if is_link else entry.is_dir()  # noqa: PTH112
             if not traversal.takes(prefix + entry.name, is_folder):
                 continue
@@ -85,9 +84,8 @@ def _files_under(
                 yield path, real
             elif real not in entered:
                 entered.add(real)
-                pending.append(
-                    (real, f"{prefix}{entry.name}/", ignores and ignores.inside(real), skips)
-                )
+                inner = ignores and ignores.inside(real)
+                pending.append((real, f"{prefix}{entry.name}/", inner, skips))
 
 
 def _is_skipped(traversal: Traversal, path: Path, is_folder: bool, ignores: Ignores | None) -> bool:

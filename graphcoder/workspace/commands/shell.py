@@ -17,6 +17,7 @@ from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS, WHOLE_CHARS, combine
 from graphcoder.workspace.commands.process import Process, Wrapper, wait
+from graphcoder.workspace.paths import real_path
 
 Adjust = Callable[[dict[str, str]], dict[str, str]]
 """Changes a command's environment."""
@@ -51,6 +52,7 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
 }
 
+_resolved = lru_cache(real_path)
 _failures: dict[str, tuple[str, str]] = {}
 
 
@@ -213,8 +215,3 @@ def _step_out_of(virtualenv: Path, environment: dict[str, str]) -> None:
     ours = virtualenv / "bin"
     folders.sort(key=lambda folder: _resolved(folder) == ours)
     environment["PATH"] = os.pathsep.join(folders)
-
-
-@lru_cache
-def _resolved(folder: str) -> Path:
-    return Path(os.path.realpath(folder))

@@ -17,7 +17,6 @@ from graphcoder.workspace.commands.shell import CommandResult, run_command
 from graphcoder.workspace.copies.copy import Budget, Copy, can_mount, in_thread, walk
 from graphcoder.workspace.copies.editable import with_own_imports
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
-from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Snapshots
 
@@ -81,13 +80,8 @@ async def run_in(
     Raises ActionError if the command may have used the workspace's own files. If `needs_python`,
     that includes not knowing what Python imported.
     """
-    stand_in = MountedCopy(copy.folder, tuple(copy.shared))
-    wrapper = None
-    if sandbox:
-        wrapper = confined(sandbox, thread, copy.root, stand_in)
-    elif copy.mounted:
-        wrapper = swapped(copy.root, stand_in)
-    else:
+    wrapper = copy.wrapper(sandbox, thread)
+    if wrapper is None:
         await asyncio.to_thread(copy.redirect.install)
     owner = str(copy.home)
     try:
@@ -124,7 +118,7 @@ def fill_as_before(
 ) -> None:
     """Fill a copy with the workspace as it was before the turn.
 
-    Blocks. Raises ActionError if the copy would keep some of the turn's work.
+    Raises ActionError if the copy would keep some of the turn's work.
     """
     root = copy.root
     inside = [file for file in work.files if not file.path.startswith("/")]

@@ -14,8 +14,11 @@ from typing import TypeVar
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.locations import attempts_dir, data_dir
 from graphcoder.workspace import scratch
+from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.copies.editable import Redirect
-from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.paths import real_path
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
+from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
 
 T = TypeVar("T")
 
@@ -101,7 +104,7 @@ def can_mount(root: Path) -> bool:
 
 
 class Copy:
-    """A copy of the workspace. Every method blocks, and raises OSError, or ActionError at a limit.
+    """A copy of the workspace. Its methods use the disk, and raise OSError or ActionError.
 
     A `mounted` copy will be seen at the workspace's own path, so it needs no packages of its own.
     Any other is made to stand alone: its links and text files name it instead of the workspace.
@@ -125,7 +128,7 @@ class Copy:
             if leaves_out(path):
                 continue
             budget.spend(1)
-            target = self.folder / path.relative_to(self.root)
+            target = self._inside(path)
             if stat.S_ISDIR(status.st_mode):
                 target.mkdir()
                 if not self._borrows(path, target):
@@ -175,6 +178,18 @@ class Copy:
         del changed["POETRY_VIRTUALENVS_CREATE"]
         return changed
 
+    def wrapper(self, sandbox: Sandbox | None, owner: str) -> Wrapper | None:
+        """Return what shows a command the copy at the workspace's path, if it is mounted."""
+        if sandbox:
+            return confined(sandbox, owner, self.root, self._stand_in())
+        return swapped(self.root, self._stand_in()) if self.mounted else None
+
+    def _stand_in(self) -> MountedCopy:
+        return MountedCopy(self.folder, tuple(self.shared))
+
+    def _inside(self, path: Path) -> Path:
+        return self.folder / path.relative_to(self.root)
+
     def _borrows(self, folder: Path, target: Path) -> bool:
         """Make a bulky folder available without copying it, if that can be done safely."""
         is_history = folder.name == "objects" and folder.parent.name == ".git"
@@ -198,7 +213,7 @@ class Copy:
         if self.mounted:
             return text
         named = Path(os.path.normpath(link.parent / text))
-        for end in (named, Path(os.path.realpath(named))):
+        for end in (named, real_path(named)):
             if end.is_relative_to(self.root):
-                return str(self.folder / end.relative_to(self.root))
+                return str(self._inside(end))
         return str(named)

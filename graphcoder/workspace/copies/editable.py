@@ -20,6 +20,7 @@ from pathlib import Path
 
 from graphcoder.workspace import cleanup
 from graphcoder.workspace.copies import sitecustomize
+from graphcoder.workspace.paths import real_path
 
 _TABLE = re.compile(r"^MAPPING\b[^=\n]*= (\{.*\})$", re.MULTILINE)
 
@@ -56,7 +57,7 @@ class Redirect:
 def note_imports(source: Path, root: Path) -> None:
     """Note the folders of `source` that Python would import, for its checkout at `root`."""
     source = source.resolve()
-    named = (Path(os.path.realpath(name)) for name in _imported(source) if name.startswith("/"))
+    named = (real_path(name) for name in _imported(source) if name.startswith("/"))
     inside = [folder.relative_to(source) for folder in named if folder.is_relative_to(source)]
     if inside:
         _note(root).write_bytes(b"\n".join(dict.fromkeys(map(os.fsencode, inside))))

@@ -12,13 +12,12 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.commands.shell import CommandResult
 from graphcoder.workspace.copies.copy import Budget, Copy, holds_packages, walk
 from graphcoder.workspace.git import read_git
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
-from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
-from graphcoder.workspace.snapshots.coverage import outer_scope, repository_at
+from graphcoder.workspace.paths import repository_top
+from graphcoder.workspace.sandbox.mounts import MountedCopy
+from graphcoder.workspace.snapshots.coverage import git_dir_of, outer_scope
 
 _BORROWED = "borrowed"
 """In a git folder: where the user's objects are mounted while the copy covers their own place."""
@@ -74,7 +73,7 @@ class WorkingCopy(Copy):
         return copy
 
     def make(self, budget: Budget) -> Layout:
-        """Make the copy. Blocks, and raises OSError, or ActionError at a limit."""
+        """Make the copy. Raises OSError, or ActionError at a limit."""
         tops: list[Path] = []
 
         def leaves_out(path: Path) -> bool:
@@ -100,14 +99,6 @@ class WorkingCopy(Copy):
             shared=list(map(str, self.shared)),
             objects=self._objects,
         )
-
-    def wrapper(self, sandbox: Sandbox | None, owner: str) -> Wrapper | None:
-        stand_in = MountedCopy(
-            self.folder, tuple(self.shared), tuple(self._git_mounts()), is_kept=True
-        )
-        if sandbox:
-            return confined(sandbox, owner, self.root, stand_in)
-        return swapped(self.root, stand_in) if self.mounted else None
 
     def command(self, text: str) -> str:
         return os.fsdecode(self.relocated(os.fsencode(text)))
@@ -141,16 +132,15 @@ class WorkingCopy(Copy):
             return content
         return content.replace(os.fsencode(self.folder), os.fsencode(self.root))
 
-    def _git_mounts(self) -> Iterator[tuple[Path, Path]]:
+    def _stand_in(self) -> MountedCopy:
+        moved = []
         for top, objects in self._objects.items():
-            yield Path(top, ".git", _BORROWED), Path(objects)
+            moved.append((Path(top, ".git", _BORROWED), Path(objects)))
             # The copy does not cover a repository that lies outside the workspace.
             git_dir = Path(objects).parent
             if not (git_dir.is_relative_to(self.root) or self.root.is_relative_to(git_dir)):
-                yield git_dir, git_dir
-
-    def _inside(self, path: Path) -> Path:
-        return self.folder / path.relative_to(self.root)
+                moved.append((git_dir, git_dir))
+        return MountedCopy(self.folder, tuple(self.shared), tuple(moved), is_kept=True)
 
     def _copy_file(self, path: Path, target: Path, status: os.stat_result) -> None:
         # An editor's temporary file may be gone by now.
@@ -166,7 +156,7 @@ class WorkingCopy(Copy):
 def _copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
     """Make `target`/.git like the repository at `top`, be that a worktree or a submodule.
 
-    Returns the objects that it borrows; None if there is no repository.
+    Return the objects that it borrows, or None if there is no repository.
     """
     own, common = _git_folders(top)
     if not (own / "HEAD").is_file() or not (common / "objects").is_dir():
@@ -187,8 +177,7 @@ def _subfolder_repository(root: Path, target: Path) -> Path | None:
 
     Git would otherwise find the user's own, and could change files outside the folder.
     """
-    top = next((folder for folder in root.parents if os.path.lexists(folder / ".git")), None)
-    if top is None:
+    if (top := repository_top(root.parent)) is None:
         return None
     _, common = _git_folders(top)
     hashes = _word(read_git(root, "rev-parse", "--show-object-format")) or "sha1"
@@ -209,8 +198,7 @@ def _subfolder_repository(root: Path, target: Path) -> Path | None:
 
 def _git_folders(top: Path) -> tuple[Path, Path]:
     """Return the checkout's own git folder, and the one that it shares with other worktrees."""
-    index = repository_at(os.fsencode(top).rstrip(b"/") + b"/").index_file
-    own = Path(os.fsdecode(index)).parent.resolve()
+    own = git_dir_of(top).resolve()
     pointer = own / "commondir"
     common = own / os.fsdecode(pointer.read_bytes()).strip() if pointer.is_file() else own
     return own, common.resolve()

@@ -28,7 +28,7 @@ class Sandbox:
 
 
 def bubblewrap(distrusted: Collection[Path] = ()) -> str:
-    """Return the path of a bwrap that works. Blocks, and raises UsageError if there is none.
+    """Return the path of a bwrap that works. Raises UsageError if there is none.
 
     No program is ever again taken from the `distrusted` places, where a command could have put it.
     """

@@ -12,6 +12,7 @@ from graphcoder.errors import ActionError
 from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, private_dir, settings_dir
 from graphcoder.workspace import scratch
 from graphcoder.workspace.git import read_git
+from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 
 SEARCH_SECONDS = 10.0
@@ -49,13 +50,13 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
     search = _Search(sandbox)
     found, workspace = search.found, sandbox.workspace
     found.read_only.add(SOURCE_DIR)
-    found.hidden |= {_real(private_dir(own)) for own in (settings_dir(), data_dir())}
+    found.hidden |= {real_path(private_dir(own)) for own in (settings_dir(), data_dir())}
     found.hidden |= {scratch.root(), attempts_dir()}
     for place in (workspace.root, *workspace.also):
         search.look_in(place, math.inf)
         names = (place / name for name in POWERFUL)
-        found.reserved |= {_real(path) for path in names if sandbox.read_only(path)}
-    for place in map(_real, sandbox.writable):
+        found.reserved |= {real_path(path) for path in names if sandbox.read_only(path)}
+    for place in map(real_path, sandbox.writable):
         search.look_in(place, 2)
         if (place / "HEAD").is_file():
             search.guard_repository(place)
@@ -87,11 +88,11 @@ class _Search:
                 if self._hides(path):
                     continue
                 if changeable and entry.name == ".git":
-                    self.guard_repository(_real(path))
+                    self.guard_repository(real_path(path))
                     continue
                 is_kept = changeable and self._sandbox.read_only(path)
                 if is_kept:
-                    self.found.read_only.add(_real(path))
+                    self.found.read_only.add(real_path(path))
                 is_entered = left > 1 and entry.is_dir(follow_symlinks=False)
                 if is_entered and path not in self.found.hidden:
                     below = 1 if entry.name in _BULK else left - 1
@@ -99,11 +100,11 @@ class _Search:
 
     def look_around(self, root: Path) -> None:
         """Search the folders above the workspace, the home folder, and the settings in it."""
-        home = _real(Path.home())
+        home = real_path(Path.home())
         for folder in {*root.parents, home}:
             self.look_in(folder, 1, writable=False)
         for entry in self._entries(home, changeable=False):
-            folder = _real(home / entry.name)
+            folder = real_path(home / entry.name)
             is_settings = entry.name.startswith(".") and entry.name not in _BULK
             if is_settings and folder not in self.found.hidden:
                 self.look_in(folder, 2, writable=False)
@@ -121,9 +122,9 @@ class _Search:
             names = {entry.name for entry in entries}
             is_git_dir = folder == git_dir or not names.isdisjoint(("HEAD", "config", "commondir"))
             if is_git_dir:
-                self.found.read_only |= {_real(folder / n) for n in _GIT_SETTINGS if n in names}
+                self.found.read_only |= {real_path(folder / n) for n in _GIT_SETTINGS if n in names}
             if is_git_dir and "commondir" not in names:
-                self.found.reserved.add(_real(folder / "hooks"))
+                self.found.reserved.add(real_path(folder / "hooks"))
                 # With this file, git would read its settings and hooks from another folder.
                 self.found.forbidden.add(folder / "commondir")
             inner = {entry.name for entry in entries if entry.is_dir(follow_symlinks=False)}
@@ -133,7 +134,7 @@ class _Search:
         self._check_time()
         if not self._sandbox.workspace.hidden(path):
             return False
-        self.found.hidden.add(_real(path))
+        self.found.hidden.add(real_path(path))
         return True
 
     def _entries(self, folder: Path, changeable: bool) -> Sequence[os.DirEntry[str]]:
@@ -167,11 +168,7 @@ def _named_by_git(root: Path) -> Iterator[Path]:
         name, _, value = setting.partition("\n")
         if not origin.startswith("file:"):
             continue
-        yield _real(root / origin.removeprefix("file:"))
+        yield real_path(root / origin.removeprefix("file:"))
         if name == "core.hookspath" and value.strip("./"):
             with contextlib.suppress(RuntimeError):
-                yield _real(root / Path(value).expanduser())
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+                yield real_path(root / Path(value).expanduser())

@@ -11,9 +11,10 @@ from pathlib import Path
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace import scratch
+from graphcoder.workspace.paths import real_path, repository_top
 from graphcoder.workspace.sandbox.bubblewrap import ISOLATION, Sandbox, bubblewrap
 from graphcoder.workspace.sandbox.guarded import Guarded, find_guarded
-from graphcoder.workspace.snapshots.coverage import repository_at
+from graphcoder.workspace.snapshots.coverage import git_dir_of
 
 MAX_MOUNTS = 1000
 _TMP = Path("/tmp")
@@ -67,7 +68,7 @@ def confined(
 ) -> Iterator[list[str]]:
     """Give the arguments that put a command in the sandbox. They are valid until the block ends.
 
-    Blocks, and raises ActionError if the command cannot be confined.
+    Reads the disk, and raises ActionError if the command cannot be confined.
     """
     with contextlib.ExitStack() as held:
         try:
@@ -204,7 +205,7 @@ class _Plan:
 def _other_places(sandbox: Sandbox, guarded: Guarded) -> Iterator[Path]:
     closed = guarded.hidden | guarded.read_only
     for given in (*sandbox.workspace.also, *sandbox.writable):
-        path = Path(os.path.realpath(given))
+        path = real_path(given)
         is_closed = sandbox.workspace.hidden(path) or sandbox.read_only(path)
         if path.exists() and not is_closed and closed.isdisjoint(path.parents):
             yield path
@@ -215,7 +216,7 @@ def _variables(plan: _Plan) -> Iterator[str]:
     for name in ("TMP", "TEMP", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS"):
         yield from ("--unsetenv", name)
     for name, usual in _CACHES.items():
-        cache = Path(os.path.realpath(os.environ.get(name) or Path.home() / usual))
+        cache = real_path(os.environ.get(name) or Path.home() / usual)
         if plan.kind_at(cache) is not _Kind.WRITABLE:
             yield from ("--setenv", name, str(_TMP / usual))
 
@@ -244,22 +245,18 @@ def needed_paths(root: Path) -> set[Path]:
     for folder in (*_listed("PATH"), root / ".venv/bin", root / "venv/bin"):
         needed |= set(_python_homes(folder))
     needed |= set(_repository(root))
-    needed |= {Path(os.path.realpath(path)) for path in needed}
+    needed |= {real_path(path) for path in needed}
     return {path for path in needed if os.access(path, os.F_OK)}
 
 
 def listening_sockets() -> set[Path]:
     """Return the host's Unix sockets. A read-only mount does not stop a connection to one."""
-    found = set()
-    for line in Path("/proc/net/unix").read_bytes().splitlines():
-        name = line.split(maxsplit=7)[-1]
-        if name.startswith(b"/"):
-            found.add(os.fsdecode(name))
+    lines = Path("/proc/net/unix").read_bytes().splitlines()
     sockets = set()
-    for path in found:
+    for name in {os.fsdecode(line.split(maxsplit=7)[-1]) for line in lines}:
         with contextlib.suppress(OSError):
-            if Path(path).is_socket():
-                sockets.add(Path(os.path.realpath(path)))
+            if name.startswith("/") and Path(name).is_socket():
+                sockets.add(real_path(name))
     return sockets
 
 
@@ -279,12 +276,9 @@ def _python_homes(folder: Path) -> Iterator[Path]:
 
 def _repository(root: Path) -> Iterator[Path]:
     """Yield the repository around the workspace, or the one of which it is a linked worktree."""
-    for folder in (root, *root.parents):
-        if os.path.lexists(folder / ".git"):
-            index = os.fsdecode(repository_at(os.fsencode(folder) + b"/").index_file)
-            git_dir = Path(os.path.normpath(index)).parent
-            shared = git_dir.parent.parent if git_dir.parent.name == "worktrees" else git_dir
-            yield folder
-            if os.access(shared / "HEAD", os.R_OK):
-                yield shared
-            return
+    if top := repository_top(root):
+        git_dir = Path(os.path.normpath(git_dir_of(top)))
+        shared = git_dir.parent.parent if git_dir.parent.name == "worktrees" else git_dir
+        yield top
+        if os.access(shared / "HEAD", os.R_OK):
+            yield shared

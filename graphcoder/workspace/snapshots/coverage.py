@@ -24,7 +24,7 @@ _VIRTUALENV_PARTS = (b"bin", b"etc", b"include", b"lib", b"lib64", b"pyvenv.cfg"
 class Repository(NamedTuple):
     folder: bytes
     """Its top, or the workspace if that lies deeper."""
-    index_file: bytes
+    git_dir: bytes
     excludes: bytes
     """The text of its info/exclude."""
 
@@ -86,7 +86,11 @@ def repository_at(folder: bytes) -> Repository:
     if (pointer := _read(git_dir)).startswith(b"gitdir: "):
         git_dir = _follow(folder, pointer.removeprefix(b"gitdir: "))
     common_dir = _follow(git_dir + b"/", _read(git_dir + b"/commondir"))
-    return Repository(folder, git_dir + b"/index", _read(common_dir + b"/info/exclude"))
+    return Repository(folder, git_dir, _read(common_dir + b"/info/exclude"))
+
+
+def git_dir_of(top: Path) -> Path:
+    return Path(os.fsdecode(repository_at(os.fsencode(top).rstrip(b"/") + b"/").git_dir))
 
 
 class Tracked:
@@ -114,7 +118,7 @@ class Tracked:
 
     def _paths(self, repository: Repository) -> set[bytes] | None:
         try:
-            stamp = stamp_of(os.lstat(repository.index_file))
+            stamp = stamp_of(os.lstat(repository.git_dir + b"/index"))
         except (OSError, ValueError):
             return set()
         if repository not in self._listings or self._listings[repository][0] != stamp:

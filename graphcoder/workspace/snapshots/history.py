@@ -8,6 +8,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from graphcoder.text import clip, storable
+from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.snapshots.compare import (
     Comparison,
     FileChange,
@@ -165,7 +166,7 @@ class Snapshots:
 
     @functools.cached_property
     def _root(self) -> Path:
-        return Path(os.path.realpath(self._given_root))
+        return real_path(self._given_root)
 
     @functools.cached_property
     def _store(self) -> Path:
@@ -220,7 +221,7 @@ class Snapshots:
         for given in paths:
             path = self._root / given
             itself = os.path.normpath(Path(os.path.realpath(path.parent), path.name))
-            real += [Path(itself), Path(os.path.realpath(path))]
+            real += [Path(itself), real_path(path)]
         return [
             os.fsencode(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
             for path in dict.fromkeys(real)
