@@ -46,17 +46,13 @@ def remove_copies(thread_folder: Path, keep: Collection[str] = ()) -> None:
 
 
 def take_in_changes(
-    attempt: Attempt,
-    layout: Layout,
-    effects: Sequence[Effect],
-    snapshots: Snapshots,
-    snapshot_key: str,
+    attempt: Attempt, layout: Layout, effects: Sequence[Effect], snapshot_key: str
 ) -> Attempt:
     """Store the attempt's diff with the workspace's snapshots, where it outlasts the copy."""
     copy = WorkingCopy.at(layout)
     if not copy.folder.is_dir():
         return attempt | {"is_over": False}
-    own = Snapshots(copy.folder, snapshot_key)
+    own, snapshots = Snapshots(copy.folder, snapshot_key), Snapshots(copy.root, snapshot_key)
 
     def moved(entry: Entry | None) -> Entry | None:
         return entry and snapshots.add(entry.mode, copy.restored(own.read(entry)))

@@ -1,10 +1,9 @@
 """Runs each attempt until it ends or must ask, reads how they stand, and asks for them."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from langgraph.types import interrupt
@@ -22,12 +21,11 @@ from graphcoder.graph.nodes.helper import close_open_calls
 from graphcoder.graph.nodes.limits import CANCELLED, MAX_FAULTS
 from graphcoder.graph.nodes.start import connect_mcp
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Attempt, Attempts, State, Stop, Update
+from graphcoder.graph.state import Attempt, Attempts, Loop, Setup, State, Stop, Update, View
 from graphcoder.storage.journal import Entry, Journal
 from graphcoder.storage.machine import this_machine
 from graphcoder.text import clip_middle
 from graphcoder.tools.mcp import pool
-from graphcoder.workspace.snapshots.history import Snapshots
 
 _SHARED_VIEW = ("system", "sources", "text_only", "compact")
 _OWN_COUNTERS = ("stints", "rulings", "follow_ups", "trail", "batch")
@@ -52,7 +50,7 @@ async def start(state: NodeState, run: Run) -> None:
     is_waiting = waiting_call(state.messages, state.loop, state.turn)
     await close_open_calls(state, run)
     state.write(**await EffectRecorder(run, state.turn).catch_up())
-    await connect_mcp(state, run)
+    state.write(**await connect_mcp(run))
     state.write(turn={"status": "running", "verified": False})
     if not history.unanswered(state.messages):
         state.write(turn={"checking": False})
@@ -103,21 +101,28 @@ async def attempt(state: NodeState, run: Run) -> None:
         if "answer" in record and stored.question:
             await child.work({"setup": {"grants": run.setup["grants"]}}, record["answer"], report)
         else:
-            await child.work(_entry(state, stored.state["view"].get("sources")), None, report)
+            await child.work(
+                _entry(run.setup, state.loop, state.view, stored.state["view"]), None, report
+            )
     finally:
         parent.branches.discard(own)
 
 
-def _entry(state: NodeState, own_sources: str | None) -> Update:
+def _entry(setup: Setup, loop: Loop, view: View, own_view: View) -> Update:
     """Return what an attempt takes from the thread, each time that it is taken up."""
-    setup: Any = {k: v for k, v in state.setup.items() if k not in ("workspace", "mcp")}
-    loop: Any = {k: v for k, v in state.loop.items() if k not in _OWN_COUNTERS}
-    view = state.view.copy()
-    if view.get("sources") == own_sources:
-        # It may have rebuilt the same prompt since, with later news.
-        del view["system"]
-    # Several attempts would each put the same question to the user.
-    return {"setup": setup | {"attended": False}, "loop": loop | {"steps": 0}, "view": view}
+    # Several attempts would each put the same question to the user, so none is attended.
+    shared_setup = _without(setup, "workspace", "mcp") | {"attended": False}
+    # It may have rebuilt the same prompt since, with later news.
+    is_same_prompt = view.get("sources") == own_view.get("sources")
+    return {
+        "setup": shared_setup,
+        "loop": _without(loop, *_OWN_COUNTERS) | {"steps": 0},
+        "view": _without(view, "system") if is_same_prompt else view,
+    }
+
+
+def _without(table: Mapping[str, Any], *keys: str) -> Any:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 async def gather(state: NodeState, run: Run) -> None:
@@ -172,9 +177,8 @@ async def read_back(state: NodeState, run: Run, ran: list[int] | None = None) ->
         if record["machine"] and record["machine"] != this_machine():
             each[index] = one | {"is_over": False}  # Its copy and its snapshots are there.
         else:
-            made = (stored.state["setup"]["copy"], stored.state.get("effects", []))
-            snapshots = Snapshots(Path(record["origin"]), key)
-            each[index] = await asyncio.to_thread(take_in_changes, one, *made, snapshots, key)
+            layout, effects = stored.state["setup"]["copy"], stored.state.get("effects", [])
+            each[index] = await asyncio.to_thread(take_in_changes, one, layout, effects, key)
     # Checkpoints that are gone, as in a copy for Studio, must not make the thread look cheaper.
     spent = max(spent, state.spent, key=spending.known_cost)
     state.write(turn={"attempts": record | Attempts(each=each)}, spent=spent)

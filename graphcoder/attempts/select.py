@@ -10,7 +10,7 @@ from graphcoder.graph.model_call import ask_model
 from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.limits import CANCELLED, stop_reason
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Attempt, Attempts
+from graphcoder.graph.state import Attempt, Attempts, Update, stopped
 from graphcoder.models.errors import ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip_middle, one_line
@@ -24,7 +24,7 @@ _FAILURES = ("changes_requested", "checks_failed")
 async def choose(state: NodeState, run: Run) -> None:
     record = state.turn["attempts"]
     if not (best := _best(record["each"])):
-        await _give_up(state, run)
+        state.write(**await _give_up(run, record))
         return
     diffs = await asyncio.to_thread(_distinct_diffs, run, best)
     winner = min(diffs, key=lambda number: len(diffs[number]))
@@ -83,17 +83,15 @@ def _brief(run: Run, task: str, diffs: dict[int, str]) -> str:
     return history.clean("\n\n".join(parts))
 
 
-async def _give_up(state: NodeState, run: Run) -> None:
+async def _give_up(run: Run, record: Attempts) -> Update:
     """Stop the run, since none has passed. Unfinished attempts are kept for a resume."""
-    record = state.turn["attempts"]
     each = record["each"]
     if first := next((one for one in each if not one["is_over"]), None):
-        state.stop(first["status"], first["cause"], first["remedy"])
-        return
+        return {"loop": stopped(first["status"], first["cause"], first["remedy"])}
     failed = [one for status in _FAILURES for one in each if one["status"] == status]
     closest = next(iter(failed + [one for one in each if one["status"] != "done"]), each[0])
     status = "checks_failed" if closest["status"] == "done" else closest["status"]
-    state.stop(
+    stop = stopped(
         status,
         f"No attempt passed, so nothing was applied. {closest['cause']}".strip(),
         "`diff --attempt K` shows what one did. Resuming begins new attempts.",
@@ -104,11 +102,12 @@ async def _give_up(state: NodeState, run: Run) -> None:
         for number, one in enumerate(each, 1)
     ]
     told = "\n".join(["These attempts at the task were discarded; no file has changed:", *lines])
-    state.write(
-        messages=[history.note(told)],
-        turn={
+    return {
+        "messages": [history.note(told)],
+        "turn": {
             "attempts": record | Attempts(closed=True),
             "checks": closest["checks"] if status == "checks_failed" else [],
             "review": closest["review"],
         },
-    )
+        "loop": stop,
+    }

@@ -27,12 +27,13 @@ from graphcoder.graph.run import NO_RECURSION_LIMIT, Graph, Plugins, Run
 from graphcoder.graph.state import Input, State, Update
 
 Node = Callable[[NodeState, Run], Awaitable[None]]
+Router = Callable[[State], Any]
 
 
 class Branch(NamedTuple):
     """A conditional edge. The router returns a label, and the label names the next node."""
 
-    router: Callable[[State], Any]
+    router: Router
     targets: dict[Hashable, str]
 
 
@@ -141,7 +142,7 @@ def _as_runnable(node: Node, plugins: Plugins) -> Any:
     return run_node
 
 
-def _as_coroutine(router: Callable[[State], Any]) -> Any:
+def _as_coroutine(router: Router) -> Any:
     # LangGraph would send a plain function to a worker thread at every step.
     async def route(state: State) -> Any:
         return router(state)

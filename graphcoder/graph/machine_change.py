@@ -78,16 +78,16 @@ def missing_images(setup: Setup, messages: Sequence[AnyMessage], folder: Path) -
     ]
 
 
-def briefing(workspace: str, messages: Sequence[AnyMessage], is_new_turn: bool) -> list[AnyMessage]:
+def briefing(setup: Setup, messages: Sequence[AnyMessage], is_new_turn: bool) -> list[AnyMessage]:
     """Return a note of the move, unless it would part a call from its result or reopen a turn."""
     if not is_new_turn:
         is_at_end = history.ends_with_answer(messages) or history.ends_with_check(messages)
         if is_at_end or history.unanswered(messages):
             return []
-    return [history.note(_OTHER_FILES.format(workspace))]
+    return [history.note(_OTHER_FILES.format(setup["workspace"]))]
 
 
-def scope_after_move(earlier: Setup, setup: Setup, turn: Turn, effects: int) -> Update:
+def moved_scope(earlier: Setup, setup: Setup, turn: Turn, effects: int) -> Update:
     """Begin the scope anew in another folder or machine, whose snapshots cannot be compared."""
     machine = last_machine(earlier)
     if not machine and setup["workspace"] == earlier["workspace"]:

@@ -9,7 +9,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graphcoder import events
 from graphcoder.config.settings import Role
 from graphcoder.graph import history, spending
-from graphcoder.graph.context.images import with_images
+from graphcoder.graph.context.request import with_images
 from graphcoder.graph.control import Cancelled
 from graphcoder.graph.profile import NextStep
 from graphcoder.graph.run import Run

@@ -65,6 +65,10 @@ class NodeState:
             self.write(setup={"grants": [*earlier, *new]})
 
     @property
+    def task(self) -> str:
+        return (self.now.get("task") or "").strip()
+
+    @property
     def messages(self) -> list[AnyMessage]:
         return self.now.get("messages", [])
 

@@ -103,8 +103,8 @@ class PreparedCall:
     async def judge(self, *, yes: bool, hook: Decision | None = None) -> Decision:
         """Ask the policy. Raises ActionError for a path that is unusable."""
         given = self.arguments.model_dump(by_alias=True)
-        asked = (self.run.policy, self.tool.name, self.access, given)
-        return await asyncio.to_thread(decide, *asked, yes=yes, hook=hook)
+        policy, name = self.run.policy, self.tool.name
+        return await asyncio.to_thread(decide, policy, name, self.access, given, yes=yes, hook=hook)
 
     async def preview(self, ticket: Ticket, conversation: Conversation) -> str:
         """Return what a person is asked to approve. Raises ActionError if the call would fail."""

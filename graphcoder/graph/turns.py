@@ -101,7 +101,9 @@ def why_checks_are_obsolete(turn: Turn, settings: Settings, is_waiting: bool) ->
 
 
 def is_outdated(turn: Turn, snapshots: Snapshots, settings: Settings) -> bool:
-    """Return whether the files or the checks have changed since the turn was verified."""
+    """Return whether the turn was verified, and the files or the checks have changed since."""
+    if not turn["verified"]:
+        return False
     try:
         _, change = snapshots.change_since(turn["verified_files"])
     except GraphcoderError:  # The thread has moved to a folder with other snapshots.

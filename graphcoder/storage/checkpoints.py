@@ -2,12 +2,14 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from graphcoder.storage.disk import damaged
@@ -32,8 +34,13 @@ class Database:
 class AsyncCheckpointer(Saver, ABC):
     """Runs a blocking checkpointer on the thread that owns its connection.
 
-    LangGraph's own asynchronous ones go to that thread for every statement, and this once a call.
+    LangGraph's own asynchronous ones go to that thread for every statement, and this once a step:
+    a node's writes wait for the checkpoint that follows them.
     """
+
+    @cached_property
+    def _waiting(self) -> defaultdict[str, list[Callable[[Saver], None]]]:
+        return defaultdict(list)
 
     @abstractmethod
     async def run(self, work: Callable[[Saver], T], writes_to: RunnableConfig | None = None) -> T:
@@ -50,10 +57,31 @@ class AsyncCheckpointer(Saver, ABC):
         return await self.run(lambda saver: saver.get_delta_channel_history(**named))
 
     async def aput(self, config: RunnableConfig, *arguments: Any, **named: Any) -> RunnableConfig:
-        return await self.run(lambda saver: saver.put(config, *arguments, **named), config)
+        return await self._after_writes(
+            config, lambda saver: saver.put(config, *arguments, **named)
+        )
 
-    async def aput_writes(self, config: RunnableConfig, *arguments: Any, **named: Any) -> None:
-        await self.run(lambda saver: saver.put_writes(config, *arguments, **named), config)
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], *rest: Any, **named: Any
+    ) -> None:
+        def put(saver: Saver) -> None:
+            saver.put_writes(config, writes, *rest, **named)
+
+        if any(channel in WRITES_IDX_MAP for channel, _ in writes):
+            # No checkpoint follows an interrupt or an error.
+            await self._after_writes(config, put)
+        else:
+            self._waiting[config["configurable"]["thread_id"]].append(put)
+
+    async def _after_writes(self, config: RunnableConfig, last: Callable[[Saver], T]) -> T:
+        waiting = self._waiting.pop(config["configurable"]["thread_id"], [])
+
+        def work(saver: Saver) -> T:
+            for put in waiting:
+                put(saver)
+            return last(saver)
+
+        return await self.run(work, config)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self.run(lambda saver: saver.delete_thread(thread_id))

@@ -99,17 +99,7 @@ class _Driver:
         self.usage = Usage()
 
     async def to_end(self, thread: Thread) -> Result:
-        stored = NodeState({})
-        given: Any = _CARRY_ON
-        if not thread.is_new:
-            snapshot = await thread.graph().aget_state(thread.run.config())
-            stored = NodeState(cast(State, snapshot.values))
-            # A task that was stored but never set up is still to be done.
-            given = None if snapshot.next in (("__start__",), ("start",)) else _CARRY_ON
-        settings = await asyncio.to_thread(peek_settings, self._job.options, stored.setup)
-        has_attempts = settings.attempts > 1 or "attempts" in stored.turn
-        graph = thread.graph("attempts" if has_attempts else "graphcoder")
-        given, answers = self._entry(stored, given)
+        graph, given, answers = await self._entry(thread)
         while True:
             result, pause = await self._stream(thread, graph, given)
             if result is None:
@@ -127,17 +117,25 @@ class _Driver:
                 self._job.on_end(self._state)
             return result
 
-    def _entry(self, stored: NodeState, carry_on: Any) -> tuple[Any, dict[str, Answer]]:
-        """Return the graph's input, and the answers that were given beforehand."""
+    async def _entry(self, thread: Thread) -> tuple[Graph, Any, dict[str, Answer]]:
+        """Return the graph to run, its input, and the answers that were given beforehand."""
         job = self._job
+        snapshot = None if thread.is_new else await thread.checkpoint()
+        stored = NodeState(cast(State, snapshot.values if snapshot else {}))
+        settings = await asyncio.to_thread(peek_settings, job.options, stored.setup)
+        has_attempts = settings.attempts > 1 or "attempts" in stored.turn
+        graph = thread.graph("attempts" if has_attempts else "graphcoder")
         if job.task:
-            return {"task": clean(job.task), "demand": None}, {}
+            return graph, {"task": clean(job.task), "demand": None}, {}
         if job.demand:
-            return {"task": "", "demand": job.demand | {"text": clean(job.demand["text"])}}, {}
-        if not stored.setup:
+            demand = job.demand | {"text": clean(job.demand["text"])}
+            return graph, {"task": "", "demand": demand}, {}
+        if not (snapshot and stored.setup):
             raise unknown_thread(job.thread)
         if job.answer is None:
-            return carry_on, {}
+            # A task that was stored but never set up is still to be done.
+            was_cut_short = snapshot.next in (("__start__",), ("start",))
+            return graph, None if was_cut_short else _CARRY_ON, {}
         if (waiting := waiting_call(stored.messages, stored.loop, stored.turn)) is None:
             raise UsageError(
                 f"No call is waiting for approval in thread {job.thread}.",
@@ -145,7 +143,7 @@ class _Driver:
             )
         # The call passes the gate again, because the rules or the file may have changed.
         self._control.answered.add(waiting.call_id)
-        return _CARRY_ON, {waiting.call_id: job.answer}
+        return graph, _CARRY_ON, {waiting.call_id: job.answer}
 
     async def _leave_paused(self, thread: Thread) -> Result:
         """Do what `finish` would: record what background commands changed, and give the result."""

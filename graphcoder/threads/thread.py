@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from langchain_core.messages import AnyMessage
+from langgraph.types import StateSnapshot
 from langsmith import tracing_context
 
 from graphcoder.agent import PLUGINS, graph_named
@@ -53,9 +54,12 @@ class Thread:
         """Return a graph on this thread. `attempts` has every node, so it can read any thread."""
         return graph_named(name).copy({"checkpointer": self.run.control.checkpointer})
 
+    async def checkpoint(self) -> StateSnapshot:
+        return await self.graph().aget_state(self.run.config())
+
     async def state(self) -> State:
         """Read the state. Raise UsageError if the thread never got as far as its first turn."""
-        state = cast(State, (await self.graph().aget_state(self.run.config())).values)
+        state = cast(State, (await self.checkpoint()).values)
         if not state.get("setup"):
             raise unknown_thread(self.id)
         return state

@@ -223,7 +223,7 @@ class _Revert:
     async def apply(self, plan: Plan) -> Change | None:
         """Write the files, and return the record of what changed."""
         thread, snapshots = self.thread, Snapshots(self.root, self.thread.snapshot_key)
-        checkpoint = (await thread.graph().aget_state(thread.run.config())).config["configurable"]
+        checkpoint = (await thread.checkpoint()).config["configurable"]
         key = f"{self.verb}:{checkpoint['checkpoint_id']}"
         files = {file.path: file for file in plan.files}
         if (interrupted := await thread.journal.read(key)) and interrupted["change"]:

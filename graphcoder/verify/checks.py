@@ -1,15 +1,13 @@
 """Judges each run of a check, and what a whole pass of them shows.
 
-The graph runs each check through its gate, and calls `Verifier.judge` and `conclude` itself.
-`verify` does it all in one go, for a caller that has no graph.
+The graph runs each check through its gate, and hands the result to this. `runner.py` does the
+same for a caller that has no graph.
 """
 
 import asyncio
 import re
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
@@ -18,11 +16,8 @@ from graphcoder.environment import redact
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.policy.policy import Policy
 from graphcoder.text import clip, storable
-from graphcoder.tools.base import ToolContext
-from graphcoder.tools.shell import BASH, Bash
 from graphcoder.verify.baseline import run_baseline
 from graphcoder.verify.changes import ChangeSet, Effect
-from graphcoder.verify.detect import command_to_run, usual_check
 from graphcoder.verify.failures import Baseline, Failure, is_no_worse, new_tests, read_failure
 from graphcoder.workspace.commands.shell import whole_output
 
@@ -102,10 +97,9 @@ class Verifier:
                 f"`{ran.command}` {ending}. Trying it on a copy without this turn's changes."
             )
             try:
-                trial = run_baseline(
+                self.baselines[ran.command] = await run_baseline(
                     ran.as_run, self.changes, self.policy, self.owner, checks_began
                 )
-                self.baselines[ran.command] = await trial
             except (ActionError, GraphcoderError, OSError) as error:
                 outcome = "It verifies nothing" if ran.passed else "The failure counts as new"
                 reason = redact(storable(str(error))).rstrip(".")
@@ -139,49 +133,6 @@ def conclude(
         notify("The checks keep changing the files, so the last state is not verified.")
     is_proof = not (rewrote_work or any(check.get("idle") for check in checks))
     return "verified" if is_proof else "unverified"
-
-
-async def verify(verifier: Verifier, folder: Path) -> tuple[bool, list[CheckRun]]:
-    """Run the named checks, or else the usual one. Return whether they verify the change.
-
-    Nobody is asked: calling this is the approval. `folder` is for the commands' own files.
-    """
-    policy, snapshots = verifier.policy, verifier.changes.snapshots
-    settings, root = policy.settings, policy.workspace.root
-    commands = settings.checks or filter(None, [(await usual_check(policy.workspace))[0]])
-    context = ToolContext(
-        workspace=policy.workspace,
-        thread=verifier.owner,
-        folder=folder,
-        passed_variables=settings.pass_env,
-        sandbox=policy.sandbox,
-    )
-    as_run = {command: command_to_run(command, settings) for command in commands}
-    for rechecked in (False, True):
-        began, before, checks = time.time(), await asyncio.to_thread(snapshots.take), []
-        for command, full in as_run.items():
-            call = Bash(command=full, timeout=settings.check_timeout * 1000)
-            result = await BASH.run(call, context)
-            _, change = await asyncio.to_thread(snapshots.change_since, before)
-            during = (
-                [Effect(turn=0, workspace=str(root), source="check", change=change)]
-                if change
-                else []
-            )
-            changes = replace(verifier.changes, effects=[*verifier.changes.effects, *during])
-            ran = Execution(
-                command, full, result.ok, result.exit_code, result.content[: result.output_chars]
-            )
-            checks.append(await replace(verifier, changes=changes).judge(ran, began))
-        if not checks:
-            break
-        facts = (checks, changes, during, verifier.notify)
-        if (
-            verdict := await asyncio.to_thread(conclude, *facts, rechecked=rechecked)
-        ) != "run_again":
-            return verdict == "verified", checks
-        verifier = replace(verifier, changes=changes)
-    return False, checks
 
 
 def _why_not_run(ran: Execution) -> str:

@@ -26,6 +26,31 @@ def test_the_reviewer_has_a_fresh_context_and_can_only_read(agent, provider, pro
     assert (result.review, result.text, result.usage.requests) == ("approved", "Done.", 6)
 
 
+def test_the_reviewers_question_is_answered_in_a_later_process(cli, provider, project, store):
+    fill(project.parent, {"outside.txt": "OUTSIDE"})
+    provider.script(WRITE, say("Done."))
+    provider.when(REVIEWER, call("Read", file_path="../outside.txt"), APPROVE)
+    options = ["--permission-mode", "acceptEdits", "--check", "true"]
+    code, paused = cli.result("set x", *cli.model, *options)
+    assert (code, paused["waiting"]["tool"]) == (5, "Read")
+    code, result = cli.result("resume", "--approve")
+    assert (code, result["review"], result["verified"]) == (0, "approved", True)
+    assert "OUTSIDE" in provider.requests[-1].last
+    assert len(provider.requests) == 4, "the review went on where it had stopped"
+
+
+def test_the_reviewer_asks_each_question_and_its_calls_count_once(agent, provider, project):
+    fill(project.parent, {"one": "ONE", "two": "TWO"})
+    provider.script(WRITE, say("Done."))
+    reads = [call("Read", file_path=f"../{name}") for name in ("one", "two")]
+    provider.when(REVIEWER, *reads, APPROVE)
+    result = agent.run("set x", lambda asked: "two" not in str(asked.arguments), yes=False)
+    last = agent.requests(REVIEWER)[-1]
+    assert (result.review, "ONE" in last.text, "TWO" in last.text) == ("approved", True, False)
+    state = agent.state()
+    assert (state["spent"]["reviewer scripted"]["requests"], state["loop"]["steps"]) == (3, 5)
+
+
 def test_findings_go_back_to_the_executor(agent, provider):
     provider.when(REVIEWER, FINDING, APPROVE)
     mend = call("Edit", file_path="a.py", old_string="1", new_string="2")

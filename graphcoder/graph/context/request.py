@@ -4,6 +4,8 @@ Whatever the history holds, the result is one that a strict provider accepts. Wh
 the same, each request extends the one before, so that provider caches hit.
 """
 
+import asyncio
+import base64
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -14,6 +16,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from graphcoder.graph.history import facts_of, images_in, is_check, is_from_user, kind_of, text_of
 from graphcoder.graph.state import View
 from graphcoder.models.prefix_cache import PrefixCache
+from graphcoder.storage import images
 from graphcoder.storage.images import inert
 from graphcoder.text import clip_middle
 from graphcoder.tools.base import Seen
@@ -202,3 +205,34 @@ def _alternating(
     if not request or isinstance(request[-1], AIMessage):
         request.append(HumanMessage("Go on."))
     return request
+
+
+async def with_images(request: Sequence[AnyMessage], folder: Path) -> Sequence[AnyMessage]:
+    """Fill in every marker on the user's side. Those from elsewhere must be inert by now."""
+    if not any(images_in(message) for message in request if message.type == "human"):
+        return request
+    return await asyncio.to_thread(
+        lambda: [_with_image_data(message, folder) for message in request]
+    )
+
+
+def _with_image_data(message: AnyMessage, folder: Path) -> AnyMessage:
+    if not (isinstance(message, HumanMessage) and images_in(message)):
+        return message
+    text, parts, done = text_of(message), [], 0
+    for marker in images.MARKER.finditer(text):
+        data = images.load(folder, marker["reference"])
+        label = inert(marker[0], "" if data else "it is no longer stored")
+        parts.append(_text_part(text[done : marker.start()] + label))
+        if data:
+            kind = marker["reference"].rpartition(".")[2]
+            url = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+            parts.append({"type": "image_url", "image_url": {"url": url}})
+        done = marker.end()
+    if text[done:].strip():
+        parts.append(_text_part(text[done:]))
+    return HumanMessage([*parts])
+
+
+def _text_part(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}

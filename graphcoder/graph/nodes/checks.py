@@ -92,7 +92,8 @@ def _new_pass(effects: int) -> Turn:
 
 async def _judge_last(state: NodeState, run: Run) -> bool:
     """Record how the check that has just run went. Return False if the user skips the checks."""
-    turn, [(call, result)] = state.turn, history.last_checks(state.messages, 1)
+    turn = state.turn
+    [(call, result)] = history.last_checks(state.messages, 1)
     command, facts = turn["commands"][len(turn["checks"])], history.facts_of(result)
     execution = Execution(
         command=command,
@@ -133,8 +134,10 @@ async def _conclude(state: NodeState, run: Run) -> None:
         report = _failure_report(run, turn["checks"], state.messages)
         send_back(state, run, report, "checks_failed", cause)
         return
-    facts = (turn["checks"], run.changes(turn, state.effects), state.effects[turn["checks_from"] :])
-    verdict = await asyncio.to_thread(conclude, *facts, run.notify, rechecked=turn["rechecked"])
+    changes, during = run.changes(turn, state.effects), state.effects[turn["checks_from"] :]
+    verdict = await asyncio.to_thread(
+        conclude, turn["checks"], changes, during, run.notify, rechecked=turn["rechecked"]
+    )
     if verdict == "run_again":
         state.write(turn=_new_pass(len(state.effects)) | Turn(rechecked=True))
         return

@@ -14,12 +14,12 @@ from graphcoder.graph.control import Cancelled
 from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.hooks.turn_hooks import TurnHooks
 from graphcoder.graph.model_call import Progress, call_model
-from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.node_state import NodeState, combine
 from graphcoder.graph.nodes.gate import take_up_mode
 from graphcoder.graph.plans import has_more
 from graphcoder.graph.profile import NextStep, Trace
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Loop, stopped
+from graphcoder.graph.state import Loop, Update, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
 
@@ -34,11 +34,21 @@ _CALL_END = re.compile(r"(\s|```|\]|</\w+>)*")
 async def executor(state: NodeState, run: Run) -> None:
     run = take_up_mode(state, run)
     await _add_news(state, run)
-    step = await run.profile.before_request(_trace(state, run))
+    trace = Trace(
+        role=run.agent.role,
+        messages=state.messages,
+        turn=state.turn,
+        tools=run.tools,
+        policy=run.policy,
+        window_chars=run.window.chars(1),
+        is_repeating=cycles.repeats(state.loop["trail"]) >= cycles.WARN_AT,
+        changes=run.changes(state.turn, state.effects),
+    )
+    step = await run.profile.before_request(trace)
     if step.reply:
         state.append(step.reply)
     elif reply := await _request(state, run, step):
-        await _accept(state, run, reply)
+        state.write(**await _accept(run, trace, reply, state.loop["faults"]))
         if history.ends_with_answer(state.messages) and not has_more(state.turn):
             await _run_stop_hooks(state, run)
 
@@ -49,8 +59,16 @@ async def _add_news(state: NodeState, run: Run) -> None:
         for prompt in run.control.take_typed():
             state.append(*await TurnHooks(run, state.messages).admit_typed(prompt))
     for reminder in REMINDERS:
-        seen = (state.messages, state.view, state.turn["start"], run.agent.role)
-        state.write(**await reminder(Situation(*seen, run.policy, run.window, run.control.folder)))
+        situation = Situation(
+            messages=state.messages,
+            view=state.view,
+            turn_start=state.turn["start"],
+            role=run.agent.role,
+            policy=run.policy,
+            window=run.window,
+            thread_folder=run.control.folder,
+        )
+        state.write(**await reminder(situation))
 
 
 async def _request(state: NodeState, run: Run, step: NextStep) -> Reply | None:
@@ -76,42 +94,41 @@ async def _request(state: NodeState, run: Run, step: NextStep) -> Reply | None:
     return None
 
 
-async def _accept(state: NodeState, run: Run, reply: Reply) -> None:
-    """Append the reply, with a note if it is unusable. Too many of those in a row end the run."""
-    message, faults = reply.message, state.loop["faults"]
+async def _accept(run: Run, trace: Trace, reply: Reply, faults: int) -> Update:
+    """Append the reply, with a note if it is unusable. Too many such `faults` end the run."""
+    message = reply.message
     message.id = history.new_id()
     if message.tool_calls:
-        await run.profile.repair(_trace(state, run), message)
+        await run.profile.repair(trace, message)
         is_useless = len(call_problems(message)) == len(message.tool_calls)
-        state.write(messages=[message], loop={"faults": faults + 1 if is_useless else 0})
-    elif not history.text_of(message).strip():
-        state.write(messages=[history.note(_EMPTY)], loop={"faults": faults + 1})
-    elif reply.cut_off and run.agent.role != "reviewer":
-        # A reviewer is asked for its verdict instead of more of the same.
+        return {"messages": [message], "loop": {"faults": faults + 1 if is_useless else 0}}
+    answer = history.text_of(message)
+    if not answer.strip():
+        return {"messages": [history.note(_EMPTY)], "loop": {"faults": faults + 1}}
+    # A reviewer that is cut off is asked for its verdict instead of more of the same.
+    if reply.cut_off and run.agent.role != "reviewer":
         history.mark(message, "cut_off")
-        state.write(messages=[message, history.note(_CUT_OFF)], loop={"faults": faults + 1})
-    else:
-        state.write(messages=[message], loop={"faults": 0, "trail": []})
-        if not reply.cut_off:
-            await _examine_answer(state, run, history.text_of(message), had_faults=faults > 0)
+        return {"messages": [message, history.note(_CUT_OFF)], "loop": {"faults": faults + 1}}
+    accepted: Update = {"messages": [message], "loop": {"faults": 0, "trail": []}}
+    return combine(accepted, await _objection(run, trace, answer, had_faults=faults > 0))
 
 
-async def _examine_answer(state: NodeState, run: Run, answer: str, *, had_faults: bool) -> None:
+async def _objection(run: Run, trace: Trace, answer: str, *, had_faults: bool) -> Update:
     """Send back an answer that is a call written as text, or that the profile objects to."""
     if name := _call_written_as_text(answer, run.tools):
         run.notify(f"The model wrote a call to {name} as text, so it did not run.")
         if not had_faults:
-            state.write(messages=[history.note(_AS_TEXT)], loop={"faults": 1})
-            return
-    if objection := await run.profile.challenge(_trace(state, run), answer):
-        # The note also keeps the turn open, so that a resume asks the model again.
-        state.append(history.note(objection.correction))
-        if objection.kind in (corrected := state.turn.get("corrected", [])):
-            remedy = "Resume with a hint, or choose a stronger model with --model."
-            state.stop("error", objection.cause, remedy)
-        else:
-            run.notify(f"{objection.cause} The model is told so.")
-            state.write(turn={"corrected": [*corrected, objection.kind]})
+            return {"messages": [history.note(_AS_TEXT)], "loop": {"faults": 1}}
+    if (objection := await run.profile.challenge(trace, answer)) is None:
+        return {}
+    # The note also keeps the turn open, so that a resume asks the model again.
+    note = history.note(objection.correction)
+    corrected = trace.turn.get("corrected", [])
+    if objection.kind in corrected:
+        remedy = "Resume with a hint, or choose a stronger model with --model."
+        return {"messages": [note], "loop": stopped("error", objection.cause, remedy)}
+    run.notify(f"{objection.cause} The model is told so.")
+    return {"messages": [note], "turn": {"corrected": [*corrected, objection.kind]}}
 
 
 async def _run_stop_hooks(state: NodeState, run: Run) -> None:
@@ -128,19 +145,6 @@ async def _run_stop_hooks(state: NodeState, run: Run) -> None:
     else:
         verdict = await hooks.stop(blocks)
     state.write(**verdict)
-
-
-def _trace(state: NodeState, run: Run) -> Trace:
-    return Trace(
-        role=run.agent.role,
-        messages=state.messages,
-        turn=state.turn,
-        tools=run.tools,
-        policy=run.policy,
-        window_chars=run.window.chars(1),
-        is_repeating=cycles.repeats(state.loop["trail"]) >= cycles.WARN_AT,
-        changes=run.changes(state.turn, state.effects),
-    )
 
 
 def _measured(loop: Loop, chars: int, reply: Reply) -> Loop:

@@ -20,7 +20,7 @@ from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.node_state import NodeState, combine
 from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance, known_cost
-from graphcoder.graph.state import Loop, State, Ticket, Turn, Update, fresh_loop, rewind
+from graphcoder.graph.state import Loop, State, Ticket, Turn, Update, View, fresh_loop, rewind
 from graphcoder.graph.tool_call import PreparedCall, longest_result, open_calls
 from graphcoder.graph.toolbox import agent_types
 from graphcoder.models.catalog import model_info
@@ -66,7 +66,7 @@ class Helper:
             "loop": {"stint": history.new_id(), "faults": 0, "stop": None},
             "turn": {"number": turn["number"], "blind": turn["blind"], "watch": turn["watch"]},
         }
-        if self._is_taken_over(stored.state):
+        if self._is_taken_over(stored.state.get("loop", {})):
             inherited |= Update(effects=[rewind(0)], spent={})
         else:
             allowance.cost += known_cost(stored.state.get("spent", {}))
@@ -84,7 +84,7 @@ class Helper:
     async def abandon(self) -> None:
         """Take over what the helper did before a crash, which the parent does not know yet."""
         if (stored := (await self.load()).state).get("messages"):
-            is_known = self._is_taken_over(stored)
+            is_known = self._is_taken_over(stored["loop"])
             child = NodeState(stored | State(effects=[], spent={}) if is_known else stored)
             await close_open_calls(child, self.run.given(stored))
             self._take_over(child.now, steps=0)
@@ -100,9 +100,9 @@ class Helper:
     def _child(self, run: Run) -> Child:
         return Child(run, "helper", self.key)
 
-    def _is_taken_over(self, child: State) -> bool:
+    def _is_taken_over(self, child: Loop) -> bool:
         """Return False if the process died between the child's checkpoint and the parent's."""
-        stint = child.get("loop", {}).get("stint")
+        stint = child.get("stint")
         return stint is not None and self.parent.loop.get("stints", {}).get(self.key) == stint
 
     def _take_over(self, child: State, steps: int) -> None:
@@ -116,11 +116,11 @@ class Helper:
         parent.write(loop={"stints": stints})
 
 
-def first_entry(loop: Loop, task: AnyMessage, system: str, *, text_only: bool) -> Update:
+def first_entry(task: AnyMessage, view: View, loop: Loop) -> Update:
     """Return the state that a helper begins with."""
     return {
         "messages": [task],
-        "view": {"system": system, "text_only": text_only},
+        "view": view,
         "turn": {"start": 0, "scope_start": 0, "plan": [], "subtask": 0, "verified": False},
         "loop": loop,
     }
@@ -182,7 +182,7 @@ async def _subagent_entry(prepared: PreparedCall, last_step: int) -> Update:
     system = await asyncio.to_thread(subagent_prompt, run.policy, agent["prompt"])
     # Not a task of the user's, so that no marker in it can stand for an image.
     task = history.note(f"Your task:\n{prepared.arguments.prompt}")
-    return first_entry(loop, task, system, text_only=run.agent.text_only)
+    return first_entry(task, View(system=system, text_only=run.agent.text_only), loop)
 
 
 async def close_open_calls(state: NodeState, run: Run, skip_reason: str | None = None) -> None:

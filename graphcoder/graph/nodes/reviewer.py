@@ -13,12 +13,12 @@ from graphcoder.graph import history
 from graphcoder.graph.child import Checkpoint
 from graphcoder.graph.context.size import Window
 from graphcoder.graph.context.system_prompt import project_instructions
-from graphcoder.graph.node_state import NodeState, combine
+from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.checks import send_back
 from graphcoder.graph.nodes.helper import Helper, first_entry, helper_loop
 from graphcoder.graph.nodes.limits import MAX_FAULTS, stop_at_limit, stop_reason
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Loop, Stop, Update
+from graphcoder.graph.state import Loop, Stop, Update, View
 from graphcoder.models.catalog import model_info
 from graphcoder.models.routes import model_for
 from graphcoder.prompts import prompt
@@ -29,6 +29,7 @@ from graphcoder.verify.review import describe_change, parse_verdict
 MOST_REVIEW_STEPS = 12
 _LONGEST_FINDINGS = 6000
 _EARLIER_MESSAGES = 3
+_FINDINGS = "The reviewer asks for changes:\n{}\nMend what is right; explain what is not."
 _ASK_AGAIN = "Call no more tools. End with one line: VERDICT: APPROVE or VERDICT: REQUEST_CHANGES."
 
 
@@ -40,13 +41,14 @@ async def reviewer(state: NodeState, run: Run) -> None:
     loop = await helper_loop(run, "reviewer", MOST_REVIEW_STEPS)
     window = Window(loop["window"], loop["chars_per_token"])
     tiny = 0 if state.demand else run.control.tiny_diff_lines
-    facts = (run.changes(state.turn, state.effects), state.turn["checks"], run.policy.workspace)
-    if not (change := await asyncio.to_thread(describe_change, *facts, window.chars(1), tiny)):
+    changes, checks = run.changes(state.turn, state.effects), state.turn["checks"]
+    change = await asyncio.to_thread(
+        describe_change, changes, checks, run.policy.workspace, window.chars(1), tiny
+    )
+    if not change:
         state.stop("done")
         return
-    brief = "\n\n".join(
-        [*_task_and_report(state.messages, state.turn["scope_start"], window), change]
-    )
+    brief = f"{_task_and_report(state.messages, state.turn['scope_start'], window)}\n\n{change}"
 
     # A review that waits for an answer is taken up again, as long as it is of the same work.
     digest = hashlib.sha256(f"{state.turn['rounds']}{brief}".encode(errors="replace")).hexdigest()
@@ -63,9 +65,22 @@ async def reviewer(state: NodeState, run: Run) -> None:
         state.stop("done")
         return
     review, findings = _verdict(read["messages"], read["loop"])
-    if review != "not_done" or not stop_at_limit(state, run):
-        is_binding = run.plugins.profile(compact=read["view"]["compact"]).review_is_binding
-        _conclude(state, run, review, findings, is_binding=is_binding)
+    if review == "not_done" and stop_at_limit(state, run):
+        return
+    run.emit(Reviewed(review=review, findings=findings))
+    state.write(turn={"review": review})
+    findings = findings or "It gave no details. Compare your change with the task."
+    if review != "changes_requested":
+        state.stop("done")
+    elif state.demand:
+        state.append(history.note(f"A review that the user asked for found:\n{findings}"))
+        state.stop("changes_requested", "See the findings above.")
+    elif not run.given(read).profile.review_is_binding:
+        run.notify("A small model's review is only advice, so the work is not sent back.")
+        state.stop("done")
+    else:
+        cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
+        send_back(state, run, _FINDINGS.format(findings), "changes_requested", cause)
 
 
 async def _review(helper: Helper, first: Update, answer: dict[str, Any] | None) -> Checkpoint:
@@ -92,13 +107,11 @@ async def _first_entry(run: Run, loop: Loop, brief: str) -> Update:
     compact = run.plugins.small_profile.suits(run.settings, spec, loop["window"])
     instructions = await asyncio.to_thread(project_instructions, run.policy)
     system = prompt(run.plugins.profile(compact=compact).reviewer_prompt, instructions=instructions)
-    task, text_only = history.task_message(inert(brief)), bool(info and info.images is False)
-    return combine(
-        first_entry(loop, task, system, text_only=text_only), {"view": {"compact": compact}}
-    )
+    view = View(system=system, compact=compact, text_only=bool(info and info.images is False))
+    return first_entry(history.task_message(inert(brief)), view, loop)
 
 
-def _task_and_report(messages: Sequence[AnyMessage], first: int, window: Window) -> list[str]:
+def _task_and_report(messages: Sequence[AnyMessage], first: int, window: Window) -> str:
     limit, parts = window.chars(0.12), []
     if earlier := [m for m in messages[:first] if history.is_from_user(m)][-_EARLIER_MESSAGES:]:
         said = [f"User: {clip(history.text_of(message), 500)}" for message in earlier]
@@ -106,7 +119,7 @@ def _task_and_report(messages: Sequence[AnyMessage], first: int, window: Window)
         parts.append("Earlier, for background:\n" + clip_middle("\n".join(said), limit // 2))
     parts.append("The task:\n" + clip_middle(history.words_of_user(messages[first:]), limit))
     parts.append(f"The agent's report:\n{clip(history.last_words(messages), limit // 3)}")
-    return parts
+    return "\n\n".join(parts)
 
 
 def _failure(loop: Loop) -> Stop | None:
@@ -123,25 +136,3 @@ def _verdict(messages: Sequence[AnyMessage], loop: Loop) -> tuple[Review, str]:
     if review == "not_done" or not history.ends_with_answer(messages):
         review, findings = "not_done", f"The reviewer gave no clear verdict.\n{findings}".strip()
     return review, clip(findings, _LONGEST_FINDINGS)
-
-
-def _conclude(
-    state: NodeState, run: Run, review: Review, findings: str, *, is_binding: bool
-) -> None:
-    run.emit(Reviewed(review=review, findings=findings))
-    state.write(turn={"review": review})
-    findings = findings or "It gave no details. Compare your change with the task."
-    if review != "changes_requested":
-        state.stop("done")
-    elif state.demand:
-        state.append(history.note(f"A review that the user asked for found:\n{findings}"))
-        state.stop("changes_requested", "See the findings above.")
-    elif not is_binding:
-        run.notify("A small model's review is only advice, so the work is not sent back.")
-        state.stop("done")
-    else:
-        text = (
-            f"The reviewer asks for changes:\n{findings}\nMend what is right; explain what is not."
-        )
-        cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
-        send_back(state, run, text, "changes_requested", cause)

@@ -1,6 +1,9 @@
 """Sets a run up. Every run enters here, whether it begins a turn or carries one on."""
 
 import asyncio
+from collections.abc import Sequence
+
+from langchain_core.messages import AnyMessage
 
 from graphcoder.errors import UsageError
 from graphcoder.events import Started
@@ -17,7 +20,7 @@ from graphcoder.graph.plans import needs_plan
 from graphcoder.graph.run import Run
 from graphcoder.graph.setup import set_up
 from graphcoder.graph.slash_commands import expanded
-from graphcoder.graph.state import Loop, View, demand_name, fresh_loop
+from graphcoder.graph.state import Loop, Turn, Update, View, demand_name, fresh_loop
 from graphcoder.graph.sticky_settings import has_run
 from graphcoder.models.catalog import check_model, model_info, model_infos
 from graphcoder.models.routes import model_for, models_of
@@ -36,7 +39,7 @@ async def start(state: NodeState, run: Run) -> None:
 
 async def set_up_run(state: NodeState, run: Run) -> Run:
     """Resolve the settings and connect the MCP servers. Return the run that has them."""
-    if not (state.turn or _new_task(state)):
+    if not state.turn and _new_task(state.task, state.messages, state.turn) is None:
         raise UsageError("There is no task.", "Say what to do.")
     earlier, control = state.setup, run.control
     setup, notices = await asyncio.to_thread(set_up, run.options, earlier)
@@ -44,48 +47,48 @@ async def set_up_run(state: NodeState, run: Run) -> Run:
     setup["attended"] = control.ask_user is not None
     if machine_change.last_machine(earlier):
         notices.append(machine_change.arrival_notice(earlier, setup["workspace"], state.effects))
-        images = (earlier, state.messages, control.folder)
-        notices += await asyncio.to_thread(machine_change.missing_images, *images)
+        notices += await asyncio.to_thread(
+            machine_change.missing_images, earlier, state.messages, control.folder
+        )
     for notice in notices:
         run.notify(notice)
     state.write(setup=setup)
-    await connect_mcp(state, run.given(state.now))
+    state.write(**await connect_mcp(run.given(state.now)))
     return run.given(state.now)
 
 
-async def connect_mcp(state: NodeState, run: Run) -> None:
+async def connect_mcp(run: Run) -> Update:
+    """Ask the MCP servers what they offer. The answer is stored only if it has changed."""
     try:
         with run.control.cancellable():
             offers = await run.mcp.survey(run.owner)
     except Cancelled:
-        return
-    if offers != run.mcp.offers:
-        state.write(setup={"mcp": offers})
+        return {}
     for problem in run.mcp.problems(offers):
         run.notify(problem)
+    return {} if offers == run.mcp.offers else {"setup": {"mcp": offers}}
 
 
 async def admit_task(state: NodeState, run: Run) -> Admission | None:
     """Put a new task to the hooks, which may raise UsageError. Return None if there is none."""
-    if not (task := _new_task(state)):
+    if (task := _new_task(state.task, state.messages, state.turn)) is None:
         return None
     return await TurnHooks(run, state.messages).admit_task(task, is_first=not state.turn)
 
 
 async def open_turn(state: NodeState, run: Run, admission: Admission | None) -> Run:
     """Begin the admitted task's turn, or else carry on. Return the run as it then is."""
-    earlier, was_waiting = (
-        run.given(state.before),
-        waiting_call(state.messages, state.loop, state.turn),
-    )
+    earlier = run.given(state.before)
+    was_waiting = waiting_call(state.messages, state.loop, state.turn) is not None
     skip_reason = "Not run: the user sent a new message." if admission else None
     if not admission and history.ends_with_check(state.messages):
-        skip_reason = turns.why_checks_are_obsolete(state.turn, run.settings, bool(was_waiting))
+        skip_reason = turns.why_checks_are_obsolete(state.turn, run.settings, was_waiting)
     # What was left open belongs to the earlier run's folder and settings.
     await close_open_calls(state, earlier, skip_reason)
 
     # A pause for approval is no fresh start for a model that is going in circles.
     trail = state.loop["trail"] if was_waiting and not admission else []
+    await _check_models(run)
     loop, traits = await _look_up_model(run, earlier, state.loop)
     state.write(loop=loop | Loop(trail=trail))
     if any(state.view.get(key, False) != value for key, value in traits.items()):
@@ -94,16 +97,17 @@ async def open_turn(state: NodeState, run: Run, admission: Admission | None) -> 
             run.notify("The compact profile offers no MCP tools. --profile full does.")
     run = run.given(state.now)
 
+    view, length = state.view, len(state.messages)
+    state.write(**await _refresh_prompt(run, view, is_new_turn=admission is not None))
+    if machine_change.last_machine(earlier.setup):
+        state.append(*machine_change.briefing(run.setup, state.messages, admission is not None))
     if admission:
-        await _begin_turn(state, run, admission)
+        await _begin_turn(state, run, admission, view, length)
     else:
-        await _update_prompt(state, run, is_new_turn=False)
         await _carry_on(state, run)
     if state.before.get("turn"):
-        moved = machine_change.scope_after_move(
-            earlier.setup, run.setup, state.turn, len(state.effects)
-        )
-        state.write(**moved)
+        effects = len(state.effects)
+        state.write(**machine_change.moved_scope(earlier.setup, run.setup, state.turn, effects))
     state.write(task="")
     return run
 
@@ -120,34 +124,34 @@ def announce(run: Run) -> None:
     run.emit(started)
 
 
-def _new_task(state: NodeState) -> str:
-    if task := (state.before.get("task") or "").strip():
+def _new_task(task: str, messages: Sequence[AnyMessage], turn: Turn) -> str | None:
+    if task:
         return task
     # A chat client adds the user's message to the history itself.
-    if len(state.messages) - 1 <= state.turn.get("start", -1):
-        return ""
-    last = state.messages[-1]
-    is_new = history.is_from_user(last) and not history.kind_of(last)
-    return history.text_of(last) or " " if is_new else ""
+    is_later = len(messages) - 1 > turn.get("start", -1)
+    if is_later and history.is_from_user(messages[-1]) and not history.kind_of(messages[-1]):
+        return history.text_of(messages[-1])
+    return None
+
+
+async def _check_models(run: Run) -> None:
+    """Raise if a model cannot be used, and warn if the cap on cost cannot be enforced."""
+    specs = models_of(run.settings)
+    for spec in specs:
+        await check_model(spec)
+    infos = await model_infos(specs)
+    unpriced = [spec.name for spec, info in infos.items() if not info.is_priced]
+    if run.settings.max_cost and unpriced:
+        run.notify(spending.unenforceable(run.settings.max_cost, unpriced))
 
 
 async def _look_up_model(run: Run, earlier: Run, loop: Loop) -> tuple[Loop, View]:
-    """Check that the models can be used. Return fresh counters, and the executor's traits."""
-    settings, specs = run.settings, models_of(run.settings)
-    for spec in specs:
-        await check_model(spec)
-    unpriced = [
-        spec.name for spec, info in (await model_infos(specs)).items() if not info.is_priced
-    ]
-    if settings.max_cost and unpriced:
-        run.notify(spending.unenforceable(settings.max_cost, unpriced))
-
+    """Return fresh counters for the executor's model, and its traits."""
+    settings = run.settings
     spec = model_for("executor", settings)
+    info = await model_info(spec) or ModelInfo(spec.name)
     is_same_model = has_run(earlier.setup) and model_for("executor", earlier.settings) == spec
-    learned, info = (
-        loop if is_same_model else Loop(),
-        await model_info(spec) or ModelInfo(spec.name),
-    )
+    learned = loop if is_same_model else Loop()
     learned_window = learned.get("learned_window", 0)
     window = settings.context_window or info.window or learned_window or UNKNOWN_WINDOW
     chars_per_token = learned.get("chars_per_token", FIRST_CHARS_PER_TOKEN)
@@ -157,33 +161,32 @@ async def _look_up_model(run: Run, earlier: Run, loop: Loop) -> tuple[Loop, View
     return fresh | Loop(learned_window=learned_window), traits
 
 
-async def _update_prompt(state: NodeState, run: Run, *, is_new_turn: bool) -> None:
+async def _refresh_prompt(run: Run, view: View, *, is_new_turn: bool) -> Update:
     """Rebuild the system prompt only if it must be, since that empties the provider's cache."""
     fresh = await asyncio.to_thread(executor_prompt, run.policy, run.profile, run.mcp)
-    if fresh["sources"] != state.view.get("sources"):
-        state.write(view=fresh)
-    elif is_new_turn and fresh["news"] != state.view["news"]:
-        state.write(view={"news": fresh["news"]}, messages=[history.note(fresh["news"])])
-    if machine_change.last_machine(state.before.get("setup")):
-        state.append(*machine_change.briefing(run.setup["workspace"], state.messages, is_new_turn))
+    if fresh["sources"] != view.get("sources"):
+        return {"view": fresh}
+    if is_new_turn and fresh["news"] != view["news"]:
+        return {"view": {"news": fresh["news"]}, "messages": [history.note(fresh["news"])]}
+    return {}
 
 
-async def _begin_turn(state: NodeState, run: Run, admission: Admission) -> None:
-    view, length = state.view, len(state.messages)
-    await _update_prompt(state, run, is_new_turn=True)
+async def _begin_turn(
+    state: NodeState, run: Run, admission: Admission, view: View, length: int
+) -> None:
+    """Append the task and begin its turn. Undo goes back to this `view` and history `length`."""
     state.append(*admission.before)
-    if typed := (state.before.get("task") or "").strip():
-        task = await asyncio.to_thread(expanded, run.policy.workspace, typed)
-        state.append(history.task_message(task))
+    if state.task:
+        typed = await asyncio.to_thread(expanded, run.policy.workspace, state.task)
+        state.append(history.task_message(typed))
     start = max(n for n, message in enumerate(state.messages) if history.is_from_user(message))
     task = history.text_of(state.messages[start])
 
     mark = turns.mark(run.setup, min(start, length), len(state.effects), view, state.turn)
     state.write(**turns.begin(task, start, mark, state.marks))
-    may_plan = run.settings.planning == "auto" and run.profile.plans
-    state.write(
-        turn={"needs_plan": run.settings.planning == "on" or (may_plan and needs_plan(task))}
-    )
+    planning = run.settings.planning
+    if planning == "on" or (planning == "auto" and run.profile.plans and needs_plan(task)):
+        state.write(turn={"needs_plan": True})
     if SEARCH_CODE.name in run.tools:
         state.append(*await search_for_task(task, run.policy, run.window, run.control, run.notify))
     state.append(*admission.after)
@@ -192,9 +195,8 @@ async def _begin_turn(state: NodeState, run: Run, admission: Admission) -> None:
 async def _carry_on(state: NodeState, run: Run) -> None:
     """Resume the turn, or prepare the compaction or review that the user has asked for."""
     turn, demand = state.turn, demand_name(state.demand)
-    if demand and (
-        stop := spending.over_budget(spending.known_cost(state.spent), run.settings.max_cost)
-    ):
+    stop = spending.over_budget(spending.known_cost(state.spent), run.settings.max_cost)
+    if demand and stop:
         raise UsageError(stop["cause"], stop["remedy"])
     if demand == "compact":
         state.write(loop={"summary_due": True})
@@ -202,9 +204,7 @@ async def _carry_on(state: NodeState, run: Run) -> None:
     elif demand == "review":
         state.write(turn=turns.review_scope(turn, state.marks, state.effects))
     elif turn["status"] == "done":
-        if turn["verified"] and await asyncio.to_thread(
-            turns.is_outdated, turn, run.snapshots, run.settings
-        ):
+        if await asyncio.to_thread(turns.is_outdated, turn, run.snapshots, run.settings):
             state.write(turn={"verified": False})
         state.stop("done")
     else:

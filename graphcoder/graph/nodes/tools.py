@@ -17,7 +17,7 @@ from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.conversation_tools import CONVERSATION_TOOLS
 from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance
-from graphcoder.graph.state import Ticket
+from graphcoder.graph.state import Loop, Redirect, Ticket
 from graphcoder.graph.tool_call import Call, open_calls, prepare
 from graphcoder.tools.base import ToolResult
 from graphcoder.tools.registry import WRITING_TOOLS
@@ -33,15 +33,19 @@ async def tools(state: NodeState, run: Run) -> None:
     # The subagents of one batch share what is left of the caps.
     run = replace(run, allowance=run.allowance or Allowance.of(state.loop, state.spent))
     results = await asyncio.gather(*(_run_and_report(state, run, *each) for each in batch))
-    if questions := state.loop["batch"]:
-        # One at a time. Another subagent's comes up again when its call is next admitted.
-        first = min(questions, key=lambda ticket: list(calls).index(ticket["call_id"]))
-        state.write(loop={"batch": [first]})
-    finished = [
-        history.result_message(call.original, result)
-        for (call, _), result in zip(batch, results, strict=True)
-        if result and _is_final(state, run, call, result)
-    ]
+    # Subagents ask one at a time. Another's question comes up again when its call is next admitted.
+    questions = sorted(state.loop["batch"], key=lambda ticket: list(calls).index(ticket["call_id"]))
+    state.write(loop={"batch": questions[:1]})
+    finished = []
+    for (call, _), result in zip(batch, results, strict=True):
+        if result is None:
+            continue
+        if call.follow_up or result.follow_up:
+            state.write(loop={"follow_ups": _follow_ups(state.loop, call, result)})
+        if _is_failed_edit(run, call, result):
+            state.write(turn={"owes_checks": True})
+        if not result.follow_up:
+            finished.append(history.result_message(call.original, result))
     if (limitation := state.turn.get("blind")) and not state.before["turn"].get("blind"):
         run.notify(limitation)
     if not history.ends_with_check(state.messages):
@@ -107,20 +111,22 @@ def _amended(call: Call, ticket: Ticket, result: ToolResult) -> ToolResult:
     return result
 
 
-def _is_final(state: NodeState, run: Run, call: Call, result: ToolResult) -> bool:
-    """Record what follows from a result. Return False if another call is to take its place."""
-    if call.follow_up or result.follow_up:
-        follow_ups = {k: v for k, v in state.loop.get("follow_ups", {}).items() if k != call.place}
-        if result.follow_up:
-            hops = (call.follow_up["hops"] if call.follow_up else 0) + 1
-            follow_ups[call.place] = history.clean_data({**result.follow_up, "hops": hops})
-        state.write(loop={"follow_ups": follow_ups})
-    # A weak model may claim that a failed edit worked. The user's checks then say otherwise.
+def _follow_ups(loop: Loop, call: Call, result: ToolResult) -> dict[str, Redirect]:
+    """Return the loop's follow-ups, with the call that this result asks for in place of its own."""
+    follow_ups = {
+        key: each for key, each in loop.get("follow_ups", {}).items() if key != call.place
+    }
+    if result.follow_up:
+        hops = (call.follow_up["hops"] if call.follow_up else 0) + 1
+        follow_ups[call.place] = history.clean_data({**result.follow_up, "hops": hops})
+    return follow_ups
+
+
+def _is_failed_edit(run: Run, call: Call, result: ToolResult) -> bool:
+    """Return whether the user's checks are owed, since a weak model may claim that it worked."""
     is_edit = any(tool.name == call.original["name"] for tool in WRITING_TOOLS)
     was_wanted = not result.denied and run.policy.mode != "plan"
-    if is_edit and not result.ok and was_wanted and run.settings.checks:
-        state.write(turn={"owes_checks": True})
-    return not result.follow_up
+    return is_edit and not result.ok and was_wanted and bool(run.settings.checks)
 
 
 def _trail(

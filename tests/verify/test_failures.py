@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
+from graphcoder.config.settings import Settings
 from graphcoder.text import clip_middle
-from graphcoder.verify.detect import comparable
+from graphcoder.verify.detect import command_to_run
 from graphcoder.verify.failures import is_no_worse, new_tests, read_failure
 from tests.support.repositories import fill
 
@@ -104,7 +105,7 @@ def test_a_run_that_stopped_early_is_never_no_worse(project):
     assert not is_no_worse(stopped, stopped)
 
 
-@pytest.mark.parametrize("runner", [comparable("pytest -q"), "unittest"])
+@pytest.mark.parametrize("runner", [command_to_run("pytest -q", Settings()), "unittest"])
 def test_another_exception_makes_a_failure_new(project, runner):
     fill(project, {"test_a.py": UNITTEST, "test_b.py": "import lib", "lib.py": "import absent\n"})
     fill(project, {"pytest.ini": "[pytest]\naddopts = -x -q -rs"})

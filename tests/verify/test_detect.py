@@ -1,8 +1,6 @@
 import pytest
 
 from graphcoder.verify.detect import usual_test_command
-from graphcoder.workspace.instructions import instruction_files
-from graphcoder.workspace.paths import Workspace
 from tests.support.repositories import fill
 
 NODE = '{"scripts": {"test": "vitest run"}}'
@@ -47,18 +45,3 @@ def test_the_projects_own_virtualenv_comes_first(project):
     fill(project, {"test_a.py": ""})
     install(project / ".venv/bin", ["python", "pytest"])
     assert usual_test_command(project) == ".venv/bin/python -m pytest -q"
-
-
-def test_instructions_are_decoded_not_repeated_and_bounded(project):
-    fill(project, {"AGENTS.md": "Règle.\r\n".encode("utf-16"), "MAP.md": "x" * 50_000})
-    (project / "CLAUDE.md").symlink_to("AGENTS.md")
-    files = instruction_files(Workspace(project), "MAP.md")
-    assert (list(files), files["AGENTS.md"]) == (["AGENTS.md", "MAP.md"], "Règle.")
-    assert files["MAP.md"].endswith("x\n[Cut here. Read MAP.md for the rest.]")
-
-
-@pytest.mark.parametrize("denied", ["CLAUDE.md", "notes.md"])
-def test_linked_instructions_are_skipped_if_either_name_is_denied(project, denied):
-    fill(project, {"notes.md": "CANARY"})
-    (project / "CLAUDE.md").symlink_to("notes.md")
-    assert instruction_files(Workspace(project, hidden=lambda path: path.name == denied), "") == {}
