@@ -12,25 +12,16 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from filelock import FileLock, Timeout
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.search.chroma_local import LocalVectors
-from graphcoder.search.embedders import BATCH, Embedder, EmbeddingError, embedder_named
-from graphcoder.search.folder import DamagedError, Folder, RemovedError
-from graphcoder.search.store import Card
+from graphcoder.search.embedders import BATCH, EmbeddingError, embedder_named
+from graphcoder.search.folder import Folder, RemovedError, retry_if_damaged
+from graphcoder.search.vectors import LocalVectors, Vectors
 from graphcoder.storage.disk import replace_privately
-
-if TYPE_CHECKING:
-    from graphcoder.search.chroma_server import ServerVectors
-
-T = TypeVar("T")
-AnyVectors: TypeAlias = "LocalVectors | ServerVectors"
 
 RETRY_SECONDS = 60
 LONGEST_SECONDS = 3600
@@ -42,71 +33,60 @@ _starting = threading.Lock()
 _started: list[subprocess.Popen[bytes]] = []
 
 
-def vectors_name(embedder: str, server: str) -> str:
-    return f"{embedder} at {server}" if server else embedder
+class Builder:
+    """Builds one embedder's vectors. A whole build holds `lock`, so there is one at most."""
 
-
-def vectors_of(folder: Folder, embedder: str, server: str) -> AnyVectors:
-    """Return the embedder's vectors: on the server if there is one, else in the index's folder."""
-    name = vectors_name(embedder, server)
-    if not server:
-        return LocalVectors(folder.for_embedder(name), name)
-    from graphcoder.search.chroma_server import ServerVectors
-
-    return ServerVectors(folder.path / f"{folder.for_embedder(name).name}.server", name, server)
-
-
-def embed_missing(
-    folder: Folder,
-    embedder: Embedder,
-    vectors: AnyVectors,
-    visible: Container[str],
-    *,
-    patient: bool,
-    advance: Callable[[int], None] = lambda count: None,
-) -> None:
-    """Embed the missing cards of the `visible` paths only. Other runs may have added more."""
-    vectors.load()
-    vectors.check()
-    after = ""
-    while True:
-        with folder.opened() as store:
-            missing = store.unembedded(vectors.name, after, BATCH)
-            if not missing:
-                vectors.prune(store)
-                return
-        after = missing[-1].key
-        if texts := _texts(missing, visible):
-            embedded = embedder.embed(list(texts.values()), patient=patient)
-            with folder.opened() as store:
-                vectors.add(store, list(texts), embedded)
-            advance(len(texts))
-
-
-def retry_if_damaged(work: Callable[[], T]) -> T:
-    """Run `work`, and once more if it finds damage, which empties what it has struck."""
-    with suppress(DamagedError):
-        return work()
-    return work()
-
-
-def _texts(cards: Sequence[Card], visible: Container[str]) -> dict[str, str]:
-    return {card.key: card.text for card in cards if card.path in visible}
-
-
-class BackgroundBuild:
-    """The process that builds an embedder's vectors. There is one at most, and it holds `lock`."""
-
-    def __init__(self, folder: Folder, embedder: str, server: str = "") -> None:
-        self._folder = folder
-        self._embedder = embedder
+    def __init__(self, folder: Folder, embedder: str | None, server: str = "") -> None:
+        self.folder = folder
+        self.embedder = embedder_named(embedder)
+        self.vectors = _vectors_of(folder, self.embedder.name, server)
         self._server = server
-        self._name = folder.for_embedder(vectors_name(embedder, server)).name
+        self._name = folder.for_embedder(self.vectors.name).name
         self._failure = folder.path / f"{self._name}.failure"
         self._process: subprocess.Popen[bytes] | None = None
 
+    def embed_missing(
+        self,
+        visible: Container[str],
+        *,
+        patient: bool,
+        advance: Callable[[int], None] = lambda count: None,
+    ) -> None:
+        """Embed the missing cards of the `visible` paths only. Other runs may have added more."""
+        self.vectors.load()
+        self.vectors.check()
+        after = ""
+        while True:
+            with self.folder.opened() as store:
+                missing = store.unembedded(self.vectors.name, after, BATCH)
+                if not missing:
+                    self.vectors.prune(store)
+                    break
+            after = missing[-1].key
+            if texts := {card.key: card.text for card in missing if card.path in visible}:
+                embedded = self.embedder.embed(list(texts.values()), patient=patient)
+                with self.folder.opened() as store:
+                    self.vectors.add(store, list(texts), embedded)
+                self._failure.unlink(missing_ok=True)
+                advance(len(texts))
+        self._failure.unlink(missing_ok=True)
+
+    def run(self, visible: Container[str]) -> None:
+        """Do the work of the background process, which leaves a note if it fails."""
+        self.folder.check_wanted()
+        # A search holds this lock for an instant, to see whether anyone else does.
+        with self.lock().acquire(timeout=1):
+            try:
+                retry_if_damaged(lambda: self.embed_missing(visible, patient=True))
+            except RemovedError:
+                return
+            except GraphcoderError as error:
+                self._record_failure(error)
+            except Exception as error:
+                self._record_failure(EmbeddingError(self.embedder.name, error))
+
     def lock(self) -> FileLock:
-        return self._folder.lock(self._name)
+        return self.folder.lock(self._name)
 
     def is_running(self) -> bool:
         if self._process and self._process.poll() is None:
@@ -118,7 +98,7 @@ class BackgroundBuild:
             return True
 
     def start(self, visible: Iterable[str]) -> bool:
-        """Start it and return True, unless it or too many others run, or it has just failed."""
+        """Start in the background, unless this or too many builds run, or it has just failed."""
         with _starting:
             _started[:] = [process for process in _started if process.poll() is None]
             if len(_started) >= MOST_BUILDS or self.is_running() or self._has_just_failed():
@@ -134,13 +114,13 @@ class BackgroundBuild:
             self._process.wait()
 
     def _launch(self, visible: Iterable[str]) -> subprocess.Popen[bytes]:
-        with tempfile.TemporaryFile("w+", dir=self._folder.path) as job:
-            json.dump([str(self._folder.path), self._embedder, list(visible), self._server], job)
+        with tempfile.TemporaryFile("w+", dir=self.folder.path) as job:
+            json.dump([str(self.folder.path), self.embedder.name, list(visible), self._server], job)
             job.seek(0)
             # Away from the project, whose modules and .env must not be picked up.
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
-                cwd=self._folder.path,
+                cwd=self.folder.path,
                 stdin=job,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -154,11 +134,8 @@ class BackgroundBuild:
         except OSError:
             return ""
 
-    def record_failure(self, error: GraphcoderError) -> None:
+    def _record_failure(self, error: GraphcoderError) -> None:
         replace_privately(self._failure, f"{error.cause} {error.remedy}".encode(errors="replace"))
-
-    def clear_failure(self) -> None:
-        self._failure.unlink(missing_ok=True)
 
     def _has_just_failed(self) -> bool:
         try:
@@ -167,35 +144,18 @@ class BackgroundBuild:
             return False
 
 
-def _build(folder: Folder, name: str, visible: set[str], server: str = "") -> None:
-    builder, embedder = BackgroundBuild(folder, name, server), embedder_named(name)
-    vectors = vectors_of(folder, name, server)
+def _vectors_of(folder: Folder, embedder: str, server: str) -> Vectors:
+    """Return the embedder's vectors: on the server if there is one, else in the index's folder."""
+    if not server:
+        return LocalVectors(folder.for_embedder(embedder), embedder)
+    from graphcoder.search.chroma_server import ServerVectors
 
-    def embed() -> None:
-        embed_missing(
-            folder,
-            embedder,
-            vectors,
-            visible,
-            patient=True,
-            advance=lambda _: builder.clear_failure(),
-        )
-
-    folder.check_wanted()
-    # A search holds this lock for an instant, to see whether anyone else does.
-    with builder.lock().acquire(timeout=1):
-        try:
-            retry_if_damaged(embed)
-        except RemovedError:
-            return
-        except GraphcoderError as error:
-            builder.record_failure(error)
-        except Exception as error:
-            builder.record_failure(EmbeddingError(name, error))
+    name = f"{embedder} at {server}"
+    return ServerVectors(folder.path / f"{folder.for_embedder(name).name}.server", name, server)
 
 
 if __name__ == "__main__":
     os.nice(10)
     signal.alarm(LONGEST_SECONDS)
     path, embedder_name, paths, server_url = json.load(sys.stdin)
-    _build(Folder(Path(path)), embedder_name, set(paths), server_url)
+    Builder(Folder(Path(path)), embedder_name, server_url).run(set(paths))

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,13 +13,12 @@ import httpx
 
 from graphcoder.addresses import is_loopback
 from graphcoder.environment import redact
-from graphcoder.search.embedders import Vector, VectorsError
+from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import DamagedError
 from graphcoder.search.store import Store
+from graphcoder.search.vectors import COSINE, Vectors
 from graphcoder.storage.disk import replace_privately
 from graphcoder.text import one_line
-
-_LARGEST_BATCH = 5000
 
 KEY = "GRAPHCODER_CHROMA_API_KEY"
 QUICK_SECONDS, QUERY_SECONDS, PATIENT_SECONDS = 3, 10, 60
@@ -29,7 +28,7 @@ _CHECK = "Check that it runs, and `chroma_url`."
 
 
 class ChromaServer:
-    """A client for the few routes that search needs. Every method blocks, and raises VectorsError.
+    """A client for a server's collections. Every method blocks, and raises VectorsError.
 
     Chroma's own client waits for ever on a silent server, and takes two seconds to import.
     """
@@ -41,45 +40,21 @@ class ChromaServer:
         self._client: httpx.Client | None = None
 
     def check(self) -> None:
-        self._ask("GET", f"{_COLLECTIONS}_count", int)
-
-    def open(self, name: str, metadata: dict[str, str]) -> tuple[str, dict[str, Any]]:
-        """Return a collection's ID and metadata. `metadata` counts only for a new one."""
-        space = {"hnsw": {"space": "cosine"}}
-        body = {"name": name, "get_or_create": True, "metadata": metadata, "configuration": space}
-        found = self._ask("POST", _COLLECTIONS, dict, body)
-        return str(found.get("id")), found.get("metadata") or {}
-
-    def relabel(self, collection: str, metadata: dict[str, str]) -> None:
-        self._ask("PUT", f"{_COLLECTIONS}/{collection}", object, {"new_metadata": metadata})
-
-    def count(self, collection: str) -> int:
-        return int(self._ask("GET", f"{_COLLECTIONS}/{collection}/count", int))
-
-    def change(self, collection: str, verb: str, body: dict[str, Any]) -> None:
-        self._ask("POST", f"{_COLLECTIONS}/{collection}/{verb}", object, body, PATIENT_SECONDS)
-
-    def distances(self, collection: str, vector: list[float], limit: int) -> dict[str, float]:
-        body = {"query_embeddings": [vector], "n_results": limit, "include": ["distances"]}
-        # The first query loads the collection from the server's disk.
-        found = self._ask("POST", f"{_COLLECTIONS}/{collection}/query", dict, body, QUERY_SECONDS)
-        return dict(zip(found["ids"][0], found["distances"][0], strict=True))
-
-    def drop(self, name: str) -> None:
-        self._ask("DELETE", f"{_COLLECTIONS}/{name}", object)
+        self.ask("GET", "_count", int)
 
     def close(self) -> None:
         client, self._client = self._client, None
         if client:
             client.close()
 
-    def _ask(
-        self, method: str, route: str, kind: type, body: Any = None, seconds: float = 0
+    def ask(
+        self, method: str, route: str, kind: type = object, body: Any = None, seconds: float = 0
     ) -> Any:
+        """Return the answer, which must be of this `kind`. `route` follows `/collections`."""
         timeout = httpx.Timeout(seconds or QUICK_SECONDS, connect=QUICK_SECONDS)
         try:
             self._client = self._client or self._new_client()
-            reply = self._client.request(method, route, json=body, timeout=timeout)
+            reply = self._client.request(method, _COLLECTIONS + route, json=body, timeout=timeout)
         except httpx.TimeoutException as error:
             raise self._failure("did not answer in time") from error
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, ImportError) as error:
@@ -125,91 +100,82 @@ class _Record:
     """The last write's, and during a write that one's too."""
 
 
-class ServerVectors:
-    """Stores and finds vectors, in a collection whose random name no other index shares.
+class ServerVectors(Vectors):
+    """Keeps the vectors in a collection whose random name no other index shares.
 
     Each write leaves a token on the server and in the index. If the two differ, the server was
     emptied or restored, or someone else wrote, and the vectors are built again.
     """
 
+    _record: _Record
+    _route: str
+    """Of the collection, while it is open."""
+
     def __init__(self, record: Path, name: str, url: str) -> None:
-        self.name = name
-        self.is_open = False
-        self._path = record
+        super().__init__(record, name)
         self._server = ChromaServer(url)
 
-    def load(self) -> None:
-        """Do nothing: only a local Chroma must be started."""
-
     def check(self) -> None:
-        with self._watched():
+        try:
             self._server.check()
-
-    def add(self, store: Store, keys: Sequence[str], vectors: Sequence[Vector]) -> None:
-        body = {"ids": list(keys), "embeddings": [list(vector) for vector in vectors]}
-        with self._opened(store) as collection:
-            self._change(collection, "upsert", body)
-        store.mark(self.name, keys)
-
-    def prune(self, store: Store) -> None:
-        with self._opened(store) as collection:
-            orphans = store.orphans(self.name)
-            for start in range(0, len(orphans), _LARGEST_BATCH):
-                batch = orphans[start : start + _LARGEST_BATCH]
-                store.unmark(self.name, batch)
-                self._change(collection, "delete", {"ids": batch})
-
-    def nearest(self, store: Store, vector: Vector, limit: int) -> dict[str, float]:
-        with self._opened(store) as collection:
-            distances = self._server.distances(collection, list(vector), limit)
-        return {key: 1 - distance for key, distance in distances.items()}
+        except VectorsError:
+            self.close()
+            raise
 
     def close(self) -> None:
         self.is_open = False
         self._server.close()
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _opened(self, store: Store) -> Iterator[None]:
         try:
+            self._open(store)
             yield
         except VectorsError:
+            # A server that is merely away costs no vector.
             self.close()
             raise
 
-    @contextmanager
-    def _opened(self, store: Store) -> Iterator[str]:
-        """Yield the collection's ID. A server that is merely away costs no vector."""
-        with self._watched():
-            record, marked = (
-                _read_record(self._path) or self._begin(),
-                store.count_embedded(self.name),
-            )
-            collection, labels = self._server.open(record.name, {"token": ""})
-            held = self._server.count(collection)
-            if labels.get("token") not in record.tokens or held < marked or (held and not marked):
-                store.unmark_all(self.name)
-                self._server.drop(record.name)
-                collection, _ = self._server.open(self._begin().name, {"token": ""})
-                if marked:
-                    cause = f"The vectors on {self._server.url} were lost or changed."
-                    raise DamagedError(cause, "Try again.")
-            self.is_open = True
-            yield collection
+    def _write(self, verb: str, **fields: Any) -> None:
+        token = secrets.token_hex(8)
+        self._save(replace(self._record, tokens=[*self._record.tokens, token]))
+        self._server.ask("POST", f"{self._route}/{verb}", body=fields, seconds=PATIENT_SECONDS)
+        self._server.ask("PUT", self._route, body={"new_metadata": {"token": token}})
+        self._save(replace(self._record, tokens=[token]))
 
-    def _change(self, collection: str, verb: str, body: dict[str, Any]) -> None:
-        record, token = _read_record(self._path) or self._begin(), secrets.token_hex(8)
-        self._save(replace(record, tokens=[*record.tokens, token]))
-        self._server.change(collection, verb, body)
-        self._server.relabel(collection, {"token": token})
-        self._save(replace(record, tokens=[token]))
+    def _query(self, **fields: Any) -> Any:
+        # The first query loads the collection from the server's disk.
+        return self._server.ask("POST", f"{self._route}/query", dict, fields, QUERY_SECONDS)
 
-    def _begin(self) -> _Record:
+    def _open(self, store: Store) -> None:
+        token = self._get_or_create(_read_record(self._path) or self._new_record())
+        held = self._server.ask("GET", f"{self._route}/count", int)
+        marked = store.count_embedded(self.name)
+        if token not in self._record.tokens or held < marked or (held and not marked):
+            store.unmark_all(self.name)
+            self._server.ask("DELETE", f"/{self._record.name}")
+            self._get_or_create(self._new_record())
+            if marked:
+                cause = f"The vectors on {self._server.url} were lost or changed."
+                raise DamagedError(cause, "Try again.")
+        self.is_open = True
+
+    def _get_or_create(self, record: _Record) -> str | None:
+        """Turn to the record's collection, and return the token that the server has for it."""
+        if_new = {"metadata": {"token": ""}, "configuration": COSINE}
+        body = {"name": record.name, "get_or_create": True, **if_new}
+        found = self._server.ask("POST", "", dict, body)
+        self._record, self._route = record, f"/{found.get('id')}"
+        return (found.get("metadata") or {}).get("token")
+
+    def _new_record(self) -> _Record:
         name = f"graphcoder-{secrets.token_hex(12)}"
-        return self._save(_Record(self._server.url, str(self._path.resolve()), name, [""]))
+        self._save(_Record(self._server.url, str(self._path.resolve()), name, [""]))
+        return self._record
 
-    def _save(self, record: _Record) -> _Record:
+    def _save(self, record: _Record) -> None:
         replace_privately(self._path, json.dumps(asdict(record)).encode())
-        return record
+        self._record = record
 
 
 def drop_collection(path: Path, chroma_url: str) -> None:
@@ -217,7 +183,7 @@ def drop_collection(path: Path, chroma_url: str) -> None:
     if record := _read_record(path):
         with closing(ChromaServer(record.url, is_configured=record.url == chroma_url)) as server:
             try:
-                server.drop(record.name)
+                server.ask("DELETE", f"/{record.name}")
             except VectorsError as error:
                 remedy = f"The index is removed here. Delete the collection {record.name} there."
                 raise VectorsError(error.cause, remedy) from error

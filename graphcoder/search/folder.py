@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -21,9 +22,12 @@ FORMAT = 1
 """Raise it when the schema, the chunks or the splitting of words change."""
 LOCK_SECONDS = 300
 
+T = TypeVar("T")
+
 
 class BusyError(GraphcoderError):
-    """Another process holds the index."""
+    def __init__(self, holder: str) -> None:
+        super().__init__(f"Another {holder} is updating the index.", "Try again.")
 
 
 class DamagedError(GraphcoderError):
@@ -73,7 +77,7 @@ class Folder:
                     replace_privately(self.path / "root", os.fsencode(self.root))
                 yield from self._connected()
         except Timeout as error:
-            raise BusyError("Another process is updating the index.", "Try again.") from error
+            raise BusyError("process") from error
         except OSError as error:
             raise self._unusable(error) from error
 
@@ -103,6 +107,13 @@ class Folder:
 
 def indexes_dir() -> Path:
     return data_dir() / "search"
+
+
+def retry_if_damaged(work: Callable[[], T]) -> T:
+    """Run `work`, and once more if it finds damage, which empties what it has struck."""
+    with suppress(DamagedError):
+        return work()
+    return work()
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:

@@ -14,9 +14,9 @@ from filelock import Timeout
 from graphcoder.config.settings import Settings
 from graphcoder.errors import GraphcoderError
 from graphcoder.search import ranking, words
-from graphcoder.search.builder import retry_if_damaged, vectors_name
+from graphcoder.search.builder import Builder
 from graphcoder.search.embedders import VectorsError, embedder_named
-from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder, indexes_dir
+from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder, indexes_dir, retry_if_damaged
 from graphcoder.search.results import Found, Report
 from graphcoder.search.semantic import SemanticSearch, words_only
 from graphcoder.search.store import Store
@@ -25,11 +25,9 @@ from graphcoder.text import storable
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.walk import Deadline
 
+UNUSED_DAYS = 60
 _INCOMPLETE = "The index is not complete yet. The next search, or `graphcoder index`, carries on."
 _GRACE_SECONDS = 2
-_opening = threading.Lock()
-
-UNUSED_DAYS = 60
 _WAIT_SECONDS = 30
 
 
@@ -39,12 +37,18 @@ class _OpenIndex:
 
     folder: Folder
     files: FileSync
-    semantic: dict[str, SemanticSearch] = field(default_factory=dict)
+    semantic: dict[tuple[str, str], SemanticSearch] = field(default_factory=dict)
+    """By embedder and server."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 # Never just evicted: Chroma would go on holding a database that is dropped without being closed.
 _open_indexes: dict[Folder, _OpenIndex] = {}
+_opening = threading.Lock()
+
+
+def _no_report(stage: str, done: int, total: int) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Index:
         per_file: int = ranking.HITS_PER_FILE,
         deadline: Deadline | None = None,
         quick: bool = False,
-        report: Report | None = None,
+        report: Report = _no_report,
     ) -> Found:
         """Return the best hits for a query.
 
@@ -86,7 +90,7 @@ class Index:
 
         return retry_if_damaged(attempt)
 
-    def build(self, report: Report = lambda stage, done, total: None) -> tuple[int, int]:
+    def build(self, report: Report = _no_report) -> tuple[int, int]:
         """Bring words and vectors up to date. Return how many files and cards there are."""
 
         def attempt() -> tuple[int, int]:
@@ -104,7 +108,7 @@ class Index:
         query: words.Query,
         deadline: Deadline,
         quick: bool = False,
-        report: Report | None = None,
+        report: Report = _no_report,
     ) -> Iterator[tuple[Store, ranking.Evidence, list[str]]]:
         """Yield the store, which holds only what this run may see, the signals and any notes."""
         with self._locked(deadline) as (index, semantic):
@@ -118,7 +122,7 @@ class Index:
             with index.folder.opened(deadline.remaining() + _GRACE_SECONDS) as store:
                 # The lock was free for a while, so another run may have had its way.
                 if not index.files.is_as_left(store):
-                    index.files.refresh(store, self.workspace, deadline)
+                    index.files.refresh(store, self.workspace, deadline, _no_report)
                 near: dict[str, float] = {}
                 if vector:
                     # While files are still unread, their vectors only seem to be of no use.
@@ -131,16 +135,20 @@ class Index:
 
     @contextmanager
     def _locked(self, deadline: Deadline) -> Iterator[tuple[_OpenIndex, SemanticSearch]]:
-        patterns = tuple(sorted(self.patterns))
+        folder = Folder.of(self.workspace.root, self.patterns)
         with _opening:
-            index = _open_index(Folder.of(self.workspace.root, patterns), patterns, self.server)
+            if folder not in _open_indexes:
+                if folder.recorded_root() is None:
+                    remove_stale_indexes(self.server)
+                _open_indexes[folder] = _OpenIndex(folder, FileSync(sorted(self.patterns)))
+            index = _open_indexes[folder]
         if not index.lock.acquire(timeout=min(deadline.remaining(), LOCK_SECONDS)):
-            raise BusyError("Another search is updating the index.", "Try again.")
+            raise BusyError("search")
         try:
-            embedder = embedder_named(self.embedder)
-            if (name := vectors_name(embedder.name, self.server)) not in index.semantic:
-                index.semantic[name] = SemanticSearch(index.folder, embedder, self.server)
-            yield index, index.semantic[name]
+            key = (embedder_named(self.embedder).name, self.server)
+            if key not in index.semantic:
+                index.semantic[key] = SemanticSearch(Builder(folder, *key))
+            yield index, index.semantic[key]
         finally:
             index.lock.release()
 
@@ -159,14 +167,6 @@ def close_indexes(root: Path) -> None:
                 semantic.close()
 
 
-def _open_index(folder: Folder, patterns: tuple[str, ...], server: str) -> _OpenIndex:
-    if folder not in _open_indexes:
-        if folder.recorded_root() is None:
-            remove_stale_indexes(server)
-        _open_indexes[folder] = _OpenIndex(folder, FileSync(patterns))
-    return _open_indexes[folder]
-
-
 def remove_indexes(root: Path, chroma_url: str = "") -> int:
     """Remove all of a workspace's indexes, which hold its code. Return how many there were.
 
@@ -178,7 +178,7 @@ def remove_indexes(root: Path, chroma_url: str = "") -> int:
         try:
             left += _remove(folder, _WAIT_SECONDS, chroma_url)
         except Timeout as error:
-            raise BusyError("Another process is updating the index.", "Try again.") from error
+            raise BusyError("process") from error
         except OSError as error:
             cause = f"Cannot remove {folder.path}: {error.strerror}."
             raise GraphcoderError(cause, "Check that folder's permissions.") from error

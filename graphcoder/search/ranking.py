@@ -15,11 +15,12 @@ from graphcoder.search.kinds import Kind, kind_of
 from graphcoder.search.results import Hit
 from graphcoder.search.store import Store
 from graphcoder.search.syntax import Module, module_of
-from graphcoder.search.words import Query, indexed
+from graphcoder.search.words import Query
 from graphcoder.text import clip
 
 PREVIEW_CHARS = 300
 HITS_PER_FILE = 3
+CANDIDATES = 200
 
 _SIGNALS = {
     "meaning": 1.5,
@@ -42,8 +43,6 @@ _ASKS_FOR: dict[Kind, re.Pattern[str]] = {
     "data": re.compile(r"\b(csv|lockfile|svg|\w+\.(json|po|lock))\b", re.I),
 }
 _NEXT_HIT = 0.8
-
-CANDIDATES = 200
 
 Scores = dict[int, float]
 
@@ -136,7 +135,7 @@ def _preview(text: str, symbol: str, query: Query) -> str:
     def fit(line: str) -> tuple[bool, int]:
         if name and name in line and not line.lstrip().startswith(("/", "*", "#", "@")):
             return True, 0
-        searched = indexed(line).lower()
+        searched = words.indexed(line).lower()
         return False, sum(term in searched for term in query.terms)
 
     first = lines.index(max(lines, key=fit)) if len(text) > PREVIEW_CHARS else 0

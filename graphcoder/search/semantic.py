@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from filelock import Timeout
 
-from graphcoder.search.builder import BackgroundBuild, embed_missing, vectors_of
-from graphcoder.search.embedders import DOWNLOADING, Embedder, Vector, VectorsError
-from graphcoder.search.folder import Folder
+from graphcoder.search.builder import Builder
+from graphcoder.search.embedders import DOWNLOADING, Vector, VectorsError
 from graphcoder.search.results import Report
 from graphcoder.search.store import Store
 from graphcoder.text import count as counted
@@ -21,11 +20,10 @@ _USABLE = 0.9
 
 
 class SemanticSearch:
-    def __init__(self, folder: Folder, embedder: Embedder, server: str = "") -> None:
-        self.vectors = vectors_of(folder, embedder.name, server)
-        self._folder = folder
-        self._embedder = embedder
-        self._builder = BackgroundBuild(folder, embedder.name, server)
+    def __init__(self, builder: Builder) -> None:
+        self.vectors = builder.vectors
+        self._embedder = builder.embedder
+        self._builder = builder
         self._counted = ("", (0, 0))
         self._has_orphans = False
 
@@ -59,7 +57,9 @@ class SemanticSearch:
         missing, total = counts
         try:
             self.vectors.check()
-            if 0 < missing <= MOST_INLINE and missing < total and self._catch_up(visible, announce):
+            if 0 < missing <= MOST_INLINE and missing < total and not self._builder.is_running():
+                self._prepare(announce)
+                self._builder.embed_missing(visible, patient=False)
                 missing = 0
             notes = [self._build_later(visible, missing, total, announce)] if missing else []
             if not total or not _is_usable(missing, total):
@@ -93,40 +93,28 @@ class SemanticSearch:
         self, visible: Collection[str], report: Report, announce: Callable[[str], None]
     ) -> int:
         """Embed all that is missing, after any build that runs. Return the number of cards."""
-        while True:
-            with self._folder.opened() as store:
-                missing, total = self.count(store)
-            report("Embedding", total - missing, total)
-            with suppress(Timeout), self._builder.lock().acquire(timeout=1):
-                return self._build(visible, report, announce)
+        done = total = 0
 
-    def _build(
-        self, visible: Collection[str], report: Report, announce: Callable[[str], None]
-    ) -> int:
-        with self._folder.opened() as store:
-            missing, total = self.count(store)
-        done = total - missing
+        def recount() -> None:
+            nonlocal done, total
+            with self._builder.folder.opened() as store:
+                missing, total = self.count(store)
+            done = total - missing
+            report("Embedding", done, total)
 
         def advance(count: int) -> None:
             nonlocal done
             done += count
             report("Embedding", done, total)
 
-        if missing:
-            self._prepare(announce)
-        embed_missing(
-            self._folder, self._embedder, self.vectors, visible, patient=True, advance=advance
-        )
-        self._builder.clear_failure()
-        return total
-
-    def _catch_up(self, visible: Collection[str], announce: Callable[[str], None]) -> bool:
-        if self._builder.is_running():
-            return False
-        self._prepare(announce)
-        embed_missing(self._folder, self._embedder, self.vectors, visible, patient=False)
-        self._builder.clear_failure()
-        return True
+        while True:
+            with suppress(Timeout), self._builder.lock().acquire(timeout=1):
+                recount()
+                if done < total:
+                    self._prepare(announce)
+                self._builder.embed_missing(visible, patient=True, advance=advance)
+                return total
+            recount()
 
     def _prepare(self, announce: Callable[[str], None]) -> None:
         if self._embedder.needs_download():

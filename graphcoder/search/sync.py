@@ -17,14 +17,13 @@ from graphcoder.workspace.patterns import FilePattern
 from graphcoder.workspace.text import TextFile
 from graphcoder.workspace.walk import Deadline, walk
 
-_FILES_PER_COMMIT = 500
-
 MAX_FILE_BYTES = 1_000_000
 UNSETTLED = "unsettled"
 """The stamp of a file so new that it could change again within one tick of the file clock."""
 
 _MISSING = "missing"
 _MINIFIED_LINE = 300
+_FILES_PER_COMMIT = 500
 _FILES_PER_REPORT = 5000
 _SECOND = 10**9
 _ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
@@ -45,7 +44,7 @@ class FileSync:
         return store.revision("files") == self._revision
 
     def refresh(
-        self, store: Store, workspace: Workspace, deadline: Deadline, report: Report | None = None
+        self, store: Store, workspace: Workspace, deadline: Deadline, report: Report
     ) -> Collection[str]:
         """Update the store, and return the visible paths.
 
@@ -70,8 +69,7 @@ class FileSync:
             store.put(path, current[path], read_source(workspace.root / path))
             if done % _FILES_PER_COMMIT == 0:
                 store.commit("files")
-            if report:
-                report("Reading", done, len(changed))
+            report("Reading", done, len(changed))
         store.commit("files")
         self._revision = store.revision("files")
         return current.keys()
@@ -87,9 +85,7 @@ class Scanner:
         self._watched: dict[str, str] = {}
         self._names: list[str] = []
 
-    def scan(
-        self, workspace: Workspace, deadline: Deadline, report: Report | None
-    ) -> dict[str, str]:
+    def scan(self, workspace: Workspace, deadline: Deadline, report: Report) -> dict[str, str]:
         """Return each file's stamp, by its relative path."""
         if workspace != self._workspace or self._has_moved():
             self._walk(workspace, deadline, report)
@@ -99,7 +95,7 @@ class Scanner:
     def _has_moved(self) -> bool:
         return any(old == UNSETTLED or stamp(path) != old for path, old in self._watched.items())
 
-    def _walk(self, workspace: Workspace, deadline: Deadline, report: Report | None) -> None:
+    def _walk(self, workspace: Workspace, deadline: Deadline, report: Report) -> None:
         self._workspace, self._watched, self._names = None, {}, []
         prefix = _prefix(workspace)
 
@@ -120,7 +116,7 @@ class Scanner:
                 self._names.append(name)
                 if path.is_symlink():
                     self._watch(str(path))
-                if report and len(self._names) % _FILES_PER_REPORT == 0:
+                if len(self._names) % _FILES_PER_REPORT == 0:
                     report("Listing", len(self._names), len(self._names))
         if deadline.reached:
             # Going on would drop from the index all that the walk has not reached.

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from graphcoder.search.builder import BackgroundBuild
+from graphcoder.search.builder import Builder
 from graphcoder.search.folder import Folder
 from graphcoder.workspace.snapshots.scan import forget_scanner, scanner_for
 from graphcoder.workspace.snapshots.store import store_path
@@ -24,8 +24,8 @@ def test_only_two_workspaces_build_vectors_at_a_time(tmp_path, monkeypatch):
         return subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
 
     monkeypatch.setattr("graphcoder.search.builder._started", [])
-    monkeypatch.setattr(BackgroundBuild, "_launch", idle)
-    builders = [BackgroundBuild(Folder.of(tmp_path / name, ()), "local") for name in "abc"]
+    monkeypatch.setattr(Builder, "_launch", idle)
+    builders = [Builder(Folder.of(tmp_path / name, ()), "local") for name in "abc"]
     try:
         assert [builder.start([]) for builder in builders] == [True, True, False]
         builders[0].stop()
