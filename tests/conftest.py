@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from graphcoder.environment import command_environment
-from graphcoder.models import catalog
+from graphcoder.models import capabilities, catalog
 from tests.support import postgres
 from tests.support.agent import Agent
 from tests.support.cli import Cli
@@ -68,7 +68,8 @@ def store(request):
 def provider(home):
     os.environ["GRAPHCODER_RETRY_DELAY"] = "0.001"
     # A later server may be given the same port.
-    catalog.server_cache.clear()
+    catalog.served_infos.clear()
+    capabilities.known_refusals.clear()
     with Provider() as provider:
         # The built-in provider must never lead to the real one.
         os.environ["OPENROUTER_API_URL"] = provider.url

@@ -73,8 +73,8 @@ class Refusals:
         *,
         has_tools: bool,
         notice: Callable[[str], None],
-    ) -> "Refusals":
-        """Add the part of a request that `error` refuses. Raises `error` if it refuses no part."""
+    ) -> "Refusals | None":
+        """Add the part of a request that `error` refuses. Return None if it refuses no part."""
         images = _fingerprints(messages)
         if images and _is_about_images(error, spec.name):
             notice(f"The request is sent again without its images. {error.cause}")
@@ -87,7 +87,10 @@ class Refusals:
         complaint = error.complaint if isinstance(error, BadRequestError) else ""
         if named := _refused_parameters(complaint, parameters):
             return replace(self, parameters=self.parameters | named)
-        raise error
+        return None
+
+
+known_refusals: dict[ModelSpec, Refusals] = {}
 
 
 def parameters_for(

@@ -9,9 +9,8 @@ import hashlib
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
@@ -25,37 +24,14 @@ from graphcoder.models.routes import OPENROUTER_URL, require_url
 from graphcoder.models.spec import ModelInfo, ModelSpec
 from graphcoder.storage.disk import replace_privately
 
-if TYPE_CHECKING:
-    from graphcoder.models.capabilities import Refusals
-
 FRESH_SECONDS = 24 * 3600
 WAIT_SECONDS = 3
 _WAIT_IF_CACHED = 0.5
 _TRUSTED_SECONDS = 60
 
 _lookups: set[asyncio.Task[None]] = set()
-
-
-@dataclass
-class ServerCache:
-    """Everything that this process has learned from model servers."""
-
-    infos: dict[tuple[str, str], tuple[float, ModelInfo | None]] = field(default_factory=dict)
-    """By address and model: when it was looked up, and what was found."""
-    refusals: dict[ModelSpec, "Refusals"] = field(default_factory=dict)
-
-    def expire(self, older_than: float = _TRUSTED_SECONDS) -> None:
-        """Drop old lookups. A server may since have been started, or given another window."""
-        for key, (when, _) in list(self.infos.items()):
-            if time.monotonic() - when >= older_than:
-                self.infos.pop(key, None)
-
-    def clear(self) -> None:
-        self.infos.clear()
-        self.refusals.clear()
-
-
-server_cache = ServerCache()
+served_infos: dict[tuple[str, str], tuple[float, ModelInfo | None]] = {}
+"""By address and model: when it was looked up, and what was found."""
 
 
 async def check_model(spec: ModelSpec) -> None:
@@ -92,7 +68,10 @@ async def model_info(spec: ModelSpec) -> ModelInfo | None:
 
 async def model_infos(specs: Sequence[ModelSpec]) -> dict[ModelSpec, ModelInfo]:
     """Look up a run's models afresh and together, so that their waits do not add up."""
-    server_cache.expire()
+    # A server may since have been started, or given another window.
+    for key, (when, _) in list(served_infos.items()):
+        if time.monotonic() - when >= _TRUSTED_SECONDS:
+            served_infos.pop(key, None)
     distinct = {(spec.base_url, spec.name): spec for spec in specs}.values()
     infos = await asyncio.gather(*map(model_info, distinct))
     return {spec: info or ModelInfo(spec.name) for spec, info in zip(distinct, infos, strict=True)}
@@ -116,7 +95,7 @@ async def list_models(
 
     models = await discovery.discover(name, provider)
     await asyncio.to_thread(_write_list, provider, models)
-    server_cache.expire(older_than=0)
+    served_infos.clear()
     return models
 
 
@@ -134,7 +113,7 @@ async def _served_info(spec: ModelSpec) -> ModelInfo | None:
         kind=spec.kind, url=spec.base_url or "", api_key_env=spec.key_variable
     )
     key = (provider.url, spec.name)
-    if known := server_cache.infos.get(key):
+    if known := served_infos.get(key):
         return known[1]
     cached = _among(await asyncio.to_thread(cached_models, provider), spec)
     is_fresh = await asyncio.to_thread(_is_list_fresh, provider)
@@ -143,7 +122,7 @@ async def _served_info(spec: ModelSpec) -> ModelInfo | None:
         _lookups.add(task)
         task.add_done_callback(_lookups.discard)
         await asyncio.wait([task], timeout=_WAIT_IF_CACHED if cached else WAIT_SECONDS)
-    return server_cache.infos.setdefault(key, (time.monotonic(), cached))[1]
+    return served_infos.setdefault(key, (time.monotonic(), cached))[1]
 
 
 async def _ask_server(
@@ -161,7 +140,7 @@ async def _ask_server(
         with contextlib.suppress(GraphcoderError):
             fuller = await discovery.with_props(provider, info or ModelInfo(spec.name))
             info = fuller if fuller.window else info
-    server_cache.infos[provider.url, spec.name] = (time.monotonic(), info)
+    served_infos[provider.url, spec.name] = (time.monotonic(), info)
 
 
 def _among(models: Sequence[ModelInfo], spec: ModelSpec) -> ModelInfo | None:

@@ -1,27 +1,77 @@
-"""Asks a model for one reply."""
+"""Asks a model for one reply. This is the one place where a failed request is tried again."""
 
-from collections.abc import Collection, Sequence
+import asyncio
+import math
+import os
+import random
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models.chat_models import BaseChatModel, agenerate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGenerationChunk, ChatResult
 
 from graphcoder.config.options import Calling
-from graphcoder.models.capabilities import Refusals, parameters_for
-from graphcoder.models.catalog import cancel_lookups, server_cache
+from graphcoder.errors import UsageError
+from graphcoder.models import openai_chat
+from graphcoder.models.capabilities import Refusals, known_refusals, parameters_for
+from graphcoder.models.catalog import cancel_lookups
 from graphcoder.models.connections import close_http_client
-from graphcoder.models.errors import ModelError
+from graphcoder.models.errors import ModelError, TransientError
 from graphcoder.models.litellm_loader import close_litellm_clients, load_litellm
-from graphcoder.models.local.chat import LocalChat
+from graphcoder.models.local import chat as local_chat
 from graphcoder.models.local.names import is_local
-from graphcoder.models.openai_chat import OpenAIChat
 from graphcoder.models.prompted.menu import Menu, schema_of
 from graphcoder.models.prompted.parse import StepReader, TextReader
 from graphcoder.models.prompted.render import RESULT, plain_messages
 from graphcoder.models.reply import Listener, Reply, Usage
-from graphcoder.models.retries import with_retries
 from graphcoder.models.spec import ModelSpec
-from graphcoder.models.stream import CALLING, THINKING
+from graphcoder.models.stream import ReplyBuilder
+
+ATTEMPTS = 6
+FIRST_DELAY = 2.0
+LONGEST_DELAY = 120.0
+
+
+class ChatModel(BaseChatModel):
+    """Any of our models as LangChain's, so that Studio can follow a reply as it streams."""
+
+    spec: ModelSpec
+    parameters: dict[str, Any]
+    """The optional fields of each request."""
+    listener: Listener = Listener()
+    """Gets all but the text, which is in the chunks."""
+
+    @property
+    def _llm_type(self) -> str:
+        return "graphcoder"
+
+    def _astream(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **options: Any,
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        options |= {"stop": stop} if stop else {}
+        builder = ReplyBuilder(self.spec, messages, options.get("tools"))
+        if is_local(self.spec):
+            events = local_chat.events(self.spec, messages, options, self.listener)
+        elif self.spec.base_url:
+            events = openai_chat.events(builder, self.parameters | options)
+        else:
+            from graphcoder.models import litellm_chat
+
+            events = litellm_chat.events(builder, self.parameters, options)
+        return builder.chunks(events, self.listener)
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        return asyncio.run(self._agenerate(messages, *args, **kwargs))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
+    ) -> ChatResult:
+        return await agenerate_from_stream(self._astream(messages, *args, **kwargs))
 
 
 async def complete(
@@ -36,25 +86,31 @@ async def complete(
     The `menu` holds only where a schema constrains the reply.
     """
     listener, menu = listener or Listener(), menu or Menu()
-    refusals = server_cache.refusals.get(spec, Refusals())
-
-    async def attempt() -> Reply:
-        nonlocal refusals
-        while True:
-            model, sent = await _chat_model(spec, refusals.parameters, listener)
-            request = refusals.messages(messages)
-            try:
-                return await _ask(model, refusals.calling(spec), request, tools, listener, menu)
-            except ModelError as error:
-                has_tools = bool(tools or menu.verdicts)
-                refusals = refusals.after(
-                    error, spec, request, sent, has_tools=has_tools, notice=listener.notice
-                )
-
-    reply = await with_retries(attempt, listener.retrying)
-    # Only success shows that the parameters or the images were at fault.
-    server_cache.refusals[spec] = refusals
-    return reply
+    refusals = known_refusals.get(spec, Refusals())
+    first_delay, failures = _first_delay(), 0
+    while True:
+        sent = await _parameters(spec, refusals.parameters)
+        model = ChatModel(spec=spec, parameters=sent, listener=listener)
+        request = refusals.messages(messages)
+        try:
+            reply = await _ask(model, refusals.calling(spec), request, tools, menu)
+        except ModelError as error:
+            has_tools = bool(tools or menu.verdicts)
+            if more := refusals.after(
+                error, spec, request, sent, has_tools=has_tools, notice=listener.notice
+            ):
+                refusals = more
+                continue
+            if not isinstance(error, TransientError):
+                raise
+            failures += 1
+            delay = _delay_after(error, failures, first_delay)
+            listener.retrying(failures, delay, error.cause)
+        else:
+            # Only success shows that the parameters or the images were at fault.
+            known_refusals[spec] = refusals
+            return reply
+        await asyncio.sleep(delay)
 
 
 async def close_connections() -> None:
@@ -64,61 +120,48 @@ async def close_connections() -> None:
     await close_litellm_clients()
 
 
-async def _chat_model(
-    spec: ModelSpec, refused: Collection[str], listener: Listener
-) -> tuple[BaseChatModel, Collection[str]]:
-    """Return the chat model for a spec, and the names of the optional parameters it sends."""
+async def _parameters(spec: ModelSpec, refused: Collection[str]) -> dict[str, Any]:
     if is_local(spec):
-        return LocalChat(spec=spec, listener=listener), ()
+        return {}
     if spec.base_url:
-        parameters = parameters_for(spec, {}, refused)
-        return OpenAIChat(spec=spec, parameters=parameters), parameters
+        return parameters_for(spec, {}, refused)
     await load_litellm()
     from graphcoder.models import litellm_chat
 
-    parameters = parameters_for(spec, litellm_chat.table_entry(spec.name), refused)
-    return litellm_chat.chat_model(spec, parameters), parameters
+    return parameters_for(spec, litellm_chat.table_entry(spec.name), refused)
 
 
 async def _ask(
-    model: BaseChatModel,
+    model: ChatModel,
     calling: Calling,
     messages: Sequence[BaseMessage],
     tools: Sequence[dict[str, Any]],
-    listener: Listener,
     menu: Menu,
 ) -> Reply:
     reader: TextReader
     options: dict[str, Any]
     if calling == "schema" and (tools or menu.verdicts):
-        reader = StepReader(listener, messages, tools)
+        reader = StepReader(model.listener, messages, tools)
         shape = {"name": "step", "schema": schema_of(tools, menu)}
         options = {"response_format": {"type": "json_schema", "json_schema": shape}}
     elif calling == "text" and tools:
+        reader = TextReader(model.listener, messages, tools)
         # A model that goes on after its calls makes their results up.
-        reader, options = TextReader(listener, messages, tools), {"stop": [f"\n{RESULT}"]}
+        options = {"stop": [f"\n{RESULT}"]}
     else:
-        return await _stream(model, messages, listener, {"tools": list(tools)} if tools else {})
+        options = {"tools": list(tools)} if tools else {}
+        return await _read(model.astream(messages, **options), model.listener.text)
     if tools:
         messages = plain_messages(messages, tools, constrained=calling == "schema")
-    return reader.finished(await _stream(model, messages, reader, options))
+    return reader.finished(await _read(model.astream(messages, **options), reader.text))
 
 
-async def _stream(
-    model: BaseChatModel,
-    messages: Sequence[BaseMessage],
-    listener: Listener,
-    options: dict[str, Any],
-) -> Reply:
+async def _read(chunks: AsyncIterator[AIMessageChunk], on_text: Callable[[str], None]) -> Reply:
     text = []
-    async for chunk in model.astream(messages, **options):
-        if thought := chunk.additional_kwargs.get(THINKING):
-            listener.reasoning(thought)
-        if name := chunk.additional_kwargs.get(CALLING):
-            listener.calling(name)
+    async for chunk in chunks:
         if chunk.content:
             text.append(str(chunk.content))
-            listener.text(text[-1])
+            on_text(text[-1])
     return _reply("".join(text), chunk)
 
 
@@ -138,3 +181,27 @@ def _reply(text: str, last: AIMessageChunk) -> Reply:
     return Reply(
         message, Usage(counts["input_tokens"], counts["output_tokens"], cached, cost), cut_off
     )
+
+
+def _delay_after(error: TransientError, failures: int, first_delay: float) -> float:
+    """Return the seconds until the next attempt. Raises ModelError if there is to be none."""
+    if failures == ATTEMPTS:
+        raise ModelError(f"After {ATTEMPTS} attempts: {error.cause}", error.remedy) from error
+    asked = error.retry_after or 0
+    if asked > LONGEST_DELAY:
+        remedy = f"The provider asks for a wait of {asked:,.0f} s. Resume the thread after it."
+        raise ModelError(error.cause, remedy) from error
+    back_off = first_delay * 2.0 ** (failures - 1) * random.uniform(1, 1.25)
+    return max(min(back_off, LONGEST_DELAY), asked)
+
+
+def _first_delay() -> float:
+    text = os.environ.get("GRAPHCODER_RETRY_DELAY") or str(FIRST_DELAY)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        cause = f"GRAPHCODER_RETRY_DELAY is {text!r}, which is not a number of seconds."
+        raise UsageError(cause, "Set it to a number such as 2, or unset it.")
+    return seconds

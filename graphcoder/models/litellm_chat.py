@@ -12,9 +12,7 @@ from typing import Any
 import httpx
 import litellm
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk
 from langchain_litellm import ChatLiteLLM
-from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
 from litellm.types.utils import LlmProviders
 from pydantic import PrivateAttr
 
@@ -24,7 +22,7 @@ from graphcoder.models import encode, errors
 from graphcoder.models.connections import CONNECT_SECONDS
 from graphcoder.models.errors import ModelError
 from graphcoder.models.spec import ModelInfo, ModelSpec, price
-from graphcoder.models.stream import ReplyBuilder, StreamEvent, StreamingChatModel
+from graphcoder.models.stream import ReplyBuilder, StreamEvent
 
 # ChatLiteLLM itself decides where these can go back: they are bound to the history before them.
 _BOUND_REASONING = ("thinking_blocks", "reasoning_items")
@@ -41,9 +39,10 @@ _WITHOUT_KEY = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama", "ollama_
 _OTHER_KEY = {"GEMINI_API_KEY": "GOOGLE_API_KEY", "ANTHROPIC_API_KEY": "ANTHROPIC_AUTH_TOKEN"}
 
 
-class LiteLLMChat(StreamingChatModel, ChatLiteLLM):
-    """ChatLiteLLM with our history and our validation. An instance serves one request at a time."""
+class _LiteLLMChat(ChatLiteLLM):
+    """ChatLiteLLM with our history, and with its stream's raw events. It serves one request."""
 
+    spec: ModelSpec
     _stream_in_use: Any = PrivateAttr(default=None)
     _raw_events: list[StreamEvent] = PrivateAttr(default_factory=list)
 
@@ -65,26 +64,16 @@ class LiteLLMChat(StreamingChatModel, ChatLiteLLM):
             self._raw_events.append(chunk.model_dump(warnings=False))
             yield self._raw_events[-1]
 
-    def _astream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: Any = None,
-        **kwargs: Any,
-    ) -> AsyncIterator[ChatGenerationChunk]:
-        model = encode.author(self.spec)
-        messages = [_without_foreign_reasoning(message, model) for message in messages]
-        bound: dict[str, list[Any]] = {name: [] for name in _BOUND_REASONING}
-        events = self._events(super()._astream(messages, stop, **kwargs), bound)
-        return ReplyBuilder(self.spec, messages, kwargs.get("tools")).chunks(events, **bound)
-
-    async def _events(
-        self, chunks: AsyncIterator[ChatGenerationChunk], bound: dict[str, list[Any]]
+    async def events(
+        self, builder: ReplyBuilder, options: dict[str, Any]
     ) -> AsyncGenerator[StreamEvent, None]:
+        model = encode.author(self.spec)
+        messages = [_without_foreign_reasoning(message, model) for message in builder.messages]
         try:
-            async for chunk in chunks:
-                for name, kept in bound.items():
-                    kept += chunk.message.additional_kwargs.get(name, [])
+            async for chunk in self._astream(messages, **options):
+                for name in _BOUND_REASONING:
+                    blocks = chunk.message.additional_kwargs.get(name, [])
+                    builder.kept.setdefault(name, []).extend(blocks)
                 while self._raw_events:
                     yield self._raw_events.pop(0)
         except Exception as error:
@@ -98,24 +87,24 @@ class LiteLLMChat(StreamingChatModel, ChatLiteLLM):
             raise errors.dropped(self.spec)
 
 
-def chat_model(spec: ModelSpec, parameters: dict[str, Any]) -> LiteLLMChat:
-    options = {
+def events(
+    builder: ReplyBuilder, parameters: dict[str, Any], options: dict[str, Any]
+) -> AsyncGenerator[StreamEvent, None]:
+    """Send the builder's messages, and yield the reply's events."""
+    spec = builder.spec
+    settings = {
         **parameters,
         "timeout": httpx.Timeout(spec.timeout, connect=CONNECT_SECONDS),
         "max_retries": 0,
         "drop_params": True,
     }
-    stream_options = options.pop("stream_options", {})
+    stream_options = settings.pop("stream_options", {})
     if spec.is_claude:
-        options["cache_control_injection_points"] = _CACHE_POINTS
-    return LiteLLMChat(
-        spec=spec, model=spec.name, stream_options=stream_options, model_kwargs=options
+        settings["cache_control_injection_points"] = _CACHE_POINTS
+    chat = _LiteLLMChat(
+        spec=spec, model=spec.name, stream_options=stream_options, model_kwargs=settings
     )
-
-
-async def close_clients() -> None:
-    await close_litellm_async_clients()  # type: ignore[no-untyped-call]
-    litellm.in_memory_llm_clients_cache.flush_cache()  # type: ignore[no-untyped-call]
+    return chat.events(builder, options)
 
 
 def _without_foreign_reasoning(message: BaseMessage, model: str) -> BaseMessage:

@@ -34,9 +34,11 @@ async def load_litellm() -> None:
 async def close_litellm_clients() -> None:
     if not _loaded.is_set():
         return
-    from graphcoder.models import litellm_chat
+    import litellm
+    from litellm.llms.custom_httpx.async_client_cleanup import close_litellm_async_clients
 
-    await litellm_chat.close_clients()
+    await close_litellm_async_clients()  # type: ignore[no-untyped-call]
+    litellm.in_memory_llm_clients_cache.flush_cache()  # type: ignore[no-untyped-call]
 
 
 def _load() -> None:

@@ -1,4 +1,4 @@
-"""A light chat model for OpenAI-compatible endpoints. It imports neither litellm nor openai."""
+"""Streams from an OpenAI-compatible endpoint. It imports neither litellm nor openai."""
 
 import asyncio
 import codecs
@@ -8,98 +8,69 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 import httpx
-from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk
 
 from graphcoder.models import encode, errors
 from graphcoder.models.connections import CONNECT_SECONDS, address, authorization, http_client
 from graphcoder.models.spec import ModelSpec
-from graphcoder.models.stream import ReplyBuilder, StreamEvent, StreamingChatModel
+from graphcoder.models.stream import ReplyBuilder, StreamEvent
 
 _LONGEST_ERROR = 64_000
-
 LONGEST_EVENT = 16_000_000
 _DRAIN_SECONDS = 1
 # A line with the empty name is a comment.
 _STREAM_FIELDS = (b"", b"data", b"event", b"id", b"retry")
 
 
-class OpenAIChat(StreamingChatModel):
-    # Further fields of the request body.
-    parameters: dict[str, Any]
-
-    @property
-    def _llm_type(self) -> str:
-        return "openai-compatible"
-
-    def _astream(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: Any = None,
-        **kwargs: Any,
-    ) -> AsyncIterator[ChatGenerationChunk]:
-        fields = {
-            "model": self.spec.name,
-            "stream": True,
-            **({"stop": stop} if stop else {}),
-            **self.parameters,
-            **kwargs,
-        }
-        rest = json.dumps(fields, separators=(",", ":")).encode()
-        body = b"".join([b'{"messages":', encode.as_json(messages, self.spec), b",", rest[1:]])
-        builder = ReplyBuilder(self.spec, messages, kwargs.get("tools"))
-        return builder.chunks(self._events(body, builder))
-
-    async def _events(
-        self, body: bytes, builder: ReplyBuilder
-    ) -> AsyncGenerator[StreamEvent, None]:
-        spec = self.spec
-        client = await http_client()
-        try:
-            async with client.stream(
-                "POST",
-                address(spec.base_url or "", "/chat/completions"),
-                content=body,
-                headers={"Content-Type": "application/json", **authorization(spec.key_variable)},
-                # The builder bounds the silence, which keep-alive comments must not reset.
-                timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-            ) as response:
-                if not response.is_success:
-                    text = await _error_text(response)
-                    raise errors.from_response(spec, response.status_code, text, response.headers)
-                async for event in _read_events(spec, response.aiter_bytes()):
-                    yield event
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            raise errors.unreachable(spec, error) from error
-        except httpx.RequestError as error:
-            # After the finish reason, only the usage can be missing.
-            if builder.finish is None:
-                raise errors.dropped(spec) from error
+async def events(
+    builder: ReplyBuilder, fields: dict[str, Any]
+) -> AsyncGenerator[StreamEvent, None]:
+    """Send the builder's messages with these further fields, and yield the reply's events."""
+    spec = builder.spec
+    rest = json.dumps({"model": spec.name, "stream": True, **fields}, separators=(",", ":"))
+    messages = encode.as_json(builder.messages, spec)
+    client = await http_client()
+    try:
+        async with client.stream(
+            "POST",
+            address(spec.base_url or "", "/chat/completions"),
+            content=b"".join([b'{"messages":', messages, b",", rest[1:].encode()]),
+            headers={"Content-Type": "application/json", **authorization(spec.key_variable)},
+            # The builder bounds the silence, which keep-alive comments must not reset.
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+        ) as response:
+            if not response.is_success:
+                text = await _error_text(response)
+                raise errors.from_response(spec, response.status_code, text, response.headers)
+            async for event in _read_events(builder, response.aiter_bytes()):
+                yield event
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        raise errors.unreachable(spec, error) from error
+    except httpx.RequestError as error:
+        # After the finish reason, only the usage can be missing.
+        if builder.finish is None:
+            raise errors.dropped(spec) from error
 
 
 async def _error_text(response: httpx.Response) -> str:
     data = b""
-    try:
+    # The status alone decides whether to try again.
+    with contextlib.suppress(httpx.RequestError):
         async for piece in response.aiter_bytes():
             data += piece
             if len(data) > _LONGEST_ERROR:
                 break
-    except httpx.RequestError:
-        # The status alone decides whether to try again.
-        pass
     return data.decode(errors="replace")
 
 
 async def _read_events(
-    spec: ModelSpec, body: AsyncIterator[bytes]
-) -> AsyncGenerator[dict[str, Any], None]:
+    builder: ReplyBuilder, body: AsyncIterator[bytes]
+) -> AsyncIterator[StreamEvent]:
     """Yield the events of a body, which holds server-sent events or one JSON document.
 
     The Content-Type is not trusted, because servers get it wrong.
     """
+    spec = builder.spec
     data, document = bytearray(), bytearray()
-    finished = False
     async for line in _lines(spec, body):
         field, _, value = line.partition(b":")
         value = value.strip()
@@ -115,14 +86,13 @@ async def _read_events(
             data += value
             if (event := _parsed(data)) is not None:
                 data.clear()
-                finished = finished or _finishes(event)
                 # Older llama.cpp servers report a failure in a field of its own.
                 yield event if field == b"data" else {"error": event}
         elif field not in _STREAM_FIELDS:
             document += line
         if len(data) + len(document) > LONGEST_EVENT:
             raise _too_long(spec)
-    if not finished:
+    if builder.finish is None:
         yield _as_event(spec, document)
 
 
@@ -156,13 +126,6 @@ def _parsed(data: bytearray) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return event if isinstance(event, dict) else None
-
-
-def _finishes(event: dict[str, Any]) -> bool:
-    choices = event.get("choices")
-    if not isinstance(choices, list):
-        return False
-    return any(isinstance(choice, dict) and choice.get("finish_reason") for choice in choices)
 
 
 def _as_event(spec: ModelSpec, document: bytearray) -> dict[str, Any]:

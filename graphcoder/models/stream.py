@@ -1,4 +1,4 @@
-"""Assembles a reply from OpenAI-style stream events. Every chat model streams through it."""
+"""Assembles a reply from OpenAI-style stream events. Every model streams through it."""
 
 import asyncio
 import json
@@ -11,10 +11,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.language_models.chat_models import BaseChatModel, agenerate_from_stream
 from langchain_core.messages import AIMessageChunk, BaseMessage, ToolCall
 from langchain_core.messages.ai import UsageMetadata
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGenerationChunk
 
 from graphcoder.models import encode, errors
 from graphcoder.models.errors import ModelError, TransientError
@@ -23,39 +22,23 @@ from graphcoder.models.reply import (
     PROBLEMS,
     ArgumentsError,
     CutOffError,
+    Listener,
     parse_arguments,
 )
 from graphcoder.models.spec import ModelSpec, price
 from graphcoder.text import storable, storable_data
 
-# Keys of `additional_kwargs` on the chunks that report progress.
-THINKING = "thinking"
-CALLING = "calling"
-
 LONGEST_REPLY = 2_000_000
 _USAGE_WAIT_SECONDS = 15
 _IMAGE_DATA = re.compile(r'"url": "data:image/[^"]*"')
 _IMAGE_TOKENS = 1000
+_DETAIL_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _STOPPED_EARLY = ("length", "max_tokens", "content_filter")
 # Gemini keeps back a call that it cannot parse, so there is nothing to answer with an error.
 _WITHHELD_CALL = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
 _NO_NAME = "This call did not run: it names no tool. Send it again with the tool's name."
 
 StreamEvent = dict[str, Any]
-
-
-class StreamingChatModel(BaseChatModel):
-    """The base of our chat models. Every way to call one uses its validated stream."""
-
-    spec: ModelSpec
-
-    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
-        return asyncio.run(self._agenerate(messages, *args, **kwargs))
-
-    async def _agenerate(
-        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
-    ) -> ChatResult:
-        return await agenerate_from_stream(self._astream(messages, *args, **kwargs))
 
 
 class ReplyBuilder:
@@ -66,8 +49,11 @@ class ReplyBuilder:
     """
 
     def __init__(self, spec: ModelSpec, messages: Sequence[BaseMessage], tools: Any) -> None:
-        self._spec = spec
-        self._messages = messages
+        self.spec = spec
+        self.messages = messages
+        self.finish: str | None = None
+        self.kept: dict[str, Any] = {}
+        """What must go back to this model with the reply."""
         self._tools = tools
         # The server's own id will not do: some give the same one to every reply.
         self._id = str(uuid.uuid4())
@@ -78,33 +64,33 @@ class ReplyBuilder:
         self._details: list[dict[str, Any]] = []
         self._signatures: list[str] = []
         self._calls = RawCalls()
-        self.finish: str | None = None
         self._usage: dict[str, Any] = {}
 
     async def chunks(
-        self, events: AsyncGenerator[StreamEvent, None], **kept: Any
+        self, events: AsyncGenerator[StreamEvent, None], listener: Listener
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
-        """Yield a stream's text, reasoning and the names of its calls, and then the last chunk.
-
-        That one holds the calls, the usage, and whatever `kept` holds by then.
-        """
+        """Yield a stream's text, and then a last chunk with the calls and the usage."""
         async with aclosing(events):
             while (event := await self._next(events)) is not None:
                 try:
-                    progress = self._add(event)
+                    thought, text, tool_names = self._add(event)
                 except (AttributeError, LookupError, TypeError) as error:
-                    raise errors.garbled(self._spec, json.dumps(event, default=str)) from error
-                for chunk in progress:
-                    yield chunk
-        yield self._last_chunk(kept)
+                    raise errors.garbled(self.spec, json.dumps(event, default=str)) from error
+                if thought:
+                    listener.reasoning(storable(thought))
+                if text:
+                    yield ChatGenerationChunk(message=AIMessageChunk(content=text, id=self._id))
+                for name in tool_names:
+                    listener.calling(storable(name))
+        yield self._last_chunk()
 
-    def _last_chunk(self, kept: dict[str, Any]) -> ChatGenerationChunk:
+    def _last_chunk(self) -> ChatGenerationChunk:
         self._check_finish()
         calls, problems, extras = self._validated_calls()
-        kept = {**kept, **self._reasoning_data(), encode.CALL_EXTRAS: extras}
+        kept = {**self.kept, **self._reasoning_data(), encode.CALL_EXTRAS: extras}
         is_cut = any(isinstance(error, CutOffError) for error in problems.values())
         metadata = {
-            AUTHOR: encode.author(self._spec),
+            AUTHOR: encode.author(self.spec),
             PROBLEMS: {call_id: str(error) for call_id, error in problems.items()},
             "finish_reason": self.finish or "stop",
             "cut_off": self.finish in _STOPPED_EARLY or is_cut,
@@ -123,36 +109,31 @@ class ReplyBuilder:
 
     async def _next(self, events: AsyncGenerator[StreamEvent, None]) -> StreamEvent | None:
         # After the finish reason, only the usage is still to come.
-        limit = min(self._spec.timeout, _USAGE_WAIT_SECONDS) if self.finish else self._spec.timeout
+        limit = min(self.spec.timeout, _USAGE_WAIT_SECONDS) if self.finish else self.spec.timeout
         try:
             async with asyncio.timeout(limit):
                 return await anext(events, None)
         except TimeoutError as error:
             if self.finish:
                 return None
-            raise errors.silent(self._spec) from error
+            raise errors.silent(self.spec) from error
 
-    def _add(self, event: StreamEvent) -> list[ChatGenerationChunk]:
+    def _add(self, event: StreamEvent) -> tuple[str, str, list[str]]:
+        """Take an event. Return its reasoning, its text and the tools that it begins to call."""
         choice = (event.get("choices") or [{}])[0]
         if error := event.get("error") or choice.get("error"):
-            raise errors.from_error_object(self._spec, error)
+            raise errors.from_error_object(self.spec, error)
         self._usage.update(event.get("usage") or {})
         self.finish = str(choice.get("finish_reason") or "") or self.finish
         native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
         if native in _WITHHELD_CALL:
             self.finish = native
         delta = choice.get("delta") or {}
-        progress = []
-        if thought := self._add_reasoning(delta):
-            progress.append(self._chunk("", {THINKING: storable(thought)}))
-        if text := self._add_text(delta.get("content") or delta.get("refusal") or ""):
-            progress.append(self._chunk(text, {}))
-        for fragment in delta.get("tool_calls") or []:
-            name, piece = self._calls.add(fragment)
-            self._count(name + piece)
-            if name:
-                progress.append(self._chunk("", {CALLING: storable(name)}))
-        return progress
+        thought = self._add_reasoning(delta)
+        text = self._add_text(delta.get("content") or delta.get("refusal") or "")
+        fragments = [self._calls.add(fragment) for fragment in delta.get("tool_calls") or []]
+        self._count("".join(name + piece for name, piece in fragments))
+        return thought, text, [name for name, _ in fragments if name]
 
     def _add_text(self, content: Any) -> str:
         if isinstance(content, list):
@@ -178,9 +159,7 @@ class ReplyBuilder:
 
     def _add_detail(self, detail: dict[str, Any]) -> None:
         """Join the pieces of a block of OpenRouter's, whose signature holds only for the whole."""
-        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
-            detail.get("type", "")
-        )
+        name = _DETAIL_FIELDS.get(detail.get("type", ""))
         last = self._details[-1] if self._details else {}
         same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if name and same_block and not last.get("signature"):
@@ -192,25 +171,21 @@ class ReplyBuilder:
     def _count(self, text: str) -> None:
         self._size += len(text)
         if self._size > LONGEST_REPLY:
-            cause = f"{self._spec.name} did not stop after {LONGEST_REPLY:,} characters."
+            cause = f"{self.spec.name} did not stop after {LONGEST_REPLY:,} characters."
             raise ModelError(cause, "Resume the thread, or choose another model with --model.")
 
-    def _chunk(self, text: str, progress: dict[str, str]) -> ChatGenerationChunk:
-        message = AIMessageChunk(content=text, id=self._id, additional_kwargs=progress)
-        return ChatGenerationChunk(message=message)
-
     def _check_finish(self) -> None:
-        name = self._spec.name
+        name = self.spec.name
         remedy = "Reword the task, or choose another model with --model."
         if self.finish == "error":
-            raise errors.dropped(self._spec)
+            raise errors.dropped(self.spec)
         if self.finish in _WITHHELD_CALL:
             raise TransientError(f"{name} wrote a call that its provider could not parse.", remedy)
         if self.finish == "content_filter" and not (self._said or self._calls.all):
             raise ModelError(f"The provider's content filter withheld the reply of {name}.", remedy)
 
     def _validated_calls(self) -> tuple[list[ToolCall], dict[str, ArgumentsError], dict[str, Any]]:
-        used = encode.used_ids(self._messages) if self._calls.all else set()
+        used = encode.used_ids(self.messages) if self._calls.all else set()
         calls, problems, extras = [], {}, {}
         for raw in self._calls.all:
             call_id = encode.unused_id(storable(raw.id), used, seed=self._id)
@@ -246,13 +221,13 @@ class ReplyBuilder:
         """Return OpenRouter's own figure, or the one that LiteLLM has worked out."""
         cost = price(self._usage.get("cost"))
         # LiteLLM may say 0 for a model whose price it does not know.
-        return cost if self._spec.base_url else cost or None
+        return cost if self.spec.base_url else cost or None
 
     def _usage_metadata(self) -> UsageMetadata:
         """Return what the server counted, or else an estimate at four characters a token."""
         sent = _tokens(self._usage, "prompt_tokens")
         if not sent:
-            request = [encode.encode(self._messages, self._spec), self._tools]
+            request = [encode.encode(self.messages, self.spec), self._tools]
             text, images = _IMAGE_DATA.subn("", json.dumps(request, ensure_ascii=False))
             sent = len(text) // 4 + images * _IMAGE_TOKENS
         written = _tokens(self._usage, "completion_tokens") or math.ceil(self._size / 4)

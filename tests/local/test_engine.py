@@ -36,12 +36,12 @@ def launch(tiny_gguf, tmp_path):
 
 
 def reply(engine, system, *said, schema=None, temperature=0, max_tokens=8):
-    from graphcoder.models.local.engine import Request
-
     messages = [{"role": "system", "content": system}]
     messages += [{"role": ("user", "assistant")[n % 2], "content": s} for n, s in enumerate(said)]
-    request = Request(messages, temperature, max_tokens, grammar_of(schema) if schema else "")
-    *pieces, last = engine.reply(request, Job(print, lambda *_: None))
+    grammar, job = grammar_of(schema) if schema else "", Job(print, lambda *_: None)
+    *pieces, last = engine.reply(
+        messages, job, temperature=temperature, max_tokens=max_tokens, grammar=grammar
+    )
     text = "".join(piece["choices"][0]["delta"]["content"] for piece in pieces)
     usage = last["usage"]
     return text, usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]
@@ -88,12 +88,9 @@ def test_whatever_it_says_under_a_schema_is_that_json_as_python_writes_it(launch
 
 
 def test_a_backslash_as_in_a_pattern_comes_back_as_json(launch):
-    from graphcoder.models.local.engine import Request
-
     grammar = r'root ::= "\"\\d+\\n\\\\w\""'
-    events = launch().reply(
-        Request([{"role": "user", "content": "go"}], 0, 50, grammar), Job(print, print)
-    )
+    messages, job = [{"role": "user", "content": "go"}], Job(print, print)
+    events = launch().reply(messages, job, temperature=0, max_tokens=50, grammar=grammar)
     text = "".join(event["choices"][0].get("delta", {}).get("content", "") for event in events)
     assert json.loads(text) == "\\d+\n\\w"
 

@@ -137,7 +137,7 @@ def test_a_fresh_list_spares_the_request_and_an_old_one_stands_in_for_a_failure(
     assert run(model_info(spec)).input_price == 0.001
     assert len(provider.fetched) == 1
     os.utime(catalog.list_file(entry(provider, "openrouter")), (0, 0))
-    catalog.server_cache.expire(older_than=0)
+    catalog.served_infos.clear()
     assert run(model_info(spec)).input_price == 0.001
     assert len(provider.fetched) == 2
 

@@ -11,7 +11,6 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -57,15 +56,6 @@ def _log(level: int, text: bytes, _: Any) -> None:
         _errors.append(text.decode(errors="replace").strip())
 
 
-@dataclass(frozen=True)
-class Request:
-    messages: Sequence[Message]
-    temperature: float
-    max_tokens: int | None = None
-    grammar: str = ""
-    stop: Sequence[str] = ()
-
-
 class Engine:
     """One loaded model."""
 
@@ -96,17 +86,26 @@ class Engine:
         llama_cpp.llama_free(self._context)
         llama_cpp.llama_model_free(self._model)
 
-    def reply(self, request: Request, job: Job) -> Iterator[StreamEvent]:
+    def reply(
+        self,
+        messages: Sequence[Message],
+        job: Job,
+        *,
+        temperature: float,
+        max_tokens: int | None,
+        grammar: str,
+        stop: Sequence[str] = (),
+    ) -> Iterator[StreamEvent]:
         """Yield the reply as the events of an OpenAI-style stream."""
-        prompt = self._vocabulary.prompt(request.messages)
+        prompt = self._vocabulary.prompt(messages)
         if len(prompt) + _SHORTEST_REPLY > self._window:
             cause = f"The request has {len(prompt):,} tokens, and the window {self._window:,}."
             raise ContextOverflowError(cause, "Raise --context-window.", self._window)
-        known = self._evaluate(prompt, request.messages[0], job)
-        limit = min(request.max_tokens or self._window, self._window - len(prompt))
+        known = self._evaluate(prompt, messages[0], job)
+        limit = min(max_tokens or self._window, self._window - len(prompt))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         raw, text, finish, written = "", "", "length", 0
-        with closing(Sampler(self._vocabulary.handle, request.temperature, request.grammar)) as own:
+        with closing(Sampler(self._vocabulary.handle, temperature, grammar)) as own:
             while written < limit:
                 token = own.pick(self._logits())
                 written += 1
@@ -114,9 +113,9 @@ class Engine:
                     finish = "stop"
                     break
                 raw += decoder.decode(self._vocabulary.piece(token))
-                text += (piece := (as_json(raw) if request.grammar else raw)[len(text) :])
+                text += (piece := (as_json(raw) if grammar else raw)[len(text) :])
                 yield {"choices": [{"delta": {"content": piece}}]}
-                if any(word in text[-len(word) - len(piece) :] for word in request.stop):
+                if any(word in text[-len(word) - len(piece) :] for word in stop):
                     finish = "stop"
                     break
                 if written % _LOOP_CHECKS == 0 and _is_looping(text):

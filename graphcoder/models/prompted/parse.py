@@ -51,7 +51,7 @@ class WrittenCall:
     """Why it must not run."""
 
 
-class TextReader(Listener):
+class TextReader:
     """Reads calls that the model writes in its text, and passes the words on as they come."""
 
     def __init__(
@@ -70,15 +70,6 @@ class TextReader(Listener):
         if len(self._text) < _SHORT or len(self._text) > 1.02 * self._looked_at:
             self._looked_at = len(self._text)
             self._look()
-
-    def reasoning(self, chunk: str) -> None:
-        self._listener.reasoning(chunk)
-
-    def notice(self, text: str) -> None:
-        self._listener.notice(text)
-
-    def progress(self, stage: str, done: int, total: int) -> None:
-        self._listener.progress(stage, done, total)
 
     def finished(self, reply: Reply) -> Reply:
         words, calls = _split_calls(reply.message.text, self._tools, self._is_quoted)
