@@ -13,10 +13,11 @@ import httpx
 
 from graphcoder.addresses import is_loopback
 from graphcoder.environment import redact
+from graphcoder.search.chroma_process import COSINE
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import DamagedError
 from graphcoder.search.store import Store
-from graphcoder.search.vectors import COSINE, Vectors
+from graphcoder.search.vectors import Vectors
 from graphcoder.storage.disk import replace_privately
 from graphcoder.text import one_line
 

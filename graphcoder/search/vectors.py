@@ -1,24 +1,21 @@
-"""Keeps one embedder's vectors in Chroma, which by default is embedded in this process."""
+"""Keeps one embedder's vectors in Chroma, which by default runs in a child process."""
 
-import importlib.util
 import secrets
 import shutil
-import sys
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from graphcoder.locations import private_dir
+from graphcoder.search.chroma_process import ChromaProcess, ChromaUnavailableError
 from graphcoder.search.embedders import EmbeddingError, Vector
 from graphcoder.search.folder import DamagedError
 from graphcoder.search.store import Store
 
-COSINE = {"hnsw": {"space": "cosine"}}
 _LARGEST_BATCH = 5000
-_importing = threading.Lock()
+_chroma = ChromaProcess()
 
 
 class Vectors(ABC):
@@ -35,7 +32,7 @@ class Vectors(ABC):
 
     def add(self, store: Store, keys: Sequence[str], vectors: Sequence[Vector]) -> None:
         with self._opened(store):
-            self._write("upsert", ids=keys, embeddings=vectors)
+            self._write("upsert", ids=list(keys), embeddings=list(vectors))
         store.mark(self.name, keys)
 
     def prune(self, store: Store) -> None:
@@ -81,24 +78,19 @@ class LocalVectors(Vectors):
     leaves a token, and whoever finds a token that is not theirs opens the database again.
     """
 
-    _client: Any = None
-    _collection: Any = None
+    _database = Path()
     _token = ""
 
     def load(self) -> None:
         try:
-            with _importing:
-                if "chromadb" not in sys.modules:
-                    _import_chroma()
-        except Exception as error:
+            _chroma.start()
+        except ChromaUnavailableError as error:
             raise EmbeddingError("Chroma", error) from error
 
     def close(self) -> None:
-        client = self._client
-        self._client = self._collection = None
-        self.is_open = False
-        if client:
-            client.close()
+        if self.is_open:
+            self.is_open = False
+            _chroma.close(self._database)
 
     @contextmanager
     def _opened(self, store: Store) -> Iterator[None]:
@@ -107,69 +99,34 @@ class LocalVectors(Vectors):
             if not self.is_open or self._token != self._read_token():
                 self._open(store)
             yield
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A panic in Chroma's Rust code is no Exception.
+        except ChromaUnavailableError as error:
+            self.is_open = False
+            raise EmbeddingError("Chroma", error) from error
+        except Exception as error:
             store.unmark_all(self.name)
-            with suppress(Exception):
-                self.close()
+            self.close()
             shutil.rmtree(self._path, ignore_errors=True)
             raise DamagedError(f"The vectors were damaged: {error}.", "Try again.") from error
 
     def _write(self, verb: str, **fields: Any) -> None:
         self._token = secrets.token_hex(8)
         (self._path / "token").write_text(self._token)
-        getattr(self._collection, verb)(**fields)
+        _chroma.call(self._database, verb, **fields)
 
     def _query(self, **fields: Any) -> Any:
-        return self._collection.query(**fields)
+        return _chroma.call(self._database, "query", **fields)
 
     def _open(self, store: Store) -> None:
-        import chromadb.config
-
         self.close()
-        # What is not stated here, Chroma takes from variables meant for another Chroma.
-        settings = chromadb.config.Settings(
-            _env_file=None,  # type: ignore[call-arg]
-            anonymized_telemetry=False,
-            chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
-            chroma_otel_granularity=None,
-        )
         # Chroma remembers a path that it failed to open, so a rebuilt database gets a new one.
         database = next(self._path.glob("chroma-*"), self._path / f"chroma-{secrets.token_hex(4)}")
-        self._client = chromadb.PersistentClient(private_dir(database), settings)
-        self._collection = self._client.get_or_create_collection(
-            "cards", configuration=COSINE, embedding_function=None
-        )
-        if self._collection.count() < store.count_embedded(self.name):
+        self._database, self._token = private_dir(database), self._read_token()
+        self.is_open = True
+        if _chroma.call(database, "count") < store.count_embedded(self.name):
             raise ValueError("some are missing")
-        self._token, self.is_open = self._read_token(), True
 
     def _read_token(self) -> str:
         try:
             return (self._path / "token").read_text(errors="replace")
         except FileNotFoundError:
             return ""
-
-
-def _import_chroma() -> None:
-    """Import Chroma without letting it read `./.env`, which is the project's and may break it.
-
-    The package makes its default settings as it runs. So their class is imported first, and has no
-    `env_file` meanwhile.
-    """
-    spec = importlib.util.find_spec("chromadb")
-    if not (spec and spec.loader):
-        raise ImportError("chromadb is not installed")
-    sys.modules["chromadb"] = package = importlib.util.module_from_spec(spec)
-    try:
-        config = importlib.import_module("chromadb.config").Settings.model_config
-        usual = config["env_file"]
-        config["env_file"] = None
-        try:
-            spec.loader.exec_module(package)
-        finally:
-            config["env_file"] = usual
-    except BaseException:
-        del sys.modules["chromadb"]
-        raise
