@@ -57,9 +57,9 @@ async def _read(arguments: ReadArguments, ctx: ToolContext) -> ToolResult:
 def _strict(tool: Tool[Any], propose: edit.Propose[Any]) -> Tool[Any]:
     """Make an editing tool refuse a syntax error. A small model does not heed a mere warning."""
 
-    def checked(arguments: Any, target: edit.Target, ctx: ToolContext) -> edit.Proposal:
+    def checked(arguments: Any, target: edit.Target) -> edit.Proposal:
         try:
-            proposal = propose(arguments, target, ctx)
+            proposal = propose(arguments, target)
         except ActionError as error:
             text = error.as_choice() if isinstance(error, AmbiguousError) else str(error)
             raise ActionError(unnumbered(text)) from None

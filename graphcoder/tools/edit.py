@@ -1,4 +1,4 @@
-"""The tools that change files: Write, Edit, MultiEdit and ReplaceLines.
+"""The tools that change files: Write, Edit, MultiEdit, ReplaceLines and NotebookEdit.
 
 Each opens its target, proposes the new text and applies it. They differ only in the proposal.
 """
@@ -7,12 +7,12 @@ import asyncio
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from graphcoder.encoding import Charset
 from graphcoder.environment import added_marker
@@ -22,10 +22,11 @@ from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.matching import find_spans
-from graphcoder.tools.notebook_file import is_notebook
+from graphcoder.tools.notebook import Notebook, is_notebook
 from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace import files
 from graphcoder.workspace.diff import changes, unified
+from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.text import Span, TextFile, count_lines, each_line, plain, split_lines
 from graphcoder.workspace.walk import not_found
 
@@ -72,15 +73,38 @@ class ReplaceLinesArguments(FileArguments):
     content: str
 
 
+class NotebookArguments(FileArguments):
+    file_path: str = Field(alias="notebook_path")
+    cell_id: str = ""
+    new_source: str | None = None
+    cell_type: Literal["code", "markdown", "raw"] | None = None
+    edit_mode: Literal["replace", "insert", "delete"] = "replace"
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_empty_source(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        """Keep an empty `new_source`, which empties the cell. Other blanks mean "not given"."""
+        arguments = validate(given)
+        if isinstance(given, dict) and given.get("new_source") == "":
+            arguments.new_source = ""
+        return arguments
+
+
 @dataclass(frozen=True)
 class Target:
     """A file that may be changed: it is new, or as the model last saw it."""
 
+    workspace: Workspace
     path: Path
     name: str
     data: bytes | None = None
     file: TextFile | None = None
     numbered_lines: int = 0
+
+    def existing(self) -> TextFile:
+        if self.file is None:
+            raise not_found(self.workspace, self.path)
+        return self.file
 
 
 @dataclass(frozen=True)
@@ -106,7 +130,7 @@ class Proposal:
 
 
 FileArgumentsT = TypeVar("FileArgumentsT", bound=FileArguments)
-Propose = Callable[[FileArgumentsT, Target, ToolContext], Proposal]
+Propose = Callable[[FileArgumentsT, Target], Proposal]
 
 
 def editing_tool(
@@ -118,7 +142,7 @@ def editing_tool(
     """Make a tool that opens a file, has `propose` work out its new text, and writes that."""
 
     def proposal(given: FileArgumentsT, ctx: ToolContext) -> Proposal:
-        proposed = propose(given, _open_target(given.file_path, ctx), ctx)
+        proposed = propose(given, _open_target(given.file_path, ctx))
         proposed.after.encode()  # Nobody should be asked to approve what cannot be written.
         return proposed
 
@@ -144,7 +168,7 @@ def _open_target(file_path: str, ctx: ToolContext) -> Target:
         raise ActionError(f"{file_path} names a folder. Name a file; its folders are made for it.")
     data = _current(path)
     if data is None:
-        return Target(path, name)
+        return Target(ctx.workspace, path, name)
     file = files.as_text(path, data)
     seen = ctx.seen.get(path)
     if seen is None:
@@ -155,7 +179,7 @@ def _open_target(file_path: str, ctx: ToolContext) -> Target:
         raise _stale(name)
     if not os.access(path, os.W_OK):
         raise ActionError(f"{name} is read-only. Leave it, or ask the user to make it writable.")
-    return Target(path, name, data, file, seen.numbered_lines)
+    return Target(ctx.workspace, path, name, data, file, seen.numbered_lines)
 
 
 def _apply(proposal: Proposal, max_chars: int) -> ToolResult:
@@ -219,7 +243,7 @@ def _report(proposal: Proposal, diff: str, limit: int) -> str:
     return clip("\n".join(rows), limit)
 
 
-def propose_write(arguments: WriteArguments, target: Target, ctx: ToolContext) -> Proposal:
+def propose_write(arguments: WriteArguments, target: Target) -> Proposal:
     if target.file is None or not target.data:
         content = storable(arguments.content)
         mark = "\ufeff".encode() if content.startswith("\ufeff") else b""
@@ -228,14 +252,12 @@ def propose_write(arguments: WriteArguments, target: Target, ctx: ToolContext) -
     return Proposal(target, target.file.edited([Span(0, len(target.file.text), text)]))
 
 
-def propose_edit(arguments: EditArguments, target: Target, ctx: ToolContext) -> Proposal:
-    return Proposal(target, _replaced(_starting_point([arguments], target, ctx), arguments))
+def propose_edit(arguments: EditArguments, target: Target) -> Proposal:
+    return Proposal(target, _replaced(_starting_point(arguments, target), arguments))
 
 
-def _propose_multi_edit(
-    arguments: MultiEditArguments, target: Target, ctx: ToolContext
-) -> Proposal:
-    file = _starting_point(arguments.edits, target, ctx)
+def _propose_multi_edit(arguments: MultiEditArguments, target: Target) -> Proposal:
+    file = _starting_point(arguments.edits[0], target)
     for number, edit in enumerate(arguments.edits, 1):
         try:
             file = _replaced(file, edit)
@@ -246,11 +268,9 @@ def _propose_multi_edit(
     return Proposal(target, file)
 
 
-def _starting_point(edits: Sequence[Replacement], target: Target, ctx: ToolContext) -> TextFile:
+def _starting_point(first: Replacement, target: Target) -> TextFile:
     """Return the file, or an empty one: models create a file by an Edit with no old_string."""
-    if target.file is None and edits[0].old_string:
-        raise not_found(ctx.workspace, target.path)
-    return target.file or TextFile("", Charset())
+    return target.existing() if first.old_string else target.file or TextFile("", Charset())
 
 
 def _replaced(file: TextFile, edit: Replacement) -> TextFile:
@@ -258,11 +278,9 @@ def _replaced(file: TextFile, edit: Replacement) -> TextFile:
     return file.edited(find_spans(file.text, old, new, edit.replace_all))
 
 
-def _propose_lines(arguments: ReplaceLinesArguments, target: Target, ctx: ToolContext) -> Proposal:
-    if target.file is None:
-        raise not_found(ctx.workspace, target.path)
+def _propose_lines(arguments: ReplaceLinesArguments, target: Target) -> Proposal:
     first, last = arguments.start_line, arguments.end_line
-    lines = split_lines(target.file.text)
+    lines = split_lines(target.existing().text)
     if not lines:
         raise ActionError(f"{target.name} is empty. Use Write.")
     if not 1 <= first <= last <= len(lines):
@@ -276,7 +294,7 @@ def _propose_lines(arguments: ReplaceLinesArguments, target: Target, ctx: ToolCo
             f"{target.numbered_lines + 1} on. Read it again, or use Edit."
         )
     new = split_lines(plain(arguments.content))
-    after = target.file.edited([_line_span(lines, first, last, new)])
+    after = target.existing().edited([_line_span(lines, first, last, new)])
     return Proposal(target, after, len(lines) if len(new) == last - first + 1 else first - 1)
 
 
@@ -291,6 +309,21 @@ def _line_span(lines: list[str], first: int, last: int, new: list[str]) -> Span:
         return Span(start, end, text if new[-1] == "\n" else text[:-1])
     follows_text = first > 1 and lines[first - 2] != "\n"
     return Span(start - 1 if follows_text else start, end, "")
+
+
+def _propose_cell(arguments: NotebookArguments, target: Target) -> Proposal:
+    if (notebook := Notebook.parse(target.existing().text)) is None:
+        raise ActionError(f"{target.name} is not a Jupyter notebook of format 4. Use Edit.")
+    cell_id, kind = arguments.cell_id, arguments.cell_type
+    if arguments.edit_mode == "delete":
+        span = notebook.deleting(cell_id)
+    elif arguments.new_source is None:
+        raise ActionError("Give new_source, the cell's whole text.")
+    elif arguments.edit_mode == "insert":
+        span = notebook.inserting(cell_id, kind or "code", plain(arguments.new_source))
+    else:
+        span = notebook.replacing(cell_id, kind, plain(arguments.new_source))
+    return Proposal(target, target.existing().edited([span]), kept_lines=0)
 
 
 WRITE = editing_tool(
@@ -313,4 +346,10 @@ REPLACE_LINES = editing_tool(
     "Replace lines by the numbers that Read showed. Empty content deletes them.",
     ReplaceLinesArguments,
     _propose_lines,
+)
+NOTEBOOK_EDIT = editing_tool(
+    "NotebookEdit",
+    "Change a cell of a .ipynb file that you have read. insert goes after cell_id, or first.",
+    NotebookArguments,
+    _propose_cell,
 )

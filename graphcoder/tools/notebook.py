@@ -1,137 +1,171 @@
-"""The NotebookEdit tool. It rewrites one cell, and leaves every other byte of the file alone."""
+"""A Jupyter notebook's cells: how the model sees them, and how one is changed.
+
+A change rewrites one cell, and leaves every other byte of the file alone.
+"""
 
 import json
 import re
 import secrets
-from collections.abc import Callable
-from typing import Any, Literal, Self
-
-from pydantic import Field, model_validator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from graphcoder.errors import ActionError
-from graphcoder.text import clip
-from graphcoder.tools.base import ToolContext
-from graphcoder.tools.edit import FileArguments, Proposal, Target, editing_tool
-from graphcoder.tools.notebook_file import Cell, Notebook, joined
+from graphcoder.text import clip, clip_middle, json_object, list_or_empty, storable
 from graphcoder.workspace.text import Span, plain, split_lines
-from graphcoder.workspace.walk import not_found
+
+OUTPUT_CHARS = 2000
 
 _FIRST_MINOR_WITH_IDS = 5
 _NOT_RUN: dict[str, Any] = {"execution_count": None, "outputs": []}
 _ESCAPED_LETTER = re.compile(r"(?<!\\)\\u(?!00[0-7])[0-9a-f]{4}")
+_BETWEEN = re.compile(r"[\s,:]*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_read_value = json.JSONDecoder().raw_decode
 
 
-class NotebookArguments(FileArguments):
-    file_path: str = Field(alias="notebook_path")
-    cell_id: str = ""
-    new_source: str | None = None
-    cell_type: Literal["code", "markdown", "raw"] | None = None
-    edit_mode: Literal["replace", "insert", "delete"] = "replace"
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    """The cell's ID, or `cell-N` in a notebook from before IDs."""
+    fields: dict[str, Any]
+    start: int
+    end: int
 
-    @model_validator(mode="wrap")
+
+@dataclass(frozen=True)
+class Notebook:
+    text: str
+    fields: dict[str, Any]
+    cells: list[Cell]
+    opening: int
+    """The offset just inside the list of cells."""
+
     @classmethod
-    def _keep_empty_source(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
-        """Keep an empty `new_source`, which empties the cell. Other blanks mean "not given"."""
-        arguments = validate(given)
-        if isinstance(given, dict) and given.get("new_source") == "":
-            arguments.new_source = ""
-        return arguments
+    def parse(cls, text: str) -> "Notebook | None":
+        """Parse a notebook of format 4. Return None for anything else."""
+        fields = json_object(text)
+        cells = fields.get("cells")
+        if not isinstance(cells, list) or not all(isinstance(cell, dict) for cell in cells):
+            return None
+        members = list(_values(text, text.index("{") + 1))
+        pairs = zip(members[::2], members[1::2], strict=True)
+        opening = {key[0]: value[1] for key, value in pairs}["cells"] + 1
+        found = [
+            Cell(str(cell.get("id") or f"cell-{index}"), cell, start, end)
+            for index, (cell, start, end) in enumerate(_values(text, opening))
+        ]
+        return cls(text, fields, found, opening)
+
+    def shown(self) -> str:
+        rows = [row for cell in self.cells for row in _rows(cell)]
+        return plain("\n".join(rows)) or "[The notebook has no cells.]"
+
+    def deleting(self, cell_id: str) -> Span:
+        cells, index = self.cells, self._index(cell_id)
+        if index:
+            return Span(cells[index - 1].end, cells[index].end, "")
+        if len(cells) > 1:
+            return Span(cells[0].start, cells[1].start, "")
+        return Span(self.opening, self.text.index("]", cells[0].end), "")
+
+    def inserting(self, after: str, kind: str, source: str) -> Span:
+        """Put a new cell after the one with that ID, or without an ID first."""
+        fields: dict[str, Any] = {"cell_type": kind, "metadata": {}, "source": split_lines(source)}
+        if kind == "code":
+            fields |= _NOT_RUN
+        minor = self.fields.get("nbformat_minor")
+        if isinstance(minor, int) and minor >= _FIRST_MINOR_WITH_IDS:
+            fields["id"] = secrets.token_hex(4)
+        text, gap = self._written(dict(sorted(fields.items()))), self._line_break(2)
+        if after:
+            end = self.cells[self._index(after)].end
+            return Span(end, end, f",{gap}{text}")
+        ending = "," if self.cells else self._line_break(1)
+        return Span(self.opening, self.opening, f"{gap}{text}{ending}")
+
+    def replacing(self, cell_id: str, kind: str | None, source: str) -> Span:
+        cell = self.cells[self._index(cell_id)]
+        kind = kind or cell.fields.get("cell_type")
+        if (kind, source) == (cell.fields.get("cell_type"), _joined(cell.fields.get("source"))):
+            return Span(cell.start, cell.start, "")
+        fields = cell.fields | {"cell_type": kind, "source": split_lines(source)}
+        if kind == "code":
+            # The outputs belong to the old source.
+            fields |= _NOT_RUN
+            fields.pop("attachments", None)
+        else:
+            fields = {key: fields[key] for key in fields if key not in _NOT_RUN}
+        if list(cell.fields) == sorted(cell.fields):
+            fields = dict(sorted(fields.items()))
+        return Span(cell.start, cell.end, self._written(fields))
+
+    def _index(self, wanted: str) -> int:
+        names = [cell.name for cell in self.cells]
+        if names.count(wanted) == 1:
+            return names.index(wanted)
+        if wanted in names:
+            raise ActionError(f"Several cells have the id {wanted}. Use cell-N, counting from 0.")
+        if (place := re.fullmatch(r"cell-(\d{1,9})", wanted)) and int(place[1]) < len(names):
+            return int(place[1])
+        listing = clip(", ".join(names), 1000) or "none"
+        raise ActionError(f"There is no cell with the id {clip(wanted, 80)!r}. The ids: {listing}.")
+
+    @property
+    def _indent(self) -> str | None:
+        """The file's indentation, or None if it is on one line."""
+        first = re.match(r"\s*\{[ \t]*\n([ \t]*)", self.text)
+        return first[1] if first else None
+
+    def _line_break(self, depth: int) -> str:
+        return "" if self._indent is None else "\n" + self._indent * depth
+
+    def _written(self, fields: dict[str, Any]) -> str:
+        """Return a cell's JSON in the file's own style."""
+        escapes = self.text.isascii() and _ESCAPED_LETTER.search(self.text) is not None
+        text = json.dumps(fields, indent=self._indent, ensure_ascii=escapes)
+        return plain(text.replace("\n", self._line_break(2)))
 
 
-def _propose(arguments: NotebookArguments, target: Target, ctx: ToolContext) -> Proposal:
-    if target.file is None:
-        raise not_found(ctx.workspace, target.path)
-    if (notebook := Notebook.parse(target.file.text)) is None:
-        raise ActionError(f"{target.name} is not a Jupyter notebook of format 4. Use Edit.")
-    if arguments.edit_mode == "delete":
-        span = _deleted(notebook, _index(notebook, arguments.cell_id))
-    elif arguments.edit_mode == "insert":
-        span = _inserted(notebook, arguments)
-    else:
-        span = _replaced(notebook, notebook.cells[_index(notebook, arguments.cell_id)], arguments)
-    return Proposal(target, target.file.edited([span]), kept_lines=0)
+def cells_or_none(path: Path, text: str) -> str | None:
+    """Return a notebook's cells as the model sees them, or None for a damaged or other file."""
+    notebook = Notebook.parse(text) if path.suffix.lower() == ".ipynb" else None
+    return notebook.shown() if notebook else None
 
 
-def _index(notebook: Notebook, wanted: str) -> int:
-    names = [cell.name for cell in notebook.cells]
-    if names.count(wanted) == 1:
-        return names.index(wanted)
-    if wanted in names:
-        raise ActionError(f"Several cells have the id {wanted}. Use cell-N, counting from 0.")
-    if (place := re.fullmatch(r"cell-(\d{1,9})", wanted)) and int(place[1]) < len(names):
-        return int(place[1])
-    listing = clip(", ".join(names), 1000) or "none"
-    raise ActionError(f"There is no cell with the id {clip(wanted, 80)!r}. The ids: {listing}.")
+def is_notebook(path: Path, text: str) -> bool:
+    return path.suffix.lower() == ".ipynb" and Notebook.parse(text) is not None
 
 
-def _deleted(notebook: Notebook, index: int) -> Span:
-    cells = notebook.cells
-    if index:
-        return Span(cells[index - 1].end, cells[index].end, "")
-    if len(cells) > 1:
-        return Span(cells[0].start, cells[1].start, "")
-    return Span(notebook.opening, notebook.text.index("]", cells[0].end), "")
+def _joined(lines: Any) -> str:
+    return storable("".join(map(str, lines)) if isinstance(lines, list) else str(lines or ""))
 
 
-def _inserted(notebook: Notebook, arguments: NotebookArguments) -> Span:
-    kind, minor = arguments.cell_type or "code", notebook.fields.get("nbformat_minor")
-    fields: dict[str, Any] = {"cell_type": kind, "metadata": {}, "source": _source(arguments)}
-    if kind == "code":
-        fields |= _NOT_RUN
-    if isinstance(minor, int) and minor >= _FIRST_MINOR_WITH_IDS:
-        fields["id"] = secrets.token_hex(4)
-    text, gap = _written(notebook, dict(sorted(fields.items()))), _line_break(notebook, 2)
-    if arguments.cell_id:
-        end = notebook.cells[_index(notebook, arguments.cell_id)].end
-        return Span(end, end, f",{gap}{text}")
-    ending = "," if notebook.cells else _line_break(notebook, 1)
-    return Span(notebook.opening, notebook.opening, f"{gap}{text}{ending}")
+def _values(text: str, at: int) -> Iterator[tuple[Any, int, int]]:
+    """Yield each key and value of valid JSON from `at` to the closing bracket, with its offsets."""
+    while (gap := _BETWEEN.match(text, at)) and text[gap.end()] not in "]}":
+        value, at = _read_value(text, gap.end())
+        yield value, gap.end(), at
 
 
-def _replaced(notebook: Notebook, cell: Cell, arguments: NotebookArguments) -> Span:
-    fields, source = dict(cell.fields), _source(arguments)
-    kind = arguments.cell_type or fields.get("cell_type")
-    if kind == fields.get("cell_type") and joined(source) == joined(fields.get("source")):
-        return Span(cell.start, cell.start, "")
-    fields |= {"cell_type": kind, "source": source}
-    if kind == "code":
-        # The outputs belong to the old source.
-        fields |= _NOT_RUN
-        fields.pop("attachments", None)
-    else:
-        fields = {key: fields[key] for key in fields if key not in _NOT_RUN}
-    if list(cell.fields) == sorted(cell.fields):
-        fields = dict(sorted(fields.items()))
-    return Span(cell.start, cell.end, _written(notebook, fields))
+def _rows(cell: Cell) -> Iterator[str]:
+    yield f"[{cell.fields.get('cell_type')} cell, id {cell.name}]"
+    if source := _joined(cell.fields.get("source")):
+        yield source.removesuffix("\n")
+    if outputs := list_or_empty(cell.fields.get("outputs")):
+        texts = [_output(output).rstrip("\n") for output in outputs if isinstance(output, dict)]
+        yield "[output]"
+        yield clip_middle(_COLOUR.sub("", "\n".join(texts)), OUTPUT_CHARS)
 
 
-def _source(arguments: NotebookArguments) -> list[str]:
-    if arguments.new_source is None:
-        raise ActionError("Give new_source, the cell's whole text.")
-    return split_lines(plain(arguments.new_source))
-
-
-def _indent(notebook: Notebook) -> str | None:
-    """Return the file's indentation, or None if it is on one line."""
-    first = re.match(r"\s*\{[ \t]*\n([ \t]*)", notebook.text)
-    return first[1] if first else None
-
-
-def _line_break(notebook: Notebook, depth: int) -> str:
-    indent = _indent(notebook)
-    return "" if indent is None else "\n" + indent * depth
-
-
-def _written(notebook: Notebook, fields: dict[str, Any]) -> str:
-    """Return a cell's JSON in the file's own style."""
-    escapes = notebook.text.isascii() and _ESCAPED_LETTER.search(notebook.text) is not None
-    text = json.dumps(fields, indent=_indent(notebook), ensure_ascii=escapes)
-    return plain(text.replace("\n", _line_break(notebook, 2)))
-
-
-NOTEBOOK_EDIT = editing_tool(
-    "NotebookEdit",
-    "Change a cell of a .ipynb file that you have read. insert goes after cell_id, or first.",
-    NotebookArguments,
-    _propose,
-)
+def _output(output: dict[str, Any]) -> str:
+    if output.get("output_type") == "error":
+        trace = list_or_empty(output.get("traceback"))
+        return "\n".join(map(str, trace or [f"{output.get('ename')}: {output.get('evalue')}"]))
+    data = output.get("data")
+    if not isinstance(data, dict):
+        return _joined(output.get("text"))
+    texts = [_joined(data[kind]) for kind in ("text/markdown", "text/plain") if kind in data][:1]
+    others = [kind for kind in data if not (texts and kind.startswith("text/"))]
+    return "\n".join([*texts, *(f"[{kind}, not shown]" for kind in others)])

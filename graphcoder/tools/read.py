@@ -13,7 +13,7 @@ from graphcoder.storage import images
 from graphcoder.text import count
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
-from graphcoder.tools.notebook_file import cells_or_none
+from graphcoder.tools.notebook import cells_or_none
 from graphcoder.workspace import files, walk
 from graphcoder.workspace.text import count_lines, each_line
 

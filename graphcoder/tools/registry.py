@@ -3,9 +3,8 @@
 from typing import Any
 
 from graphcoder.tools.base import Tool
-from graphcoder.tools.edit import EDIT, MULTI_EDIT, REPLACE_LINES, WRITE
+from graphcoder.tools.edit import EDIT, MULTI_EDIT, NOTEBOOK_EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.find import GLOB, GREP, LS
-from graphcoder.tools.notebook import NOTEBOOK_EDIT
 from graphcoder.tools.read import READ
 from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, KILL_SHELL

@@ -5,8 +5,7 @@ import pytest
 from nbformat import v4
 
 from graphcoder.errors import ActionError
-from graphcoder.tools.edit import EDIT, REPLACE_LINES, WRITE
-from graphcoder.tools.notebook import NOTEBOOK_EDIT
+from graphcoder.tools.edit import EDIT, NOTEBOOK_EDIT, REPLACE_LINES, WRITE
 from graphcoder.tools.read import READ
 from tests.support.file_tools import Caller
 from tests.support.repositories import fill

@@ -17,7 +17,7 @@ from graphcoder.policy.gate import verdict_on_reading
 from graphcoder.policy.policy import Policy
 from graphcoder.storage import seen
 from graphcoder.text import clip
-from graphcoder.tools.notebook_file import cells_or_none
+from graphcoder.tools.notebook import cells_or_none
 from graphcoder.workspace import files
 from graphcoder.workspace.diff import unified
 from graphcoder.workspace.text import each_line, split_lines
