@@ -16,7 +16,9 @@ class LenientArguments(BaseModel):
         if not isinstance(given, dict):
             return given
         fields = cls.model_fields.items()
-        optional = {field.alias or name for name, field in fields if not field.is_required()}
+        optional = {
+            key for name, field in fields if not field.is_required() for key in (name, field.alias)
+        }
         return {
             key: value for key, value in given.items() if key not in optional or not _blank(value)
         }

@@ -3,11 +3,12 @@
 import asyncio
 import re
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
+from graphcoder.tools.lenient import LenientArguments
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS
 from graphcoder.workspace.commands.process import Process, wait
@@ -34,7 +35,7 @@ _BLOCKED_NETWORK = re.compile(
 )
 
 
-class Bash(BaseModel):
+class Bash(LenientArguments):
     command: str
     timeout: float | None = Field(
         None, ge=0, description=f"In ms; default {DEFAULT_TIMEOUT_MS}, at most {MAX_TIMEOUT_MS}"
@@ -48,12 +49,12 @@ class SandboxedBash(Bash):
     )
 
 
-class BashOutput(BaseModel):
+class BashOutput(LenientArguments):
     bash_id: str
     timeout: float | None = Field(None, ge=0, description="How many ms to wait for its end")
 
 
-class KillShell(BaseModel):
+class KillShell(LenientArguments):
     shell_id: str
 
 

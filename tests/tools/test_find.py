@@ -49,6 +49,7 @@ def test_a_glob_does_not_leave_its_folder(call, pattern):
         ({"-i": True, "glob": "*.py"}, ["a.py:1:X = 0", "a.py:2:x = 1"]),
         ({"glob": "!*.md", "output_mode": None, "-i": None}, ["a.py:2:x = 1"]),
         ({"output_mode": "files_with_matches", "-n": True}, ["a.py", "src/b.md"]),
+        ({"glob": "*.py", "ignore_case": None}, ["a.py:2:x = 1"]),
         ({"output_mode": "count", "path": "src"}, ["src/b.md:2"]),
         ({"path": "out/c.py"}, ["out/c.py:1:x"]),
     ],

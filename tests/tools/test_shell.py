@@ -40,6 +40,12 @@ def test_only_exit_code_zero_is_ok(call):
     assert (failed.content, failed.ok, failed.exit_code) == ("no\n[exit code 2]", False, 2)
 
 
+def test_a_blank_option_counts_as_not_given(call):
+    assert call(BASH, command="echo hi", run_in_background=None, timeout="").content == "hi"
+    assert call(BASH_OUTPUT, bash_id=start(call, "sleep 60"), timeout="").waiting
+    assert not shell.SandboxedBash(command="ls", outside_sandbox=None).outside_sandbox
+
+
 def test_the_gate_is_told_what_each_tool_does():
     assert BASH.access(shell.Bash(command="ls")) == Access("run", "ls")
     assert BASH_OUTPUT.access(shell.BashOutput(bash_id="x")).kind == "manage"
