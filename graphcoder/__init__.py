@@ -24,20 +24,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that `graphcoder --help` does not wait for LangGraph.
-_HOMES = {
-    "Event": "events",
-    "GraphcoderError": "errors",
-    "Options": "config.options",
-    "Result": "events",
-    "UsageError": "errors",
-    "astream": "api",
-    "run": "api",
-    "stream": "api",
-}
+_HOMES = ("errors", "events", "config.options", "api")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'graphcoder' has no attribute {name!r}")
-        return getattr(import_module(f"graphcoder.{_HOMES[name]}"), name)
+        modules = (import_module(f"graphcoder.{home}") for home in _HOMES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
