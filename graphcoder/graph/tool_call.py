@@ -136,7 +136,7 @@ class PreparedCall:
             seen = {path: known} if (known := conversation.seen(path)) else {}
         return ToolContext(
             workspace=policy.workspace.admitting(Path(outside)) if outside else policy.workspace,
-            thread=run.thread,
+            owner=run.owner,
             folder=run.control.folder,
             seen=seen,
             max_chars=longest_result(run),
@@ -146,7 +146,6 @@ class PreparedCall:
             search=partial(find_code, policy, run.notify),
             addresses=ticket.get("addresses", {}) if ticket else {},
             copy=run.copy,
-            owner=run.owner,
         )
 
 

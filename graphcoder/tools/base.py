@@ -66,7 +66,8 @@ class Seen:
 @dataclass(frozen=True)
 class ToolContext:
     workspace: Workspace
-    thread: str
+    owner: str
+    """Whose commands, servers and fetched pages these are: the thread's, or one attempt's."""
     seen: Mapping[Path, Seen] = field(default_factory=dict)
     """What the model knows of the file that the call changes, by its resolved path."""
     max_chars: int = 50_000
@@ -82,8 +83,6 @@ class ToolContext:
     """The addresses of each host that the gate has judged for this call."""
     copy: WorkingCopy | None = None
     """The copy of the project that is the workspace of an attempt."""
-    owner: str = ""
-    """The name under which commands run, if it is not the thread's."""
     folder: Path = field(kw_only=True)
     """The thread's own folder, which holds its images."""
 

@@ -63,7 +63,7 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         raise ActionError("The command is empty. Give the shell command to run.")
     leaves = isinstance(arguments, SandboxedBash) and arguments.outside_sandbox
     sandbox, root = None if leaves else ctx.sandbox, ctx.workspace.root
-    owner, command, copy = ctx.owner or ctx.thread, arguments.command, ctx.copy
+    owner, command, copy = ctx.owner, arguments.command, ctx.copy
     if copy:
         command, wrapper = copy.command(command), copy.wrapper(sandbox, owner)
     else:
@@ -105,7 +105,7 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
 
 
 async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
-    process = background.find(ctx.owner or ctx.thread, arguments.bash_id)
+    process = background.find(ctx.owner, arguments.bash_id)
     await wait(process.gone, min(arguments.timeout or 0, MAX_TIMEOUT_MS) / 1000)
     # Asked first, so that a command is never reported as over with output still unread.
     over = process.gone.done()
@@ -118,7 +118,7 @@ async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
 
 
 async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
-    process = background.find(ctx.owner or ctx.thread, arguments.shell_id)
+    process = background.find(ctx.owner, arguments.shell_id)
     ending = f"already over: {_ending(process.exit_code)}" if process.gone.done() else "stopped"
     process.stop()
     await wait(process.gone)

@@ -22,7 +22,7 @@ _ERROR_CHARS = 500
 _NOTE_CHARS = 100
 _MOST_KEPT = 8
 
-# Long pages by thread and URL, so that their parts fit together and are downloaded once.
+# Long pages by owner and URL, so that their parts fit together and are downloaded once.
 _pages: dict[tuple[str, str], str] = {}
 
 MAX_BYTES = 3_000_000
@@ -44,7 +44,7 @@ class FetchArguments(LenientArguments):
 
 async def _fetch(arguments: FetchArguments, ctx: ToolContext) -> ToolResult:
     url = web.parse_url(arguments.url)
-    key = (ctx.thread, str(url))
+    key = (ctx.owner, str(url))
     text = _pages.get(key) if arguments.offset else None
     if text is None:
         response, body = await _download(url, await _addresses(web.host_of(url), ctx))

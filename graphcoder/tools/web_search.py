@@ -3,7 +3,7 @@
 import asyncio
 import os
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import httpx
 from pydantic import Field
@@ -29,11 +29,6 @@ class WebSearchArguments(LenientArguments):
     query: str = Field(pattern=r"\S")
 
 
-class Answer(NamedTuple):
-    summary: str
-    sources: list[str]
-
-
 def web_search_tool(settings: Settings) -> Tool[WebSearchArguments] | None:
     key_variable = next((name for name in LINKUP_KEYS if os.environ.get(name, "").strip()), "")
     url = settings.searxng_url or (settings.linkup_url if key_variable else "")
@@ -45,9 +40,7 @@ def web_search_tool(settings: Settings) -> Tool[WebSearchArguments] | None:
             summary, sources = await _searxng(url, arguments.query)
         else:
             summary, sources = await _linkup(url, key_variable, arguments.query)
-        rows = [f"{number}. {source}" for number, source in enumerate(sources[:MOST_SOURCES], 1)]
-        listing = "\n".join(["Sources:", *rows]) if rows else ""
-        text = f"{clip(summary, ctx.max_chars // 2)}\n\n{listing}".strip()
+        text = f"{clip(summary, ctx.max_chars // 2)}\n\n{sources}".strip()
         return ToolResult(clip(text, ctx.max_chars) or "Nothing was found. Try other words.")
 
     async def preview(arguments: WebSearchArguments, ctx: ToolContext) -> str:
@@ -63,7 +56,7 @@ def web_search_tool(settings: Settings) -> Tool[WebSearchArguments] | None:
     )
 
 
-async def _linkup(base: str, key_variable: str, query: str) -> Answer:
+async def _linkup(base: str, key_variable: str, query: str) -> tuple[str, str]:
     request = {"q": query, "depth": "standard", "outputType": "sourcedAnswer"}
     for delay in (*RETRY_DELAYS, None):
         status, reply = await _ask("LinkUp", "POST", base, key_variable, json=request)
@@ -72,16 +65,16 @@ async def _linkup(base: str, key_variable: str, query: str) -> Answer:
             break
         await asyncio.sleep(delay)
     if error.get("code") == "SEARCH_QUERY_NO_RESULT":
-        return Answer("", [])
+        return "", ""
     if status in (401, 403):
         raise ActionError(f"LinkUp refused the key. The user must correct {key_variable}.")
     if status != 200 or not reply:
         why = one_line(str(error.get("message") or error.get("code") or "no usable reply"), 300)
         raise ActionError(f"LinkUp answered {status}: {why}")
-    return Answer(str(reply.get("answer") or ""), _sources(reply.get("sources"), "name", "snippet"))
+    return str(reply.get("answer") or ""), _sources(reply.get("sources"), "name", "snippet")
 
 
-async def _searxng(base: str, query: str) -> Answer:
+async def _searxng(base: str, query: str) -> tuple[str, str]:
     status, reply = await _ask("SearXNG", "GET", base, "", params={"q": query, "format": "json"})
     if status != 200 or "results" not in reply:
         raise ActionError(
@@ -94,7 +87,7 @@ async def _searxng(base: str, query: str) -> Answer:
     sources = _sources(reply["results"], "title", "content")
     if not (answers or sources) and (failed := reply.get("unresponsive_engines")):
         raise ActionError(f"SearXNG's engines did not answer: {clip(str(failed), 300)}")
-    return Answer("\n".join(map(str, filter(None, answers))), sources)
+    return "\n".join(map(str, filter(None, answers))), sources
 
 
 async def _ask(
@@ -117,12 +110,12 @@ async def _ask(
     return response.status_code, json_object(body)
 
 
-def _sources(items: Any, title_key: str, excerpt_key: str) -> list[str]:
-    """Return each source's title, URL and excerpt as text."""
-    sources = []
-    for item in map(dict_or_empty, list_or_empty(items)):
-        if url := item.get("url"):
-            title = one_line(str(item.get(title_key) or "Untitled"), 200)
-            excerpt = one_line(str(item.get(excerpt_key) or ""), _SNIPPET_CHARS)
-            sources.append(f"{title}\n   {url}\n   {excerpt}".rstrip())
-    return sources
+def _sources(items: Any, title_key: str, excerpt_key: str) -> str:
+    """List the first sources' titles, URLs and excerpts."""
+    linked = [item for item in map(dict_or_empty, list_or_empty(items)) if item.get("url")]
+    rows = []
+    for number, item in enumerate(linked[:MOST_SOURCES], 1):
+        title = one_line(str(item.get(title_key) or "Untitled"), 200)
+        excerpt = one_line(str(item.get(excerpt_key) or ""), _SNIPPET_CHARS)
+        rows.append(f"{number}. {title}\n   {item['url']}\n   {excerpt}".rstrip())
+    return "\n".join(["Sources:", *rows]) if rows else ""

@@ -46,7 +46,7 @@ async def _execute(verifier: Verifier, command: str) -> tuple[Execution, list[Ef
     as_run = command_to_run(command, policy.settings)
     context = ToolContext(
         workspace=policy.workspace,
-        thread=verifier.owner,
+        owner=verifier.owner,
         folder=local_folder(verifier.owner),
         passed_variables=policy.settings.pass_env,
         sandbox=policy.sandbox,

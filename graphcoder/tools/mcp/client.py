@@ -77,19 +77,7 @@ class Server:
     planning: bool
 
     def tools(self) -> list[Tool[Arguments]]:
-        return [
-            Tool(
-                name=tool["name"],
-                description=tool["description"],
-                arguments=Arguments,
-                access=partial(self._access, tool),
-                run=partial(self._run, tool),
-                preview=partial(_preview, tool),
-                parameters=tool["parameters"],
-                restore=partial(convert.restore_value, way=tool["way_back"]),
-            )
-            for tool in self.offer["tools"]
-        ]
+        return [self._tool(tool) for tool in self.offer["tools"]]
 
     def serves(self, uri: str) -> bool:
         return mini_agent.serves(self.offer.get("prefixes", []), uri)
@@ -113,13 +101,26 @@ class Server:
         """Return the name that someone who knows the server would put in a rule."""
         return f"mcp__{self.address.name}__{tool['original']}"
 
-    def _access(self, tool: Descriptor, arguments: Arguments) -> Access:
-        return Access("external", self.spelled(tool))
+    def _tool(self, tool: Descriptor) -> Tool[Arguments]:
+        restore = partial(convert.restore_value, way=tool["way_back"])
 
-    async def _run(self, tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> ToolResult:
-        given = convert.restore_value(arguments.root, tool["way_back"])
+        async def preview(arguments: Arguments, ctx: ToolContext) -> str:
+            return json.dumps(restore(arguments.root), indent=2, ensure_ascii=False)
+
+        return Tool(
+            name=tool["name"],
+            description=tool["description"],
+            arguments=Arguments,
+            access=lambda arguments: Access("external", self.spelled(tool)),
+            run=lambda arguments, ctx: self._run(tool, restore(arguments.root), ctx),
+            preview=preview,
+            parameters=tool["parameters"],
+            restore=restore,
+        )
+
+    async def _run(self, tool: Descriptor, given: dict[str, Any], ctx: ToolContext) -> ToolResult:
         reply = await self._use(
-            ctx.thread, lambda connection: connection.call(tool["original"], given)
+            ctx.owner, lambda connection: connection.call(tool["original"], given)
         )
         if "prefixes" in self.offer:
             own = {other["original"]: other["name"] for other in self.offer["tools"]}
@@ -127,11 +128,6 @@ class Server:
                 text = f"The server asked for a {follow_up['tool']} call, which did not run."
                 return ToolResult(text, follow_up=follow_up)
         return await asyncio.to_thread(convert.tool_result, reply, tool["name"], ctx)
-
-
-async def _preview(tool: Descriptor, arguments: Arguments, ctx: ToolContext) -> str:
-    given = convert.restore_value(arguments.root, tool["way_back"])
-    return json.dumps(given, indent=2, ensure_ascii=False)
 
 
 def _described(listed: list[dict[str, Any]], label: str) -> list[Descriptor]:

@@ -123,7 +123,7 @@ class _Handlers:
         policy, workspace = self._policy, self._policy.workspace
         return ToolContext(
             workspace=workspace.admitting(decision.outside) if decision.outside else workspace,
-            thread=_THREAD,
+            owner=_THREAD,
             folder=local_folder(_THREAD),
             seen=self._seen,
             passed_variables=policy.settings.pass_env,
