@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from graphcoder.policy.findings import Findings
+from graphcoder.policy.policy import Findings
 from graphcoder.policy.shell import git, listings, programs
+from graphcoder.policy.shell.listings import traverse
 from graphcoder.policy.shell.script import Part, Redirect, Script, parse
-from graphcoder.policy.shell.traversal import Traversal, traverse
-from graphcoder.policy.shell.usage import Usage
-from graphcoder.policy.shell.words import Word, expand, expand_all
+from graphcoder.policy.shell.usage import Traversal, Usage
+from graphcoder.policy.shell.words import Word, expand
 from graphcoder.policy.shell.wrappers import program_of
 from graphcoder.text import storable
 from graphcoder.workspace.paths import real_path
@@ -84,7 +84,7 @@ class _Examiner:
         is_plain = is_plain and part.words[0].text == program_of(part.words)
         outside: list[Path] = []
         for folder in sorted(part.folders):
-            arguments, is_certain = expand_all(part.words, folder, self._deadline)
+            arguments, is_certain = expand(part.words, folder, self._deadline)
             usage = self._usage(arguments, folder)
             self._note_opened(usage, folder)
             # Even `echo ../*` shows what is in a folder.
@@ -115,7 +115,7 @@ class _Examiner:
     def redirect(self, redirect: Redirect) -> None:
         found, policy = self._found, self._policy
         for folder in sorted(redirect.folders):
-            paths, is_certain = expand(redirect.target, folder, self._deadline)
+            paths, is_certain = expand([redirect.target], folder, self._deadline)
             if not is_certain:
                 found.changes = True
                 found.doubts.append(
@@ -133,11 +133,11 @@ class _Examiner:
                     found.changes |= path.startswith("/dev/")
 
     def _usage(self, arguments: list[str], folder: Path) -> Usage:
-        program = arguments[0].rpartition("/")[2]
+        program, words = arguments[0].rpartition("/")[2], arguments[1:]
         if program != "git":
-            return programs.usage_of(program, arguments[1:])
-        context = git.Context(self._policy.stops_search, self._sandboxed, self._has_changed)
-        return git.usage_of(arguments[1:], folder, context)
+            return programs.usage_of(program, words)
+        hidden, is_stale = self._policy.stops_search, self._has_changed
+        return git.usage_of(words, folder, hidden, sandboxed=self._sandboxed, is_stale=is_stale)
 
     def _note_opened(self, usage: Usage, folder: Path) -> None:
         for path in _files(usage.reads):
@@ -169,7 +169,7 @@ class _Examiner:
             return False
         source = self._script.parts[index - 1]
         for folder in source.folders:
-            words, _ = expand_all(source.words, folder, self._deadline)
+            words, _ = expand(source.words, folder, self._deadline)
             if words[0] != "find" or not {"-printf", "-ls"}.isdisjoint(words):
                 return False
             for name in listings.named_by(words, folder, self._deadline):
@@ -199,7 +199,7 @@ class _Examiner:
 
     def _fed(self, index: int, folder: Path, traversal: Traversal | None) -> Iterator[Forms]:
         script, deadline = self._script, self._deadline
-        words, _ = expand_all(script.parts[index].words, folder, deadline)
+        words, _ = expand(script.parts[index].words, folder, deadline)
         sources = [listings.named_by(words, folder, deadline)]
         if index in script.captured:
             sources.append(listings.listed_by(words, folder, deadline))

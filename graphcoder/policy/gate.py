@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
-from graphcoder.policy.findings import Findings
-from graphcoder.policy.policy import Policy
+from graphcoder.policy.policy import Findings, Policy
 
 Verdict = Literal["allow", "ask", "deny"]
 

@@ -10,9 +10,8 @@ from graphcoder.config.rules import parse_rule
 from graphcoder.config.settings import Handler, HookEvent, RunSettings, Settings
 from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
-from graphcoder.policy.findings import Findings
 from graphcoder.policy.gate import Verdict
-from graphcoder.policy.policy import Policy
+from graphcoder.policy.policy import Findings, Policy
 from graphcoder.policy.rules import PathPatterns
 from graphcoder.text import clip_middle, one_line
 from graphcoder.workspace.commands.shell import CommandResult

@@ -100,11 +100,7 @@ class RuleList:
         self._rules = [parse_rule(text, kind) for text in dict.fromkeys(texts)]
         self._restricts = kind != "allow"
         self._patterns = partial(PathPatterns, root=root, broad=self._restricts, copy=copy)
-        self._commands = [
-            (rule, _command_regex(rule.specifier))
-            for rule in self._rules
-            if rule.tool == "Bash" and rule.specifier
-        ]
+        self._commands = [rule for rule in self._rules if rule.tool == "Bash" and rule.specifier]
 
     def for_tool(self, name: str) -> str | None:
         whole = (rule for rule in self._rules if not rule.specifier)
@@ -119,11 +115,8 @@ class RuleList:
         return self.for_tool(name)
 
     def for_command(self, spellings: Iterable[str]) -> str | None:
-        for text in spellings:
-            for rule, regex in self._commands:
-                if regex.fullmatch(text):
-                    return str(rule)
-        return None
+        rules = (rule for text in spellings for rule in self._commands if _runs(rule, text))
+        return next(map(str, rules), None)
 
     def for_agent(self, name: str) -> str | None:
         named = (rule for rule in self._rules if rule.tool == "Task" and rule.specifier)
@@ -174,7 +167,7 @@ def _covers(specifier: str, host: str) -> bool:
     encoded = (
         label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels
     )
-    return re.fullmatch(_wildcards(".".join(encoded)), host) is not None
+    return _fits(".".join(encoded), host)
 
 
 def _has_value(rule: Rule, arguments: Mapping[str, Any]) -> bool:
@@ -185,19 +178,16 @@ def _has_value(rule: Rule, arguments: Mapping[str, Any]) -> bool:
     if (value := arguments.get(match[1])) is None:
         return False
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return re.fullmatch(_wildcards(match[2]), text, re.DOTALL) is not None
+    return _fits(match[2], text)
 
 
-def _command_regex(specifier: str) -> re.Pattern[str]:
-    if not specifier.endswith((":*", " *")):
-        return re.compile(_wildcards(specifier), re.DOTALL)
-    start = specifier[:-2].rstrip()
-    return re.compile(f"{_wildcards(start)}|{_wildcards(start + ' *')}", re.DOTALL)
+def _runs(rule: Rule, command: str) -> bool:
+    if not rule.specifier.endswith((":*", " *")):
+        return _fits(rule.specifier, command)
+    start = rule.specifier[:-2].rstrip()
+    return _fits(start, command) or _fits(f"{start} *", command)
 
 
-def _wildcards(text: str) -> str:
-    """Return a regex in which every `*` but the last takes its first fit, so it cannot explode."""
-    first, *rest = map(re.escape, text.split("*"))
-    if not rest:
-        return first
-    return first + "".join(f"(?>.*?{run})" for run in rest[:-1]) + f".*{rest[-1]}"
+def _fits(pattern: str, text: str) -> bool:
+    """Match a pattern in which only `*` is special."""
+    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))

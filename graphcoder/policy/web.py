@@ -5,7 +5,7 @@ import socket
 from typing import TYPE_CHECKING
 
 from graphcoder.errors import ActionError
-from graphcoder.policy.findings import Findings
+from graphcoder.policy.policy import Findings
 from graphcoder.text import clip
 
 if TYPE_CHECKING:

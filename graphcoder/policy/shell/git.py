@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from string import digits
 
-from graphcoder.policy.shell.traversal import Traversal
-from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, split
+from graphcoder.policy.shell.usage import Arguments, Grammar, Traversal, Usage, split
 from graphcoder.workspace.git import read_git
+
+_Hidden = Callable[[Path], bool]
 
 _SUMMARIES = ("stat", "numstat", "shortstat", "name-only", "name-status", "no-patch", "quiet", "s")
 _PATCHES = ("p", "u", "U", "patch", "unified", "word-diff", "check", "L", "c", "cc")
@@ -63,14 +63,6 @@ _NAMES_A_PROGRAM = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Context:
-    hidden: Callable[[Path], bool]
-    sandboxed: bool
-    is_stale: bool
-    """An earlier part of the command line may have staged or committed something by then."""
-
-
 class _Command:
     """Git's arguments, taken apart."""
 
@@ -109,7 +101,10 @@ def after_globals(words: Sequence[str]) -> int:
     return index
 
 
-def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
+def usage_of(
+    words: Sequence[str], folder: Path, hidden: _Hidden, *, sandboxed: bool, is_stale: bool
+) -> Usage:
+    """If `is_stale`, an earlier part of the command line may have staged or committed something."""
     if after_globals(words) >= len(words):
         return Usage(plain=list(words) == ["--version"])
     command = _Command(words, folder)
@@ -121,7 +116,7 @@ def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
     paths = [str(place / path) for path in named if path]
     is_plain = command.is_usual and not given.unlisted and _only_reads(command)
     is_plain = is_plain and _runs_no_program(command.folder)
-    needed = _denied(_opened(command), command, context) if context.sandboxed else None
+    needed = _denied(_opened(command), command, hidden) if sandboxed else None
     if name not in _READERS:
         changed = paths if name in ("rm", "mv") and not given.has("cached") else []
         looks = [str(place), *paths]
@@ -136,7 +131,7 @@ def usage_of(words: Sequence[str], folder: Path, context: Context) -> Usage:
     if given.has("no-index") and (name == "diff" or _top(command.folder) is None):
         traversal = Traversal(paths or [str(place)])
     elif _prints_files(name, given):
-        shown = _denied(_printed(command, context), command, context)
+        shown = _denied(_printed(command, is_stale), command, hidden)
     return Usage(
         plain=is_plain and shown is not None,
         reads=paths,
@@ -212,14 +207,14 @@ def _prints_files(name: str, given: Arguments) -> bool:
     return name in ("diff", "show") and not given.has(*_SUMMARIES)
 
 
-def _printed(command: _Command, context: Context) -> list[str] | None:
+def _printed(command: _Command, is_stale: bool) -> list[str] | None:
     if command.name == "grep":
         return _searched_files(command)
     found = _compared_files(command) if _runs_no_program(command.folder) else None
     if found is None or command.given.unlisted or not command.is_usual:
         more = _indexed_files(command.folder, command.paths)
     else:
-        more = _uncommitted_files(command) if context.is_stale else []
+        more = _uncommitted_files(command) if is_stale else []
     return None if more is None else [*(found or []), *more]
 
 
@@ -240,12 +235,12 @@ def _opened(command: _Command) -> list[str] | None:
     return _indexed_files(command.folder, paths) if opens else []
 
 
-def _denied(paths: list[str] | None, command: _Command, context: Context) -> list[str] | None:
+def _denied(paths: list[str] | None, command: _Command, hidden: _Hidden) -> list[str] | None:
     if not paths:
         return paths
     if (root := _top(command.folder)) is None:
         return None
-    return [path for path in dict.fromkeys(paths) if context.hidden(root / path)]
+    return [path for path in dict.fromkeys(paths) if hidden(root / path)]
 
 
 def _indexed_files(folder: Path, paths: Sequence[str], *options: str) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""Works out the paths that `ls`, `find` and their like print, which another command may read."""
+"""Works out the paths that a command comes upon: those `find` prints, or `grep -r` opens."""
 
 import os
 import re
@@ -12,13 +12,13 @@ from pathlib import Path
 
 from graphcoder.policy.shell import git
 from graphcoder.policy.shell.programs import listed_by_rg, starts_in
-from graphcoder.policy.shell.traversal import entries_of, traverse
-from graphcoder.policy.shell.usage import Grammar, split
-from graphcoder.policy.shell.words import UNKNOWN
+from graphcoder.policy.shell.usage import Grammar, Traversal, split
+from graphcoder.policy.shell.words import UNKNOWN, entries_of
 from graphcoder.policy.shell.wrappers import FIND_COMMANDS
-from graphcoder.workspace.paths import real_path
-from graphcoder.workspace.walk import Deadline
+from graphcoder.workspace.paths import real_path, repository_top
+from graphcoder.workspace.walk import Deadline, Ignores
 
+_OWN_IGNORE_FILES = {".ignore", ".rgignore"}
 _PRINTS = ("-print", "-print0", "-printf", "-ls", "-fprint")
 _ENDS_OF_TERMS = (")", "-o", "-or", ",")
 _MOST_WORDS = 200
@@ -59,6 +59,53 @@ def filter_of(words: Sequence[str]) -> Callable[[str], bool] | None:
     if pattern.count("(") > 3:
         return None
     return lambda line: bool(re.search(pattern, line)) != given.has("v")
+
+
+def traverse(traversal: Traversal, cwd: Path, deadline: Deadline) -> Iterator[tuple[Path, Path]]:
+    """Yield each file as it is spelled and as it resolves. Shallow ones come first."""
+    for start in traversal.starts:
+        yield from _files_under(start, traversal, cwd, deadline)
+
+
+def _files_under(
+    given: str, traversal: Traversal, cwd: Path, deadline: Deadline
+) -> Iterator[tuple[Path, Path]]:
+    start = real_path(cwd / given)
+    prefix = "".join(f"{name}/" for name in Path(given).parts)
+    heeds_rules = traversal.skips_ignored and repository_top(start)
+    ignores = Ignores.at(start, start) if heeds_rules else None
+    skips = not any(os.path.lexists(p / name) for p in start.parents for name in _OWN_IGNORE_FILES)
+    pending = deque([(start, prefix, ignores, skips)])
+    entered = {start}
+    while pending and not deadline.passed():
+        folder, prefix, ignores, skips = pending.popleft()
+        entries = entries_of(folder)
+        # These files can bring back anything that would be skipped.
+        skips = skips and _OWN_IGNORE_FILES.isdisjoint(entry.name for entry in entries)
+        for entry in entries:
+            is_link = entry.is_symlink()
+            if is_link and not traversal.follows_links:
+                continue
+            path = folder / entry.name
+            real = real_path(path) if is_link else path
+            is_folder = os.path.isdir(real) if is_link else entry.is_dir()  # noqa: PTH112
+            if not traversal.takes(prefix + entry.name, is_folder):
+                continue
+            if skips and _is_skipped(traversal, path, is_folder, ignores):
+                continue
+            if not is_folder:
+                yield path, real
+            elif real not in entered:
+                entered.add(real)
+                inner = ignores and ignores.inside(real)
+                pending.append((real, f"{prefix}{entry.name}/", inner, skips))
+
+
+def _is_skipped(traversal: Traversal, path: Path, is_folder: bool, ignores: Ignores | None) -> bool:
+    # A `!name` line brings back even a dot file.
+    if ignores and (verdict := ignores.verdict(path, is_folder)) is not None:
+        return verdict
+    return traversal.skips_dot_files and path.name.startswith(".")
 
 
 def _ls(words: Sequence[str], folder: Path, deadline: Deadline) -> Iterator[str]:

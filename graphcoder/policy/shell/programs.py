@@ -8,8 +8,15 @@ from itertools import pairwise, product, takewhile
 from pathlib import Path
 from string import digits
 
-from graphcoder.policy.shell.traversal import Traversal
-from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, reader, searcher, split
+from graphcoder.policy.shell.usage import (
+    Arguments,
+    Grammar,
+    Traversal,
+    Usage,
+    reader,
+    searcher,
+    split,
+)
 from graphcoder.policy.shell.words import without_braces
 
 _NO_FILES = (

@@ -1,9 +1,12 @@
 """Describes one simple command: its options and operands, and what it does with files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
 
-from graphcoder.policy.shell.traversal import Traversal
+from graphcoder.workspace.patterns import translate
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,38 @@ def _letters(letters: str, rest: Iterator[str], grammar: Grammar, found: Argumen
         if letter not in grammar.flags:
             found.unlisted.append(attached)
         found.options.append((letter, ""))
+
+
+@dataclass(frozen=True)
+class Traversal:
+    """A recursive read of some folders, as by `grep -r`."""
+
+    starts: list[str]
+    only: list[str] = field(default_factory=list)
+    """If there are any, a file's name must match one of these."""
+    skipped_files: list[str] = field(default_factory=list)
+    skipped_folders: list[str] = field(default_factory=list)
+    skips_dot_files: bool = False
+    skips_ignored: bool = False
+    follows_links: bool = False
+
+    def takes(self, path: str, is_folder: bool) -> bool:
+        """Return whether the globs let `path` through. It begins with one of `starts`."""
+        skipped = self.skipped_folders if is_folder else self.skipped_files
+        if any(_matches(glob, path) for glob in skipped):
+            return False
+        return is_folder or not self.only or any(_matches(glob, path) for glob in self.only)
+
+
+def _matches(glob: str, path: str) -> bool:
+    if "/" in glob:
+        return _regex(glob).fullmatch(path) is not None
+    return fnmatchcase(path.rpartition("/")[2], glob)
+
+
+@lru_cache
+def _regex(glob: str) -> re.Pattern[str]:
+    return re.compile(translate(glob.removeprefix("/")), re.DOTALL)
 
 
 @dataclass(frozen=True)

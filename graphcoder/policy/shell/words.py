@@ -99,20 +99,17 @@ def variable_values(name: str, assigned: Mapping[str, Sequence[str]]) -> Sequenc
     return [quoted(value) if value.startswith("/") else UNKNOWN]
 
 
-def expand(word: Word, folder: Path, deadline: Deadline) -> tuple[list[str], bool]:
-    """Return the arguments that a word becomes, and whether they are sure to be right."""
+def expand(words: Sequence[Word], folder: Path, deadline: Deadline) -> tuple[list[str], bool]:
+    """Return the arguments that the words become, and whether they are sure to be right."""
     arguments: list[str] = []
-    for pattern in word.patterns:
-        matches = [] if is_fixed(pattern) else _matches(pattern, folder, deadline)
-        arguments += matches or [unescaped(pattern)]
-    is_whole = len(arguments) < MOST_MATCHES and not deadline.reached
-    return arguments, word.certain and is_whole
-
-
-def expand_all(words: Sequence[Word], folder: Path, deadline: Deadline) -> tuple[list[str], bool]:
-    expanded = [expand(word, folder, deadline) for word in words]
-    arguments = [argument for arguments, _ in expanded for argument in arguments]
-    return arguments, all(is_certain for _, is_certain in expanded)
+    is_certain = True
+    for word in words:
+        before = len(arguments)
+        for pattern in word.patterns:
+            matches = [] if is_fixed(pattern) else _matches(pattern, folder, deadline)
+            arguments += matches or [unescaped(pattern)]
+        is_certain &= word.certain and len(arguments) - before < MOST_MATCHES
+    return arguments, is_certain and not deadline.reached
 
 
 def without_braces(patterns: list[str]) -> list[str]:
@@ -168,9 +165,14 @@ def _matches(pattern: str, folder: Path, deadline: Deadline) -> list[str]:
 
 
 def _names(folder: Path, with_dots: bool) -> list[str]:
-    try:
-        names = [path.name for path in folder.iterdir()]
-    except OSError:
-        return []
+    names = [entry.name for entry in entries_of(folder)]
     # Before version 5.2, bash matches `..` too.
     return [*names, ".."] if with_dots else [name for name in names if not name.startswith(".")]
+
+
+def entries_of(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except (OSError, ValueError):
+        return []
