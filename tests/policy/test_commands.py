@@ -1,6 +1,9 @@
+import tracemalloc
+
 import pytest
 
 from graphcoder.policy import commands
+from graphcoder.policy.shell.words import without_braces
 from tests.support.repositories import commit, fill, git
 
 
@@ -352,3 +355,14 @@ def test_a_command_that_would_grant_power_asks_even_with_yes(gate):
     """
     gate.expect("ask", table, yes=True)
     gate.expect("allow", "cat .mcp.json \n ls .claude")
+
+
+def test_a_word_of_many_braces_takes_little_memory():
+    tracemalloc.start()
+    try:
+        choices = without_braces(["{a,b}" * 1000])
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert choices[:2] == ["a" * 1000, "a" * 999 + "b"]
+    assert peak < 1_000_000

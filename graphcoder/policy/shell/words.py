@@ -123,6 +123,8 @@ def without_braces(patterns: list[str]) -> list[str]:
             continue
         before, after = pattern[: braces.start()], pattern[braces.end() :]
         pending += [before + choice + after for choice in reversed(_COMMA.split(braces[1]))]
+        # Each gives at least one result, and a long word would otherwise fill the memory.
+        del pending[:-_MOST_CHOICES]
     return done
 
 
