@@ -1,7 +1,8 @@
 """Glob patterns, for ignore files, permission rules, shell words and the search tools.
 
-`translate` serves them all. It is not pathspec's, which takes exponential time on `*a*a*a…`,
-knows no `[[:digit:]]`, and lets a path with a newline in it slip past a deny rule.
+`translate` serves them all. It is not pathspec's, which reads brackets otherwise than git does:
+`[[:digit:]]` and escapes miss, `[!x]` matches a slash, and `[z-a]` raises. With `re`, that one also
+takes exponential time on `*a*a*a…`, and lets a path with a newline in it slip past a deny rule.
 """
 
 import codecs

@@ -41,6 +41,8 @@ def test_braces_cannot_multiply_without_end():
     ("rule", "folder", "name", "verdict"),
     [
         (b"key[[:digit:]]", b"", b"key1", True),
+        (rb"[a\-c]", b"", b"-", True),
+        (b"[z-a]", b"", b"z", True),
         (b"*.pem", b"new\nline/", b"a.pem", True),
         (b"a", b"", b"a\n", None),
         (b"a[!x]b", b"a/", b"b", None),
