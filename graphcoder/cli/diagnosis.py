@@ -28,7 +28,7 @@ from graphcoder.storage.settings import choose_store
 from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
 from graphcoder.workspace.git import read_git
-from graphcoder.workspace.programs import find_program
+from graphcoder.workspace.paths import find_program
 from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
 
 _LITTLE_ROOM = 500_000_000

@@ -1,19 +1,31 @@
-"""Decides whether a call may run, must ask first, or is refused."""
+"""Decides whether a call may run, must ask first, or is refused, and which rule would allow it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from graphcoder.config.rules import absolute_pattern, escaped
+from graphcoder.errors import ActionError
 from graphcoder.policy import commands, web
 from graphcoder.policy.access import Access
 from graphcoder.policy.policy import Findings, Policy
+from graphcoder.policy.shell.script import parse
+from graphcoder.workspace.paths import Workspace
 
 Verdict = Literal["allow", "ask", "deny"]
 
 _PLAN = (
     "Plan mode is on, so nothing may change, and only plainly read-only commands run. "
     "Read what you need, then give your plan to ExitPlanMode."
+)
+_LONGEST_RULE = 300
+# After these starts the arguments choose what to test or build, not what to run.
+_SAFE_START = re.compile(
+    r"((uv|poetry) run )?(python3? -m )?(pytest|unittest|mypy|ruff (check|format))(?= |$)"
+    r"|(npm|pnpm|yarn|bun) (test|run \w[\w:.-]*)(?= |$)"
+    r"|(cargo (test|build|check|clippy|fmt)|go (test|build|vet)|git (add|commit))(?= |$)"
 )
 
 
@@ -147,3 +159,42 @@ def _why_ask_by_default(found: Findings, tool: str, access: Access) -> str:
     if approval == "ask":
         reasons.append(f"The settings ask about every use of {tool}.")
     return reasons[0] if reasons else ""
+
+
+def narrow_rule(tool_name: str, access: Access, workspace: Workspace) -> str | None:
+    """Return a short allow rule for the call and little else, if there is one. Reads the disk."""
+    if access.leaves_sandbox:
+        return None
+    if access.kind == "manage":
+        return tool_name
+    if access.kind == "run":
+        rule = _command_rule(access.target.strip(), workspace)
+    elif access.kind == "fetch":
+        host = web.host_of(web.parse_url(access.target))
+        rule = None if "*" in host else f"WebFetch(domain:{host})"
+    else:
+        rule = _path_rule(access, workspace)
+    return rule if rule and len(rule) <= _LONGEST_RULE and rule.isprintable() else None
+
+
+def _command_rule(command: str, workspace: Workspace) -> str | None:
+    script = parse(command, workspace.root)
+    if not script.parsed or script.opaque or not script.parts:
+        return None
+    if len(script.parts) == 1 and not script.redirects and (start := _SAFE_START.match(command)):
+        return f"Bash({start[0]} *)"
+    # A rule has no way to say that a `*` is meant literally.
+    return None if "*" in command else f"Bash({command})"
+
+
+def _path_rule(access: Access, workspace: Workspace) -> str | None:
+    try:
+        path = workspace.locate(access.target)
+    except ActionError:
+        return None
+    if path != workspace.spelled(access.target) or str(path) != str(path).strip():
+        return None
+    tool = "Read" if access.kind == "read" else "Edit"
+    if path.is_relative_to(workspace.root):
+        return f"{tool}(/{escaped(path.relative_to(workspace.root))})"
+    return f"{tool}({absolute_pattern(path)})"

@@ -13,7 +13,7 @@ from graphcoder.config.consents import save_allow_rule
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.approvals import Answer
-from graphcoder.policy.suggest import narrow_rule
+from graphcoder.policy.gate import narrow_rule
 from graphcoder.text import one_line
 from graphcoder.tools.base import parse_arguments
 from graphcoder.tools.conversation import Question

@@ -16,7 +16,7 @@ from graphcoder.environment import command_environment, redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.text import clip, count, one_line
 from graphcoder.workspace.cleanup import end_sessions
-from graphcoder.workspace.programs import find_program
+from graphcoder.workspace.paths import find_program
 from graphcoder.workspace.watchdog import watchdog
 
 READ_SECONDS = 5.0

@@ -20,7 +20,7 @@ from graphcoder.encoding import SNIFFED_BYTES, looks_binary
 from graphcoder.environment import command_environment
 from graphcoder.errors import ActionError
 from graphcoder.workspace.files import MAX_FILE_BYTES, read_bytes, read_start
-from graphcoder.workspace.programs import find_program
+from graphcoder.workspace.paths import find_program
 from graphcoder.workspace.text import TextFile, each_line
 from graphcoder.workspace.walk import Deadline
 

@@ -1,7 +1,8 @@
-"""Resolves paths, and tells which of them lie in the workspace."""
+"""Resolves paths and the names of programs, and tells which paths lie in the workspace."""
 
 import os
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from graphcoder.errors import ActionError
 
 _MOST_HOPS = 4
 """How often in a row a link in a copy is followed back from the folder that it is a copy of."""
+
+_distrusted: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -79,3 +82,19 @@ def repository_top(folder: Path) -> Path | None:
     """Return the nearest folder that holds a `.git`, from `folder` upwards."""
     lineage = (folder, *folder.parents)
     return next((place for place in lineage if os.path.lexists(place / ".git")), None)
+
+
+def distrust(places: Iterable[Path]) -> None:
+    """Never again take a program from `places`. A sandboxed command could escape by writing one."""
+    _distrusted.update(map(os.path.realpath, places))
+
+
+def find_program(name: str) -> str | None:
+    """Find a program that graphcoder runs for itself, outside any sandbox."""
+    for folder in os.get_exec_path():
+        # A relative entry in PATH would run a program from whatever folder is being looked at.
+        if folder.startswith("/") and (program := shutil.which(name, path=folder)):
+            steps = (Path(folder), Path(folder).resolve(), Path(program).resolve())
+            if _distrusted.isdisjoint(str(at) for step in steps for at in (step, *step.parents)):
+                return program
+    return None

@@ -1,8 +1,8 @@
 import pytest
 
 from graphcoder.policy.access import Access
+from graphcoder.policy.gate import narrow_rule
 from graphcoder.policy.rules import RuleList
-from graphcoder.policy.suggest import narrow_rule
 from graphcoder.workspace.paths import Workspace
 
 CALLS = [("Read", "a"), ("Bash", "ls"), ("Write", "a"), ("Bash", "ls > a"), ("Bash", "make")]

@@ -5,9 +5,8 @@ import pytest
 from graphcoder.config.settings import RunSettings
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
-from graphcoder.policy.gate import decide
+from graphcoder.policy.gate import decide, narrow_rule
 from graphcoder.policy.policy import Policy
-from graphcoder.policy.suggest import narrow_rule
 from graphcoder.workspace.paths import Workspace
 from tests.support.site import Resolver
 

@@ -15,8 +15,8 @@ MAX_REMEMBERED = 64
 _PART = "\n"
 """Separates a thread from its part. No thread's ID holds it."""
 
-_lock = threading.Lock()
 _alive: dict[Process, str] = {}
+_lock = threading.Lock()
 _named: defaultdict[str, dict[str, Process]] = defaultdict(dict)
 
 
@@ -40,9 +40,8 @@ async def stop_all(thread: str | None = None) -> None:
 
 
 def track(thread: str, process: Process) -> None:
-    with _lock:
-        _alive[process] = thread
-    process.gone.add_done_callback(lambda _: _untrack(process))
+    _alive[process] = thread
+    process.gone.add_done_callback(lambda _: _alive.pop(process))
 
 
 def check_room(thread: str) -> None:
@@ -82,15 +81,9 @@ def find(thread: str, name: str) -> Process:
 
 
 def _processes(thread: str | None) -> list[Process]:
-    with _lock:
-        owned = [
-            process
-            for process, owner in _alive.items()
-            if thread in (None, owner, owner.partition(_PART)[0])
-        ]
-    return [process for process in owned if not process.gone.done()]
-
-
-def _untrack(process: Process) -> None:
-    with _lock:
-        del _alive[process]
+    # A copy, because each process's own thread removes it.
+    return [
+        process
+        for process, owner in _alive.copy().items()
+        if thread in (None, owner, owner.partition(_PART)[0]) and not process.gone.done()
+    ]

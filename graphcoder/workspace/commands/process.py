@@ -178,20 +178,8 @@ class Process:
 
 async def wait(stage: Future[None], timeout: float | None = None) -> None:
     """Wait for a stage of a process. Timing out or being cancelled leaves the process alone."""
-    if stage.done():
-        return
-    loop = asyncio.get_running_loop()
-    reached = asyncio.Event()
-
-    def announce(_: Future[None]) -> None:
-        # By then the loop may be closed.
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(reached.set)
-
-    stage.add_done_callback(announce)
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(timeout):
-            await reached.wait()
+    if not stage.done():
+        await asyncio.wait([asyncio.wrap_future(stage)], timeout=timeout)
 
 
 def _growing_pauses() -> Iterator[float]:

@@ -89,22 +89,20 @@ def _imported(source: Path) -> Iterator[str]:
     for prefix in dict.fromkeys([*prefixes, source / ".venv", source / "venv"]):
         with suppress(OSError):
             for packages in prefix.glob("lib/python*/site-packages"):
-                yield from _added_when(packages, packages.stat().st_mtime_ns)
+                yield from _added_by(packages, packages.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=64)
-def _added_when(packages: Path, changed: int) -> list[str]:
-    """Cache `_added_by` until the folder changes, because every task of a batch asks."""
-    return list(_added_by(packages))
-
-
-def _added_by(packages: Path) -> Iterator[str]:
+def _added_by(packages: Path, changed: int) -> list[str]:
+    """`changed` only keys the cache, which is there because every task of a batch asks."""
+    added: list[str] = []
     for file in sorted(packages.glob("*.pth")):
         with suppress(OSError):
-            yield from map(str.rstrip, os.fsdecode(file.read_bytes()).splitlines())
+            added += map(str.rstrip, os.fsdecode(file.read_bytes()).splitlines())
     for file in sorted(packages.glob("__editable__*_finder.py")):
         with suppress(OSError, ValueError, SyntaxError):
             if table := _TABLE.search(file.read_text(encoding="utf-8")):
                 for module, path in ast.literal_eval(table[1]).items():
                     if path.endswith(ending := "/" + module.replace(".", "/")):
-                        yield path.removesuffix(ending)
+                        added.append(path.removesuffix(ending))
+    return added

@@ -17,7 +17,7 @@ from graphcoder.workspace.copies.copy import Budget, Copy, holds_packages, walk
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.paths import repository_top
 from graphcoder.workspace.sandbox.mounts import MountedCopy
-from graphcoder.workspace.snapshots.coverage import git_dir_of, outer_scope
+from graphcoder.workspace.snapshots.coverage import git_folders, outer_scope
 
 _BORROWED = "borrowed"
 """In a git folder: where the user's objects are mounted while the copy covers their own place."""
@@ -158,7 +158,7 @@ def _copy_repository(top: Path, target: Path, budget: Budget) -> Path | None:
 
     Return the objects that it borrows, or None if there is no repository.
     """
-    own, common = _git_folders(top)
+    own, common = map(Path.resolve, git_folders(top))
     if not (own / "HEAD").is_file() or not (common / "objects").is_dir():
         return None
     git_dir = target / ".git"
@@ -179,7 +179,7 @@ def _subfolder_repository(root: Path, target: Path) -> Path | None:
     """
     if (top := repository_top(root.parent)) is None:
         return None
-    _, common = _git_folders(top)
+    _, common = git_folders(top)
     hashes = _word(read_git(root, "rev-parse", "--show-object-format")) or "sha1"
     if read_git(target, "init", "--quiet", "--template=", f"--object-format={hashes}") is None:
         return None
@@ -194,14 +194,6 @@ def _subfolder_repository(root: Path, target: Path) -> Path | None:
         read_git(target, "update-ref", "HEAD", _word(read_git(target, *_AUTHOR, *making)))
         read_git(target, "read-tree", tree)
     return objects
-
-
-def _git_folders(top: Path) -> tuple[Path, Path]:
-    """Return the checkout's own git folder, and the one that it shares with other worktrees."""
-    own = git_dir_of(top).resolve()
-    pointer = own / "commondir"
-    common = own / os.fsdecode(pointer.read_bytes()).strip() if pointer.is_file() else own
-    return own, common.resolve()
 
 
 def _copy_metadata(source: Path, target: Path, but: Collection[str], budget: Budget) -> None:

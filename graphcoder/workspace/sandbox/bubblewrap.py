@@ -9,8 +9,7 @@ from pathlib import Path
 
 from graphcoder.errors import UsageError
 from graphcoder.text import one_line
-from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.programs import distrust, find_program
+from graphcoder.workspace.paths import Workspace, distrust, find_program
 
 ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
 _TRIAL_SECONDS = 20

@@ -14,7 +14,7 @@ from graphcoder.workspace import scratch
 from graphcoder.workspace.paths import real_path, repository_top
 from graphcoder.workspace.sandbox.bubblewrap import ISOLATION, Sandbox, bubblewrap
 from graphcoder.workspace.sandbox.guarded import Guarded, find_guarded
-from graphcoder.workspace.snapshots.coverage import git_dir_of
+from graphcoder.workspace.snapshots.coverage import git_folders
 
 MAX_MOUNTS = 1000
 _TMP = Path("/tmp")
@@ -277,7 +277,7 @@ def _python_homes(folder: Path) -> Iterator[Path]:
 def _repository(root: Path) -> Iterator[Path]:
     """Yield the repository around the workspace, or the one of which it is a linked worktree."""
     if top := repository_top(root):
-        git_dir = Path(os.path.normpath(git_dir_of(top)))
+        git_dir = Path(os.path.normpath(git_folders(top)[0]))
         shared = git_dir.parent.parent if git_dir.parent.name == "worktrees" else git_dir
         yield top
         if os.access(shared / "HEAD", os.R_OK):

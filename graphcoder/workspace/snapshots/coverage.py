@@ -81,16 +81,17 @@ def outer_scope(root: bytes) -> Scope:
 
 
 def repository_at(folder: bytes) -> Repository:
-    git_dir = folder + b".git"
+    own, common = git_folders(Path(os.fsdecode(folder)))
+    return Repository(folder, os.fsencode(own), _read(os.fsencode(common / "info/exclude")))
+
+
+def git_folders(top: Path) -> tuple[Path, Path]:
+    """Return the checkout's own git folder, and the one that it shares with other worktrees."""
+    own = top / ".git"
     # In a submodule or a linked worktree, .git is a file that points to the real folder.
-    if (pointer := _read(git_dir)).startswith(b"gitdir: "):
-        git_dir = _follow(folder, pointer.removeprefix(b"gitdir: "))
-    common_dir = _follow(git_dir + b"/", _read(git_dir + b"/commondir"))
-    return Repository(folder, git_dir, _read(common_dir + b"/info/exclude"))
-
-
-def git_dir_of(top: Path) -> Path:
-    return Path(os.fsdecode(repository_at(os.fsencode(top).rstrip(b"/") + b"/").git_dir))
+    if (pointer := _pointer(own)).startswith("gitdir: "):
+        own = top / pointer.removeprefix("gitdir: ")
+    return own, own / _pointer(own / "commondir")
 
 
 class Tracked:
@@ -138,9 +139,8 @@ def _list_tracked(folder: bytes) -> set[bytes] | None:
     return paths
 
 
-def _follow(folder: bytes, pointer: bytes) -> bytes:
-    target = pointer.rstrip(b"\r\n")
-    return target if target.startswith(b"/") else folder + target
+def _pointer(file: Path) -> str:
+    return os.fsdecode(_read(os.fsencode(file))).rstrip("\r\n")
 
 
 def _read(path: bytes) -> bytes:
