@@ -22,8 +22,8 @@ from graphcoder.graph.nodes.limits import CANCELLED, MAX_FAULTS
 from graphcoder.graph.nodes.start import connect_mcp
 from graphcoder.graph.run import Run
 from graphcoder.graph.state import Attempt, Attempts, Loop, Setup, State, Stop, Update, View
-from graphcoder.storage.journal import Entry, Journal
-from graphcoder.storage.machine import this_machine
+from graphcoder.storage.database import Entry, Journal
+from graphcoder.storage.store import this_machine
 from graphcoder.text import clip_middle
 from graphcoder.tools.mcp import pool
 

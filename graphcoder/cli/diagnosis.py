@@ -23,8 +23,8 @@ from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import NoListError
 from graphcoder.models.routes import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
-from graphcoder.storage.machine import this_machine
 from graphcoder.storage.settings import choose_store
+from graphcoder.storage.store import this_machine
 from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
 from graphcoder.workspace.git import read_git

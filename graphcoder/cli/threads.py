@@ -60,7 +60,7 @@ def show(
     verbose: Annotated[bool, option("--verbose", "Show results in full.")] = False,
 ) -> None:
     """Show a thread's whole conversation."""
-    from graphcoder.threads.description import describe
+    from graphcoder.threads.transcript import describe
     from graphcoder.ui.threads import print_thread
 
     description = asyncio.run(describe(store, thread))
@@ -83,8 +83,7 @@ def export(
     output: Annotated[Path | None, option("--output -o FILE", "Default: standard output.")] = None,
 ) -> None:
     """Write a thread's conversation as a Claude Code transcript, or as Markdown."""
-    from graphcoder.threads.description import as_markdown, describe
-    from graphcoder.threads.transcript import export_jsonl
+    from graphcoder.threads.transcript import as_markdown, describe, export_jsonl
     from graphcoder.workspace.files import write_bytes
 
     is_document = output is not None and output.suffix.lower() in (".md", ".markdown")

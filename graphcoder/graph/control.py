@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from graphcoder.config.options import Mode
 from graphcoder.graph.spending import Allowance
-from graphcoder.storage.journal import Journal, MemoryJournal
+from graphcoder.storage.database import Journal, MemoryJournal
 from graphcoder.tools.conversation import Question
 
 

@@ -13,7 +13,7 @@ from graphcoder.graph.node_state import combine
 from graphcoder.graph.run import Run
 from graphcoder.graph.state import Turn, Update
 from graphcoder.graph.tool_call import NOT_RUN, Call, PreparedCall
-from graphcoder.storage.journal import ELSEWHERE, Entry
+from graphcoder.storage.database import ELSEWHERE, Entry
 from graphcoder.text import storable
 from graphcoder.tools.base import ToolResult
 from graphcoder.verify.changes import Effect, Source

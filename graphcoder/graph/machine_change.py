@@ -12,7 +12,7 @@ from graphcoder.errors import UsageError
 from graphcoder.graph import history
 from graphcoder.graph.state import Setup, Turn, Update
 from graphcoder.storage import images
-from graphcoder.storage.machine import this_machine
+from graphcoder.storage.store import this_machine
 from graphcoder.text import count
 from graphcoder.verify.changes import Effect
 

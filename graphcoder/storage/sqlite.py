@@ -14,7 +14,7 @@ from graphcoder.storage.disk import replace_privately
 from graphcoder.storage.store import Card, busy_thread, local_folder
 
 if TYPE_CHECKING:
-    from graphcoder.storage.checkpoints import Database
+    from graphcoder.storage.database import Database
 
 _CARD = "thread.json"
 _DATABASE = "thread.db"

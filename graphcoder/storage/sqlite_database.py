@@ -13,9 +13,15 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.storage.checkpoints import AsyncCheckpointer, Database, Saver, Serializer
+from graphcoder.storage.database import (
+    AsyncCheckpointer,
+    Database,
+    Entry,
+    Saver,
+    Serializer,
+    StoredJournal,
+)
 from graphcoder.storage.disk import damaged, disk_full, explain_disk_errors, unusable
-from graphcoder.storage.journal import Entry, StoredJournal
 
 T = TypeVar("T")
 

@@ -1,23 +1,26 @@
-"""The `ThreadStore` protocol, and finding a thread in any store.
+"""The `ThreadStore` protocol, and the names of threads and machines in any store.
 
 A front end gets its store from `settings.choose_store`, once, and passes it down. Whichever store
 holds the checkpoints, each thread also has a folder on this machine, for images and other files.
 """
 
 import hashlib
+import os
 import re
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, fields
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.locations import data_dir
+from graphcoder.locations import data_dir, private_dir
+from graphcoder.storage.disk import explain_disk_errors, replace_privately
 
 if TYPE_CHECKING:
-    from graphcoder.storage.checkpoints import Database
+    from graphcoder.storage.database import Database
 
 MAX_ID_LENGTH = 100
 SAVED = "saved/"
@@ -115,6 +118,39 @@ def local_folder(thread: str, key: str = "") -> Path:
     readable = re.sub(r"[^A-Za-z0-9_-]", "_", checked_id(thread))[:40]
     digest = hashlib.sha256((key or thread).encode()).hexdigest()[:12]
     return data_dir() / "threads" / f"{readable}.{digest}"
+
+
+def this_machine() -> str:
+    """Return a name such as `laptop-3fa9c1d2`, among the machines that share a store.
+
+    A machine is a data folder, because that is where a thread's snapshots and images are. A host's
+    name would not do: containers share theirs, and a laptop changes its own. The first call
+    reads the disk.
+    """
+    return _machine_in(data_dir())
+
+
+@cache
+def _machine_in(folder: Path) -> str:
+    path = folder / "machine"
+    with explain_disk_errors(folder):
+        if not path.exists():
+            _name_machine(path)
+        return _plain(path.read_text(errors="replace").strip()) or "unnamed"
+
+
+def _name_machine(path: Path) -> None:
+    from filelock import FileLock
+
+    # Two first runs at once must agree.
+    with FileLock(private_dir(path.parent) / "machine.lock", mode=0o600):
+        if not path.exists():
+            host = _plain(os.uname().nodename.partition(".")[0])[:30]
+            replace_privately(path, f"{host}-{secrets.token_hex(4)}\n".encode())
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:50]
 
 
 def find_thread(store: ThreadStore, prefix: str | None, workspace: Path) -> str:

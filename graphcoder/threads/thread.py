@@ -23,8 +23,8 @@ from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.helper import close_open_calls
 from graphcoder.graph.run import Graph, Run
 from graphcoder.graph.state import State, Update
+from graphcoder.storage.database import Journal
 from graphcoder.storage.disk import explain_disk_errors
-from graphcoder.storage.journal import Journal
 from graphcoder.storage.store import Card, ThreadStore, unknown_thread
 from graphcoder.text import ATTACHMENT, one_line
 

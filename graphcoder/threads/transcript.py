@@ -1,15 +1,18 @@
-"""Exports and imports threads, as the JSONL that Claude Code and Mini-Agent write.
+"""Exports a thread as plain data, Markdown or JSONL, and imports one from JSONL.
 
-An import needs no model, and nothing in it runs.
+The JSONL is what Claude Code and Mini-Agent write. An import needs no model, and runs nothing.
 """
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from graphcoder.environment import load_keys
@@ -17,14 +20,80 @@ from graphcoder.errors import UsageError
 from graphcoder.graph import history
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.machine_change import missing_images, stamped
+from graphcoder.graph.nodes.finish import reported_attempts
 from graphcoder.graph.state import Mark, Setup, State, Turn, View, fresh_loop
 from graphcoder.graph.transcript import OWN_KEY, Record, as_lines, records
 from graphcoder.graph.turns import new_turn
 from graphcoder.storage.store import ThreadStore
 from graphcoder.text import count
-from graphcoder.threads.thread import hold, read_state, require_unused
+from graphcoder.threads.thread import hold, read_state, require_unused, status_of
 from graphcoder.threads.transcript_reader import history_of, own_part, read_records
-from graphcoder.threads.turns import turns_of
+from graphcoder.threads.turns import StoredTurn, turns_of
+
+
+async def describe(store: ThreadStore, thread: str) -> dict[str, Any]:
+    """Return the thread as plain data, for people and scripts to read."""
+    state = await read_state(store, thread)
+    turns, entries = turns_of(state), [_entry(message) for message in state["messages"]]
+    for turn in turns:
+        # The first message of the user in each turn says which turn it begins.
+        rest = entries[turn.mark["messages"] :]
+        next(entry for entry in rest if entry["role"] == "user")["turn"] = turn.number
+    attempts = [attempt for turn in turns for attempt in _attempts(turn)]
+    return {
+        "id": thread,
+        "workspace": state["setup"]["workspace"],
+        "model": state["setup"]["settings"].get("model", ""),
+        "status": status_of(state),
+        "turns": len(turns),
+        "messages": entries,
+    } | ({"attempts": attempts} if attempts else {})
+
+
+def _attempts(turn: StoredTurn) -> Iterator[dict[str, Any]]:
+    record = turn.record.get("attempts", {})
+    for attempt in reported_attempts(record):
+        status = "running" if attempt.number in record["due"] else attempt.status
+        yield {"turn": turn.number, **asdict(attempt), "status": status}
+
+
+def _entry(message: AnyMessage) -> dict[str, Any]:
+    text = history.text_of(message)
+    if isinstance(message, ToolMessage):
+        ok = message.status == "success"
+        return {"role": "tool", "text": text, "call_id": message.tool_call_id, "ok": ok}
+    if isinstance(message, AIMessage):
+        calls = [
+            {"call_id": call["id"], "tool": call["name"], "arguments": call["args"]}
+            for call in message.tool_calls
+        ]
+        role = "check" if history.is_check(message) else "assistant"
+        return {"role": role, "text": text, "calls": calls}
+    return {"role": "user" if history.is_from_user(message) else "note", "text": text}
+
+
+def as_markdown(thread: dict[str, Any]) -> str:
+    """Write what `describe` gave as a document."""
+    parts = [f"# Thread {thread['id']}"]
+    for entry in thread["messages"]:
+        if entry["role"] == "user":
+            heading = f"## Turn {entry['turn']}" if "turn" in entry else "### You"
+            parts += [heading, textwrap.indent(entry["text"], "> ", lambda line: True)]
+        elif entry["role"] in ("tool", "note"):
+            parts.append(_fenced(entry["text"]))
+        elif entry["text"]:
+            parts.append(entry["text"])
+        for call in entry.get("calls", []):
+            label = "Check" if entry["role"] == "check" else call["tool"]
+            arguments = json.dumps(call["arguments"], ensure_ascii=False)
+            parts += [f"**{label}**", _fenced(arguments, "json")]
+    return "\n\n".join(parts) + "\n"
+
+
+def _fenced(text: str, language: str = "") -> str:
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(longest + 1, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 class _Fold(BaseModel):

@@ -11,8 +11,7 @@ from langchain_core.messages import AIMessage, AnyMessage
 
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.state import Attempts, Mark, State, Turn, Undo, View
-from graphcoder.storage.machine import this_machine
-from graphcoder.storage.store import ThreadStore
+from graphcoder.storage.store import ThreadStore, this_machine
 from graphcoder.threads.thread import recovered_state
 from graphcoder.verify.changes import ChangeSet, Effect, is_doubtful
 from graphcoder.workspace.snapshots.compare import FileChange

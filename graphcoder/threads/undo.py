@@ -15,8 +15,7 @@ from langchain_core.messages import AnyMessage
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
 from graphcoder.graph.state import Later, Mark, State, Undo, View, replacing, rewind
-from graphcoder.storage.machine import this_machine
-from graphcoder.storage.store import ThreadStore
+from graphcoder.storage.store import ThreadStore, this_machine
 from graphcoder.text import one_line, storable
 from graphcoder.threads.thread import Thread, first_task, hold
 from graphcoder.threads.turns import (

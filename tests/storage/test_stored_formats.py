@@ -7,11 +7,11 @@ import zlib
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.storage.checkpoints import Serializer
+from graphcoder.storage.database import Serializer
 from graphcoder.storage.settings import choose_store
 from graphcoder.storage.sqlite_database import MIGRATIONS
-from graphcoder.threads.description import describe
 from graphcoder.threads.thread import hold
+from graphcoder.threads.transcript import describe
 from graphcoder.workspace.snapshots.store import store_path, stores_dir
 from scripts.store_fixture import FIXTURES, WORKSPACE
 from tests.support import attempts

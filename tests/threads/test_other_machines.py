@@ -9,9 +9,8 @@ import pytest
 from graphcoder import GraphcoderError, UsageError
 from graphcoder.cli import threads as commands
 from graphcoder.graph.nodes import gate
-from graphcoder.storage.machine import this_machine
 from graphcoder.storage.settings import choose_store
-from graphcoder.storage.store import find_thread
+from graphcoder.storage.store import find_thread, this_machine
 from graphcoder.threads.lifecycle import fork
 from tests.support import attempts
 from tests.support.pictures import png

@@ -13,10 +13,9 @@ from graphcoder.graph.context.request import build_request
 from graphcoder.graph.control import Control
 from graphcoder.storage import images
 from graphcoder.storage.settings import choose_store
-from graphcoder.threads.description import describe
 from graphcoder.threads.runner import drive
 from graphcoder.threads.thread import read_state
-from graphcoder.threads.transcript import import_file
+from graphcoder.threads.transcript import describe, import_file
 from tests.support.agent import SUMMARIZER
 from tests.support.pictures import png
 from tests.support.provider import KEY, call, calls, say

@@ -24,7 +24,7 @@ from psycopg.types.json import set_json_dumps
 from graphcoder.config.storage_url import Address
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.storage.machine import this_machine
+from graphcoder.storage.store import this_machine
 from graphcoder.text import one_line
 
 T = TypeVar("T")

@@ -11,10 +11,16 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint
 from langgraph.checkpoint.postgres import PostgresSaver
 
-from graphcoder.storage.checkpoints import AsyncCheckpointer, Saver, Serializer
-from graphcoder.storage.journal import ELSEWHERE, Entry, StoredJournal
-from graphcoder.storage.machine import this_machine
+from graphcoder.storage.database import (
+    ELSEWHERE,
+    AsyncCheckpointer,
+    Entry,
+    Saver,
+    Serializer,
+    StoredJournal,
+)
 from graphcoder.storage.postgres.connection import Connection, Lock
+from graphcoder.storage.store import this_machine
 
 T = TypeVar("T")
 

@@ -20,14 +20,13 @@ from psycopg.rows import DictRow
 from graphcoder.config.storage_url import Address, parse
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import private_dir
-from graphcoder.storage.machine import this_machine
 from graphcoder.storage.postgres import schema
 from graphcoder.storage.postgres.connection import Connection, Link, Lock, LostError, lock_holder
-from graphcoder.storage.store import Card, busy_thread, checked_id, local_folder
+from graphcoder.storage.store import Card, busy_thread, checked_id, local_folder, this_machine
 from graphcoder.text import count
 
 if TYPE_CHECKING:
-    from graphcoder.storage.checkpoints import Database
+    from graphcoder.storage.database import Database
 
 T = TypeVar("T")
 
@@ -125,8 +124,7 @@ class PostgresStore:
             await asyncio.to_thread(self._run, schema.migrate_checkpoints)
             self._has_checkpoint_tables = True
         # A mere listing must not import LangGraph.
-        from graphcoder.storage.checkpoints import Database
-        from graphcoder.storage.journal import MemoryJournal
+        from graphcoder.storage.database import Database, MemoryJournal
         from graphcoder.storage.postgres.database import PostgresCheckpointer, PostgresJournal
 
         checkpointer = partial(PostgresCheckpointer, thread, self.address.url)

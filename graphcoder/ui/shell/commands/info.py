@@ -14,7 +14,7 @@ from graphcoder.graph.state import State
 from graphcoder.models.catalog import model_info
 from graphcoder.models.routes import model_for
 from graphcoder.text import count, one_line
-from graphcoder.threads.description import as_markdown, describe
+from graphcoder.threads.transcript import as_markdown, describe
 from graphcoder.tools.mcp import pool
 from graphcoder.tools.mcp.client import Offer
 from graphcoder.tools.registry import WRITING_TOOLS
