@@ -6,7 +6,6 @@ Every function blocks.
 import hashlib
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,13 +15,13 @@ from graphcoder.errors import GraphcoderError
 from graphcoder.locations import data_dir
 from graphcoder.search.index import close_indexes, remove_indexes
 from graphcoder.storage.disk import replace_privately
-from graphcoder.storage.store import ThreadStore
 from graphcoder.workspace.cleanup import remove_tree
 from graphcoder.workspace.copies.checkout import Checkout
 from graphcoder.workspace.snapshots.scan import forget_scanner
 from graphcoder.workspace.snapshots.store import store_path
 
 _NOTE_SUFFIX = ".thread"
+_FOLDER_NOTE = "thread-folder"
 
 
 def batch_folder(output: Path, parent: str | Path | None) -> Path:
@@ -48,6 +47,11 @@ def note_thread(checkout: Checkout, thread: str, server: str = "") -> None:
     replace_privately(_note(checkout, server), thread.encode())
 
 
+def note_folder(checkout: Checkout, thread_folder: Path) -> None:
+    """Note what leads to the attempts' copies. A later batch may have another store, or none."""
+    replace_privately(checkout.folder / _FOLDER_NOTE, os.fsencode(thread_folder))
+
+
 def forget_threads(checkout: Checkout) -> None:
     """Remove the notes, so that the task's next run starts afresh."""
     for note in checkout.folder.glob(f"*{_NOTE_SUFFIX}"):
@@ -63,23 +67,16 @@ def _name(shown: str, unique: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', shown)[:50].lstrip('-')}-{digest}"
 
 
-def release(
-    find_store: Callable[[], ThreadStore], checkout: Checkout, chroma_url: str, *, remove: bool
-) -> None:
-    """Free what this process holds of a checkout. With `remove`, free the disk too.
-
-    The store is only looked for if the task was begun on this machine, and may have left copies.
-    """
+def release(checkout: Checkout, chroma_url: str, *, remove: bool) -> None:
+    """Free what this process holds of a checkout. With `remove`, free the disk too."""
     forget_scanner(checkout.root)
     close_indexes(checkout.root)
     if remove:
         # An index that stays is swept away when the next one is made.
         with suppress(GraphcoderError):
             remove_indexes(checkout.root, chroma_url)
-        if thread := noted_thread(checkout):
-            # A batch that a server finishes must not need the database.
-            with suppress(GraphcoderError):
-                remove_copies(find_store().folder(thread))
+        with suppress(FileNotFoundError):
+            remove_copies(Path(os.fsdecode((checkout.folder / _FOLDER_NOTE).read_bytes())))
         # First, so that a kill cannot leave half a checkout to be resumed.
         forget_threads(checkout)
         remove_tree(store_path(checkout.root))

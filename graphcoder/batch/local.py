@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from graphcoder.batch.checkouts import note_thread, noted_thread, release
+from graphcoder.batch.checkouts import note_folder, note_thread, noted_thread, release
 from graphcoder.batch.results import Outcome, failed_outcome, outcome_of
 from graphcoder.batch.tasks import Task
 from graphcoder.config.options import Options
@@ -51,6 +51,7 @@ _TO_RETRY = "To try it afresh, remove its line from the output and run the batch
 
 class LocalEngine:
     resumes = True
+    chroma_url = ""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -60,6 +61,7 @@ class LocalEngine:
 
     async def prepare(self) -> list[str]:
         self.settings, notices = await common_settings(self._options)
+        self.chroma_url = self.settings.chroma_url
         return notices + ([_WOULD_ASK] if asks_for_every_edit(self._options, self.settings) else [])
 
     async def run(
@@ -87,15 +89,12 @@ class LocalEngine:
             return replace(outcome, cause=cause, remedy=remedy)
         return with_batch_remedy(outcome, "Run the batch again with a higher --max-cost.")
 
-    def release(self, checkout: Checkout, *, remove: bool) -> None:
-        release(lambda: self._store, checkout, self.settings.chroma_url, remove=remove)
-
     async def close(self) -> None:
         await close_connections()
 
     async def begin(self, task: Task, checkout: Checkout) -> Job:
         """Make a clean checkout, and return the job that starts the task in a new thread."""
-        await asyncio.to_thread(self.release, checkout, remove=True)
+        await asyncio.to_thread(release, checkout, self.settings.chroma_url, remove=True)
         await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
         readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
         thread = f"{readable}-{new_id()}"
@@ -146,6 +145,7 @@ async def solve(
     ask: Ask | None = None,
 ) -> Outcome:
     """Run the job and make its patch. If cancelled, stop the turn so that it can be resumed."""
+    await asyncio.to_thread(note_folder, checkout, job.store.folder(job.thread))
     ended: list[State] = []
     driving = asyncio.create_task(drive(replace(job, on_end=ended.append), report, control, ask))
     try:

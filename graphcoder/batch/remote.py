@@ -13,7 +13,7 @@ import httpx
 from langgraph_sdk.client import LangGraphClient
 
 from graphcoder.addresses import is_loopback
-from graphcoder.batch.checkouts import note_thread, noted_thread, release
+from graphcoder.batch.checkouts import note_thread, noted_thread
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS, TOKEN, request_for, token
 from graphcoder.batch.results import OUTCOME, Outcome, failed_outcome, identity_of
 from graphcoder.batch.tasks import Task
@@ -22,7 +22,6 @@ from graphcoder.config.options import Options
 from graphcoder.environment import keys_file, load_keys, redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event
-from graphcoder.storage.settings import choose_store
 from graphcoder.text import one_line
 from graphcoder.workspace.copies.checkout import Checkout
 
@@ -44,6 +43,7 @@ _RERUN = "Run the batch again to submit it afresh."
 
 class RemoteEngine:
     resumes = False
+    chroma_url = ""
 
     def __init__(self, url: str, options: Options) -> None:
         _refuse_server_options(options)
@@ -93,9 +93,6 @@ class RemoteEngine:
             return failed_outcome(task, GraphcoderError(cause, _RERUN))
         except ValueError:
             return failed_outcome(task, GraphcoderError("The server's answer is not JSON.", _RERUN))
-
-    def release(self, checkout: Checkout, *, remove: bool) -> None:
-        release(choose_store, checkout, "", remove=remove)
 
     async def close(self) -> None:
         await self._http.aclose()

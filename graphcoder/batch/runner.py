@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from graphcoder.batch.checkouts import batch_folder, checkout_for, forget_threads
+from graphcoder.batch.checkouts import batch_folder, checkout_for, forget_threads, release
 from graphcoder.batch.results import UNFINISHED, Outcome, Results
 from graphcoder.batch.tasks import Task
 from graphcoder.config.options import Options
@@ -28,6 +28,8 @@ class Engine(Protocol):
 
     resumes: bool
     """Whether a task that ended unfinished can go on from where it stopped."""
+    chroma_url: str
+    """The server that holds the checkouts' vectors, if this process uses one."""
 
     async def prepare(self) -> list[str]:
         """Return any notices. Raise GraphcoderError if no task could succeed."""
@@ -36,9 +38,6 @@ class Engine(Protocol):
         self, task: Task, checkout: Checkout, report: Callable[[Event | str], None]
     ) -> Outcome:
         """Do one task. Its failure is its outcome; an error that is raised stops the batch."""
-
-    def release(self, checkout: Checkout, *, remove: bool) -> None:
-        """Free what is held of a checkout, and with `remove` its files too. This blocks."""
 
     async def close(self) -> None: ...
 
@@ -125,7 +124,7 @@ class Batch:
 
     def _clean_up(self, checkout: Checkout, *, can_resume: bool) -> None:
         is_kept = checkout.base.is_dir() and (can_resume or self._keeps_checkouts)
-        self._engine.release(checkout, remove=not is_kept)
+        release(checkout, self._engine.chroma_url, remove=not is_kept)
         if not can_resume:
             forget_threads(checkout)
 

@@ -14,6 +14,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from typing_extensions import TypedDict
 
+from graphcoder.batch.checkouts import release
 from graphcoder.batch.local import LocalEngine, common_settings, solve, with_batch_remedy
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS
 from graphcoder.batch.results import Outcome, failed_outcome
@@ -138,7 +139,7 @@ async def _run_task(task: Task, options: Options, settings: Settings) -> Outcome
         control.foreign_checks = frozenset(foreign)
         outcome = await solve(task, checkout, job, lambda _: None, control, _deny)
     finally:
-        await asyncio.to_thread(engine.release, checkout, remove=True)
+        await asyncio.to_thread(release, checkout, settings.chroma_url, remove=True)
     return with_batch_remedy(outcome, "Run the batch again to try afresh, with a higher cap.")
 
 

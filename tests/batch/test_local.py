@@ -1,6 +1,7 @@
 import asyncio
 import io
 import json
+import os
 import re
 import sys
 import threading
@@ -9,11 +10,13 @@ import venv
 import pytest
 from rich.console import Console
 
+from graphcoder.batch.checkouts import release
 from graphcoder.batch.local import LocalEngine
 from graphcoder.batch.remote import RemoteEngine
 from graphcoder.batch.results import Summary
 from graphcoder.batch.tasks import task_of
 from graphcoder.config.options import Options
+from graphcoder.environment import STORAGE_URL
 from graphcoder.events import AttemptEvent, Preparing
 from graphcoder.locations import attempts_dir
 from graphcoder.ui.batch import BatchProgress
@@ -188,17 +191,15 @@ def test_a_task_that_would_ask_waits_for_a_rerun(batch, cli, source, project, tm
 
 
 @pytest.mark.usefixtures("store")
-def test_attempts_begun_here_leave_no_copies_once_a_server_has_finished(
-    batch, provider, source, home
-):
+def test_attempts_begun_here_leave_no_copies_once_a_server_has_finished(batch, source, home):
     line = task("a", source, "echo x > b")
     done, _ = batch([line], "--attempts", "2", "--no-review")
     assert (done.returncode, len(list(attempts_dir().iterdir()))) == (5, 1)
     [folder] = (home / "batches").glob("*/*")
 
-    engine = RemoteEngine(provider.url, Options())
-    engine.release(Checkout(folder), remove=True)
-    asyncio.run(engine.close())
+    # A batch with --server takes no --config, so it may not know where the thread is stored.
+    os.environ.pop(STORAGE_URL, None)
+    release(Checkout(folder), RemoteEngine.chroma_url, remove=True)
     assert (list(attempts_dir().iterdir()), folder.exists()) == ([], False)
 
 

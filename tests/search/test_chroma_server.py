@@ -13,7 +13,6 @@ from graphcoder.search import chroma_server
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import indexes_dir
 from graphcoder.search.index import remove_indexes
-from graphcoder.storage.sqlite import SqliteStore
 from graphcoder.workspace.copies.checkout import Checkout
 from tests.search.shop import paths, shop, view
 from tests.support.embeddings import GEMINI, OPENAI
@@ -114,7 +113,7 @@ def test_the_token_goes_only_to_the_server_that_is_configured(
         if removal == "command":
             commands.index(remove=True, output_dir=checkout.root)
         elif removal == "batch":
-            release(SqliteStore, checkout, today, remove=True)
+            release(checkout, today, remove=True)
         else:
             shutil.rmtree(checkout.root)
             paths(shop(project / "new"), "cart", quick=True)
