@@ -9,7 +9,6 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from graphcoder.batch.checkouts import note_folder, note_thread, noted_thread, release
 from graphcoder.batch.results import Outcome, failed_outcome, outcome_of
@@ -18,7 +17,7 @@ from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
-from graphcoder.events import ApprovalNeeded, Event, Usage
+from graphcoder.events import Event, Result, Usage
 from graphcoder.graph.control import Control
 from graphcoder.graph.setup import policy_of, set_up
 from graphcoder.graph.state import State
@@ -40,12 +39,11 @@ from graphcoder.workspace.copies.copy import in_thread
 from graphcoder.workspace.git import Git, git_program
 from graphcoder.workspace.snapshots.history import Snapshots
 
-T = TypeVar("T")
-
 _WOULD_ASK = (
     "Nobody is asked in a batch, so a task stops at its first call that needs approval. "
     "--yes approves those, and so does --sandbox with --permission-mode acceptEdits."
 )
+_TO_RAISE_CAP = "Run the batch again with a higher --max-cost."
 _TO_RETRY = "To try it afresh, remove its line from the output and run the batch again."
 
 
@@ -67,27 +65,13 @@ class LocalEngine:
     async def run(
         self, task: Task, checkout: Checkout, report: Callable[[Event | str], None]
     ) -> Outcome:
-        questions: list[ApprovalNeeded] = []
-
-        def watch(event: Event) -> None:
-            if isinstance(event, ApprovalNeeded):
-                questions.append(event)
-            report(event)
-
         try:
             job = await self._unfinished_job(task, checkout)
             report("resuming" if job else "checking out")
             job = job or await self.begin(task, checkout)
-            outcome = await solve(task, checkout, job, watch, Control())
+            return await solve(task, checkout, job, report, Control())
         except Exception as error:
             return failed_outcome(task, error, self.settings.model or "")
-        if outcome.status == "awaiting_approval" and questions:
-            asked, thread = questions[-1], shlex.quote(outcome.thread_id)
-            cause = f"{asked.tool} needs approval. {one_line(asked.reason, 300)}"
-            resume = f"`graphcoder resume {thread} --approve` (or --deny)"
-            remedy = f"Run the batch again with --yes, or after {resume}."
-            return replace(outcome, cause=cause, remedy=remedy)
-        return with_batch_remedy(outcome, "Run the batch again with a higher --max-cost.")
 
     async def close(self) -> None:
         await close_connections()
@@ -95,7 +79,8 @@ class LocalEngine:
     async def begin(self, task: Task, checkout: Checkout) -> Job:
         """Make a clean checkout, and return the job that starts the task in a new thread."""
         await asyncio.to_thread(release, checkout, self.settings.chroma_url, remove=True)
-        await _with_git(lambda git: check_out(git, task.repository, task.commit, checkout))
+        git = Git()
+        await in_thread(partial(check_out, git, task.repository, task.commit, checkout), git.stop)
         readable = re.sub(r"[^\w.-]", "_", redact(task.id), flags=re.ASCII)[:60].lstrip("-")
         thread = f"{readable}-{new_id()}"
         await asyncio.to_thread(note_thread, checkout, thread)
@@ -160,18 +145,24 @@ async def solve(
         await asyncio.to_thread(lambda: remove_tree(scratch.folder_of(job.thread)))
     state = ended[0] if ended else await read_state(job.store, job.thread)
     spent = (Usage(**account) for account in state.get("spent", {}).values())
-    result = replace(result, usage=sum(spent, Usage()))
+    result = replace(_with_batch_remedy(result), usage=sum(spent, Usage()))
     outcome = outcome_of(task, result, state["setup"]["settings"]["model"])
     snapshots = Snapshots(checkout.root, job.store.snapshot_key(job.thread))
-    effects = state.get("effects", [])
-    return await _with_git(partial(_with_patch, outcome, checkout, snapshots, effects))
+    effects, git = state.get("effects", []), Git()
+    add_patch = partial(_with_patch, outcome, checkout, snapshots, effects, git)
+    return await in_thread(add_patch, git.stop)
 
 
-def with_batch_remedy(outcome: Outcome, over_budget: str) -> Outcome:
+def _with_batch_remedy(result: Result) -> Result:
     """Replace a turn's own remedy, which speaks of `resume`. That would write no result."""
-    if outcome.status in ("done", "error"):
-        return outcome
-    return replace(outcome, remedy=over_budget if outcome.status == "budget" else _TO_RETRY)
+    if asked := result.waiting:
+        cause = f"{asked.tool} needs approval. {one_line(asked.reason, 300)}"
+        resume = f"`graphcoder resume {shlex.quote(result.thread_id)} --approve` (or --deny)"
+        remedy = f"Run the batch again with --yes, or after {resume}."
+        return replace(result, cause=cause, remedy=remedy)
+    if result.status in ("done", "error"):
+        return result
+    return replace(result, remedy=_TO_RAISE_CAP if result.status == "budget" else _TO_RETRY)
 
 
 def _with_patch(
@@ -193,8 +184,3 @@ def _new_files(snapshots: Snapshots, effects: list[Effect]) -> tuple[set[str], s
     checks = [effect for effect in effects if effect["source"] == "check"]
     too_large = snapshots.unstored([effect["change"] for effect in checks])
     return own, ChangeSet(snapshots, checks).touched_by("check").union(too_large) - own
-
-
-async def _with_git(work: Callable[[Git], T]) -> T:
-    git = Git()
-    return await in_thread(partial(work, git), git.stop)

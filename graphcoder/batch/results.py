@@ -7,8 +7,6 @@ import codecs
 import fcntl
 import json
 import os
-import stat
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +21,7 @@ from graphcoder.batch.tasks import Task
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Check, Result, Review, Status, Usage
+from graphcoder.storage.disk import replace_privately
 from graphcoder.text import count, one_line, storable
 
 UNFINISHED: tuple[Status, ...] = ("error", "awaiting_approval", "budget", "cancelled")
@@ -134,7 +133,10 @@ class Results:
                     kept[outcome.id] = line
             notices = [self._archive(outdated)] if outdated else []
             if (data := b"".join(kept.values())) != self.path.read_bytes():
-                self._rewrite(data)
+                mode = self.path.stat().st_mode
+                replace_privately(self.path, data)
+                self.path.chmod(mode)
+                self._reopen_if_replaced()
         return notices
 
     def add(self, outcome: Outcome) -> None:
@@ -150,7 +152,7 @@ class Results:
                 raise
 
     def _reopen_if_replaced(self) -> None:
-        """Follow an editor that saved the file anew: lines added to the old one would be lost."""
+        """Follow a file that was saved anew, as by an editor: lines in the old one are lost."""
         if not self._is_current(self._file):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             old, self._file = self._file, self._locked()
@@ -207,21 +209,6 @@ class Results:
             f"{count(len(outdated), 'task')} changed since the last run and will start afresh: "
             f"{names}. The earlier results are now in {archive}."
         )
-
-    def _rewrite(self, data: bytes) -> None:
-        handle, name = tempfile.mkstemp(dir=self.path.parent, prefix=f".{self.path.name}.")
-        file = os.fdopen(handle, "a+b", buffering=0)
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            os.fchmod(handle, stat.S_IMODE(self.path.stat().st_mode))
-            _write(file, data)
-            Path(name).replace(self.path)
-        except OSError:
-            file.close()
-            Path(name).unlink()
-            raise
-        self._file.close()
-        self._file = file
 
     @contextmanager
     def _explain_errors(self) -> Iterator[None]:

@@ -46,13 +46,6 @@ class Task:
     """A digest of the line as it was written, so that moving the files changes no task."""
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    """A JSON object as it was written. A dict would keep only the last of two equal keys."""
-
-    pairs: list[tuple[str, Any]]
-
-
 def read_tasks(path: Path) -> tuple[list[Task], list[str]]:
     """Return the tasks, and what the user should be told. Raise UsageError for a bad file."""
     tasks: list[Task] = []
@@ -120,15 +113,16 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _record(line: str) -> dict[str, Any]:
     try:
-        record = json.loads(line, strict=False, object_pairs_hook=_Pairs)
+        # A dict would keep only the last of two equal keys.
+        pairs = json.loads(line, strict=False, object_pairs_hook=tuple)
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON at column {error.colno} ({error.msg})") from None
     except RecursionError:
         raise ValueError("nested too deeply") from None
-    if not isinstance(record, _Pairs):
+    if not isinstance(pairs, tuple):
         raise ValueError("not a JSON object")
     fields: dict[str, Any] = {}
-    for key, value in record.pairs:
+    for key, value in pairs:
         name = key.strip().lower()
         if fields.setdefault(name, value) != value and name in _KNOWN:
             raise ValueError(f"`{name}` is there twice. Give only one")
@@ -187,7 +181,7 @@ def _checks(value: Any) -> tuple[str, ...]:
                 with suppress(ValueError, SyntaxError, TypeError, RecursionError):
                     value = ast.literal_eval(value.strip())
     commands = [value] if isinstance(value, str) else value
-    if not isinstance(commands, list | tuple) or not all(isinstance(c, str) for c in commands):
+    if not isinstance(commands, list) or not all(isinstance(c, str) for c in commands):
         raise ValueError("must be a command, or a list of commands")
     if any("\0" in command for command in commands):
         raise ValueError("holds a NUL, which no command can")

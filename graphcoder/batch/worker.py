@@ -15,7 +15,7 @@ from langgraph.graph.state import CompiledStateGraph
 from typing_extensions import TypedDict
 
 from graphcoder.batch.checkouts import release
-from graphcoder.batch.local import LocalEngine, common_settings, solve, with_batch_remedy
+from graphcoder.batch.local import LocalEngine, common_settings, solve
 from graphcoder.batch.protocol import GRAPH_NAME, LIMITS
 from graphcoder.batch.results import Outcome, failed_outcome
 from graphcoder.batch.tasks import Task, task_of
@@ -39,6 +39,7 @@ from graphcoder.workspace.watchdog import watchdog
 VARIABLE = "GRAPHCODER_WORKER_TERMS"
 """A server loads the graph by itself, so the terms reach it through the environment."""
 _NOBODY = "It needs approval, and this server has nobody to ask. Do without it."
+_TO_RAISE_CAP = "Run the batch again to try afresh, with a higher cap."
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ async def _run_task(task: Task, options: Options, settings: Settings) -> Outcome
         outcome = await solve(task, checkout, job, lambda _: None, control, _deny)
     finally:
         await asyncio.to_thread(release, checkout, settings.chroma_url, remove=True)
-    return with_batch_remedy(outcome, "Run the batch again to try afresh, with a higher cap.")
+    return replace(outcome, remedy=_TO_RAISE_CAP) if outcome.status == "budget" else outcome
 
 
 async def _deny(question: ApprovalNeeded) -> Answer:
