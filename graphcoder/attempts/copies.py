@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from graphcoder.attempts.files import make_copy, relocated, remove_copies
-from graphcoder.attempts.record import is_open, new_attempt, unasked
-from graphcoder.attempts.running import child_of, read_back
+from graphcoder.attempts.running import child_of, is_open, read_back, unasked
 from graphcoder.config.settings import Settings
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
@@ -17,7 +16,7 @@ from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.limits import CANCELLED, stop_at_limit
 from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance, summed
-from graphcoder.graph.state import Attempts, Spending, Turn, Update
+from graphcoder.graph.state import Attempt, Attempts, Spending, Turn, Update
 from graphcoder.text import count
 from graphcoder.verify.detect import usual_check
 from graphcoder.workspace.copies.copy import Budget, can_mount, in_thread
@@ -79,12 +78,30 @@ async def _new_record(run: Run, number: int, spent: Spending) -> Attempts:
             await usual_check(run.policy.workspace, control.choose_check)
     return Attempts(
         count=number,
-        each=[new_attempt("") for _ in range(number)],
+        each=[_new_attempt("") for _ in range(number)],
         origin=run.setup["workspace"],
         machine=run.setup.get("machine", ""),
         spent_before=spent,
         asking=0,
         winner=0,
+    )
+
+
+def _new_attempt(key: str) -> Attempt:
+    return Attempt(
+        key=key,
+        status="cancelled",
+        is_over=False,
+        cause="",
+        remedy="",
+        text="",
+        verified=False,
+        review="skipped",
+        checks=[],
+        change=None,
+        files=[],
+        folders={},
+        unstored=[],
     )
 
 
@@ -103,7 +120,7 @@ async def _with_copies(state: NodeState, run: Run, record: Attempts) -> Attempts
                 continue
             run.notify(f"The copy of attempt {number} is gone, so it begins again.")
             spent = summed(spent, child.get("spent", {}))
-        each[number - 1] = new_attempt(history.new_id()[:12])
+        each[number - 1] = _new_attempt(history.new_id()[:12])
         missing.append(number)
     root, control = Path(record["origin"]), run.control
     await asyncio.to_thread(remove_copies, control.folder, [attempt["key"] for attempt in each])

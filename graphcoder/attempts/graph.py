@@ -9,10 +9,9 @@ from typing import Literal
 from langgraph.types import Send
 
 from graphcoder.attempts import running
-from graphcoder.attempts.apply import abandon, apply
 from graphcoder.attempts.copies import copies
-from graphcoder.attempts.record import are_due, is_open
-from graphcoder.attempts.select import choose
+from graphcoder.attempts.running import are_due, is_open
+from graphcoder.attempts.winner import abandon, apply, choose
 from graphcoder.errors import UsageError
 from graphcoder.graph import history, routes
 from graphcoder.graph.build import AFTER_START, EDGES, NODES, Branch, Wiring

@@ -9,7 +9,6 @@ from typing import Any
 from langgraph.types import interrupt
 
 from graphcoder.attempts.files import take_in_changes
-from graphcoder.attempts.record import unasked
 from graphcoder.events import AttemptEvent, Event, ModeChanged, Result
 from graphcoder.graph import history, spending
 from graphcoder.graph.approvals import Answer, waiting_call
@@ -33,6 +32,25 @@ _FINAL = ("done", "checks_failed", "changes_requested", "cycle", "context_full")
 _CUT_SHORT = Stop(status="cancelled", cause="It was cut short.", remedy="")
 _LONGEST_TEXT = 4000
 _FOR_EVER_NS = 2**63
+
+
+def are_due(record: Attempts | None) -> bool:
+    """Return whether the turn is done in attempts, and none has been applied yet."""
+    return bool(record and not record.get("applied"))
+
+
+def is_open(record: Attempts | None) -> bool:
+    """Return whether attempts have begun, and can be carried on."""
+    return bool(record and record.get("each") and not record.get("closed"))
+
+
+def unasked(attempt: Attempt) -> Attempt:
+    """Return the attempt without its question and answer."""
+    plain = attempt.copy()
+    if plain.pop("question", None):
+        plain["status"] = "cancelled"
+    plain.pop("answer", None)
+    return plain
 
 
 def child_of(run: Run, key: str) -> Child:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from graphcoder.attempts.files import remove_copies
-from graphcoder.attempts.record import is_open
+from graphcoder.attempts.running import is_open
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
 from graphcoder.graph.state import Attempts, Mark, State

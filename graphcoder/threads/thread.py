@@ -13,8 +13,8 @@ from langgraph.types import StateSnapshot
 from langsmith import tracing_context
 
 from graphcoder.agent import PLUGINS, graph_named
-from graphcoder.attempts.apply import abandon
 from graphcoder.attempts.running import read_back
+from graphcoder.attempts.winner import abandon
 from graphcoder.errors import UsageError
 from graphcoder.graph.approvals import waiting_call
 from graphcoder.graph.control import Control

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from graphcoder.attempts import apply
+from graphcoder.attempts import winner
 from graphcoder.cli.threads import diff, show
 from tests.support.agent import APPROVE, EXECUTOR, REVIEWER
 from tests.support.attempts import copies_in, number_of, script, write
@@ -126,7 +126,7 @@ def test_a_fork_makes_attempts_of_its_own(agent, provider, project, home):
 @pytest.mark.parametrize("then", ["resume", "undo"])
 def test_a_crash_half_way_through_applying_is_mended(agent, provider, project, monkeypatch, then):
     fill(project, {"a": "old", "b": "old"})
-    before, restore = tree(project), apply.restore
+    before, restore = tree(project), winner.restore
 
     def crash(snapshots, root, files, folders):
         restore(snapshots, root, files[:1], folders)
@@ -134,7 +134,7 @@ def test_a_crash_half_way_through_applying_is_mended(agent, provider, project, m
 
     script(provider, ["mkdir A; echo new | tee A/c a b"], [])
     with monkeypatch.context() as patch, pytest.raises(SystemError):
-        patch.setattr(apply, "restore", crash)
+        patch.setattr(winner, "restore", crash)
         agent.run("go", attempts=2, review=False)
     if then == "resume":
         assert agent.run().changed_files == ("A/c", "a", "b")
