@@ -14,7 +14,7 @@ from graphcoder.models.local.names import is_local
 from graphcoder.models.prompted.menu import Menu
 from graphcoder.models.prompted.render import UP_FRONT
 from graphcoder.models.spec import ModelInfo, ModelSpec
-from graphcoder.small_model import claims, lint, record, repair_edits, tools
+from graphcoder.small_model import lint, record, repair_edits, tools
 from graphcoder.text import clip, clip_middle
 from graphcoder.tools.base import Tool
 from graphcoder.workspace.paths import Workspace
@@ -73,7 +73,7 @@ class CompactProfile(Profile):
     async def challenge(self, trace: Trace, answer: str) -> Objection | None:
         if trace.role != "executor":
             return None
-        return claims.objection(trace, answer) or await asyncio.to_thread(lint.objection, trace)
+        return record.objection(trace, answer) or await asyncio.to_thread(lint.objection, trace)
 
     def failure_report(self, command: str, output: str) -> str:
         if _PYTEST_ERROR.search(output):

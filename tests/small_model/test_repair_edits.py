@@ -1,6 +1,6 @@
 import pytest
 
-from graphcoder.small_model.functions import edit_for
+from graphcoder.small_model.repair_edits import edit_for
 from tests.small_model.steps import LONG, SHAPES
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
