@@ -4,41 +4,32 @@ import asyncio
 import json
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from graphcoder.cli.flags import (
-    BaseUrl,
-    Config,
     Format,
-    Model,
     OutputDir,
     Provider,
     Verbose,
     folder,
     layers_for,
     option,
+    with_options,
 )
 from graphcoder.cli.output import OutputFormat, print_json, say
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
 
 
-def doctor(
-    model: Model = None,
-    provider: Provider = None,
-    base_url: BaseUrl = None,
-    config: Config = None,
-    output_dir: OutputDir = None,
-    output_format: Format = OutputFormat.TEXT,
-    verbose: Verbose = False,
-) -> None:
+@with_options("model", "provider", "base_url")
+def doctor(root: Path, options: Options, output_format: Format = OutputFormat.TEXT) -> None:
     """Check the settings, keys, providers, programs and storage. It sends no paid request."""
     from graphcoder.cli.diagnosis import diagnose
 
-    options = Options(model=model, provider=provider, base_url=base_url, config=config)
-    findings = diagnose(folder(output_dir), options)
+    findings = diagnose(root, options)
     if output_format == OutputFormat.TEXT:
         for finding in findings:
             say(f"{finding.state:<7} {finding.subject:<9} {finding.text}")
@@ -50,13 +41,13 @@ def doctor(
         raise typer.Exit(1)
 
 
+@with_options()
 def models(
+    root: Path,
+    options: Options,
     provider: Provider = None,
     refresh: Annotated[bool, option("--refresh", "Ignore the cached lists.")] = False,
-    config: Config = None,
-    output_dir: OutputDir = None,
     output_format: Format = OutputFormat.TEXT,
-    verbose: Verbose = False,
 ) -> None:
     """List the providers' models, with their windows and prices."""
     from graphcoder.config.settings import RunSettings
@@ -64,8 +55,7 @@ def models(
     from graphcoder.models.routes import overlay_routes
     from graphcoder.ui.models import Listing, as_text, listings
 
-    layers = layers_for(folder(output_dir), Options(config=config))
-    settings = RunSettings.model_validate(overlay_routes(layers))
+    settings = RunSettings.model_validate(overlay_routes(layers_for(root, options)))
 
     async def ask() -> list[Listing]:
         try:

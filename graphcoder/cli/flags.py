@@ -7,9 +7,9 @@ from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from graphcoder.cli.output import OutputFormat, print_error_result, warn
+from graphcoder.cli.output import OutputFormat, warn
 from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile
 from graphcoder.errors import UsageError
 from graphcoder.storage.settings import StoreSetting, read_store_setting
@@ -25,23 +25,10 @@ def option(usage: str, text: str, panel: str | None = None, **details: Any) -> A
     return Option(*names, metavar=next(filter(str.isupper, usage.split()), None), **details)
 
 
-Model = Annotated[
-    str | None, option("NAME", "A LiteLLM name (anthropic/…), local, or the provider's.", "Model")
-]
 Provider = Annotated[str | None, option("NAME", "A configured provider, or openrouter.", "Model")]
-BaseUrl = Annotated[
-    str | None, option("URL", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY.", "Model")
-]
-Config = Annotated[Path | None, option("FILE", "A settings file, TOML or JSON.", "Work")]
 StoreConfig = Annotated[Path | None, option("FILE", "A settings file, for its `storage_url`.")]
 OutputDir = Annotated[
     Path | None, option("DIR", "The project's folder. Default: the current one.", "Work")
-]
-RagEmbedder = Annotated[
-    str | None, option("NAME", "A LiteLLM embedding model. Default: a local one.", "Search")
-]
-RagIndexPattern = Annotated[
-    list[str] | None, option("GLOB", "Index only these files. Repeatable.", "Search")
 ]
 Format = Annotated[OutputFormat, option("--output-format", "How to print the result.", "Output")]
 Verbose = Annotated[bool, option("--verbose", "Show tracebacks.", "Output")]
@@ -60,9 +47,9 @@ _work = partial(_flag, "Work")
 _search = partial(_flag, "Search")
 _bounds = partial(_flag, "Bounds")
 _FLAGS_OF_OPTIONS = {
-    "model": Model,
+    "model": _model(str, "NAME", "A LiteLLM name (anthropic/…), local, or the provider's."),
     "provider": Provider,
-    "base_url": BaseUrl,
+    "base_url": _model(str, "URL", "An OpenAI-compatible endpoint. Its key is LLM_API_KEY."),
     "context_window": _model(int, "N", "The model's window, in tokens.", min=1000),
     "profile": _model(Profile, "NAME", "compact (for small models), full or auto."),
     "workspace": _work(Path, "--output-dir DIR", "The folder to work in, created if missing."),
@@ -75,9 +62,9 @@ _FLAGS_OF_OPTIONS = {
     "search": _search(
         bool, "--use-rag/--no-rag", "Always or never search the code. Default: auto."
     ),
-    "rag_embedder": RagEmbedder,
-    "rag_index_pattern": RagIndexPattern,
-    "config": Config,
+    "rag_embedder": _search(str, "NAME", "A LiteLLM embedding model. Default: a local one."),
+    "rag_index_pattern": _search(list[str], "GLOB", "Index only these files. Repeatable."),
+    "config": _work(Path, "FILE", "A settings file, TOML or JSON."),
     "mcp": _work(list[str], "SERVER", "An MCP server: a command or a URL. Repeatable."),
     "mini_agent": _work(list[str], "NAME", "Follow Mini-Agent's conventions for this server."),
     "max_iterations": _bounds(int, "N", "The most model calls. Default: 100.", min=1),
@@ -114,10 +101,7 @@ class RunFlags:
 
 
 def with_run_flags(command: Command) -> Command:
-    """Add the run options, and pass them to `command` as `flags`.
-
-    If JSON was asked for, an error is printed as a result object too.
-    """
+    """Add the run options, and pass them to `command` as `flags`."""
     added = [_keyword(name, flag) for name, flag in _FLAGS_OF_OPTIONS.items()]
     _, *for_output = inspect.signature(RunFlags).parameters.values()
     _, *own = inspect.signature(command).parameters.values()
@@ -129,14 +113,29 @@ def with_run_flags(command: Command) -> Command:
             chosen[name] = {True: "on", False: "off"}.get(chosen[name])
         options = Options(**{name: value for name, value in chosen.items() if value is not None})
         flags = RunFlags(options=options, **{one.name: given.pop(one.name) for one in for_output})
-        try:
-            command(flags, **given)
-        except Exception as error:
-            if flags.output_format != OutputFormat.TEXT and not isinstance(error, Exit):
-                print_error_result(error)
-            raise
+        command(flags, **given)
 
     return _with_signature(wrapper, [*own, *added, *for_output])
+
+
+def with_options(*names: str) -> Callable[[Command], Command]:
+    """Add the flags of these fields of Options, with `--output-dir`, `--config` and `--verbose`.
+
+    The command, which runs no turn, is passed the folder and the options first.
+    """
+    added = [_keyword(name, _FLAGS_OF_OPTIONS[name]) for name in (*names, "config")]
+
+    def decorate(command: Command) -> Command:
+        _, _, *own = inspect.signature(command).parameters.values()
+
+        @wraps(command)
+        def wrapper(output_dir: Path | None = None, verbose: bool = False, **given: Any) -> None:
+            options = Options(**{one.name: given.pop(one.name, None) for one in added})
+            command(folder(output_dir), options, **given)
+
+        return _with_signature(wrapper, [*own, _OUTPUT_DIR, *added, _VERBOSE])
+
+    return decorate
 
 
 def with_store(command: Command) -> Command:
@@ -148,11 +147,7 @@ def with_store(command: Command) -> Command:
     del own["store"]
     if "thread" in own:
         own["thread"] = own["thread"].replace(annotation=ThreadId, default=None)
-    shared = [
-        _keyword("output_dir", OutputDir),
-        _keyword("config", StoreConfig),
-        _keyword("verbose", Verbose, default=False),
-    ]
+    shared = [_OUTPUT_DIR, _keyword("config", StoreConfig), _VERBOSE]
     added = [one for one in shared if one.name not in own]
 
     @wraps(command)
@@ -170,6 +165,10 @@ def with_store(command: Command) -> Command:
 
 def _keyword(name: str, flag: Any, default: Any = None) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=flag)
+
+
+_OUTPUT_DIR = _keyword("output_dir", OutputDir)
+_VERBOSE = _keyword("verbose", Verbose, default=False)
 
 
 def _with_signature(command: Command, parameters: list[inspect.Parameter]) -> Command:

@@ -12,9 +12,10 @@ import typer
 from typer.exceptions import TyperException
 
 from graphcoder.cli import batch, config, run, search, serve, threads
-from graphcoder.cli.output import explained, print_error_result, say, warn
+from graphcoder.cli.output import print_event, say, warn
 from graphcoder.environment import redact
-from graphcoder.errors import UsageError
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.events import Result
 
 _SHORTEST_COMMAND = 3
 
@@ -66,14 +67,21 @@ def main() -> None:
             stream.reconfigure(errors="replace")
     command = typer.main.get_command(app)
     _hide_flag_types(command)
+    as_json = _asks_for_json(sys.argv[1:])
     try:
-        sys.exit(_invoke(command, sys.argv[1:]))
+        arguments = _with_command_first(sys.argv[1:], command)
+        sys.exit(command(arguments, prog_name="graphcoder", standalone_mode=not as_json) or 0)
     except BrokenPipeError:
         os._exit(1)
-    except Exception as error:
+    except Exception as raised:
         if "--verbose" in sys.argv:
             warn(redact(traceback.format_exc()))
-        warn(f"Error: {explained(error)}")
+        error = _explained(raised)
+        if as_json:
+            # A script gets a result object, even though no run could begin.
+            cause = redact(error.cause)
+            print_event(Result(thread_id="", status="error", cause=cause, remedy=error.remedy))
+        warn(f"Error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
@@ -86,21 +94,14 @@ def _hide_flag_types(command: Any) -> None:
         _hide_flag_types(each)
 
 
-def _invoke(group: Any, arguments: list[str]) -> int:
-    """Run the command, and return its exit code."""
-    if not _asks_for_json(arguments):
-        return group(_with_command_first(arguments, group), prog_name="graphcoder") or 0
-    try:
-        ordered = _with_command_first(arguments, group)
-    except UsageError as error:
-        print_error_result(error)
-        raise
-    try:
-        return group(ordered, prog_name="graphcoder", standalone_mode=False) or 0
-    except TyperException as error:
-        refusal = UsageError(error.format_message(), "--help lists the options.")
-        print_error_result(refusal)
-        raise refusal from error
+def _explained(error: Exception) -> GraphcoderError:
+    """Return the error as a cause and a remedy, even if it was not foreseen."""
+    if isinstance(error, GraphcoderError):
+        return error
+    if isinstance(error, TyperException):
+        return UsageError(error.format_message(), "--help lists the options.")
+    cause = redact(f"Unexpected {type(error).__name__}: {error}").partition("\n")[0]
+    return GraphcoderError(cause, "The thread is kept. --verbose shows the traceback.")
 
 
 def _asks_for_json(arguments: list[str]) -> bool:

@@ -11,9 +11,7 @@ from dataclasses import asdict
 from enum import StrEnum
 from typing import Any
 
-from graphcoder.environment import redact
-from graphcoder.errors import GraphcoderError
-from graphcoder.events import Event, Result, Status
+from graphcoder.events import Event, Status
 from graphcoder.ui.text import readable
 
 
@@ -60,21 +58,6 @@ def print_event(event: Event) -> None:
         if fields.get("attempts") == ():
             del fields["attempts"]
     print_json(data)
-
-
-def explained(error: Exception) -> GraphcoderError:
-    """Return the error as a cause and a remedy, even if it was not foreseen."""
-    if isinstance(error, GraphcoderError):
-        return error
-    cause = redact(f"Unexpected {type(error).__name__}: {error}").partition("\n")[0]
-    return GraphcoderError(cause, "The thread is kept. --verbose shows the traceback.")
-
-
-def print_error_result(error: Exception) -> None:
-    """Give a script that asked for JSON a result object, even though no run could begin."""
-    error = explained(error)
-    cause = redact(error.cause)
-    print_event(Result(thread_id="", status="error", cause=cause, remedy=error.remedy))
 
 
 def cancel_on_signals(cancel: Callable[[], object]) -> None:

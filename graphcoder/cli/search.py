@@ -8,17 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from graphcoder.cli.flags import (
-    Config,
-    OutputDir,
-    RagEmbedder,
-    RagIndexPattern,
-    Verbose,
-    existing_folder,
-    folder,
-    layers_for,
-    option,
-)
+from graphcoder.cli.flags import existing_folder, layers_for, option, with_options
 from graphcoder.cli.output import is_at_terminal, say, warn
 from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
@@ -30,23 +20,20 @@ if TYPE_CHECKING:
     from graphcoder.search.results import Found
 
 
+@with_options("rag_embedder", "rag_index_pattern")
 def search(
+    root: Path,
+    options: Options,
     query: Annotated[list[str], Argument(help="A question, some words, or a name.")],
     limit: Annotated[int, Option(help="The most results.", min=1, metavar="N")] = 10,
     files: Annotated[bool, option("--files", "Print only paths, best first.")] = False,
-    output_dir: OutputDir = None,
-    config: Config = None,
-    rag_embedder: RagEmbedder = None,
-    rag_index_pattern: RagIndexPattern = None,
-    verbose: Verbose = False,
 ) -> None:
     """Find code by what it does, or by name."""
     from graphcoder.search.embedders import DOWNLOADING, EmbeddingError, embedder_named
 
     if not (text := " ".join(query).strip()):
         raise UsageError("The query is empty.", "Say what to look for.")
-    options = Options(config=config, rag_embedder=rag_embedder, rag_index_pattern=rag_index_pattern)
-    opened = _open(output_dir, options, warn)
+    opened = _open(root, options, warn)
     look = partial(opened.search, text, limit)
     if files:
         look = partial(look, per_file=1)
@@ -58,7 +45,7 @@ def search(
             warn("No matches.")
 
     if is_at_terminal():
-        from graphcoder.ui.progress_bars import ProgressBars
+        from graphcoder.ui.screen import ProgressBars
 
         with closing(ProgressBars()) as bars:
             by_words = look(quick=True, report=bars.report)
@@ -77,41 +64,36 @@ def search(
     warn(*found.notes)
 
 
+@with_options("rag_embedder", "rag_index_pattern")
 def index(
+    root: Path,
+    options: Options,
     remove: Annotated[
         bool, option("--remove", "Delete this folder's indexes, and end their builds.")
     ] = False,
-    output_dir: OutputDir = None,
-    config: Config = None,
-    rag_embedder: RagEmbedder = None,
-    rag_index_pattern: RagIndexPattern = None,
-    verbose: Verbose = False,
 ) -> None:
     """Build the search index now, or carry on a build that was stopped."""
-    options = Options(config=config, rag_embedder=rag_embedder, rag_index_pattern=rag_index_pattern)
     if remove:
         from graphcoder.search.index import remove_indexes, remove_stale_indexes
 
-        root = folder(output_dir)
         settings = _settings(root, options)
         removed = remove_indexes(root, settings.chroma_url)
         remove_stale_indexes(settings.chroma_url)
         say("Removed this folder's index." if removed else "This folder has no index.")
         return
-    from graphcoder.ui.progress_bars import ProgressBars
+    from graphcoder.ui.screen import ProgressBars
 
     with closing(ProgressBars()) as bars:
-        opened = _open(output_dir, options, bars.announce)
+        opened = _open(root, options, bars.announce)
         files, vectors = opened.build(bars.report)
     say(f"The index holds {count(files, 'file')} and {count(vectors, 'vector')}.")
 
 
-def _open(output_dir: Path | None, options: Options, announce: Callable[[str], None]) -> "Index":
+def _open(root: Path, options: Options, announce: Callable[[str], None]) -> "Index":
     from graphcoder.policy.policy import Policy
     from graphcoder.search.index import Index
 
-    root = existing_folder(output_dir)
-    settings = _settings(root, options)
+    settings = _settings(existing_folder(root), options)
     return Index.of(Policy(root, settings).workspace, settings, announce)
 
 

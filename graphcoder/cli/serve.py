@@ -4,12 +4,12 @@ import asyncio
 import signal
 import webbrowser
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from graphcoder.cli.flags import (
-    Config,
     OutputDir,
     StoreConfig,
     Verbose,
@@ -17,6 +17,7 @@ from graphcoder.cli.flags import (
     folder,
     layers_for,
     option,
+    with_options,
 )
 from graphcoder.cli.output import say
 from graphcoder.config.options import Options
@@ -25,11 +26,11 @@ from graphcoder.storage.settings import choose_store
 from graphcoder.storage.store import find_thread
 
 
+@with_options()
 def mcp(
+    root: Path,
+    options: Options,
     bash: Annotated[bool, option("--bash", "Also let the client run commands.")] = False,
-    output_dir: OutputDir = None,
-    config: Config = None,
-    verbose: Verbose = False,
 ) -> None:
     """Serve the file tools and code search to an MCP client, on stdin and stdout."""
     from graphcoder.config import sources
@@ -38,8 +39,7 @@ def mcp(
     from graphcoder.models.routes import hide_keys
     from graphcoder.tools.mcp import server
 
-    root = existing_folder(output_dir)
-    merged = sources.overlay(layers_for(root, Options(config=config)))
+    merged = sources.overlay(layers_for(existing_folder(root), options))
     resolve_folders(merged.get("permissions", {}), "additionalDirectories", root)
     resolve_folders(merged, "sandbox_writable", root)
     settings = RunSettings.model_validate(merged)

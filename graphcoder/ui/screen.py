@@ -76,3 +76,31 @@ class LiveScreen:
             return self._spinner
         lines = Text(self._draft).wrap(self._console, self._console.width)
         return Group(*lines[-max(self._console.height // 3, 1) :], self._spinner)
+
+
+class ProgressBars:
+    """Bars for work that comes in stages. They show only on a terminal."""
+
+    def __init__(self) -> None:
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+        console = Console(stderr=True)
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        self._bars = Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        )
+        self._stages: dict[str, Any] = {}
+
+    def report(self, stage: str, done: int, total: int) -> None:
+        self._bars.start()
+        if stage not in self._stages:
+            self._stages[stage] = self._bars.add_task(stage)
+        self._bars.update(self._stages[stage], completed=done, total=total)
+
+    def announce(self, text: str) -> None:
+        """Print a line, and free the terminal for a download's own bar until the next report."""
+        self._bars.stop()
+        self._bars.console.out(text, highlight=False)
+
+    def close(self) -> None:
+        self._bars.stop()

@@ -39,7 +39,7 @@ def test_at_a_terminal_the_download_follows_the_answer(project, monkeypatch, cap
     monkeypatch.setattr(LocalEmbedder, "needs_download", lambda _: not steps)
     monkeypatch.setattr(LocalEmbedder, "prepare", lambda _: steps.append(capsys.readouterr()))
     monkeypatch.setattr(Builder, "start", lambda *_: steps.append("build"))
-    commands.search(["password"], files=True, output_dir=project)
+    commands.search(query=["password"], files=True, output_dir=project)
     before, after = steps
     assert (before.out, after) == ("auth.py\n", "build")
     assert "Downloading" in before.err
