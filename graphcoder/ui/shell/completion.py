@@ -1,9 +1,8 @@
 """Completes slash commands, their arguments, and `@file`."""
 
-import asyncio
 import re
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -23,17 +22,12 @@ _MENTION = re.compile(r'(?<!\S)@"?([^\s"]*)$')
 
 
 class ShellCompleter(Completer):
+    """It reads the disk and the store, so it is run in a thread."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._files: list[str] = []
         self._listed_at = -_FRESH_SECONDS - 1.0
-
-    async def get_completions_async(
-        self, document: Document, complete_event: CompleteEvent
-    ) -> AsyncGenerator[Completion, None]:
-        found = await asyncio.to_thread(self.get_completions, document, complete_event)
-        for completion in found:
-            yield completion
 
     def get_completions(
         self, document: Document, complete_event: CompleteEvent

@@ -7,6 +7,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from prompt_toolkit.completion import ThreadedCompleter
+
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph.hooks.runner import end_async_hooks
@@ -52,7 +54,7 @@ class _Loop:
         self._background: set[asyncio.Task[None]] = set()
         self._as_typed: dict[str, str] = {}
         terminal.display.waiting = lambda: [*session.inbox, *self._lines]
-        terminal.completer = ShellCompleter(session)
+        terminal.completer = ThreadedCompleter(ShellCompleter(session))
 
     async def run(self) -> None:
         await self._guarded(self._greet())
