@@ -62,6 +62,15 @@ def test_models_shows_prices_and_marks_the_one_in_use(command, provider, home):
     ]
 
 
+@pytest.mark.parametrize(
+    "arguments", [("threads", "show", "lost"), ("models", "--provider", "lost"), ("resume", "lost")]
+)
+def test_a_script_that_asks_for_json_gets_an_error_as_one_object(command, arguments):
+    code, out, _ = command(*arguments, "--output-format", "json")
+    result = json.loads(out)
+    assert (code, result["status"], "lost" in result["cause"]) == (2, "error", True)
+
+
 def test_models_as_json_and_from_a_server_that_fails(command, provider, local):
     code, out, _ = command("models", "--provider", "local", "--output-format", "json")
     [found] = json.loads(out)
