@@ -22,12 +22,17 @@ _WILDCARD = re.compile(r"[*?[\\]")
 _NAMED_CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
+    "ascii": r"\x00-\x7f",
     "blank": r" \t",
+    "cntrl": r"\x00-\x1f\x7f",
     "digit": "0-9",
+    "graph": "!-~",
     "lower": "a-z",
+    "print": " -~",
     "punct": r"!-/:-@\[-`{-~",
     "space": r"\s",
     "upper": "A-Z",
+    "word": "a-zA-Z0-9_",
     "xdigit": "0-9a-fA-F",
 }
 

@@ -366,3 +366,11 @@ def test_a_word_of_many_braces_takes_little_memory():
         tracemalloc.stop()
     assert choices[:2] == ["a" * 1000, "a" * 999 + "b"]
     assert peak < 1_000_000
+
+
+@pytest.mark.parametrize(
+    "member", ["[:print:]", "[:graph:]", "[:word:]", "[:ascii:]", "[=v=]", "[.v.]"]
+)
+def test_no_bracket_of_bash_hides_a_denied_file(gate, project, member):
+    fill(project, {".env": "s"})
+    assert gate("Bash", f"cat .en[{member}]", yes=True) == "deny"

@@ -20,6 +20,7 @@ _MOST_CHOICES = 64
 _PIECE = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*+"|\\.|.""", re.DOTALL)
 _QUOTED_PIECE = re.compile(r"""\\[$`"\\\n]|.""", re.DOTALL)
 _BRACES = re.compile(r"(?<!\\)\{((?:\\.|[^{}\\])*+)\}", re.DOTALL)
+_BY_LOCALE = re.compile(r"\\*\[.*\[[=.].*", re.DOTALL)
 _COMMA = re.compile(r"(?<!\\),")
 _EXPANDS = re.compile(r"""`|\$[\w({[@*#?$!\0-]""")
 _ENDS_A_WORD = " \t\n;&|<>()'\"`"
@@ -151,7 +152,9 @@ def _matches(pattern: str, folder: Path, deadline: Deadline) -> list[str]:
         if is_fixed(segment):
             found = [start + unescaped(segment) for start in starts]
             continue
-        regex = re.compile(translate("*" if segment == "**" else segment), re.DOTALL)
+        # What `[[=a=]]` and `[[.a.]]` match depends on the locale, so it may be anything.
+        glob = _BY_LOCALE.sub("*", segment)
+        regex = re.compile(translate("*" if glob == "**" else glob), re.DOTALL)
         sees_dots = unescaped(segment).startswith(".")
         named = (
             start + name
