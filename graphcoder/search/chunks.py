@@ -1,4 +1,4 @@
-"""Cuts a file into chunks, and writes the cards that are embedded for them.
+"""Tells what kind of file a path is, cuts it into chunks, and writes the cards that are embedded.
 
 A chunk is a definition, or a window of the lines that are left. A card is a short text for a chunk
 or for the whole file. It scores about as well as the chunk's text, at a third of the cost.
@@ -7,11 +7,12 @@ or for the whole file. It scores about as well as the chunk's text, at a third o
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import groupby
 from pathlib import PurePosixPath
+from typing import Literal
 
-from graphcoder.search.kinds import kind_of
 from graphcoder.search.syntax import Definition, definitions, grammar_for
 from graphcoder.search.words import spaced
 from graphcoder.text import one_line
@@ -34,6 +35,20 @@ _PREAMBLE = re.compile(
 )
 _COMMENT = re.compile(r"\A(?:\s*(?://|/\*|\*|#).*\n)+")
 
+Kind = Literal["code", "test", "prose", "data", "auxiliary"]
+
+_KINDS: dict[Kind, re.Pattern[str]] = {
+    "data": re.compile(r"\.(csv|tsv|jsonl?|lock|sum|log|map|pot?|snap|svg|xlf)$"),
+    "test": re.compile(
+        r"(^|/)(tests|__tests__|specs?|testdata|fixtures|test(?=/.*\.(?!py$)\w+$))/"
+        r"|(^|/)(test_[^/]*|conftest\.py|tests?\.\w+)$|([._-](tests?|spec)|[a-z]Tests?)\.\w+$"
+    ),
+    "auxiliary": re.compile(
+        r"(^|/)(vendor|third_party|node_modules|examples?|samples?|benches|benchmarks?|dist)/"
+    ),
+    "prose": re.compile(r"\.(md|mdx|rst|txt|adoc)$|(^|/)[A-Z]+$"),
+}
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -48,10 +63,9 @@ class Chunk:
     defines: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class _Owner:
-    symbol: str
-    definition: Definition
+@lru_cache(maxsize=4096)
+def kind_of(path: str) -> Kind:
+    return next((kind for kind, pattern in _KINDS.items() if pattern.search(path)), "code")
 
 
 def split(path: str, text: str) -> list[Chunk]:
@@ -67,28 +81,24 @@ def split(path: str, text: str) -> list[Chunk]:
             if owner is None:
                 names = tuple(a or b for a, b in _VARIABLE.findall(body)) if grammar else ()
                 chunks.append(Chunk(start + 1, end, body, defines=names))
+            elif start == owner.start and not owner.is_extension:
+                names = (owner.name.rpartition(".")[2],)
+                chunks.append(Chunk(start + 1, end, body, owner.name, owner.doc, names))
             else:
-                chunks.append(_part_of(owner, start, end, body))
+                chunks.append(Chunk(start + 1, end, body, owner.name))
     return chunks
 
 
-def _part_of(owner: _Owner, start: int, end: int, body: str) -> Chunk:
-    definition = owner.definition
-    is_head = start == definition.start and not definition.is_extension
-    defines = (definition.name.rpartition(".")[2],) if is_head else ()
-    return Chunk(start + 1, end, body, owner.symbol, definition.doc if is_head else "", defines)
-
-
-def _owners(found: list[Definition], lines: int) -> list[_Owner | None]:
-    """Return, for each line, the innermost definition that gets chunks of its own."""
-    owners: list[_Owner | None] = [None] * lines
+def _owners(found: list[Definition], lines: int) -> list[Definition | None]:
+    """Return, for each line, the innermost definition with chunks of its own, named in full."""
+    owners: list[Definition | None] = [None] * lines
     for definition in found:
         start, end = definition.start, min(definition.end, lines)
         outer = owners[start] if start < end else None
-        if outer and not _opens(outer.definition, definition):
+        if outer and not _opens(outer, definition):
             continue
-        symbol = f"{outer.symbol}.{definition.name}" if outer else definition.name
-        owners[start:end] = [_Owner(symbol, definition)] * (end - start)
+        symbol = f"{outer.name}.{definition.name}" if outer else definition.name
+        owners[start:end] = [replace(definition, name=symbol)] * (end - start)
     return owners
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from graphcoder.environment import redact, set_for_ourselves
 from graphcoder.errors import GraphcoderError
@@ -36,24 +36,6 @@ class EmbeddingError(VectorsError):
         )
 
 
-class Embedder(Protocol):
-    name: str
-    is_hosted: bool
-
-    def needs_download(self) -> bool: ...
-
-    def prepare(self) -> None:
-        """Download and load what is needed. Raises EmbeddingError."""
-
-    def embed(self, texts: Sequence[str], *, patient: bool = False) -> list[Vector]:
-        """Embed at most BATCH texts. `patient` waits out rate limits. Raises EmbeddingError."""
-
-
-@cache
-def embedder_named(name: str | None) -> Embedder:
-    return LocalEmbedder() if name in (None, "local", LOCAL) else HostedEmbedder(str(name))
-
-
 class LocalEmbedder:
     name = LOCAL
     is_hosted = False
@@ -62,6 +44,7 @@ class LocalEmbedder:
         return "_model" not in vars(self) and not all(map(_cached, _FILES))
 
     def prepare(self) -> None:
+        """Download and load what is needed. Raises EmbeddingError."""
         self.embed([])
 
     def embed(self, texts: Sequence[str], *, patient: bool = False) -> list[Vector]:
@@ -105,6 +88,7 @@ class HostedEmbedder:
         asyncio.run(load_litellm())
 
     def embed(self, texts: Sequence[str], *, patient: bool = False) -> list[Vector]:
+        """Embed at most BATCH texts. `patient` waits out rate limits. Raises EmbeddingError."""
         import tenacity
 
         self.prepare()
@@ -128,6 +112,11 @@ class HostedEmbedder:
         if len(vectors) != len(texts) or len({len(vector) for vector in vectors} - {0}) != 1:
             raise ValueError("the reply does not hold one vector for each text")
         return vectors
+
+
+@cache
+def embedder_named(name: str | None) -> LocalEmbedder | HostedEmbedder:
+    return LocalEmbedder() if name in (None, "local", LOCAL) else HostedEmbedder(str(name))
 
 
 def _is_overload(error: BaseException) -> bool:

@@ -14,10 +14,9 @@ from filelock import Timeout
 from graphcoder.config.settings import Settings
 from graphcoder.errors import GraphcoderError
 from graphcoder.search import ranking, words
-from graphcoder.search.builder import Builder
 from graphcoder.search.embedders import VectorsError, embedder_named
 from graphcoder.search.folder import LOCK_SECONDS, BusyError, Folder, indexes_dir, retry_if_damaged
-from graphcoder.search.results import Found, Report
+from graphcoder.search.results import Found, Report, no_report
 from graphcoder.search.semantic import SemanticSearch, words_only
 from graphcoder.search.store import Store
 from graphcoder.search.sync import FileSync
@@ -47,10 +46,6 @@ _open_indexes: dict[Folder, _OpenIndex] = {}
 _opening = threading.Lock()
 
 
-def _no_report(stage: str, done: int, total: int) -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Index:
     """One run's view of an index, which runs with other rules may share."""
@@ -76,7 +71,7 @@ class Index:
         per_file: int = ranking.HITS_PER_FILE,
         deadline: Deadline | None = None,
         quick: bool = False,
-        report: Report = _no_report,
+        report: Report = no_report,
     ) -> Found:
         """Return the best hits for a query.
 
@@ -90,7 +85,7 @@ class Index:
 
         return retry_if_damaged(attempt)
 
-    def build(self, report: Report = _no_report) -> tuple[int, int]:
+    def build(self, report: Report = no_report) -> tuple[int, int]:
         """Bring words and vectors up to date. Return how many files and cards there are."""
 
         def attempt() -> tuple[int, int]:
@@ -108,7 +103,7 @@ class Index:
         query: words.Query,
         deadline: Deadline,
         quick: bool = False,
-        report: Report = _no_report,
+        report: Report = no_report,
     ) -> Iterator[tuple[Store, ranking.Evidence, list[str]]]:
         """Yield the store, which holds only what this run may see, the signals and any notes."""
         with self._locked(deadline) as (index, semantic):
@@ -122,7 +117,7 @@ class Index:
             with index.folder.opened(deadline.remaining() + _GRACE_SECONDS) as store:
                 # The lock was free for a while, so another run may have had its way.
                 if not index.files.is_as_left(store):
-                    index.files.refresh(store, self.workspace, deadline, _no_report)
+                    index.files.refresh(store, self.workspace, deadline, no_report)
                 near: dict[str, float] = {}
                 if vector:
                     # While files are still unread, their vectors only seem to be of no use.
@@ -147,7 +142,7 @@ class Index:
         try:
             key = (embedder_named(self.embedder).name, self.server)
             if key not in index.semantic:
-                index.semantic[key] = SemanticSearch(Builder(folder, *key))
+                index.semantic[key] = SemanticSearch(folder, *key)
             yield index, index.semantic[key]
         finally:
             index.lock.release()

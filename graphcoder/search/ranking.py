@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphcoder.search import words
-from graphcoder.search.kinds import Kind, kind_of
+from graphcoder.search.chunks import Kind, kind_of
 from graphcoder.search.results import Hit
 from graphcoder.search.store import Store
 from graphcoder.search.syntax import Module, module_of

@@ -8,6 +8,10 @@ Report = Callable[[str, int, int], None]
 """Takes the name of a stage of the build, how much of it is done, and its size."""
 
 
+def no_report(stage: str, done: int, total: int) -> None:
+    pass
+
+
 @dataclass(frozen=True)
 class Hit:
     path: str

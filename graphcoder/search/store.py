@@ -2,12 +2,11 @@
 
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from graphcoder.search import words
-from graphcoder.search.chunks import card_key, cards, split
-from graphcoder.search.kinds import kind_of
+from graphcoder.search.chunks import card_key, cards, kind_of, split
 from graphcoder.search.syntax import imported
 from graphcoder.workspace.files import digest
 
@@ -38,12 +37,6 @@ COMMIT;
 _UNEMBEDDED = "NOT EXISTS (SELECT 1 FROM embedded WHERE embedder = ? AND key = cards.key)"
 
 Part = Literal["files", "vectors"]
-
-
-class Card(NamedTuple):
-    key: str
-    path: str
-    text: str
 
 
 class Store:
@@ -104,11 +97,11 @@ class Store:
         every = "SELECT count(DISTINCT key) FROM cards"
         return self.rows(f"{every} WHERE {_UNEMBEDDED}", embedder)[0][0], self.rows(every)[0][0]
 
-    def unembedded(self, embedder: str, after: str, limit: int) -> list[Card]:
-        """Return cards without a vector, in the order of their keys."""
+    def unembedded(self, embedder: str, after: str, limit: int) -> list[tuple[str, str, str]]:
+        """Return the key, path and text of cards without a vector, in the order of their keys."""
         sql = f"""SELECT key, path, text FROM cards JOIN files ON files.id = file
             WHERE key > ? AND {_UNEMBEDDED} ORDER BY key LIMIT ?"""
-        return [Card(*row) for row in self.rows(sql, after, embedder, limit)]
+        return self.rows(sql, after, embedder, limit)
 
     def count_embedded(self, embedder: str) -> int:
         return int(self.rows("SELECT count(*) FROM embedded WHERE embedder = ?", embedder)[0][0])
@@ -137,21 +130,19 @@ class Store:
         return self._db.execute(f"INSERT INTO {table} VALUES ({marks})", values).lastrowid or 0
 
     def _write_words(self, file: int, path: str, command: str | None) -> None:
-        for table, row, texts in self._word_rows(file, path):
-            columns = "symbol, body" if table == "chunk_words" else "body"
-            target = f"{table} ({table}, rowid, {columns})"
-            self.rows(
-                f"INSERT INTO {target} VALUES (?, ?{', ?' * len(texts)})", command, row, *texts
-            )
-
-    def _word_rows(self, file: int, path: str) -> Iterator[tuple[str, int, Sequence[str]]]:
         chunks = self.rows("SELECT id, symbol, text FROM chunks WHERE file = ? ORDER BY id", file)
         if not chunks:
             return
         bodies = [words.indexed(text) for _, _, text in chunks]
+        sql = "INSERT INTO chunk_words (chunk_words, rowid, symbol, body) VALUES (?, ?, ?, ?)"
         for (chunk, symbol, _), body in zip(chunks, bodies, strict=True):
-            yield "chunk_words", chunk, [words.indexed(symbol), body]
+            self.rows(sql, command, chunk, words.indexed(symbol), body)
         names = self.rows("SELECT name FROM definitions WHERE file = ? ORDER BY rowid", file)
-        yield "file_words", file, ["\n".join(bodies)]
-        yield "name_words", file, [words.indexed(" ".join(name for (name,) in names))]
-        yield "path_words", file, [words.indexed(path.rpartition(".")[0] or path)]
+        by_table = {
+            "file_words": "\n".join(bodies),
+            "name_words": words.indexed(" ".join(name for (name,) in names)),
+            "path_words": words.indexed(path.rpartition(".")[0] or path),
+        }
+        for table, body in by_table.items():
+            sql = f"INSERT INTO {table} ({table}, rowid, body) VALUES (?, ?, ?)"
+            self.rows(sql, command, file, body)

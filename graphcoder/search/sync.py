@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graphcoder.environment import redact
 from graphcoder.errors import ActionError, GraphcoderError, UsageError
-from graphcoder.search.kinds import kind_of
+from graphcoder.search.chunks import kind_of
 from graphcoder.search.results import Report
 from graphcoder.search.store import Store
 from graphcoder.text import storable
@@ -31,11 +31,17 @@ _CACHES = ("node_modules", "__pycache__")
 
 
 class FileSync:
+    """Walks the workspace again only when a folder, a link or a rule has changed."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         try:
-            self._scanner = Scanner(patterns)
+            self._wanted = [FilePattern(glob) for glob in patterns if not glob.startswith("!")]
+            self._unwanted = [FilePattern(glob[1:]) for glob in patterns if glob.startswith("!")]
         except ActionError as error:
             raise UsageError(f"In `rag_index_pattern`: {error}", "Correct it.") from error
+        self._workspace: Workspace | None = None
+        self._watched: dict[str, str] = {}
+        self._names: list[str] = []
         self._revision = ""
         self._stamps: dict[str, str] = {}
         self.is_complete = False
@@ -52,7 +58,10 @@ class FileSync:
         """
         stored = self._stamps if self.is_as_left(store) else store.stamps()
         self._revision = ""
-        current = self._scanner.scan(workspace, deadline, report)
+        if workspace != self._workspace or self._has_moved():
+            self._walk(workspace, deadline, report)
+        prefix = _prefix(workspace)
+        current = {name: stamp(prefix + name) for name in self._names}
         for path in stored.keys() - current.keys():
             store.remove(path)
         changed = [
@@ -73,24 +82,6 @@ class FileSync:
         store.commit("files")
         self._revision = store.revision("files")
         return current.keys()
-
-
-class Scanner:
-    """Lists the files to index. It walks again only when a folder, a link or a rule has changed."""
-
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self._wanted = [FilePattern(glob) for glob in patterns if not glob.startswith("!")]
-        self._unwanted = [FilePattern(glob[1:]) for glob in patterns if glob.startswith("!")]
-        self._workspace: Workspace | None = None
-        self._watched: dict[str, str] = {}
-        self._names: list[str] = []
-
-    def scan(self, workspace: Workspace, deadline: Deadline, report: Report) -> dict[str, str]:
-        """Return each file's stamp, by its relative path."""
-        if workspace != self._workspace or self._has_moved():
-            self._walk(workspace, deadline, report)
-        prefix = _prefix(workspace)
-        return {name: stamp(prefix + name) for name in self._names}
 
     def _has_moved(self) -> bool:
         return any(old == UNSETTLED or stamp(path) != old for path, old in self._watched.items())

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from graphcoder.search.builder import Builder
 from graphcoder.search.folder import Folder
+from graphcoder.search.semantic import SemanticSearch
 from graphcoder.workspace.snapshots.scan import forget_scanner, scanner_for
 from graphcoder.workspace.snapshots.store import store_path
 
@@ -23,13 +23,13 @@ def test_only_two_workspaces_build_vectors_at_a_time(tmp_path, monkeypatch):
     def idle(*_):
         return subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
 
-    monkeypatch.setattr("graphcoder.search.builder._started", [])
-    monkeypatch.setattr(Builder, "_launch", idle)
-    builders = [Builder(Folder.of(tmp_path / name, ()), "local") for name in "abc"]
+    monkeypatch.setattr("graphcoder.search.semantic._started", [])
+    monkeypatch.setattr(SemanticSearch, "_launch", idle)
+    builders = [SemanticSearch(Folder.of(tmp_path / name, ()), "local") for name in "abc"]
     try:
-        assert [builder.start([]) for builder in builders] == [True, True, False]
-        builders[0].stop()
-        assert builders[2].start([])
+        assert [builder.start_build([]) for builder in builders] == [True, True, False]
+        builders[0].close()
+        assert builders[2].start_build([])
     finally:
         for builder in builders:
-            builder.stop()
+            builder.close()

@@ -2,9 +2,9 @@ import pexpect
 import pytest
 
 from graphcoder.cli import search as commands
-from graphcoder.search.builder import Builder
 from graphcoder.search.embedders import LocalEmbedder
 from graphcoder.search.folder import indexes_dir
+from graphcoder.search.semantic import SemanticSearch
 from tests.search.shop import paths, shop, view
 from tests.support.cli import COMMAND
 
@@ -38,7 +38,7 @@ def test_at_a_terminal_the_download_follows_the_answer(project, monkeypatch, cap
     monkeypatch.setattr(commands, "is_at_terminal", lambda: True)
     monkeypatch.setattr(LocalEmbedder, "needs_download", lambda _: not steps)
     monkeypatch.setattr(LocalEmbedder, "prepare", lambda _: steps.append(capsys.readouterr()))
-    monkeypatch.setattr(Builder, "start", lambda *_: steps.append("build"))
+    monkeypatch.setattr(SemanticSearch, "start_build", lambda *_: steps.append("build"))
     commands.search(query=["password"], files=True, output_dir=project)
     before, after = steps
     assert (before.out, after) == ("auth.py\n", "build")

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from graphcoder.search import ranking, semantic
-from graphcoder.search.builder import Builder
 from graphcoder.search.embedders import BATCH, EmbeddingError, embedder_named
 from graphcoder.search.folder import Folder, indexes_dir
 from graphcoder.search.index import remove_indexes
+from graphcoder.search.semantic import SemanticSearch
 from tests.search.shop import many, paths, shop, view
 from tests.support.cli import COMMAND
 from tests.support.embeddings import GEMINI, OPENAI
@@ -41,7 +41,7 @@ def test_deleted_code_does_not_crowd_out_what_is_left(project, model, monkeypatc
 
 def test_a_query_says_what_it_sends_and_starts_no_large_build(project, embeddings, monkeypatch):
     started, said = [], []
-    monkeypatch.setattr(Builder, "start", lambda *_: started.append(1) or True)
+    monkeypatch.setattr(SemanticSearch, "start_build", lambda *_: started.append(1) or True)
     index = shop(project, embedder=OPENAI, announce=said.append)
     monkeypatch.setattr(semantic, "MOST_UNASKED_HOSTED", 6)
     assert "too many to build unasked" in index.search("cart").notes[0]
@@ -62,7 +62,7 @@ def test_a_build_ends_with_its_index_or_its_workspace(project, embeddings, monke
         return embed(texts)
 
     monkeypatch.setattr(embedder, "embed", embed_and_remove)
-    Builder(folder, OPENAI).run({"steps.py"})
+    SemanticSearch(folder, OPENAI).run_build({"steps.py"})
     assert len(embeddings.batches) == 1
     assert folder.path.exists() != project.exists()
 
@@ -139,7 +139,7 @@ def test_a_failed_download_is_announced_and_then_explained(
     first = cli.run("Look for it.")
     assert "Downloading the embedding model" in first.stderr
     assert "auth.py:1-2" in provider.requests[1].last
-    until(Builder(Folder.of(project, ()), embedder_named(None).name).failure)
+    until(SemanticSearch(Folder.of(project, ()), embedder_named(None).name).failure)
     second = cli("search", "--files", "password")
     assert (second.stdout, second.returncode) == ("auth.py\n", 0)
     assert "Embedding with Xenova/all-MiniLM-L6-v2 failed" in second.stderr
@@ -148,7 +148,7 @@ def test_a_failed_download_is_announced_and_then_explained(
 def test_a_build_never_sends_what_only_another_run_may_see(project, embeddings):
     free = shop(project, {"private.txt": "CANARY"}, embedder=OPENAI)
     assert paths(free, "canary", quick=True) == ["private.txt"]
-    builder = Builder(Folder.of(project, ()), OPENAI)
+    builder = SemanticSearch(Folder.of(project, ()), OPENAI)
     builder.embed_missing({"auth.py"}, patient=False)
     builder.vectors.close()
     view(project, hidden=["private.txt"], embedder=OPENAI).build()
