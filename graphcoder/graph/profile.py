@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, AnyMessage
 from graphcoder.config.settings import Role, Settings
 from graphcoder.graph.state import Turn
 from graphcoder.models.capabilities import calling_mode
-from graphcoder.models.prompted.menu import Menu
+from graphcoder.models.prompted.render import Menu
 from graphcoder.models.spec import ModelInfo, ModelSpec
 from graphcoder.policy.policy import Policy
 from graphcoder.tools.base import Tool

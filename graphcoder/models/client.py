@@ -21,9 +21,8 @@ from graphcoder.models.errors import ModelError, TransientError
 from graphcoder.models.litellm_loader import close_litellm_clients, load_litellm
 from graphcoder.models.local import chat as local_chat
 from graphcoder.models.local.names import is_local
-from graphcoder.models.prompted.menu import Menu, schema_of
 from graphcoder.models.prompted.parse import StepReader, TextReader
-from graphcoder.models.prompted.render import RESULT, plain_messages
+from graphcoder.models.prompted.render import RESULT, Menu, plain_messages, schema_of
 from graphcoder.models.reply import Listener, Reply, Usage
 from graphcoder.models.spec import ModelSpec
 from graphcoder.models.stream import ReplyBuilder
@@ -66,12 +65,7 @@ class ChatModel(BaseChatModel):
         return builder.chunks(events, self.listener)
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
-        return asyncio.run(self._agenerate(messages, *args, **kwargs))
-
-    async def _agenerate(
-        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
-    ) -> ChatResult:
-        return await agenerate_from_stream(self._astream(messages, *args, **kwargs))
+        return asyncio.run(agenerate_from_stream(self._astream(messages, *args, **kwargs)))
 
 
 async def complete(
@@ -162,20 +156,17 @@ async def _read(chunks: AsyncIterator[AIMessageChunk], on_text: Callable[[str], 
         if chunk.content:
             text.append(str(chunk.content))
             on_text(text[-1])
-    return _reply("".join(text), chunk)
-
-
-def _reply(text: str, last: AIMessageChunk) -> Reply:
-    metadata = dict(last.response_metadata)
+    # All but the text is in the last chunk.
+    metadata = dict(chunk.response_metadata)
     cut_off, cost = metadata.pop("cut_off"), metadata.pop("cost_usd")
-    counts = last.usage_metadata
+    counts = chunk.usage_metadata
     assert counts is not None
     cached = counts["input_token_details"]["cache_read"]
     message = AIMessage(
-        content=text,
-        id=last.id,
-        tool_calls=last.tool_calls,
-        additional_kwargs=last.additional_kwargs,
+        content="".join(text),
+        id=chunk.id,
+        tool_calls=chunk.tool_calls,
+        additional_kwargs=chunk.additional_kwargs,
         response_metadata=metadata,
     )
     return Reply(

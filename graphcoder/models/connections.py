@@ -1,15 +1,17 @@
-"""The HTTP client for OpenAI-compatible endpoints, kept open between requests."""
+"""The HTTP clients: ours, which is kept open between requests, and Hugging Face's."""
 
 import asyncio
+import logging
 import os
 import ssl
 import threading
 from functools import cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 
-from graphcoder.environment import keys_file
+from graphcoder.environment import keys_file, set_for_ourselves
 from graphcoder.errors import UsageError
 
 CONNECT_SECONDS = 10
@@ -74,3 +76,19 @@ def _new_client() -> httpx.AsyncClient:
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
         remedy = "Check HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE."
         raise UsageError(f"Cannot set up HTTP: {error}", remedy) from error
+
+
+def hub_client() -> Any:
+    """Import Hugging Face's client, with its telemetry off and its warnings silenced."""
+    set_for_ourselves("HF_HUB_DISABLE_TELEMETRY", "1")
+    import huggingface_hub
+    import huggingface_hub.utils
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    return huggingface_hub
+
+
+def in_hub_cache(repository: str, name: str, revision: str) -> str | None:
+    """Return the path of a file that the hub's client has downloaded, for any program."""
+    path = hub_client().try_to_load_from_cache(repository, name, revision=revision)
+    return path if isinstance(path, str) else None

@@ -53,14 +53,26 @@ async def with_props(provider: ProviderSettings, info: ModelInfo) -> ModelInfo:
         props = await _page("", provider, _at_root(provider, "/props").copy_merge_params(query))
     except ModelError:
         return info
-    return _merge_props(info, props)
+    # This window is one slot's, which may be less than `--ctx-size`.
+    window = _size(_at(props, "default_generation_settings", "n_ctx"))
+    vision = _at(props, "modalities", "vision")
+    takes_tools = _at(props, "chat_template_caps", "supports_tool_calls")
+    is_asleep = _at(props, "is_sleeping") is True
+    return replace(
+        info,
+        window=window or info.window,
+        loaded=not is_asleep if window and info.loaded is None else info.loaded,
+        images=vision if isinstance(vision, bool) else info.images,
+        takes_tools=takes_tools if isinstance(takes_tools, bool) else info.takes_tools,
+        takes_schemas=True if window else info.takes_schemas,
+    )
 
 
 async def _entries(name: str, provider: ProviderSettings) -> list[Entry]:
     url = address(provider.url, "/models")
-    page = (
-        await _page(name, provider, _at_root(provider, "/models")) if _is_llama(provider) else None
-    )
+    page = None
+    if provider.kind == "llamacpp":
+        page = await _page(name, provider, _at_root(provider, "/models"))
     # A proxy in front of llama.cpp may pass on only /v1.
     page = page or await _page(name, provider, url)
     found: dict[str, Entry] = {}
@@ -83,14 +95,10 @@ def _next_page(url: httpx.URL, page: Any) -> httpx.URL | None:
 
 async def _described(provider: ProviderSettings, entry: Entry) -> ModelInfo:
     info = _info_of(entry)
-    if not (_is_llama(provider) or entry.get("owned_by") == "llamacpp"):
+    if "llamacpp" not in (provider.kind, entry.get("owned_by")):
         return info
     info = info.without_prices()
     return info if info.loaded is False else await with_props(provider, info)
-
-
-def _is_llama(provider: ProviderSettings) -> bool:
-    return provider.kind == "llamacpp"
 
 
 def _at_root(provider: ProviderSettings, path: str) -> httpx.URL:
@@ -140,29 +148,13 @@ def _info_of(entry: Entry) -> ModelInfo:
     return ModelInfo(
         id=storable(entry["id"]),
         window=next(filter(None, windows), None) or _size_flag(_at(entry, "status", "args")),
-        input_price=_listed_price(entry, "prompt"),
-        output_price=_listed_price(entry, "completion"),
-        cached_price=_listed_price(entry, "input_cache_read"),
+        input_price=price(_at(entry, "pricing", "prompt")),
+        output_price=price(_at(entry, "pricing", "completion")),
+        cached_price=price(_at(entry, "pricing", "input_cache_read")),
         loaded=status == "loaded" if isinstance(status, str) else None,
         images="image" in inputs if isinstance(inputs, list) else None,
         takes_tools="tools" in parameters if parameters and isinstance(parameters, list) else None,
         takes_schemas=True if entry.get("owned_by") == "llamacpp" else None,
-    )
-
-
-def _merge_props(info: ModelInfo, props: Any) -> ModelInfo:
-    """Add llama.cpp's `/props`. Its window is one slot's, which may be less than `--ctx-size`."""
-    window = _size(_at(props, "default_generation_settings", "n_ctx"))
-    vision = _at(props, "modalities", "vision")
-    takes_tools = _at(props, "chat_template_caps", "supports_tool_calls")
-    is_asleep = _at(props, "is_sleeping") is True
-    return replace(
-        info,
-        window=window or info.window,
-        loaded=not is_asleep if window and info.loaded is None else info.loaded,
-        images=vision if isinstance(vision, bool) else info.images,
-        takes_tools=takes_tools if isinstance(takes_tools, bool) else info.takes_tools,
-        takes_schemas=True if window else info.takes_schemas,
     )
 
 
@@ -175,10 +167,6 @@ def _at(data: Any, *path: str) -> Any:
 def _is_for_text(entry: Entry) -> bool:
     sides = (_at(entry, "architecture", f"{side}_modalities") for side in ("input", "output"))
     return all("text" in side for side in sides if isinstance(side, list) and side)
-
-
-def _listed_price(entry: Entry, name: str) -> float | None:
-    return price(_at(entry, "pricing", name))
 
 
 def _size_flag(arguments: Any) -> int | None:

@@ -184,12 +184,10 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
         match = _DELAY_IN_BODY.search(body)
         return float(match[1]) if match else None
     try:
-        seconds = float(value)
-    except ValueError:
         date = email.utils.parsedate_tz(value)
-        if date is None:
-            return None
-        seconds = email.utils.mktime_tz(date) - time.time()
+        seconds = email.utils.mktime_tz(date) - time.time() if date else float(value)
+    except (ValueError, OverflowError):
+        return None
     return max(seconds, 0) if math.isfinite(seconds) else None
 
 

@@ -184,8 +184,12 @@ def check_model(name: str) -> None:
 
 def table_entry(name: str) -> dict[str, Any]:
     """Return the model's row in LiteLLM's table, which is empty if it has none."""
-    key = _table_key(name)
-    return dict(litellm.model_cost[key]) if key else {}
+    if name in litellm.model_cost:
+        return dict(litellm.model_cost[name])
+    provider, _, bare = name.partition("/")
+    row = litellm.model_cost.get(bare, {})
+    # The same bare name may cost something else at another provider.
+    return dict(row) if provider and row.get("litellm_provider", "").startswith(provider) else {}
 
 
 def model_info(name: str) -> ModelInfo | None:
@@ -210,12 +214,3 @@ def _missing_keys(name: str, provider: str) -> list[str]:
         return [usual]
     found = litellm.validate_environment(name)
     return [] if found["keys_in_environment"] else sorted(found["missing_keys"])
-
-
-def _table_key(name: str) -> str | None:
-    if name in litellm.model_cost:
-        return name
-    provider, _, bare = name.partition("/")
-    # The same bare name may cost something else at another provider.
-    listed_under = litellm.model_cost.get(bare, {}).get("litellm_provider", "")
-    return bare if provider and listed_under.startswith(provider) else None

@@ -17,6 +17,7 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from graphcoder.models import encode, errors
 from graphcoder.models.errors import ModelError, TransientError
+from graphcoder.models.local.names import is_local
 from graphcoder.models.reply import (
     AUTHOR,
     PROBLEMS,
@@ -111,7 +112,8 @@ class ReplyBuilder:
         # After the finish reason, only the usage is still to come.
         limit = min(self.spec.timeout, _USAGE_WAIT_SECONDS) if self.finish else self.spec.timeout
         try:
-            async with asyncio.timeout(limit):
+            # The embedded model may be downloading, or waiting behind other requests.
+            async with asyncio.timeout(None if is_local(self.spec) else limit):
                 return await anext(events, None)
         except TimeoutError as error:
             if self.finish:

@@ -137,14 +137,13 @@ def _pooled(session: Any, ids: list[int]) -> Vector:
 
 
 def _cached(name: str) -> str | None:
-    from graphcoder.models.hub import hub_client
+    from graphcoder.models.connections import in_hub_cache
 
-    path = hub_client().try_to_load_from_cache(LOCAL, name, revision=_REVISION)
-    return path if isinstance(path, str) else None
+    return in_hub_cache(LOCAL, name, _REVISION)
 
 
 def _download(name: str) -> str:
     """Download one of the model's files. The hub draws a progress bar if there is a terminal."""
-    from graphcoder.models.hub import hub_client
+    from graphcoder.models.connections import hub_client
 
     return str(hub_client().hf_hub_download(LOCAL, name, revision=_REVISION, token=False))

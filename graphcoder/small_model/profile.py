@@ -11,8 +11,7 @@ from graphcoder.config.settings import Role, Settings
 from graphcoder.graph import history
 from graphcoder.graph.profile import NextStep, Objection, Profile, Trace
 from graphcoder.models.local.names import is_local
-from graphcoder.models.prompted.menu import Menu
-from graphcoder.models.prompted.render import UP_FRONT
+from graphcoder.models.prompted.render import UP_FRONT, Menu
 from graphcoder.models.spec import ModelInfo, ModelSpec
 from graphcoder.small_model import lint, record, repair_edits, tools
 from graphcoder.text import clip, clip_middle

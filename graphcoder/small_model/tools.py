@@ -6,8 +6,7 @@ from typing import Any
 
 from graphcoder.errors import ActionError
 from graphcoder.graph.profile import Trace
-from graphcoder.models.prompted.menu import FINISH, Menu
-from graphcoder.models.prompted.render import UP_FRONT
+from graphcoder.models.prompted.render import FINISH, UP_FRONT, Menu
 from graphcoder.small_model import lint, record
 from graphcoder.tools import edit
 from graphcoder.tools.base import Tool, ToolContext, ToolResult

@@ -33,7 +33,7 @@ class Getter:
 
 @pytest.fixture
 def get(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphcoder.models.hub.ATTEMPTS", 1)
+    monkeypatch.setattr("graphcoder.models.local.download.ATTEMPTS", 1)
     monkeypatch.setattr("graphcoder.models.local.job._REPORT_SECONDS", 0)
     return Getter(tmp_path / "models")
 

@@ -148,7 +148,8 @@ def test_retry_after_may_be_a_date_or_in_the_body():
 
     assert 0 < from_response(ANY_MODEL, 429, "", {"retry-after": in_a_minute}).retry_after <= 60
     assert from_response(ANY_MODEL, 429, "Please retry in 34.5s.").retry_after == 34.5
-    assert from_response(ANY_MODEL, 429, "", {"retry-after": "soon"}).retry_after is None
+    for wrong in ("soon", "nan", "1 Jan 99999 00:00:00 GMT", f"1 Jan {10**30} 00:00:00 GMT"):
+        assert from_response(ANY_MODEL, 429, "", {"retry-after": wrong}).retry_after is None
 
 
 def test_an_empty_account_is_not_retried():

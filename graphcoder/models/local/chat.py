@@ -45,18 +45,12 @@ async def events(
     future = _thread.submit(_answer, spec, messages, options, job, send)
     future.add_done_callback(lambda _: send(None))
     try:
-        while True:
-            try:
-                item = await asyncio.wait_for(inbox.get(), min(spec.timeout / 2, 5))
-            except TimeoutError:
-                # A download, or a wait behind other requests, is no silence of the model.
-                item = {}
-            if item is None:
-                future.result()
-                return
+        while (item := await inbox.get()) is not None:
             if callable(item):
                 item()
-            yield {} if callable(item) else item
+            else:
+                yield item
+        future.result()
     finally:
         job.stop.set()
 

@@ -1,26 +1,61 @@
-"""Gets a model's GGUF file: a published one, or else one made from the publisher's weights."""
+"""Gets a model's GGUF file from Hugging Face: a published one, or else one made from its weights.
 
+The hub's own client starts again after an interruption, so the transfer is ours.
+"""
+
+import hashlib
 import itertools
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 from filelock import FileLock, Timeout
 
 from graphcoder.locations import private_dir
-from graphcoder.models import hub
+from graphcoder.models.connections import hub_client, in_hub_cache
 from graphcoder.models.errors import ModelError
-from graphcoder.models.hub import RemoteFile, UnavailableError
 from graphcoder.models.local import convert
 from graphcoder.models.local.job import Job
 from graphcoder.models.local.names import QUANT, HubModel
+
+ATTEMPTS = 4
+"""Of those in a row that bring no new bytes."""
+_SILENT_SECONDS = 30
+_BLOCK = 1 << 20
+_AGAIN = "Check the network, and resume: the download goes on where it stopped."
 
 _USUAL_QUANTS = (QUANT, "Q4_0", "Q5_K_M", "Q8_0")
 _NOT_A_WHOLE_MODEL = re.compile(r"mmproj|imatrix|-\d{5}-of-\d{5}", re.IGNORECASE)
 _SPARE_BYTES = 100_000_000
 _ELSEWHERE = "Free some space, or set `local_folder` to another disk."
+
+
+class UnavailableError(ModelError):
+    """The hub does not have, or does not give, a repository or a file."""
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    repository: str
+    name: str
+    url: str
+    size: int
+    etag: str
+    """For a large file, its SHA-256."""
+    part: Path
+    """Where it is downloaded to."""
+    cached: str | None
+    """The copy in the hub's own cache, which is used where it is."""
+
+    def missing(self) -> int:
+        """Return how many bytes are still to be downloaded."""
+        have = self.part.stat().st_size if self.part.exists() else 0
+        return 0 if self.cached else max(self.size - have, 0)
 
 
 def download_model(model: HubModel, folder: Path, job: Job) -> Path:
@@ -65,12 +100,12 @@ def _locked(path: Path, job: Job) -> Iterator[None]:
 def _published(model: HubModel, parts: Path, job: Job) -> Path | None:
     repository = model.published or model.repository
     try:
-        revision, names = hub.list_files(repository)
+        revision, names = _list_files(repository)
         if (name := _best_gguf(names, model)) is None:
             return None
-        file = hub.describe(repository, revision, name)
+        file = _describe(repository, revision, name, parts)
         _announce([file], parts, 0, f"{name} of {repository}", job)
-        return _fetch([file], parts, job)[name]
+        return _fetch([file], job)[name]
     except UnavailableError:
         if model.published:
             return None
@@ -98,21 +133,21 @@ def _converted(model: HubModel, parts: Path, job: Job) -> Path:
     convert.check_quant(quant)
     unquantized, made = parts / "unquantized.gguf", parts / "quantized.gguf"
     if not unquantized.exists():
-        revision, names = hub.list_files(repository)
+        revision, names = _list_files(repository)
         if not (set(names) >= convert.REQUIRED and any(map(convert.is_weights, names))):
             raise convert.unsupported(f"{repository} has no GGUF file and no safetensors weights.")
-        config = hub.describe(repository, revision, convert.CONFIG)
-        convert.check_config(repository, hub.download(config, parts, advance=lambda size: None))
-        files = [hub.describe(repository, revision, n) for n in names if convert.is_needed(n)]
+        config = _describe(repository, revision, convert.CONFIG, parts)
+        convert.check_config(repository, _download(config, advance=lambda size: None))
+        files = [_describe(repository, revision, n, parts) for n in names if convert.is_needed(n)]
         size = sum(file.size for file in files)
         # What is downloaded is deleted before the quantized file is written.
-        room = size + (convert.quantized_size(size, quant) if any(f.cached() for f in files) else 0)
+        room = size + (convert.quantized_size(size, quant) if any(f.cached for f in files) else 0)
         kept = _gigabytes(convert.quantized_size(size, quant))
         what = f"the weights of {repository}, to convert them into one file of about {kept}"
         job.announce(f"No published GGUF file of {repository} can be had.")
         made.unlink(missing_ok=True)
         _announce(files, parts, room, what, job)
-        convert.convert(repository, _fetch(files, parts, job), made, job)
+        convert.convert(repository, _fetch(files, job), made, job)
         made.replace(unquantized)
     for leftover in set(parts.iterdir()) - {unquantized}:
         leftover.unlink()
@@ -122,7 +157,7 @@ def _converted(model: HubModel, parts: Path, job: Job) -> Path:
 
 
 def _announce(files: Sequence[RemoteFile], parts: Path, room: int, what: str, job: Job) -> None:
-    missing, size = sum(file.missing(parts) for file in files), sum(file.size for file in files)
+    missing, size = sum(file.missing() for file in files), sum(file.size for file in files)
     _require_room(parts, missing + room)
     amount = _gigabytes(size)
     if missing < 0.99 * size:
@@ -131,9 +166,9 @@ def _announce(files: Sequence[RemoteFile], parts: Path, room: int, what: str, jo
         job.announce(f"Downloading {amount} from Hugging Face to {parts.parent}, once: {what}.")
 
 
-def _fetch(files: Sequence[RemoteFile], parts: Path, job: Job) -> dict[str, Path]:
+def _fetch(files: Sequence[RemoteFile], job: Job) -> dict[str, Path]:
     total = sum(file.size for file in files)
-    done = total - sum(file.missing(parts) for file in files)
+    done = total - sum(file.missing() for file in files)
 
     def advance(size: int) -> None:
         nonlocal done
@@ -142,7 +177,106 @@ def _fetch(files: Sequence[RemoteFile], parts: Path, job: Job) -> dict[str, Path
             job.progress("Downloading", min(done, total), total)
         job.check()
 
-    return {file.name: hub.download(file, parts, advance) for file in files}
+    return {file.name: _download(file, advance) for file in files}
+
+
+def _list_files(repository: str) -> tuple[str, list[str]]:
+    """Return a repository's latest revision, and the names of its files."""
+    with _asking(repository):
+        info = hub_client().HfApi().model_info(repository, timeout=_SILENT_SECONDS)
+    return info.sha, [file.rfilename for file in info.siblings or []]
+
+
+def _describe(repository: str, revision: str, name: str, parts: Path) -> RemoteFile:
+    url = hub_client().hf_hub_url(repository, name, revision=revision)
+    with _asking(repository):
+        found = hub_client().get_hf_file_metadata(url)
+    if found.size is None:
+        raise UnavailableError(f"Hugging Face gives no size for {name} of {repository}.")
+    etag = found.etag or revision
+    # Two versions of a file never share a partial download.
+    part = parts / hashlib.sha256(f"{name} {etag}".encode()).hexdigest()[:24]
+    cached = in_hub_cache(repository, name, revision)
+    return RemoteFile(repository, name, url, found.size, etag, part, cached)
+
+
+def _download(file: RemoteFile, advance: Callable[[int], None]) -> Path:
+    """Download a file, or the rest of it. `advance` gets each byte count, and may raise."""
+    if file.cached:
+        return Path(file.cached)
+    part = file.part
+    part.touch()
+    failures = 0
+    while (have := part.stat().st_size) < file.size:
+        reason = "it ended early"
+        try:
+            _append(file, advance)
+        except httpx.HTTPError as error:
+            reason = str(error) or type(error).__name__
+        failures = 0 if part.stat().st_size > have else failures + 1
+        if failures >= ATTEMPTS:
+            raise ModelError(f"The download of {file.name} failed: {reason}", _AGAIN)
+        time.sleep(failures / 2)
+        advance(0)
+    if not _is_sound(file, advance):
+        part.unlink()
+        cause = f"The download of {file.name} is damaged, and was deleted."
+        raise ModelError(cause, "Resume, to download it again.")
+    return part
+
+
+def _append(file: RemoteFile, advance: Callable[[int], None]) -> None:
+    have = file.part.stat().st_size
+    headers = hub_client().utils.build_hf_headers() | {"Accept-Encoding": "identity"}
+    headers |= {"Range": f"bytes={have}-"} if have else {}
+    # httpx drops the token when a redirect leaves the host.
+    with httpx.stream(
+        "GET", file.url, headers=headers, follow_redirects=True, timeout=_SILENT_SECONDS
+    ) as response:
+        if response.status_code in (401, 403, 404):
+            raise _unavailable(file.repository, response.status_code)
+        response.raise_for_status()
+        # A server that ignores the range sends what we have once more.
+        skipped = 0 if response.status_code == 206 else have
+        with file.part.open("ab") as out:
+            for block in response.iter_bytes():
+                new, skipped = block[skipped:], max(skipped - len(block), 0)
+                advance(out.write(new))
+                if out.tell() > file.size:
+                    return
+
+
+def _is_sound(file: RemoteFile, advance: Callable[[int], None]) -> bool:
+    if file.part.stat().st_size != file.size:
+        return False
+    if not re.fullmatch(r"[0-9a-f]{64}", file.etag):
+        return True
+    digest = hashlib.sha256()
+    with file.part.open("rb") as data:
+        while block := data.read(_BLOCK):
+            digest.update(block)
+            advance(0)
+    return digest.hexdigest() == file.etag
+
+
+@contextmanager
+def _asking(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # The hub's client has errors of its own, of its HTTP library's, and plain ones.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            raise _unavailable(repository, status) from error
+        cause = f"Cannot ask Hugging Face for {repository}: {str(error) or type(error).__name__}"
+        raise ModelError(cause, "Check the network, or use local/PATH.gguf.") from error
+
+
+def _unavailable(repository: str, status: int) -> UnavailableError:
+    return UnavailableError(
+        f"Hugging Face answered {status} for {repository}.",
+        "Check its name. For a gated or private model, set HF_TOKEN.",
+    )
 
 
 def _require_room(folder: Path, size: int) -> None:

@@ -15,8 +15,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage, HumanMessage, ToolCall, ToolMessage
 from pydantic_core import from_json
 
-from graphcoder.models.prompted.menu import FINISH, Schema
-from graphcoder.models.prompted.render import THOUGHT
+from graphcoder.models.prompted.render import FINISH, THOUGHT, Schema
 from graphcoder.models.reply import (
     CUT_OFF,
     PROBLEMS,
