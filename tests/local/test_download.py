@@ -114,3 +114,10 @@ def test_weights_are_converted_once_across_interruptions_and_then_run(hub, get, 
     assert (events[-1].usage.output_tokens, events[-1].usage.cost_usd) == (20, 0)
     assert len(hub.downloads) == len(tiny_files())
     assert [path.suffix for path in get.folder.glob("Hugging*[!k]")] == [".gguf"]
+
+
+def test_a_failure_without_a_message_is_named():
+    from graphcoder.models.local.download import _asking
+
+    with pytest.raises(ModelError, match="for a/b: TimeoutError"), _asking("a/b"):
+        raise TimeoutError

@@ -137,3 +137,8 @@ def test_the_shell_offers_it_when_there_is_no_model(shell, tiny_gguf, home):
     terminal.see("Reached the limit of 1 model call")
     terminal.idle()
     terminal.do("/model", "Model: local, through llama.cpp")
+
+
+def test_the_request_timeout_is_not_for_the_embedded_model(tiny_gguf):
+    spec = ModelSpec(f"local/{tiny_gguf}", max_tokens=4, threads=1, timeout=1e-6)
+    assert asyncio.run(complete(spec, [HumanMessage("Hello.")], [])).usage.output_tokens
