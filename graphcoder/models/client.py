@@ -55,6 +55,8 @@ class ChatModel(BaseChatModel):
         options |= {"stop": stop} if stop else {}
         builder = ReplyBuilder(self.spec, messages, options.get("tools"))
         if is_local(self.spec):
+            # A download, or a wait behind other requests, is no silence of the model.
+            builder.timeout = None
             events = local_chat.events(self.spec, messages, options, self.listener)
         elif self.spec.base_url:
             events = openai_chat.events(builder, self.parameters | options)

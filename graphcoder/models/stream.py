@@ -17,7 +17,6 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from graphcoder.models import encode, errors
 from graphcoder.models.errors import ModelError, TransientError
-from graphcoder.models.local.names import is_local
 from graphcoder.models.reply import (
     AUTHOR,
     PROBLEMS,
@@ -52,6 +51,7 @@ class ReplyBuilder:
     def __init__(self, spec: ModelSpec, messages: Sequence[BaseMessage], tools: Any) -> None:
         self.spec = spec
         self.messages = messages
+        self.timeout: float | None = spec.timeout
         self.finish: str | None = None
         self.kept: dict[str, Any] = {}
         """What must go back to this model with the reply."""
@@ -109,11 +109,12 @@ class ReplyBuilder:
         return ChatGenerationChunk(message=message)
 
     async def _next(self, events: AsyncGenerator[StreamEvent, None]) -> StreamEvent | None:
-        # After the finish reason, only the usage is still to come.
-        limit = min(self.spec.timeout, _USAGE_WAIT_SECONDS) if self.finish else self.spec.timeout
+        limit = self.timeout
+        if limit and self.finish:
+            # After the finish reason, only the usage is still to come.
+            limit = min(limit, _USAGE_WAIT_SECONDS)
         try:
-            # The embedded model may be downloading, or waiting behind other requests.
-            async with asyncio.timeout(None if is_local(self.spec) else limit):
+            async with asyncio.timeout(limit):
                 return await anext(events, None)
         except TimeoutError as error:
             if self.finish:
