@@ -10,9 +10,10 @@ from graphcoder.locations import SOURCE_DIR
 
 WHOLE_STATE = re.compile(r"\b(Node)?State\b")
 SEE_THE_STATE = re.compile(
-    r"graph/(nodes/\w+|routes|build|node_state|run)|attempts/\w+|threads/\w+|ui/shell/agent"
+    r"graph/(nodes/\w+|routes|build|node_state|run)|attempts/\w+"
+    r"|threads/\w+|ui/shell/(session|commands/info)|studio/server"
 )
-"""Nodes, routers, what builds them, and the code that opens a stored thread."""
+"""Nodes, routers, what builds them, and the code that opens, shows or copies a stored thread."""
 
 
 def test_the_main_graph_has_at_most_11_nodes_and_30_edges():
