@@ -38,6 +38,10 @@ class Child:
 
     async def load(self) -> Checkpoint:
         stored = await _detached(self._graph.aget_state(self._config))
+        if (stored.metadata or {}).get("source") == "input":
+            # The process died while an entry was stored. LangGraph shows that entry, unless it is
+            # given the checkpoint's ID, but drops it when the child next runs.
+            stored = await _detached(self._graph.aget_state(stored.config))
         question = ApprovalNeeded(**stored.interrupts[0].value) if stored.interrupts else None
         return Checkpoint(cast(State, stored.values), question)
 

@@ -1,4 +1,5 @@
 import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
 
 from graphcoder.verify.review import parse_verdict
 from tests.support.agent import APPROVE, REVIEWER
@@ -37,6 +38,25 @@ def test_the_reviewers_question_is_answered_in_a_later_process(cli, provider, pr
     assert (code, result["review"], result["verified"]) == (0, "approved", True)
     assert "OUTSIDE" in provider.requests[-1].last
     assert len(provider.requests) == 4, "the review went on where it had stopped"
+
+
+def test_a_review_that_died_while_its_brief_was_stored_begins_again(agent, provider, monkeypatch):
+    put = SqliteSaver.put
+
+    def die_after_the_input(saver, config, checkpoint, metadata, *rest):
+        if "/review" in config["configurable"]["thread_id"] and metadata["source"] != "input":
+            raise RuntimeError("killed")
+        return put(saver, config, checkpoint, metadata, *rest)
+
+    provider.script(WRITE, say("Done."))
+    with monkeypatch.context() as patch:
+        patch.setattr(SqliteSaver, "put", die_after_the_input)
+        with pytest.raises(RuntimeError, match="killed"):
+            agent.run("set x")
+    result = agent.run()
+    assert (result.status, result.review) == ("done", "approved")
+    [request] = agent.requests(REVIEWER)
+    assert request.text.count("+x = 1") == 1
 
 
 def test_the_reviewer_asks_each_question_and_its_calls_count_once(agent, provider, project):
