@@ -72,14 +72,14 @@ class McpServers:
         return any(server.serves(f"hook://{event}/") for server in self._servers)
 
     async def run_hooks(
-        self, event: str, given: Mapping[str, Any], thread: str, notify: Callable[[str], None]
+        self, event: str, given: Mapping[str, Any], owner: str, notify: Callable[[str], None]
     ) -> list[dict[str, Any]]:
         """Return the servers' hook outputs. A server that fails lets the action go on."""
         uri = mini_agent.hook_uri(event, given)
 
         async def ask(server: Server) -> list[str]:
             try:
-                return await server.read(uri, thread)
+                return await server.read(uri, owner)
             except ActionError as error:
                 notify(f"A {event} hook failed. {error}")
                 return []

@@ -1,7 +1,9 @@
 import json
 from urllib.parse import unquote
 
+from tests.support import attempts
 from tests.support.agent import SUBAGENT
+from tests.support.processes import eventually, is_running
 from tests.support.provider import call, calls, say
 from tests.support.repositories import tree
 
@@ -66,6 +68,17 @@ def test_a_hook_can_refuse_a_call_but_not_approve_one(agent, provider, project, 
     small.offer(resources=hook("PreToolUse", permissionDecision="allow"))
     assert agent.run("again", yes=False).status == "awaiting_approval"
     assert tree(project) == {}
+
+
+def test_a_hook_uses_the_server_of_its_own_attempt(agent, provider, small):
+    """Otherwise the server of an attempt that is given up would outlive its copy."""
+    small.offer(resources=hook("PreToolUse")).install(mini_agent="small")
+    attempts.script(provider, ["touch a"], ["touch b"])
+    assert agent.run("make a file", attempts=2, yes=False).status == "awaiting_approval"
+    in_copies = {each["pid"] for each in small.log() if "hook://" in json.dumps(each)}
+    assert len(in_copies) == 2
+    agent.undo()
+    assert eventually(lambda: not any(map(is_running, in_copies)), 5)
 
 
 def test_a_command_that_a_server_asks_for_passes_the_gate(agent, provider, project, small):

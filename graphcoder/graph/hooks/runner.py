@@ -76,7 +76,7 @@ class HookRunner:
             handlers = await asyncio.to_thread(self._handlers, trigger)
             async with asyncio.TaskGroup() as group:
                 own = [group.create_task(self._execute(event, each, given)) for each in handlers]
-                served = group.create_task(run.mcp.run_hooks(event, given, run.thread, run.notify))
+                served = group.create_task(run.mcp.run_hooks(event, given, run.owner, run.notify))
         heard = combine_outputs(clean_data([task.result() for task in own] + served.result()))
         for notice in heard.notices:
             run.notify(notice)
