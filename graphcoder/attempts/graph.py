@@ -28,7 +28,7 @@ async def start(state: NodeState, run: Run) -> None:
     earlier, run = run, await set_up_run(state, run)
     if admission := await admit_task(state, run):
         await abandon(state, earlier)
-    elif state.demand and is_open(state.turn.get("attempts")):
+    elif state.manual_action and is_open(state.turn.get("attempts")):
         raise UsageError("This turn's attempts are unfinished.", "Resume it, or give a new task.")
     run = await open_turn(state, run, admission)
     count, record = run.settings.attempts, state.turn.get("attempts", {})
@@ -41,7 +41,7 @@ async def start(state: NodeState, run: Run) -> None:
             state.write(turn={"attempts": Attempts(count=1)})
         else:
             state.write(turn={"attempts": Attempts(count=count)})
-    elif run.options.attempts and are_due(record) and not (state.demand or is_open(record)):
+    elif run.options.attempts and are_due(record) and not (state.manual_action or is_open(record)):
         # Attempts that are under way keep their number. New ones take that of this run.
         wanted = record | Attempts(count=count)
         state.write(turn={"attempts": wanted} if count > 1 else removing("attempts"))

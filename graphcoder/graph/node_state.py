@@ -10,8 +10,8 @@ from langgraph.graph import StateGraph
 from graphcoder.events import Status
 from graphcoder.graph import spending
 from graphcoder.graph.state import (
-    Demand,
     Loop,
+    ManualAction,
     Mark,
     Setup,
     Spending,
@@ -101,7 +101,7 @@ class NodeState:
         return self.now.get("spent", {})
 
     @property
-    def demand(self) -> Demand | None:
+    def manual_action(self) -> ManualAction | None:
         return self.now.get("demand")
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from graphcoder.graph import history
 from graphcoder.graph.plans import has_more
-from graphcoder.graph.state import State, demand_name
+from graphcoder.graph.state import State, action_name
 from graphcoder.verify.checks import failed
 
 
@@ -12,7 +12,7 @@ def after_start(
     state: State,
 ) -> Literal["go on", "open calls", "unchecked work", "review asked for"]:
     """Carry a resumed turn on from wherever its history ends."""
-    if demand_name(state.get("demand")) == "review":
+    if action_name(state.get("demand")) == "review":
         return "review asked for"
     if history.unanswered(state["messages"]) and not state["loop"]["summary_due"]:
         return "open calls"

@@ -332,7 +332,7 @@ _RARELY = 1_000_000
 History = Annotated[list[AnyMessage], DeltaChannel(append_messages, snapshot_frequency=_RARELY)]
 
 
-class Demand(TypedDict):
+class ManualAction(TypedDict):
     """One thing that the user asks for in place of a turn."""
 
     name: Literal["compact", "review"]
@@ -345,7 +345,8 @@ class Input(TypedDict, total=False):
 
     task: str
     messages: History
-    demand: Demand | None
+    demand: ManualAction | None
+    """Stored threads have the action under this key."""
 
 
 class State(Input, total=False):
@@ -383,8 +384,8 @@ def stopped(status: Status, cause: str, remedy: str = "") -> Loop:
     return {"stop": {"status": status, "cause": cause, "remedy": remedy}}
 
 
-def demand_name(demand: Demand | None) -> str:
-    return demand["name"] if demand else ""
+def action_name(action: ManualAction | None) -> str:
+    return action["name"] if action else ""
 
 
 def rewind(length: int) -> Any:

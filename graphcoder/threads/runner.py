@@ -18,7 +18,7 @@ from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.finish import result_of
 from graphcoder.graph.run import Graph
 from graphcoder.graph.setup import peek_settings
-from graphcoder.graph.state import Demand, State, Stop, Update
+from graphcoder.graph.state import ManualAction, State, Stop, Update
 from graphcoder.storage.store import ThreadStore, unknown_thread
 from graphcoder.threads.thread import Thread, hold, run_off_loop
 from graphcoder.tools.mcp import pool
@@ -43,7 +43,7 @@ class Job:
     """An empty task carries on the unfinished turn."""
     answer: Answer | None = None
     """The answer for the call that is waiting."""
-    demand: Demand | None = None
+    manual_action: ManualAction | None = None
     keeps_commands: bool = False
     """Let background commands run on, for a later turn in this process."""
     on_end: Callable[[State], None] | None = None
@@ -62,7 +62,7 @@ async def drive(
                 result = await driver.to_end(thread)
             except (UsageError, Cancelled):
                 card = await run_off_loop(job.store.card, job.thread)
-                if (job.task or job.demand) and card:
+                if (job.task or job.manual_action) and card:
                     # The task was refused, so a later resume must not find it.
                     await thread.write(_CARRY_ON)
                 raise
@@ -127,9 +127,9 @@ class _Driver:
         graph = thread.graph("attempts" if has_attempts else "graphcoder")
         if job.task:
             return graph, {"task": clean(job.task), "demand": None}, {}
-        if job.demand:
-            demand = job.demand | {"text": clean(job.demand["text"])}
-            return graph, {"task": "", "demand": demand}, {}
+        if job.manual_action:
+            action = job.manual_action | {"text": clean(job.manual_action["text"])}
+            return graph, {"task": "", "demand": action}, {}
         if not (snapshot and stored.setup):
             raise unknown_thread(job.thread)
         if job.answer is None:

@@ -21,7 +21,7 @@ def no_secrets(hooks):
 
 
 def compact(agent, events):
-    job = agent.job(demand={"name": "compact", "text": "names"})
+    job = agent.job(manual_action={"name": "compact", "text": "names"})
     return asyncio.run(drive(job, events.append, Control()))
 
 

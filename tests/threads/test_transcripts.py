@@ -147,7 +147,7 @@ def worked(agent, provider, project):
     provider.script(reads, call("Write", file_path="a.txt", content="é\u2028\n"), say("Wrote."))
     agent.run("write ü", checks=["true"], review=False)
     provider.when(SUMMARIZER, say("THE SUMMARY"))
-    job = agent.job(demand={"name": "compact", "text": ""})
+    job = agent.job(manual_action={"name": "compact", "text": ""})
     asyncio.run(drive(job, print, Control()))
     agent.shell(task="thanks")
     return agent.state()

@@ -20,7 +20,7 @@ async def finish(state: NodeState, run: Run) -> None:
     stop = state.loop["stop"] or Stop(status="done", cause="", remedy="")
     turn, plan = state.turn, state.turn["plan"]
     state.write(**await EffectRecorder(run, turn).wind_down())
-    if state.turn["verified"] and not state.demand:
+    if state.turn["verified"] and not state.manual_action:
         state.write(turn={"verified_files": await asyncio.to_thread(run.snapshots.take)})
     elif turn["verified"] and not state.turn["verified"]:
         run.notify("Files changed after the checks had run, so they are not verified.")

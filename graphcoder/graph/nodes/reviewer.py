@@ -40,7 +40,7 @@ async def reviewer(state: NodeState, run: Run) -> None:
         return
     loop = await helper_loop(run, "reviewer", MOST_REVIEW_STEPS)
     window = Window(loop["window"], loop["chars_per_token"])
-    tiny = 0 if state.demand else run.control.tiny_diff_lines
+    tiny = 0 if state.manual_action else run.control.tiny_diff_lines
     changes, checks = run.changes(state.turn, state.effects), state.turn["checks"]
     change = await asyncio.to_thread(
         describe_change, changes, checks, run.policy.workspace, window.chars(1), tiny
@@ -72,7 +72,7 @@ async def reviewer(state: NodeState, run: Run) -> None:
     findings = findings or "It gave no details. Compare your change with the task."
     if review != "changes_requested":
         state.stop("done")
-    elif state.demand:
+    elif state.manual_action:
         state.append(history.note(f"A review that the user asked for found:\n{findings}"))
         state.stop("changes_requested", "See the findings above.")
     elif not run.given(read).profile.review_is_binding:

@@ -20,7 +20,7 @@ from graphcoder.graph.plans import needs_plan
 from graphcoder.graph.run import Run
 from graphcoder.graph.setup import set_up
 from graphcoder.graph.slash_commands import expanded
-from graphcoder.graph.state import Loop, Turn, Update, View, demand_name, fresh_loop
+from graphcoder.graph.state import Loop, Turn, Update, View, action_name, fresh_loop
 from graphcoder.graph.sticky_settings import has_run
 from graphcoder.models.catalog import check_model, model_info, model_infos
 from graphcoder.models.routes import model_for, models_of
@@ -194,14 +194,14 @@ async def _begin_turn(
 
 async def _carry_on(state: NodeState, run: Run) -> None:
     """Resume the turn, or prepare the compaction or review that the user has asked for."""
-    turn, demand = state.turn, demand_name(state.demand)
+    turn, action = state.turn, action_name(state.manual_action)
     stop = spending.over_budget(spending.known_cost(state.spent), run.settings.max_cost)
-    if demand and stop:
+    if action and stop:
         raise UsageError(stop["cause"], stop["remedy"])
-    if demand == "compact":
+    if action == "compact":
         state.write(loop={"summary_due": True})
         state.stop("cancelled" if turn["status"] == "running" else turn["status"])
-    elif demand == "review":
+    elif action == "review":
         state.write(turn=turns.review_scope(turn, state.marks, state.effects))
     elif turn["status"] == "done":
         if await asyncio.to_thread(turns.is_outdated, turn, run.snapshots, run.settings):

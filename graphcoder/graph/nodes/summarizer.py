@@ -34,12 +34,12 @@ _TRANSCRIPT_SHARE = 0.6
 async def summarizer(state: NodeState, run: Run) -> None:
     state.write(loop={"summary_due": False})
     cost = run.allowance.cost if run.allowance else known_cost(state.spent)
-    wish = state.demand["text"] if state.demand else ""
+    wish = state.manual_action["text"] if state.manual_action else ""
     compactor = _Compactor(run, state.spend, cost, wish)
     context = Context(state.messages, state.view, state.turn, run.window, run.schemas)
     with suppress(Cancelled):
-        if state.demand:
-            state.write(**await compactor.on_demand(context))
+        if state.manual_action:
+            state.write(**await compactor.on_request(context))
         elif history.ends_with_answer(state.messages):
             state.write(**await compactor.close_subtask(context))
         else:
@@ -95,7 +95,7 @@ class _Compactor:
             return {"view": view, "loop": _too_full(context)}
         return self._report("summarised", context, view)
 
-    async def on_demand(self, context: Context) -> Update:
+    async def on_request(self, context: Context) -> Update:
         """Put everything into the summary, but for calls that are still open."""
         messages = context.messages
         if refusal := await TurnHooks(self.run, messages).refuse_compaction("manual", self.wish):

@@ -21,7 +21,7 @@ from graphcoder.graph.control import Control
 from graphcoder.graph.mcp import McpServers
 from graphcoder.graph.run import Run
 from graphcoder.graph.setup import FlagHint, policy_of, set_up
-from graphcoder.graph.state import Demand, Setup, State
+from graphcoder.graph.state import ManualAction, Setup, State
 from graphcoder.models.catalog import context_window
 from graphcoder.models.routes import model_for
 from graphcoder.policy.policy import Policy
@@ -182,14 +182,14 @@ class Session:
         if self.control:
             self.control.mode = mode
 
-    async def run(self, task: str = "", demand: Demand | None = None) -> events.Result:
+    async def run(self, task: str = "", manual_action: ManualAction | None = None) -> events.Result:
         """Run a turn, or without a task the rest of the unfinished one."""
-        result = await self._drive(task, demand)
+        result = await self._drive(task, manual_action)
         self.terminal.ring_if_long()
         await self.refresh()
         return result
 
-    async def _drive(self, task: str, demand: Demand | None) -> events.Result:
+    async def _drive(self, task: str, manual_action: ManualAction | None) -> events.Result:
         settings, display = self.settings, self.terminal.display
         self.control = control = Control()
         control.choose_check, control.tiny_diff_lines = self.choose_check, settings.tiny_diff_lines
@@ -201,10 +201,10 @@ class Session:
             thread=self.thread,
             options=self.options,
             task=task,
-            demand=demand,
+            manual_action=manual_action,
             keeps_commands=True,
         )
-        is_compaction = demand is not None and demand["name"] == "compact"
+        is_compaction = manual_action is not None and manual_action["name"] == "compact"
 
         def report(event: events.Event) -> None:
             self._follow(event)

@@ -167,12 +167,12 @@ async def redo(session: Session, argument: str) -> None:
 
 async def review(session: Session, argument: str) -> None:
     session.require_turn()
-    await session.run(demand={"name": "review", "text": ""})
+    await session.run(manual_action={"name": "review", "text": ""})
 
 
 async def compact(session: Session, keep: str) -> None:
     session.require_turn()
-    await session.run(demand={"name": "compact", "text": keep})
+    await session.run(manual_action={"name": "compact", "text": keep})
 
 
 def _options(argument: str, *known: str) -> set[str]:
