@@ -1,0 +1,1 @@
+// Loaded into every Node process of the command.
