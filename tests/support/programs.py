@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +46,12 @@ def unprivileged(test):
 def needs_local_extra():
     missing = not names.is_installed() and not os.environ.get("CI")
     return pytest.mark.skipif(missing, reason="the `local` extra is not installed")
+
+
+NODE_MODULES = Path(sys.prefix) / "node" / "node_modules"
+
+
+def needs_node_package(name):
+    """Like `needs`, for a package that `.ci/run` installs from npm."""
+    missing = not (NODE_MODULES / name).is_dir() and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"{name} is not installed in {NODE_MODULES}")

@@ -1,4 +1,4 @@
-"""Gets the result of each test out of any command that runs tests, through its environment alone."""
+"""Gets each test's result out of any command that runs tests, through its environment alone."""
 
 from graphcoder.verify.reports.reporters import Reporters
 from graphcoder.verify.reports.results import Focus, TestResult

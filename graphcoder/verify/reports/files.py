@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import get_args
 from xml.etree import ElementTree
 
+from graphcoder.verify.reports import tap
 from graphcoder.verify.reports.results import Outcome, TestResult
 
 
 def from_hook(text: str, roots: list[str]) -> list[TestResult]:
     """Read the JSON that a file in `hooks/` wrote. Raise `ValueError` if it is damaged."""
-    results = []
+    results: list[TestResult] = []
     try:
         report = json.loads(text)
+        for stream in tap.streams(report.get("tap", "")):
+            folder = _relative(report["cwd"], roots, report["cwd"])
+            results += tap.results(stream, Path(folder))
         for test in report["tests"]:
             title, name, outcome, message = (
                 test[key] + "" for key in ("title", "name", "outcome", "message")
@@ -23,7 +27,7 @@ def from_hook(text: str, roots: list[str]) -> list[TestResult]:
             file = _relative(test["file"], roots, report["cwd"])
             id = "::".join(filter(None, (file, title)))
             results.append(TestResult(id, file, name, outcome, message))
-    except (KeyError, TypeError, RecursionError) as error:
+    except (AttributeError, KeyError, TypeError) as error:
         raise ValueError("not a report") from error
     return results
 

@@ -9,17 +9,25 @@ from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from graphcoder.verify.reports import files
+from graphcoder.verify.reports import files, printed, tap
 from graphcoder.verify.reports.results import Focus, TestResult
 
 _HOOKS = Path(__file__).with_name("hooks")
 _SHIMMED = ("python", "python3", "pytest", "node", "go", "cargo")
+# Both shell and Python, for the sake of `coverage run $(which pytest)`.
+_PYTEST_SHIM = """#!/bin/sh
+"." "${0%/*}/../python/python"
+import pytest
+raise SystemExit(pytest.main())
+"""
 _PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _MAX_BYTES = 64_000_000
 _MAX_MESSAGE = 2_000
 _MAX_PATTERN = 30_000
 _EVERYTHING = Focus()
-_NOISE = re.compile(r"\x1b\[[0-9;]*m|(?<= at 0x)[0-9a-f]{6,}|(?<=/pytest-)\d+(?=/)")
+_COLOR = re.compile(r"\x1b\[[0-9;]*m")
+# Addresses, and the random parts of temporary folders.
+_RANDOM = re.compile(r"(?<= at 0x)[0-9a-f]{6,}|(?<=/pytest-)\d+(?=/)|(?<=/tmp)[a-z0-9_]{8}\b")
 
 
 @dataclass(frozen=True)
@@ -44,8 +52,9 @@ class Reporters:
             "go-names": go_names if len(go_names) < _MAX_PATTERN else "",
             "node-options": self._node_options(),
             "python/sitecustomize.py": (_HOOKS / "python.py").read_text(),
-            **{hook.name: hook.read_text() for hook in _HOOKS.glob("*.cjs")},
+            **{hook.name: hook.read_text() for hook in _HOOKS.glob("*.[cm]js")},
             **{f"bin/{name}/{name}": (_HOOKS / "shim.sh").read_text() for name in _SHIMMED},
+            "bin/pytest/pytest": _PYTEST_SHIM,
         }
         for name, text in texts.items():
             path = self.folder / name
@@ -75,7 +84,8 @@ class Reporters:
         roots = sorted(paths, key=len, reverse=True)
         try:
             reports = self._written(roots)
-        except (OSError, ValueError):
+            reports += self._printed(output, [result for report in reports for result in report])
+        except (OSError, ValueError, RecursionError):
             return None
         if not reports:
             return None
@@ -85,7 +95,7 @@ class Reporters:
         return "--require " + json.dumps(f"{self.seen_at}/preload.cjs", ensure_ascii=False)
 
     def _pytest_fallback(self, options: str) -> str:
-        """Return the options for a pytest that the hook misses, as in `PYTHONPATH=. env/bin/pytest`.
+        """Return options for a pytest that the hook misses, as in `PYTHONPATH=. env/bin/pytest`.
 
         There are none where they might displace the project's own XML report, or be unknown.
         """
@@ -108,6 +118,16 @@ class Reporters:
             for suffix, text in texts
         ]
 
+    def _printed(self, output: str, known: list[TestResult]) -> list[list[TestResult]]:
+        if len(output) > _MAX_BYTES:
+            raise ValueError("the output is too long")
+        output = _COLOR.sub("", output)
+        reports = list(tap.without_echoes(output, known, (self.folder / "started-node").exists()))
+        for program, read in (("go", printed.from_go), ("cargo", printed.from_cargo)):
+            if (self.folder / f"started-{program}").exists():
+                reports.append(read(output))
+        return reports
+
 
 def _join(separator: str, *parts: str | None) -> str:
     return separator.join(filter(None, parts))
@@ -119,7 +139,7 @@ def _tidy(results: list[TestResult], roots: list[str]) -> list[TestResult]:
     def steady(text: str) -> str:
         for root in roots:
             text = text.replace(f"file://{root}/", "").replace(f"{root}/", "").replace(root, ".")
-        return _NOISE.sub("", text).encode(errors="replace").decode()
+        return _RANDOM.sub("", _COLOR.sub("", text)).encode(errors="replace").decode()
 
     tidy: dict[str, TestResult] = {}
     counts: Counter[str] = Counter()

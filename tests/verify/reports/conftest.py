@@ -8,8 +8,14 @@ from pathlib import Path
 import pytest
 
 from graphcoder.verify.reports import Focus, Reporters
+from tests.support.programs import NODE_MODULES
 
-PROGRAMS = [Path(sys.executable).parent, Path(sys.prefix) / "runners/node_modules/.bin"]
+PROGRAMS = [Path(sys.executable).parent, NODE_MODULES / ".bin"]
+# Each test has a home of its own, where Rust has no toolchain and Go would build its library anew.
+TOOLCHAINS = {
+    "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup")),
+    "GOCACHE": os.environ.get("GOCACHE", str(Path(sys.prefix) / "go-cache")),
+}
 
 
 @dataclass
@@ -34,7 +40,7 @@ class Project:
         self.reporters = Reporters(folder / "it's private", folder / "it's private", (self.root,))
         self.usual = {key: value for key, value in os.environ.items() if "PYTEST" not in key}
         self.usual["PATH"] = ":".join([*map(str, PROGRAMS), os.environ["PATH"]])
-        self.usual["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        self.usual |= TOOLCHAINS | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
     def write(self, files):
         for name, text in files.items():
@@ -50,7 +56,7 @@ class Project:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=150,
+            timeout=60,
         )
         output = f"{done.stdout}\n[stderr]\n{done.stderr}"
         return Run(done.returncode, output, self.reporters.read(output))

@@ -46,6 +46,7 @@ CASES = {
     [
         "pytest -qx",
         "PYTHONPATH=src pytest",
+        'python "$(command -v pytest)"',
         f"PYTHONPATH=. {PYTHON} -m pytest",
         "pytest -p xdist -n1",
     ],

@@ -4,7 +4,7 @@ This file is run as `sitecustomize` by the project's own Python, which may be as
 imports little until a runner starts, because every Python process of the command pays for it.
 """
 
-# ruff: noqa: PTH100, PTH103, PTH113, PTH118, PTH120, PTH123
+# ruff: noqa: PTH100, PTH113, PTH118, PTH120, PTH123
 from __future__ import annotations
 
 import os
@@ -137,7 +137,7 @@ class PytestReport:
         node.workerinput[FOLDER] = True
 
     # What `pytest.hookimpl(optionalhook=True)` sets: the hook exists only with xdist.
-    vars(pytest_configure_node)["pytest_impl"] = {"optionalhook": True}
+    vars(pytest_configure_node).update(pytest_impl={"optionalhook": True})
 
     def add(self, event: Any, outcome: str) -> None:
         file, _, title = event.nodeid.partition("::")
@@ -213,6 +213,7 @@ def _narrow(suite: Any, focus: Focus) -> Iterator[Any]:
 
 
 def _listen(result: Any, report: Report, planned: list[tuple[str, tuple[str, str, str]]]) -> Any:
+    import contextlib
     import traceback
 
     def record(outcome: str, test: Any, *details: Any) -> None:
@@ -237,7 +238,9 @@ def _listen(result: Any, report: Report, planned: list[tuple[str, tuple[str, str
         usual = getattr(result, method)
 
         def add(*arguments: Any, **options: Any) -> Any:
-            record(outcome, *arguments, *options.values())
+            # A kind of test that cannot be recorded must still get its own result.
+            with contextlib.suppress(Exception):
+                record(outcome, *arguments, *options.values())
             return usual(*arguments, **options)
 
         setattr(result, method, add)

@@ -13,8 +13,33 @@ while [ -n "$rest" ]; do
 done
 PATH=${PATH%:}
 
+[ -f "$folder/focus.json" ] || exec "$program" "$@"
 # A runner that a test starts is that test's own business.
 case $GRAPHCODER_INSIDE_RUNNER in *"$folder"*) exec "$program" "$@" ;; esac
+
+enter() {
+    export GRAPHCODER_INSIDE_RUNNER="$GRAPHCODER_INSIDE_RUNNER$folder"
+    touch "$folder/started-$program" 2>/dev/null
+}
+
+# Whether these arguments of node run node:test, and it is certain which reporters they name.
+runs_node_test() {
+    is_test='' previous=''
+    while [ $# -gt 0 ]; do
+        case $previous in
+        -r | --require | --import | --loader | --experimental-loader | -C | --conditions) ;;
+        --test-reporter | --test-reporter-destination | --test-*-pattern | --env-file) ;;
+        *) case $1 in --test) is_test=1 ;; *-config-file*) return 1 ;; -*) ;; *) break ;; esac ;;
+        esac
+        previous=$1
+        shift
+    done
+    case $* in *--test-reporter*) return 1 ;; esac
+    # Node takes the reporter's path for a URL.
+    case $folder in *[%?#]*) return 1 ;; esac
+    [ "$is_test" ] || { [ -f "$1" ] && grep -qs "[\"']node:test[\"']" "$1"; } || return 1
+    case $(node --version) in v?.* | v1?.*) return 1 ;; v2[012].*) usual=tap ;; *) usual=spec ;; esac
+}
 
 case $program:$1 in
 py*)
@@ -36,23 +61,25 @@ node:*)
         exec node "$@"
         ;;
     esac
-    for argument; do
-        case $argument in
-        --test) ;;
-        *.js | *.[cm]js | *.ts | *.[cm]ts)
-            [ -f "$argument" ] && grep -qs "[\"']node:test[\"']" -- "$argument" || continue
-            ;;
-        *) continue ;;
+    if runs_node_test "$@"; then
+        for argument; do
+            shift
+            case $argument in --watch) ;; *) set -- "$@" "$argument" ;; esac
+        done
+        # Each reporter needs a destination, except for one that is alone.
+        case "$* $NODE_OPTIONS" in
+        *--test-reporter-destination*) ;;
+        *--test-reporter*) set -- --test-reporter-destination=stdout "$@" ;;
+        *) set -- --test-reporter="$usual" --test-reporter-destination=stdout "$@" ;;
         esac
-        # The user's options, such as a loader, are not meant for the script that plans the run.
-        plan=$(NODE_OPTIONS='' node "$folder/node-test.cjs" "$NODE_OPTIONS" "$@" </dev/null) &&
-            [ -n "$plan" ] && eval "set -- $plan" &&
-            export GRAPHCODER_INSIDE_RUNNER="$GRAPHCODER_INSIDE_RUNNER$folder"
-        break
-    done
+        set -- --test-reporter="$folder/node-test.cjs" --test-reporter-destination=stdout "$@"
+        # Fewer tests would miss a threshold of coverage.
+        case $* in *--test-coverage-*) ;; *) export GRAPHCODER_NODE_RUNNER=$$ ;; esac
+        enter
+    fi
     ;;
 go:test)
-    export GRAPHCODER_INSIDE_RUNNER="$GRAPHCODER_INSIDE_RUNNER$folder"
+    enter
     names=$(cat "$folder/go-names")
     # -C must come first, and a -run of the user's own must not be widened.
     case "$2 $GOFLAGS" in
@@ -62,7 +89,7 @@ go:test)
     esac
     ;;
 cargo:test | cargo:t)
-    export GRAPHCODER_INSIDE_RUNNER="$GRAPHCODER_INSIDE_RUNNER$folder"
+    enter
     shift
     for argument; do
         shift
