@@ -15,7 +15,9 @@ _GO_STATUS = re.compile(r"=== |(PASS|FAIL)$|exit status |coverage: ")
 _CARGO_TARGET = re.compile(r"^ +(?:Running (?:unittests )?(\S+)|Doc-tests )", re.MULTILINE)
 _CARGO_RUN = re.compile(r"^running (\d+) tests?$", re.MULTILINE)
 _CARGO_TEST = re.compile(r"^test (.+?) \.\.\. (ok|FAILED|ignored)\b", re.MULTILINE)
-_CARGO_NOISE = re.compile(r"thread '|note: run with|stack backtrace|note: Some det| +(\d+:|at) ")
+_CARGO_NOISE = re.compile(
+    r"thread '.*:$|note: run with|stack backtrace|note: Some det| +(\d+:|at) "
+)
 _LINE_NUMBER = re.compile(r"(?:(?<=\.go)|(?<=\.rs))(:\d+)+| \(line \d+\)")
 _OUTCOMES: dict[str, Outcome] = {
     **dict.fromkeys(("PASS", "ok"), "passed"),

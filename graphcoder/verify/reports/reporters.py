@@ -48,7 +48,7 @@ class Reporters:
         focus = replace(focus, files=tuple(map(os.path.normpath, focus.files)))
         go_names = f"^({'|'.join(filter(str.isidentifier, focus.names))})$" if focus.names else ""
         texts = {
-            "focus.json": json.dumps(asdict(focus)),
+            "focus.json": json.dumps(asdict(focus) | {"folder": str(self.seen_at)}),
             "go-names": go_names if len(go_names) < _MAX_PATTERN else "",
             "node-options": self._node_options(),
             "python/sitecustomize.py": (_HOOKS / "python.py").read_text(),

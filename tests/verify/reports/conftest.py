@@ -37,7 +37,8 @@ class Project:
     def __init__(self, folder):
         self.root = folder / "the project"
         self.root.mkdir()
-        self.reporters = Reporters(folder / "it's private", folder / "it's private", (self.root,))
+        (folder / "it's seen").symlink_to("the hooks")
+        self.reporters = Reporters(folder / "the hooks", folder / "it's seen", (self.root,))
         self.usual = {key: value for key, value in os.environ.items() if "PYTEST" not in key}
         self.usual["PATH"] = ":".join([*map(str, PROGRAMS), os.environ["PATH"]])
         self.usual |= TOOLCHAINS | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

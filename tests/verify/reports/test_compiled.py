@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.programs import needs
@@ -72,7 +74,9 @@ def test_cargo_goes_on_after_a_target_fails(project):
         "tests/outer.rs::adds": "passed",
         "src/lib.rs - add": "skipped",
     }
-    assert run["tests::adds"].message.endswith("failed\n  left: 1\n right: 2")
+    message = run["tests::adds"].message
+    assert re.search(r"left: `?1.*\n right: `?2", message)
+    assert not re.search(r"\.rs:\d|backtrace", message)
 
 
 @needs("cargo")

@@ -2,7 +2,7 @@
 'use strict'
 const Module = require('module')
 const path = require('path')
-const { Report, focus, isInsideRunner } = require('./report.cjs')
+const { Report, focus, folder, isInsideRunner } = require('./report.cjs')
 
 // Pass a module through `change` whenever it is required by the name `wanted`.
 function intercept(wanted, change) {
@@ -82,6 +82,17 @@ function hookTap() {
   })
 }
 
+// Yarn puts a `node` of its own first on the PATH of a script.
+function hookYarn(shim) {
+  const processes = require('child_process')
+  const spawn = processes.spawn
+  processes.spawn = function (...args) {
+    const { env } = args[args.length - 1] || {}
+    if (env && env.PATH) env.PATH = `${shim}:${env.PATH}`
+    return spawn.apply(this, args)
+  }
+}
+
 function start() {
   const { env } = process
   const main = require('fs').realpathSync(process.argv[1])
@@ -90,12 +101,13 @@ function start() {
   if (isTestFile && !focus.hasFile(main) && !focus.hasFile(process.argv[1])) process.exit(0)
   if (isInsideRunner()) return
   // The shim has left PATH, but the scripts of a package manager need it.
-  const shim = path.join(__dirname, 'bin', 'node')
+  const shim = path.join(folder, 'bin', 'node')
   if (env.PATH && !env.PATH.includes(shim)) env.PATH = `${shim}:${env.PATH}`
   if (main.endsWith('/vitest/vitest.mjs')) hookVitest()
   else if (main.endsWith('/tap/bin/run.js')) hookTap()
   else if (/\/mocha\/bin\/_?mocha(\.js)?$/.test(main))
     changeArguments(/^(-w|--watch)$/, [`--require=${path.join(__dirname, 'mocha.cjs')}`])
+  else if (/\/yarn[^/]*$/.test(main)) hookYarn(shim)
   else if (/jest|react-scripts/.test(main)) intercept('@jest/core', hookJest)
 }
 

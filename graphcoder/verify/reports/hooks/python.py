@@ -29,7 +29,7 @@ class Focus:
             wish = json.load(file)
         self.files = tuple("/" + path for path in wish["files"])
         self.names, self.without = set(wish["names"]), set(wish["without"])
-        self.is_narrow = any(wish.values())
+        self.is_narrow = bool(self.files or self.names or self.without)
 
     def has_file(self, path: str) -> bool:
         return not (self.files and path) or path.endswith(self.files)

@@ -15,7 +15,10 @@ exports.focus = {
   pattern: titles && titles.length < 30000 ? `(^| )(${titles})$` : undefined,
 }
 
-exports.isInsideRunner = () => (process.env.GRAPHCODER_INSIDE_RUNNER || '').includes(__dirname)
+// As the other hooks spell it. In `__dirname`, links are resolved.
+exports.folder = wish.folder
+
+exports.isInsideRunner = () => (process.env.GRAPHCODER_INSIDE_RUNNER || '').includes(wish.folder)
 
 exports.withoutStack = text => String(text).replace(/\n[ \t]+at [^]*/, '')
 
@@ -26,7 +29,7 @@ exports.Report = class {
     this.cwd = process.cwd()
     this.tests = []
     this.outside = process.env.GRAPHCODER_INSIDE_RUNNER || ''
-    process.env.GRAPHCODER_INSIDE_RUNNER = this.outside + __dirname
+    process.env.GRAPHCODER_INSIDE_RUNNER = this.outside + wish.folder
     this.write('')
   }
 
