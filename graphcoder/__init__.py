@@ -6,6 +6,8 @@ The names here and in `graphcoder.events` are the public API. All else is privat
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graphcoder.verify import verify
+
 if TYPE_CHECKING:
     from graphcoder.api import astream, run, stream
     from graphcoder.config.options import Options
@@ -21,6 +23,7 @@ __all__ = [
     "astream",
     "run",
     "stream",
+    "verify",
 ]
 
 # Imported on first use, so that `graphcoder --help` does not wait for LangGraph.

@@ -15,10 +15,12 @@ Status = Literal[
     "context_full",
     "checks_failed",
     "changes_requested",
+    "inconclusive",
     "awaiting_approval",
     "cancelled",
 ]
 Review = Literal["approved", "changes_requested", "not_done", "skipped"]
+HunkState = Literal["proved", "exercised", "untested", "unjudged", "exempt"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,34 @@ class Usage:
 class Check:
     command: str
     passed: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hunk:
+    file: str
+    start: int
+    end: int
+    """Lines of the new file, from 1. Both are part of the hunk."""
+    state: HunkState
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What the checks prove of a change."""
+
+    tests_run: int | None = None
+    """This is None if no runner reported a count."""
+    fail_without: tuple[str, ...] = ()
+    """The tests and checks that pass with the change, and fail without it."""
+    weakened: tuple[str, ...] = ()
+    """Each test that was removed, skipped or changed, and each runner setting that asks less."""
+    hunks: tuple[Hunk, ...] = ()
+    reasons: tuple[str, ...] = ()
+    """Why the change is not verified."""
+    accepted: tuple[str, ...] = ()
+    """What would be in `weakened`, had it not been accepted as asked for."""
+    old_failures: tuple[str, ...] = ()
+    """The tests that fail in the same way without the change."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +231,14 @@ class Checked:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Experimenting:
+    """A check is being run in a copy, to find out what it proves."""
+
+    type: Literal["experimenting"] = "experimenting"
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reviewed:
     type: Literal["reviewed"] = "reviewed"
     review: Review
@@ -240,13 +278,14 @@ class Result:
     thread_id: str
     status: Status
     verified: bool = False
-    """This is true only if checks ran on the final files and passed."""
+    """This is true only if the evidence proves the change, and any review approved it."""
     text: str = ""
     changed_files: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
     failed_before: tuple[str, ...] = ()
     """The commands of detected checks that fail, but no worse than before the turn."""
     review: Review = "skipped"
+    evidence: Evidence = field(default_factory=Evidence)
     usage: Usage = field(default_factory=Usage)
     """The usage of this run, not of the whole thread."""
     cause: str = ""
@@ -275,6 +314,7 @@ Event = (
     | ToolFinished
     | Compacted
     | Checked
+    | Experimenting
     | Reviewed
     | AttemptEvent
     | Result

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -66,6 +66,12 @@ NOTE = "[graphcoder]"
 """Starts a message on the user's side that is graphcoder's own word to the model."""
 ATTACHMENT = "\n\n<attached>\n"
 """Starts the part of a task that is data, not the user's own words."""
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    """Join the first few names, and count the rest."""
+    shown = ", ".join(one_line(name, 200) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def attach(task: str, data: str) -> str:

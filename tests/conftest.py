@@ -1,13 +1,18 @@
 import os
+import shutil
 import sys
+import venv
 
 import pytest
 
 from graphcoder.environment import command_environment
+from graphcoder.errors import UsageError
 from graphcoder.models import capabilities, catalog
+from graphcoder.workspace.copies import copy
 from tests.support import postgres
 from tests.support.agent import Agent
 from tests.support.cli import Cli
+from tests.support.programs import needs
 from tests.support.provider import Provider
 from tests.support.terminal import Terminals
 
@@ -108,3 +113,24 @@ def users_pytest(tmp_path_factory):
         (folder / name).chmod(0o755)
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+
+
+@pytest.fixture
+def users_python(tmp_path):
+    """A Python outside the project that has no pytest. Gives its site-packages."""
+    venv.create(tmp_path / "env", symlinks=True)
+    folders = [path for path in os.get_exec_path() if not shutil.which("pytest", path=path)]
+    os.environ["PATH"] = os.pathsep.join([f"{tmp_path}/env/bin", *folders, os.defpath])
+    return next((tmp_path / "env").glob("lib/*/site-packages"))
+
+
+@pytest.fixture(params=[pytest.param("mounted", marks=needs("bwrap")), "moved"])
+def route(request, monkeypatch):
+    """Runs a test with copies mounted in the project's place, and with copies elsewhere."""
+
+    def missing(distrusted):
+        raise UsageError("There is no bubblewrap.")
+
+    if request.param == "moved":
+        monkeypatch.setattr(copy, "bubblewrap", missing)
+    return request.param

@@ -14,11 +14,12 @@ from graphcoder.graph import history
 from graphcoder.graph.control import Cancelled, Control
 from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.limits import CANCELLED, stop_at_limit
+from graphcoder.graph.proof import remembered_check
 from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance, summed
 from graphcoder.graph.state import Attempt, Attempts, Spending, Turn, Update
 from graphcoder.text import count
-from graphcoder.verify.detect import usual_check
+from graphcoder.verify.plan import usual_checks
 from graphcoder.workspace.copies.copy import Budget, can_mount, in_thread
 from graphcoder.workspace.copies.working import Layout, WorkingCopy, measure
 
@@ -74,8 +75,7 @@ async def _new_record(run: Run, number: int, spent: Spending) -> Attempts:
     settings, control = run.settings, run.control
     if control.choose_check and settings.review and not settings.checks and number > 1:
         # The user is asked once, here, and the choice is remembered for them all.
-        with control.cancellable():
-            await usual_check(run.policy.workspace, control.choose_check)
+        await remembered_check(run, await asyncio.to_thread(usual_checks, run.policy))
     return Attempts(
         count=number,
         each=[_new_attempt("") for _ in range(number)],

@@ -28,7 +28,7 @@ from graphcoder.tools.mcp import pool
 
 _SHARED_VIEW = ("system", "sources", "text_only", "compact")
 _OWN_COUNTERS = ("stints", "rulings", "follow_ups", "trail", "batch")
-_FINAL = ("done", "checks_failed", "changes_requested", "cycle", "context_full")
+_FINAL = ("done", "inconclusive", "checks_failed", "changes_requested", "cycle", "context_full")
 _CUT_SHORT = Stop(status="cancelled", cause="It was cut short.", remedy="")
 _LONGEST_TEXT = 4000
 _FOR_EVER_NS = 2**63

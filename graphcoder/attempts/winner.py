@@ -41,7 +41,7 @@ from graphcoder.workspace.undo import Plan, plan_revert, restore
 _LONGEST_DIFFS = 120_000
 _BEST = re.compile(r"\bbest\W{0,6}(?:attempt\W{0,3})?(\d{1,3})\b", re.IGNORECASE)
 _FAILURES = ("changes_requested", "checks_failed")
-_ADOPTED = ("needs_plan", "plan", "subtask", "subtask_start", "review")
+_ADOPTED = ("needs_plan", "plan", "subtask", "subtask_start", "review", "excuses")
 
 
 async def choose(state: NodeState, run: Run) -> None:
@@ -73,8 +73,13 @@ def _best(each: list[Attempt]) -> dict[int, Attempt]:
     """Return, by number, those that passed and that neither checks nor review tell apart."""
     passed = {number: one for number, one in enumerate(each, 1) if _has_passed(one, each)}
 
-    def rank(one: Attempt) -> tuple[bool, bool, bool]:
-        return one["verified"], one["review"] == "approved", bool(one["files"])
+    def rank(one: Attempt) -> tuple[bool, ...]:
+        return (
+            one["verified"],
+            one["status"] == "done",
+            one["review"] == "approved",
+            bool(one["files"]),
+        )
 
     top = max(map(rank, passed.values()), default=None)
     return {number: one for number, one in passed.items() if rank(one) == top}
@@ -82,8 +87,12 @@ def _best(each: list[Attempt]) -> dict[int, Attempt]:
 
 def _has_passed(attempt: Attempt, each: list[Attempt]) -> bool:
     """Giving up, or escaping the checks that the others faced, is no way to pass."""
-    if attempt["status"] != "done" or attempt["checks"]:
-        return attempt["status"] == "done"
+    # Checks that can judge none of the attempts must not discard them all.
+    is_finished = attempt["status"] in ("done", "inconclusive")
+    if len(each) == 1 and attempt["is_over"] and not attempt["files"]:
+        return is_finished or attempt["status"] == "checks_failed"  # It has answered a question.
+    if attempt["checks"] or not is_finished:
+        return is_finished
     if any(other["checks"] for other in each):
         return False
     is_needless = all(other["is_over"] and not other["files"] for other in each)
@@ -166,6 +175,7 @@ async def apply(state: NodeState, run: Run) -> None:
         view=replacing(state.view, child["view"]),
         turn=adopted | {"attempts": record | Attempts(applied=True, closed=True)},
     )
+    state.write(turn={"asked_for_evidence": True})
     state.write(**EffectRecorder(run, state.turn).record("call", change))
 
     # Only checks that ran in the workspace verify it. Those in the copy may have rested on what is

@@ -55,6 +55,9 @@ _FLAGS_OF_OPTIONS = {
     "workspace": _work(Path, "--output-dir DIR", "The folder to work in, created if missing."),
     "checks": _work(list[str], "--check COMMAND", "A command that must pass. Repeatable."),
     "review": _work(bool, "--review/--no-review", "Review the diff, and run detected tests."),
+    "until_verified": _work(
+        bool, "--until-verified/--no-until-verified", "Go on until the work is verified."
+    ),
     "attempts": _work(
         int, "N", "Try N times, in copies; apply the best.", min=1, max=MOST_ATTEMPTS
     ),

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.exceptions import TyperException
 
-from graphcoder.cli import batch, config, run, search, serve, threads
+from graphcoder.cli import batch, config, run, search, serve, threads, verify
 from graphcoder.cli.output import print_event, say, warn
 from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
@@ -26,6 +26,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(run.resume)
+app.command()(verify.verify)
+app.command()(verify.review)
 app.command()(threads.diff)
 app.command()(threads.undo)
 app.command()(threads.redo)

@@ -31,6 +31,7 @@ EXIT_CODES: dict[Status, int] = {
     "checks_failed": 4,
     "changes_requested": 4,
     "awaiting_approval": 5,
+    "inconclusive": 6,
     "cancelled": 130,
 }
 

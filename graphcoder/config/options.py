@@ -27,11 +27,13 @@ class Options:
     base_url: str | None = None
     """An OpenAI-compatible endpoint. An empty string drops the one that the thread remembers."""
     checks: Sequence[str] | None = None
-    """Commands that must pass once files have changed."""
+    """Commands that must pass at the end of a turn."""
     attempts: int | None = None
     """Try the task this many times, each in a copy of the workspace, and apply the best."""
     review: bool | None = None
     """Whether to review the diff, and to run the project's usual tests if no check is named."""
+    until_verified: bool | None = None
+    """Go on until the work is verified, or a cap is reached."""
     planning: Switch | None = None
     search: Switch | None = None
     rag_embedder: str | None = None

@@ -300,11 +300,13 @@ class Settings(Section):
     active_prompt: str = Field(
         default="", description="A file in the settings folder's `prompts/` to add to the prompt."
     )
-    checks: Words = Field(
-        default=(), description="Commands that must pass once files have changed."
-    )
+    checks: Words = Field(default=(), description="Commands that must pass at the end of a turn.")
     check_timeout: float = Field(default=600, gt=0, le=3600, description="Seconds for each check.")
     review: bool = Field(default=True, description="Review the diff, and run detected tests.")
+    evidence_timeout: float = Field(
+        default=900, gt=0, description="Seconds for all the runs that gather evidence."
+    )
+    until_verified: bool = Field(default=False, description="Go on until the work is verified.")
     attempts: int = Field(
         default=1,
         ge=1,

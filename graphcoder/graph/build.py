@@ -91,7 +91,7 @@ EDGES: dict[str, str | Branch] = {
     ),
     "checks": Branch(
         routes.after_checks,
-        {"next check": "gate", "failed": "limits", "passed": "reviewer", "no review": "finish"},
+        {"next check": "gate", "sent back": "limits", "passed": "reviewer", "no review": "finish"},
     ),
     "reviewer": Branch(
         routes.after_reviewer, {"findings": "limits", "must ask": "approval", "over": "finish"}

@@ -15,6 +15,7 @@ from graphcoder.config.options import Mode
 from graphcoder.graph.spending import Allowance
 from graphcoder.storage.database import Journal, MemoryJournal
 from graphcoder.tools.conversation import Question
+from graphcoder.verify.suite import SuiteRun
 
 
 class Cancelled(Exception):
@@ -58,6 +59,8 @@ class Control:
         """Asks which check the project should have, given the detected one."""
         self.foreign_checks: frozenset[str] = frozenset()
         """Checks that a server's client named. Naming them is no approval."""
+        self.check_runs: dict[str, SuiteRun] = {}
+        """Each check's latest run, with the results of its tests. That is too much to store."""
         self.tiny_diff_lines = 0
         """A diff that changes no more lines than this, and no test, is not reviewed."""
         self.can_approve = False
@@ -84,7 +87,7 @@ class Control:
         own = copy.copy(self)
         own.attempt, own.journal, own.keeps_commands = attempt, journal, False
         own.ask_user = own.choose_check = None
-        own.inbox, own.branches, own._working = [], set(), set()
+        own.inbox, own.branches, own._working, own.check_runs = [], set(), set(), {}
         # The thread knows an attempt's call by the attempt's key and the call's own ID.
         prefix = f"{attempt}:"
         own.answered = {id.removeprefix(prefix) for id in self.answered if id.startswith(prefix)}

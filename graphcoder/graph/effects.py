@@ -108,10 +108,7 @@ class EffectRecorder:
         """End background commands, unless they are to run on, and record their last changes."""
         if not self.run.control.keeps_commands:
             await background.stop_all(self.run.owner)
-        update = await self.catch_up()
-        if any(effect["change"]["count"] for effect in update.get("effects", [])):
-            return combine(update, {"turn": {"verified": False}})
-        return update
+        return await self.catch_up()
 
     def record(self, source: Source, change: Change | None) -> Update:
         if change is None:

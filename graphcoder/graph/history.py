@@ -63,6 +63,8 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
         "output_chars": result.output_chars,
         "waiting": result.waiting or None,
         "refused": result.refused or None,
+        "denied": result.denied or None,
+        "said": clean(result.said) or None,
         "image": clean(result.image) or None,
     }
     # Some providers never learn a result's status, so the text says it too.

@@ -63,8 +63,6 @@ class Profile:
     plans = True
     """With `planning = "auto"`, a task may be planned."""
     offers_mcp = True
-    trusts_passing_tests = True
-    """If false, a detected suite that also passed before the turn verifies nothing."""
     review_is_binding = True
     fresh_rounds = False
     """If true, work that is sent back has its steps folded away, and sets `turn.sent_back`."""

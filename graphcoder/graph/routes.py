@@ -5,7 +5,6 @@ from typing import Literal
 from graphcoder.graph import history
 from graphcoder.graph.plans import has_more
 from graphcoder.graph.state import State, action_name
-from graphcoder.verify.checks import failed
 
 
 def after_start(
@@ -57,12 +56,12 @@ def after_tools(state: State) -> Literal["results", "more calls", "check ran", "
     return "check ran" if history.ends_with_check(state["messages"]) else "results"
 
 
-def after_checks(state: State) -> Literal["next check", "failed", "passed", "no review"]:
+def after_checks(state: State) -> Literal["next check", "sent back", "passed", "no review"]:
     if state["loop"]["stop"]:
         return "no review"
     if state["turn"]["checking"]:
         return "next check"
-    return "failed" if failed(state["turn"]["checks"]) else "passed"
+    return "sent back" if history.kind_of(state["messages"][-1]) == "note" else "passed"
 
 
 def after_reviewer(state: State) -> Literal["findings", "must ask", "over"]:

@@ -18,8 +18,7 @@ from graphcoder.policy.gate import Verdict
 from graphcoder.tools.base import FollowUp
 from graphcoder.tools.mcp.client import Offer
 from graphcoder.verify.changes import Effect
-from graphcoder.verify.checks import CheckRun
-from graphcoder.verify.failures import Baseline
+from graphcoder.verify.findings import CheckRun, Excuses, Findings
 from graphcoder.workspace.copies.working import Layout
 from graphcoder.workspace.skills import Skill
 from graphcoder.workspace.snapshots.history import Change
@@ -151,6 +150,17 @@ class PlanState(TypedDict, total=False):
     subtask_start: int
 
 
+class CheckedFiles(TypedDict):
+    """What a pass of the checks ran on."""
+
+    snapshot: str
+    installed: int
+    """When packages had last been installed, in nanoseconds."""
+    effects: int
+    messages: int
+    failed: list[str]
+
+
 class ScopeState(TypedDict, total=False):
     """The work that checks and review cover. It includes that of a turn left unfinished."""
 
@@ -165,7 +175,9 @@ class ScopeState(TypedDict, total=False):
     watch: str
     """The last snapshot, while a background command may be changing files."""
     owes_checks: bool
-    """The checks must run even if no file has changed: they failed, or an edit did."""
+    """The checks must run even if no file has changed: work was sent back."""
+    failures: list[CheckedFiles]
+    """The latest passes that had a failure."""
 
 
 class CheckState(TypedDict, total=False):
@@ -179,13 +191,17 @@ class CheckState(TypedDict, total=False):
     checks: list[CheckRun]
     checks_from: int
     """How many effects there were when this pass began."""
-    checks_began: float
-    baselines: dict[str, Baseline]
     rechecked: bool
-    verified: bool
-    verified_files: str
-    """The snapshot that `verified` is true of."""
+    checked: CheckedFiles | None
+    flaky: list[str]
+    """The commands that had failed on the files of this pass before."""
+    findings: Findings | None
+    asked_for_evidence: bool
     review: Review
+    excuses: Excuses
+    is_too_small_to_review: bool
+    verified: bool
+    """The verdict, which only `finish` gives."""
     rounds: int
     """How often failures or findings have gone back to the executor."""
 
@@ -261,6 +277,8 @@ class Ticket(TypedDict):
     """The answer to that."""
     denied: NotRequired[bool]
     """It was the user who refused the call."""
+    said: NotRequired[str]
+    """What the user said with their answer."""
     outside: NotRequired[str]
     """The resolved path outside the workspace that the call may use."""
     addresses: NotRequired[dict[str, list[str]]]

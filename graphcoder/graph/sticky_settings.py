@@ -10,6 +10,7 @@ from graphcoder.graph.state import Setup
 _FROM_ANY_SOURCE = ("model", "provider", "base_url", "checks", "sandbox", "max_cost")
 _FROM_FLAGS = (
     "review",
+    "until_verified",
     "planning",
     "context_window",
     "profile",

@@ -22,6 +22,7 @@ from graphcoder.text import clip
 from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult, parse_arguments
 from graphcoder.tools.conversation import EXIT_PLAN_MODE
 from graphcoder.tools.search import find_code
+from graphcoder.verify.observed import observed
 
 NOT_RUN = "Cancelled by the user. It did not run."
 _RESULT_SHARE = 0.2
@@ -146,6 +147,7 @@ class PreparedCall:
             search=partial(find_code, policy, run.notify),
             addresses=ticket.get("addresses", {}) if ticket else {},
             copy=run.copy,
+            adjust=lambda usual: policy.environment().added_to(usual),
         )
 
 
@@ -163,6 +165,9 @@ def prepare(run: Run, call: Call) -> PreparedCall:
         names = ", ".join(tools)
         raise ActionError(f"There is no tool {clip(call.name, 80)!r}. The tools are: {names}.")
     arguments = parse_arguments(tool, call.arguments)
+    if call.is_check:
+        keep = partial(run.control.check_runs.__setitem__, arguments.command)
+        tool = observed(tool, run.policy, keep)
     return PreparedCall(run, call, tool, arguments, tool.access(arguments))
 
 

@@ -16,13 +16,17 @@ from graphcoder.tools.search import SEARCH_CODE
 from graphcoder.tools.shell import SANDBOXED_BASH
 from graphcoder.tools.skill import skill_tool
 from graphcoder.tools.web_search import web_search_tool
+from graphcoder.verify.trial import trial_tool
 
 
 def offered_tools(
     role: Role, only: Sequence[str] | None, policy: Policy, setup: Setup, mcp: McpServers
 ) -> dict[str, Tool[Any]]:
     """Return the role's tools by name, without those that a rule denies or `only` leaves out."""
-    tools = [*READING_TOOLS] if role == "reviewer" else [*_for_work(policy, setup), *mcp.tools()]
+    if role == "reviewer":
+        tools = [*READING_TOOLS, trial_tool(policy)]
+    else:
+        tools = [*_for_work(policy, setup), *mcp.tools()]
     if role == "executor":
         tools += _for_conversation(policy, setup)
     return {

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphcoder.config.settings import Settings
-from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.errors import UsageError
 from graphcoder.graph.plans import is_question
 from graphcoder.graph.state import Mark, Setup, Turn, Update, View, replacing
 from graphcoder.verify.changes import Effect
-from graphcoder.workspace.snapshots.history import Snapshots
 
 _UNWATCHED = "graphcoder was stopped while a background command was running."
 _PROMPT_KEYS = ("system", "sources", "news")
@@ -69,8 +68,9 @@ def resume(turn: Turn, marks: Mapping[str, Mark], *, has_open_calls: bool) -> Up
     """Return the update that carries an unfinished turn on."""
     resumed: Turn = {"status": "running", "watch": "", "verified": False, "blind": _blind(turn)}
     resumed["corrected"] = turn.get("corrected", []) if turn["status"] != "error" else []
-    if turn["status"] in ("checks_failed", "changes_requested"):
-        resumed["rounds"] = 0
+    if turn["status"] in ("checks_failed", "changes_requested", "inconclusive", "done"):
+        # The user may have mended what no snapshot shows.
+        resumed |= Turn(rounds=0, checked=None)
     if not has_open_calls:
         # The files may have changed since, so a pass of the checks begins again.
         resumed["checking"] = False
@@ -93,25 +93,14 @@ def review_scope(turn: Turn, marks: Mapping[str, Mark], effects: Sequence[Effect
 
 def why_checks_are_obsolete(turn: Turn, settings: Settings, is_waiting: bool) -> str | None:
     """Return why the check that an earlier run left open should not run, if there is a reason."""
-    if _has_other_checks(turn, settings):
+    if has_other_checks(turn, settings):
         return "Not run: the user named other checks."
     if turn["checking"] and turn["checks"] and not is_waiting:
         return "Not run: the files may have changed since the other checks, so all begin again."
     return None
 
 
-def is_outdated(turn: Turn, snapshots: Snapshots, settings: Settings) -> bool:
-    """Return whether the turn was verified, and the files or the checks have changed since."""
-    if not turn["verified"]:
-        return False
-    try:
-        _, change = snapshots.change_since(turn["verified_files"])
-    except GraphcoderError:  # The thread has moved to a folder with other snapshots.
-        return True
-    return bool(change and change["count"]) or _has_other_checks(turn, settings)
-
-
-def _has_other_checks(turn: Turn, settings: Settings) -> bool:
+def has_other_checks(turn: Turn, settings: Settings) -> bool:
     named = list(settings.checks)
     return bool(named) and named != turn.get("commands", named)
 
@@ -128,6 +117,7 @@ def _unchecked(earlier: Turn) -> Turn:
         "scope_began": earlier["scope_began"],
         "owes_checks": earlier["owes_checks"],
         "blind": _blind(earlier),
+        "failures": earlier.get("failures", []),
     }
 
 

@@ -21,6 +21,8 @@ class Access:
     """The path, command, URL or subagent, as the model gave it."""
     leaves_sandbox: bool = False
     """The model asks to run this command outside the sandbox."""
+    is_discarded: bool = False
+    """The command runs in a sandbox, on a copy that is thrown away."""
 
     @property
     def has_effects(self) -> bool:

@@ -66,7 +66,7 @@ def decide(
             found.denied.append(f"An attempt cannot change {resolved}, which is not in its copy.")
         outside = None if workspace.contains(resolved) else resolved
     elif access.kind == "run":
-        sandboxed = policy.settings.sandbox and not access.leaves_sandbox
+        sandboxed = access.is_discarded or (policy.settings.sandbox and not access.leaves_sandbox)
         commands.examine(access.target, found, sandboxed=sandboxed)
         _examine_from_origin(access.target, found, sandboxed)
     elif access.kind == "fetch":
@@ -140,7 +140,7 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool, hook_allows:
         return ""
     if access.leaves_sandbox:
         return "It runs a command outside the sandbox."
-    if hook_allows or (access.kind == "run" and policy.settings.sandbox):
+    if hook_allows or access.is_discarded or (access.kind == "run" and policy.settings.sandbox):
         return ""
     return found.doubts[0] if found.doubts else _why_ask_by_default(found, tool, access)
 

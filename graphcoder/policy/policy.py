@@ -14,6 +14,8 @@ from graphcoder.config.sources import user_file
 from graphcoder.environment import keys_file
 from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, settings_dir
 from graphcoder.policy.rules import PathPatterns, RuleList
+from graphcoder.policy.shell import programs, wrappers
+from graphcoder.workspace.environments import Environment, find_environment
 from graphcoder.workspace.paths import Workspace, real_path
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from graphcoder.workspace.sandbox.guarded import POWERFUL
@@ -71,6 +73,10 @@ class Policy:
     def of_origin(self) -> "Policy":
         """The same restrictions, in the folder of which the workspace is a copy."""
         return Policy(self._root, self.settings) if self._copy else self
+
+    def environment(self, package: str = "") -> Environment:
+        """Return the environment of the project, or of a package in it."""
+        return find_environment(self._root / package, _may_run_unasked)
 
     def approval(self, tool: str) -> str | None:
         tools = self.settings.tools
@@ -212,6 +218,10 @@ class Findings:
             self.edits.append("It changes a file.")
         else:
             self.doubts.append(f"It changes {forms[-1]}, outside the workspace.")
+
+
+def _may_run_unasked(program: str) -> bool:
+    return program == "git" or programs.is_known(program) or wrappers.is_transparent(program)
 
 
 def _is_virtualenv(path: Path, root: Path) -> bool:

@@ -120,13 +120,18 @@ def grammar_for(path: str, text: str) -> Grammar | None:
 
 
 @cache
+def language_of(grammar: Grammar) -> Language:
+    module = importlib.import_module(f"tree_sitter_{grammar.package}")
+    return Language(getattr(module, grammar.loader)())
+
+
+@cache
 def _load(grammar: Grammar) -> tuple[Language, Query]:
     """Return a language and its query, which captures `function`, `container` and `items`.
 
     The last is a macro's body, which is left unparsed.
     """
-    module = importlib.import_module(f"tree_sitter_{grammar.package}")
-    language = Language(getattr(module, grammar.loader)())
+    language = language_of(grammar)
     patterns = [f"({name}) @function" for name in grammar.functions.split()]
     patterns += [f"({name}) @container" for name in grammar.containers.split()]
     return language, Query(language, " ".join([*patterns, grammar.patterns]))

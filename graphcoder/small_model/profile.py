@@ -36,8 +36,6 @@ class CompactProfile(Profile):
     # A small model's plans cost more than they help.
     plans = False
     offers_mcp = False
-    # Its change is often wrong in a way that no test sees.
-    trusts_passing_tests = False
     # It finds faults that are not there, and then ruins good work to mend them.
     review_is_binding = False
     # Shown a wrong fix of its own, it defends it or piles another on it.

@@ -12,8 +12,10 @@ from langchain_core.messages import AIMessage, AnyMessage
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.state import Attempts, Mark, State, Turn, Undo, View
 from graphcoder.storage.store import ThreadStore, this_machine
+from graphcoder.text import storable
 from graphcoder.threads.thread import recovered_state
 from graphcoder.verify.changes import ChangeSet, Effect, is_doubtful
+from graphcoder.verify.marks import marked
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.store import store_path
@@ -147,8 +149,21 @@ def _turns_diff(turns: Sequence[StoredTurn], snapshot_key: str) -> str:
         snapshots = Snapshots(Path(workspace), snapshot_key)
         if effects := [effect for turn in group for effect in turn.local_effects]:
             _require_snapshots(Path(workspace))
-        parts.append(snapshots.diff(ChangeSet(snapshots, effects).files()))
+        files = ChangeSet(snapshots, effects).files()
+        parts.append(_with_evidence(snapshots, files, turns[-1].record))
     return "".join(parts)
+
+
+def _with_evidence(snapshots: Snapshots, files: Sequence[FileChange], turn: Turn) -> str:
+    """Return the diff, with each hunk marked if the turn's evidence is of these files."""
+    findings, whole = turn.get("findings"), snapshots.diff(files)
+    if not findings or turn["status"] not in ("done", "inconclusive", "changes_requested"):
+        return whole
+    parts = re.split(r"^(?=diff --git )", whole, flags=re.MULTILINE)[1:]
+    return "".join(
+        marked(part, [hunk for hunk in findings["hunks"] if hunk["file"] == storable(file.path)])
+        for file, part in zip(files, parts, strict=False)
+    )
 
 
 def _attempt_diff(turn: StoredTurn, number: int, snapshot_key: str) -> str:

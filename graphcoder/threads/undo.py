@@ -84,7 +84,7 @@ async def undo(
         update: State
         if files_only:
             # Nothing is left to finish or to check, so a later turn must not inherit this work.
-            update = {"turn": {"status": "done", "verified": False}}
+            update = {"turn": {"status": "done", "verified": False, "findings": None}}
             update["messages"] = [_undone_note(turn.number, plan.files)]
         else:
             effects = state.get("effects", [])[mark["effects"] :]

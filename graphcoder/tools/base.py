@@ -83,6 +83,10 @@ class ToolContext:
     """The addresses of each host that the gate has judged for this call."""
     copy: WorkingCopy | None = None
     """The copy of the project that is the workspace of an attempt."""
+    adjust: Callable[[dict[str, str]], dict[str, str]] = dict
+    """Changes a command's variables. It may read the disk."""
+    on_output: Callable[[str], None] | None = None
+    """Is given a command's output before that is cut."""
     folder: Path = field(kw_only=True)
     """The thread's own folder, which holds its images."""
 
@@ -105,6 +109,8 @@ class ToolResult:
     """The gate or the user did not let the call run."""
     denied: bool = False
     """It was the user who refused it."""
+    said: str = ""
+    """What the user decided or said during the call, for the reviewer."""
     image: str = ""
     """The marker of a stored image, which the model is shown after the result."""
     follow_up: FollowUp | None = None

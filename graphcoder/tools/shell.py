@@ -22,6 +22,7 @@ MAX_TIMEOUT_MS = 3_600_000
 # Room in a result for the notices of cuts and the closing line.
 _NOTICE_CHARS = 400
 _ADVICE_CHARS = 350
+_RUNS_TESTS = re.compile(r"\b(npm|pnpm|yarn|bun|npx|react-scripts)\b[^;&|]*\b(test|jest|vitest)\b")
 _BLOCKED_FILE = re.compile(
     r"read-only file system|permission denied|operation not permitted|resource busy"
     r"|\b(EROFS|EACCES|EPERM|EBUSY)\b|can only add regular files|^bwrap: ",
@@ -70,7 +71,9 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         wrapper = confined(sandbox, owner, root) if sandbox else None
 
     def adjust(usual: dict[str, str]) -> dict[str, str]:
-        own = with_own_imports(copy.root if copy else root, usual)
+        own = with_own_imports(copy.root if copy else root, ctx.adjust(usual))
+        if _RUNS_TESTS.search(command):
+            own.setdefault("CI", "true")  # Or some runners would wait for files to change.
         return copy.environment(own) if copy else own
 
     if arguments.run_in_background:
@@ -88,6 +91,7 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         max_chars=_stream_chars(ctx),
         wrapper=wrapper,
         adjust=adjust,
+        on_output=ctx.on_output,
     )
     if copy:
         result = await asyncio.to_thread(copy.judged, result)
@@ -130,18 +134,20 @@ def _stream_chars(ctx: ToolContext) -> int:
     return max(min(STREAM_CHARS, room // 2), 100)
 
 
-def _advice(output: str, sandbox: Sandbox | None) -> str:
-    """Tell the model how to go on, if a failure looks like the sandbox's doing."""
-    if sandbox is None:
-        return ""
-    if _BLOCKED_FILE.search(output):
-        limit = (
+def sandbox_limit(output: str, sandbox: Sandbox | None) -> str:
+    """Return the limit of the sandbox that a failure looks like, if any."""
+    if sandbox and _BLOCKED_FILE.search(output):
+        return (
             "only the workspace and /tmp are writable, secrets are unreadable, "
             "and git's and graphcoder's settings are read-only"
         )
-    elif not sandbox.network and _BLOCKED_NETWORK.search(output):
-        limit = "it has no network, and reaches only servers that the same command started"
-    else:
+    if sandbox and not sandbox.network and _BLOCKED_NETWORK.search(output):
+        return "it has no network, and reaches only servers that the same command started"
+    return ""
+
+
+def _advice(output: str, sandbox: Sandbox | None) -> str:
+    if not (limit := sandbox_limit(output, sandbox)):
         return ""
     return (
         f"\n[The sandbox may have blocked this: {limit}. Work within that, or if the task "

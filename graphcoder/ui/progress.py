@@ -9,6 +9,7 @@ from graphcoder import events
 from graphcoder.config.options import Switch
 from graphcoder.text import one_line
 from graphcoder.ui import render
+from graphcoder.ui.evidence import check_outcome
 from graphcoder.ui.screen import Screen
 from graphcoder.ui.text import readable, tokens, visible
 
@@ -168,11 +169,17 @@ class Progress:
         self._line(Text(f"Older context {event.method}: {sizes} tokens.", "dim"))
 
     def _on_checked(self, event: events.Checked) -> None:
-        label = f"Check {render.check_outcome(event.passed, event.failed_before)}"
+        label = f"Check {check_outcome(event.passed, event.failed_before)}"
         self._line(render.call_line(label, render.subject(vars(event)), ok=event.passed))
         if self._verbose or not event.passed:
             lines = None if self._verbose else 6
             self._screen.print(render.excerpt(event.output, lines, from_end=True), indent=2)
+
+    def _on_experimenting(self, event: events.Experimenting) -> None:
+        self._screen.show(visible(one_line(event.text, 200)))
+        # A log has no spinner.
+        if self._verbose or not (self._streams or self._quiet):
+            self._line(Text(visible(one_line(event.text, 200)), "dim"))
 
     def _on_reviewed(self, event: events.Reviewed) -> None:
         is_approved = event.review == "approved"

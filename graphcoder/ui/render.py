@@ -12,6 +12,7 @@ from rich.text import Text
 
 from graphcoder.events import ApprovalNeeded, Attempt, Check, Result, Review, Usage
 from graphcoder.text import count, one_line
+from graphcoder.ui import evidence
 from graphcoder.ui.text import money, readable, tokens, visible
 
 _SUBJECTS = (
@@ -32,12 +33,6 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _TODO_MARKS = {"completed": ("✓", "dim"), "in_progress": ("→", "bold"), "pending": ("○", "")}
 _MOST_FILES = 8
 _TALL = 15
-_REVIEWS = {
-    "approved": "review approved",
-    "changes_requested": "review asks for changes",
-    "not_done": "review not done",
-    "skipped": "no review",
-}
 
 
 def subject(arguments: dict[str, Any]) -> str:
@@ -112,7 +107,7 @@ def usage_line(usage: Usage) -> str:
 def result_summary(result: Result) -> Text:
     """Show what changed, what was verified and what was not, and the cost."""
     lines = []
-    if result.status != "done":
+    if result.status != "done" and result.cause not in result.evidence.reasons:
         style = "red" if result.status == "error" else "yellow"
         lines.append(Text(readable(result.cause), f"bold {style}"))
         lines += [Text(readable(result.remedy))] if result.remedy else []
@@ -121,29 +116,12 @@ def result_summary(result: Result) -> Text:
         names = visible(", ".join(files[:_MOST_FILES]).replace("\n", "\\n"))
         lines.append(Text(f"Changed {count(len(files), 'file')}: {names}{more}"))
     if files or result.checks:
-        lines.append(_verdict(result))
+        lines.append(evidence.as_text(result))
     if result.usage.requests:
         # A weak model may claim a change that it never made.
         unchanged = "" if files else "No files changed · "
         lines.append(Text(unchanged + usage_line(result.usage), "dim"))
     return Text("\n").join(lines)
-
-
-def check_outcome(passed: bool, failed_before: bool) -> str:
-    if passed:
-        return "passed"
-    return "failed as it did before this turn" if failed_before else "failed"
-
-
-def _verdict(result: Result) -> Text:
-    checks = [
-        f"{visible(one_line(check.command, 60))} "
-        + check_outcome(check.passed, check.command in result.failed_before)
-        for check in result.checks
-    ]
-    verdict = ("Verified", "bold green") if result.verified else ("Not verified", "bold yellow")
-    details = [*(checks or ["no check ran"]), _REVIEWS[result.review]]
-    return Text.assemble(verdict, f": {', '.join(details)}")
 
 
 def attempt_summary(

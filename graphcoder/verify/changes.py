@@ -1,19 +1,28 @@
 """The change under judgement: what calls, checks and background commands did to the files."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from graphcoder.text import storable
+from graphcoder.verify.edits import Edit, Version, check_size
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.snapshots.objects import IGNORED, is_marker
 from graphcoder.workspace.undo import revert_file, steps_by_path
 
 Source = Literal["call", "check", "background"]
 """`background` is whatever changed between two calls while a background command ran."""
+_BY_PRODUCT = re.compile(
+    r"\.(.*cache|vite.*|hypothesis|nyc_output|tap|turbo|DS_Store|idea|langgraph_api|coverage.*)"
+    r"|htmlcov|coverage(\.(xml|json|lcov))?|lcov\.info|.*\.log|test-(results|reports)|target"
+    r"|(junit.*|TEST-.*|(test[-_]?)?(report|results)|nosetests)\.xml"
+)
 
 
 class Effect(TypedDict):
@@ -39,20 +48,45 @@ class ChangeSet:
     blind: str = ""
     """Why the effects may lack some of what changed. It is empty if they are complete."""
 
-    def files(self) -> list[FileChange]:
+    def files(self, *, as_they_are: bool = False) -> list[FileChange]:
         """Return the net change, without the reports and caches that checks created.
 
         Where the user edited a file between two calls, their edit is on both sides of the change.
+        `as_they_are` does the same with what they have edited since the last call.
         """
         steps = self._steps()
         by_agent = {file.path for source, file in steps if source != "check"}
-        changed = []
-        for path, chain in sorted(steps_by_path(file for _, file in steps).items()):
-            after = chain[-1].after
+        chains, changed = steps_by_path(file for _, file in steps), []
+        now = self.snapshots.look(list(chains)) if as_they_are and chains else {}
+        for path, chain in sorted(chains.items()):
+            after = chain[-1].after if is_marker(entry := now.get(path, IGNORED)) else entry
             before, _ = revert_file(self.snapshots, chain, after)
             if before != after and (before is not None or path in by_agent):
                 changed.append(FileChange(path, before, after))
         return changed
+
+    def edits(self) -> dict[str, Edit]:
+        """Return the net change with its content. Raises UsageError if that is too large."""
+        files, size = self.files(as_they_are=True), 0
+        check_size(len(files), size)
+        edits = {}
+        for file in files:
+            sides = (file.before, file.after)
+            before, after = (one and Version(one.mode, self.snapshots.read(one)) for one in sides)
+            edit = edits[file.path] = Edit(file.path, before, after)
+            check_size(len(files), size := size + len(edit.new))
+        return edits
+
+    def diffs(self, workspace: Workspace) -> dict[str, str]:
+        files = self.files(as_they_are=True)
+        return {file.path: diff_for_model(file, self.snapshots, workspace) for file in files}
+
+    def unstored_work(self) -> list[str]:
+        """Return the ignored or large files that calls changed, but for what checks write too."""
+        by_checks = [effect["change"] for effect in self.effects if effect["source"] == "check"]
+        own = [effect["change"] for effect in self.effects if effect["source"] != "check"]
+        names = set(self.snapshots.unstored(own)) - set(self.snapshots.unstored(by_checks))
+        return sorted(name for name in names if not _BY_PRODUCT.fullmatch(PurePath(name).name))
 
     def touched_by(self, *sources: Source) -> set[str]:
         return {file.path for source, file in self._steps() if source in sources}

@@ -1,118 +1,168 @@
-"""Finds the check of a project that names none: the one that the user chose, or a detected one."""
+"""Chooses the checks of a project that names none: one for each package that a change touches."""
 
-import asyncio
 import json
+import os
+import posixpath
 import re
+import shlex
 import shutil
-from collections.abc import Awaitable, Callable, Iterator
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 
-from graphcoder.config.consents import choose_check, chosen_check
-from graphcoder.config.settings import Settings
-from graphcoder.errors import ActionError
-from graphcoder.workspace.commands.shell import search_path_in
-from graphcoder.workspace.files import read_text
-from graphcoder.workspace.paths import Workspace
+from graphcoder.verify.edits import Tree
 
-_PYTHON_TESTS = ("test_*.py", "*_test.py", "test*/**/test*.py", "test*/**/*_test.py")
-_NESTED_PYTHON_TESTS = ("*/tests/test_*.py", "src/*/tests/test_*.py")
-_VENVS = (".venv", "venv")
+_PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$|^tests?/(.*/)?test[^/]*\.py$")
+_PYTHON_PROJECTS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
+_NODE_TEST = re.compile(r"[._-]test\.[cm]?js$|^test/.*\.[cm]?js$")
 _NODE_LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run"}
-_BY_MARKER = {
-    "Cargo.toml": "cargo test",
-    "go.mod": "go test ./...",
-    "gradlew": "./gradlew test",
-    "pom.xml": "mvn -q test",
-    "mix.exs": "mix test",
-    ".rspec": "bundle exec rspec",
-}
-# These come after the project's own options, so they overrule an `-x`, `-q` or `-rs` there.
-_TO_THE_END = {
-    "pytest -q": "--verbosity=-1 -rfE --maxfail=0 --continue-on-collection-errors",
-    "cargo test": "--no-fail-fast",
-}
+_LOOKED_AT = 5
 
 
-async def usual_check(
-    workspace: Workspace, ask: Callable[[str], Awaitable[str]] | None = None
-) -> tuple[str, bool]:
-    """Return the command, or "" for none, and whether the user chose it.
+@dataclass(frozen=True)
+class Package:
+    """A folder of the project that may have tests of its own."""
 
-    `ask` is given the detected command, once for a project, and returns the user's choice.
-    """
-    project = workspace.origin or workspace.root
-    if (chosen := await asyncio.to_thread(chosen_check, project)) is not None:
-        return chosen, True
-    detected = await asyncio.to_thread(usual_test_command, workspace.root) or ""
-    if ask is None:
-        return detected, False
-    chosen = await ask(detected)
-    await asyncio.to_thread(choose_check, project, chosen)
-    return chosen, True
+    tree: Tree
+    folder: str
+    search_path: str
+    python_of: Callable[[str], Path | None]
+    """Finds a folder's own Python environment."""
 
+    def has(self, name: str) -> bool:
+        return self.tree.has(posixpath.join(self.folder, name))
 
-def usual_test_command(root: Path, search_path: str | None = None) -> str | None:
-    """Return the first test command that suits the project and whose program is installed."""
-    search_path = search_path or search_path_in(root)
-    for command in chain(_python(root, search_path), _node(root), _others(root)):
-        program = command.split()[0]
-        if shutil.which(root / program if "/" in program else program, path=search_path):
-            return command
-    return None
+    def text(self, name: str) -> str:
+        return self.tree.text(posixpath.join(self.folder, name))
 
+    def files(self, pattern: re.Pattern[str]) -> list[str]:
+        prefix = posixpath.join(self.folder, "")
+        inside = (path.removeprefix(prefix) for path in self.tree.paths if path.startswith(prefix))
+        return sorted(filter(pattern.search, inside))[:_LOOKED_AT]
 
-def command_to_run(command: str, settings: Settings) -> str:
-    """Make a usual check run every test and name each one that fails. A named one stays as is."""
-    if settings.checks:
-        return command
-    for ending, options in _TO_THE_END.items():
-        if re.fullmatch(rf"(\S+ (-m|run) )?{ending}", command):
-            return f"{command} {options}"
-    return command
+    def program(self, name: str) -> Path | None:
+        named = self.tree.root / self.folder / name if "/" in name else name
+        found = shutil.which(named, path=self.search_path)
+        return Path(found) if found else None
+
+    def lineage(self) -> Iterator["Package"]:
+        for folder in _lineage(self.folder):
+            yield replace(self, folder=folder)
 
 
-def _python(root: Path, search_path: str | None) -> Iterator[str]:
-    patterns = (*_PYTHON_TESTS, *_NESTED_PYTHON_TESTS)
-    tests = list(islice(chain.from_iterable(map(root.glob, patterns)), 5))
-    if not tests:
+def _python(package: Package) -> Iterator[str]:
+    if package.folder and not any(map(package.has, _PYTHON_PROJECTS)):
         return
-    for venv in _VENVS:
-        if (root / venv / "bin" / "pytest").exists():
-            yield f"{venv}/bin/python -m pytest -q"
+    if not (tests := package.files(_PYTHON_TEST)):
+        return
+    own, python = package.python_of(package.folder), "python3"
+    if own and own.is_relative_to(here := package.tree.root / package.folder):
+        python = shlex.quote(os.path.relpath(own / "bin/python", here))
+    if own and (own / "bin/pytest").exists():
+        yield f"{python} -m pytest -q"
     for tool in ("uv", "poetry"):
-        if '"pytest"' in _text(root / f"{tool}.lock"):
+        if any('"pytest"' in each.text(f"{tool}.lock") for each in package.lineage()):
             yield f"{tool} run pytest -q"
-    if pytest := shutil.which("pytest", path=search_path):
+    suits_unittest = all(re.search(r"unittest|TestCase", package.text(test)) for test in tests)
+    if suits_unittest and package.has("manage.py"):
+        yield f"{python} manage.py test"
+    # Another environment's pytest lacks the project's packages.
+    if not (own and suits_unittest):
+        yield from _any_pytest(package)
+    if suits_unittest:
+        is_plain = package.has("tests/__init__.py") or not tests[0].startswith("tests/")
+        yield f"{python} -m unittest discover" + ("" if is_plain else " -s tests")
+
+
+def _any_pytest(package: Package) -> Iterator[str]:
+    if pytest := package.program("pytest"):
         # Through `python -m`, the project's own folder can be imported.
         for name in ("python", "python3"):
-            python = shutil.which(name, path=search_path)
-            if python and Path(python).parent == Path(pytest).parent:
+            if (found := package.program(name)) and found.parent == pytest.parent:
                 yield f"{name} -m pytest -q"
         yield "pytest -q"
-    if all("unittest" in _text(test) for test in tests):
-        is_plain_folder = (root / "tests").is_dir() and not (root / "tests/__init__.py").exists()
-        yield "python3 -m unittest discover" + (" -s tests" if is_plain_folder else "")
 
 
-def _node(root: Path) -> Iterator[str]:
+def _node(package: Package) -> Iterator[str]:
     try:
-        script = str(json.loads(_text(root / "package.json"))["scripts"]["test"])
-    except (ValueError, KeyError, TypeError):
+        script = str(json.loads(package.text("package.json"))["scripts"]["test"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        script = ""
+    if script and "no test specified" not in script:
+        locked = (
+            _NODE_LOCKS[lock] for p in package.lineage() for lock in _NODE_LOCKS if p.has(lock)
+        )
+        yield from (f"{runner} test" for runner in (*locked, "npm"))
         return
-    if "no test specified" not in script:
-        runners = [runner for lock, runner in _NODE_LOCKS.items() if (root / lock).exists()]
-        yield from (f"{runner} test" for runner in (*runners, "npm"))
+    is_package = package.has("package.json") or not package.folder
+    if is_package and any("node:test" in package.text(test) for test in package.files(_NODE_TEST)):
+        yield "node --test"
 
 
-def _others(root: Path) -> Iterator[str]:
-    yield from (command for marker, command in _BY_MARKER.items() if (root / marker).is_file())
-    if re.search(r"^test\s*:(?!=)", _text(root / "Makefile"), re.MULTILINE):
+def _marked(**commands: str) -> Callable[[Package], Iterator[str]]:
+    return lambda package: (command for name, command in commands.items() if package.has(name))
+
+
+def _make(package: Package) -> Iterator[str]:
+    if re.search(r"^test\s*:(?!=)", package.text("Makefile"), re.MULTILINE):
         yield "make test"
 
 
-def _text(path: Path) -> str:
-    try:
-        return read_text(path, 2_000_000)
-    except ActionError:
-        return ""
+TOOLCHAINS: dict[str, Callable[[Package], Iterator[str]]] = {
+    r"\.py$|(pyproject\.toml|setup\.cfg|(pytest|tox)\.ini|requirements.*\.txt)$": _python,
+    r"\.([cm]?[jt]sx?|vue|svelte)$|(package|tsconfig)\.json$": _node,
+    r"\.rs$|Cargo\.toml$": _marked(**{"Cargo.toml": "cargo test"}),
+    r"\.go$|go\.mod$": _marked(**{"go.mod": "go test ./..."}),
+    r"\.(java|kts?|gradle)$": _marked(**{"gradlew": "./gradlew test", "pom.xml": "mvn -q test"}),
+    r"\.exs?$": _marked(**{"mix.exs": "mix test"}),
+    r"\.rb$": _marked(**{".rspec": "bundle exec rspec"}),
+    r"Makefile$": _make,
+}
+"""By the files that belong to each toolchain: a package's test commands, the best first."""
+
+
+def detect_checks(
+    paths: Iterable[str], trees: Iterable[Tree], package: Callable[[Tree, str], Package]
+) -> list[str]:
+    """Return a check for each of the changed files, from the first of the trees that has one.
+
+    A file gets its own toolchain's nearest check, or else the nearest of any toolchain.
+    """
+    trees, found = list(trees), dict[str, None]()
+    places = {(_toolchain(path), posixpath.dirname(path)) for path in paths if path[0] != "/"}
+    known: dict[tuple[int, str, str], str] = {}
+
+    def check(tree: Tree, folder: str, toolchain: str) -> str:
+        if (key := (id(tree), folder, toolchain)) not in known:
+            known[key] = check_of(package(tree, folder), toolchain)
+        return known[key]
+
+    for own, place in sorted(places):
+        candidates = (
+            check(tree, folder, toolchain)
+            for tree in trees
+            for toolchains in ([own] if own else [], TOOLCHAINS)
+            for folder in _lineage(place)
+            for toolchain in toolchains
+        )
+        found[next(filter(None, candidates), "")] = None
+        # A toolchain that had no tests until now is checked by its new ones as well.
+        newer = (check(tree, folder, own) for tree in trees for folder in _lineage(place))
+        found[next(filter(None, newer), "")] = None
+    return [command for command in found if command]
+
+
+def _toolchain(path: str) -> str:
+    return next((pattern for pattern in TOOLCHAINS if re.search(pattern, path)), "")
+
+
+def check_of(package: Package, toolchain: str) -> str:
+    for command in TOOLCHAINS[toolchain](package) if toolchain else ():
+        if package.program(shlex.split(command)[0]):
+            return f"cd {shlex.quote(package.folder)} && {command}" if package.folder else command
+    return ""
+
+
+def _lineage(folder: str) -> list[str]:
+    path = PurePosixPath(folder)
+    return [str(each) if each.parts else "" for each in (path, *path.parents)]

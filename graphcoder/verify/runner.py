@@ -1,63 +1,131 @@
-"""Runs a change's checks without the graph: no model, no thread, and nobody to ask."""
+"""`graphcoder verify`: judges a repository's change in copies, with no graph and no model."""
 
 import asyncio
-import time
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from uuid import uuid4
 
-from graphcoder.storage.store import local_folder
-from graphcoder.tools.base import ToolContext
-from graphcoder.tools.shell import BASH, Bash
-from graphcoder.verify.changes import Effect
-from graphcoder.verify.checks import CheckRun, Execution, Verifier, conclude
-from graphcoder.verify.detect import command_to_run, usual_check
+from graphcoder.config import layers, sources
+from graphcoder.config.options import Options
+from graphcoder.config.settings import RunSettings
+from graphcoder.errors import ActionError
+from graphcoder.events import Checked, Event, Experimenting, Notice, Result, Review, Status
+from graphcoder.policy.policy import Policy
+from graphcoder.text import clip_middle, storable
+from graphcoder.verify.checks import Judge
+from graphcoder.verify.findings import CheckRun, Excuses, Findings, is_usable
+from graphcoder.verify.git_change import GitChange, edits_since, read_change, repository_of
+from graphcoder.verify.lab import open_lab
+from graphcoder.verify.plan import Planner
+from graphcoder.verify.prover import gather_evidence
+from graphcoder.verify.suite import SuiteRun
+from graphcoder.verify.verdict import Outcome, check_fields, give_verdict, is_named
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+
+_STATUSES: dict[Outcome, Status] = {
+    "verified": "done",
+    "nothing_to_prove": "done",
+    "unproved": "inconclusive",
+    "inconclusive": "inconclusive",
+    "failed": "checks_failed",
+}
+_LONGEST_OUTPUT = 20_000
 
 
 @dataclass(frozen=True)
-class Report:
-    verified: bool
+class Examination:
+    """All that the checks say of a repository's change."""
+
+    change: GitChange
     checks: list[CheckRun]
+    findings: Findings | None
+    doubts: list[str] = field(default_factory=list)
+
+    def result(self, excuses: Excuses, review: Review | None = None) -> Result:
+        verdict = give_verdict(self.checks, self.findings, excuses, review, self.doubts)
+        status = (
+            "changes_requested" if review == "changes_requested" else _STATUSES[verdict.outcome]
+        )
+        result = Result(
+            thread_id="",
+            status="checks_failed" if verdict.outcome == "failed" else status,
+            verified=verdict.verified,
+            changed_files=tuple(map(storable, self.change.edits)),
+            review=review or "skipped",
+            evidence=verdict.evidence,
+            **check_fields(self.checks),
+        )
+        reasons = verdict.evidence.reasons
+        return result if status == "done" or not reasons else replace(result, cause=reasons[0])
 
 
-async def run_checks(verifier: Verifier, *, rechecked: bool = False) -> Report:
-    """Run the named checks, or else the usual one. Calling this is the approval to run them."""
-    commands = list(verifier.policy.settings.checks)
-    if not commands:
-        usual, _ = await usual_check(verifier.policy.workspace)
-        commands = [usual] if usual else []
-    began, earlier = time.time(), len(verifier.changes.effects)
-    checks = []
-    for command in commands:
-        execution, effects = await _execute(verifier, command)
-        changes = replace(verifier.changes, effects=[*verifier.changes.effects, *effects])
-        verifier = replace(verifier, changes=changes)
-        checks.append(await verifier.judge(execution, began))
-    during = verifier.changes.effects[earlier:]
-    verdict = await asyncio.to_thread(
-        conclude, checks, verifier.changes, during, verifier.notify, rechecked=rechecked
-    )
-    if verdict == "run_again":
-        return await run_checks(verifier, rechecked=True)
-    return Report(verdict == "verified", checks)
+async def examine(base: str | None, options: Options, emit: Callable[[Event], None]) -> Examination:
+    """Run the checks and the experiments. Calling this is the approval to run the project's tests.
+
+    Raises UsageError if there is no repository, or no such base.
+    """
+    policy = await asyncio.to_thread(_policy, options, emit)
+    root = policy.workspace.root
+    found = await asyncio.to_thread(read_change, root, base)
+    if not found.edits:
+        emit(Notice(text=f"Nothing differs from {found.base}."))
+    planner, named = Planner(policy, found.edits), list(policy.settings.checks)
+    commands = named or await asyncio.to_thread(planner.detected_checks)
+    change = await asyncio.to_thread(planner.change, commands)
+    if change.has_code and not commands:
+        emit(Notice(text="No tests were found for this change. Name a command with --check."))
+
+    checks, runs, findings = [], dict[str, SuiteRun](), None
+    owner = f"verify-{uuid4().hex}"
+    async with open_lab(policy, owner, lambda text: emit(Experimenting(text=text))) as lab:
+        for command in commands:
+            try:
+                run = await lab.run(command, change.overlay(code="new", tests="new"), "")
+            except ActionError as error:
+                checks.append(CheckRun(command=command, outcome="inconclusive", news=str(error)))
+                continue
+            check = await Judge(change, lab, bool(named)).judge(command, run)
+            output = clip_middle(run.output, _LONGEST_OUTPUT)
+            is_old = check["outcome"] == "failed_before"
+            emit(Checked(command=command, passed=run.ok, failed_before=is_old, output=output))
+            checks.append(check)
+            runs |= {command: run} if is_usable(check) else {}
+        if not any(check["outcome"] == "failed" for check in checks):
+            findings = await gather_evidence(change, lab, runs, named=bool(named))
+    return Examination(found, checks, findings)
 
 
-async def _execute(verifier: Verifier, command: str) -> tuple[Execution, list[Effect]]:
-    """Run the command as the Bash tool does, between two snapshots."""
-    policy, snapshots = verifier.policy, verifier.changes.snapshots
-    as_run = command_to_run(command, policy.settings)
-    context = ToolContext(
-        workspace=policy.workspace,
-        owner=verifier.owner,
-        folder=local_folder(verifier.owner),
-        passed_variables=policy.settings.pass_env,
-        sandbox=policy.sandbox,
-    )
-    before = await asyncio.to_thread(snapshots.take)
-    timeout = policy.settings.check_timeout * 1000
-    result = await BASH.run(Bash(command=as_run, timeout=timeout), context)
-    _, change = await asyncio.to_thread(snapshots.change_since, before)
-    output = result.content[: result.output_chars]
-    execution = Execution(command, as_run, result.ok, result.exit_code, output)
-    root = str(policy.workspace.root)
-    return execution, [
-        Effect(turn=0, workspace=root, source="check", change=change)
-    ] if change else []
+async def with_later_edits(examination: Examination) -> Examination:
+    """Note it if the files are no longer those that were judged."""
+    change = examination.change
+    is_same = await asyncio.to_thread(edits_since, change.root, change.commit) == change.edits
+    return examination if is_same else replace(examination, doubts=["Files changed meanwhile."])
+
+
+async def verify_change(
+    base: str | None,
+    options: Options,
+    excuses: Excuses,
+    emit: Callable[[Event], None] = lambda event: None,
+) -> Result:
+    examination = await with_later_edits(await examine(base, options, emit))
+    for name in _unused(excuses.get("tests", []), examination.findings):
+        emit(Notice(text=f"--accept-test {name} names no test that was weakened."))
+    return examination.result(excuses)
+
+
+def _unused(names: Sequence[str], findings: Findings | None) -> list[str]:
+    weakened = findings["weakened"] if findings else names
+    return [name for name in names if not any(is_named(test, name) for test in weakened)]
+
+
+def _policy(options: Options, emit: Callable[[Event], None]) -> Policy:
+    root = repository_of(options.workspace)
+    standing, notices = layers.command_layers(root, options.config)
+    for notice in notices:
+        emit(Notice(text=notice))
+    settings = sources.overlay([*standing, sources.from_options(options)])
+    known = RunSettings.model_validate(settings)
+    if known.sandbox:
+        bubblewrap([root])
+    return Policy(root, known)

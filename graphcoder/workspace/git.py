@@ -20,6 +20,7 @@ from graphcoder.workspace.paths import find_program
 from graphcoder.workspace.watchdog import watchdog
 
 READ_SECONDS = 5.0
+_PATIENT_SECONDS = 120
 CHECKOUT_SECONDS = 1800
 SCHEMES = ("https", "http", "ssh", "git")
 MAX_CHANGED_FILES = 20
@@ -72,13 +73,24 @@ def read_git(folder: Path, *arguments: str, emptied: Sequence[str] = ()) -> byte
 
     Git runs nothing that the repository configures. The settings in `emptied` are read as empty.
     """
-    # Unlike -c, this option takes a name with "=" in it.
-    options = [f"--config-env={name}=GRAPHCODER_EMPTY" for name in emptied]
     try:
-        environment = _environment() | _READ_VARIABLES
-        return _run(folder, [*_READ_OPTIONS, *options, *arguments], environment, READ_SECONDS)
+        return ask_git(folder, *arguments, emptied=emptied, seconds=READ_SECONDS)
     except (OSError, GraphcoderError):
         return None
+
+
+def ask_git(
+    folder: Path,
+    *arguments: str,
+    emptied: Sequence[str] = (),
+    feed: bytes = b"",
+    seconds: float = _PATIENT_SECONDS,
+) -> bytes:
+    """Do what `read_git` does, but wait longer, and raise GraphcoderError if git fails."""
+    # Unlike -c, this option takes a name with "=" in it.
+    options = [f"--config-env={name}=GRAPHCODER_EMPTY" for name in emptied]
+    environment = _environment() | _READ_VARIABLES
+    return _run(folder, [*_READ_OPTIONS, *options, *arguments], environment, seconds, feed)
 
 
 class Git:

@@ -23,7 +23,7 @@ def test_the_attempt_that_passes_is_applied_as_one_turn(agent, provider, project
 
     good = "echo right > a.txt; rm -r gone; mkdir new; echo 1 > new/run; chmod +x new/run"
     script(provider, [at_once("echo wrong > a.txt")], [at_once(good)])
-    result = agent.run("go", attempts=2, checks=[CHECK])
+    result = agent.run("go", attempts=2, checks=[f"{CHECK} && test -x new/run"])
     assert (result.status, result.verified, result.review) == ("done", True, "approved")
     assert (result.text, result.changed_files) == ("Done by 2.", ("a.txt", "gone/x", "new/run"))
     assert [(one.status, one.applied) for one in result.attempts] == [
@@ -100,7 +100,7 @@ def test_the_users_edits_meanwhile_are_merged_and_checked(agent, provider, proje
         return call("Edit", file_path="a.txt", old_string="1", new_string="right")
 
     script(provider, [call("Read", file_path="a.txt"), while_the_user_edits], [])
-    result = agent.run("go", attempts=2, checks=["! grep mine a.txt"])
+    result = agent.run("go", attempts=2, checks=["grep right a.txt && ! grep mine a.txt"])
     assert (result.attempts[0].verified, result.verified) == (True, False)
     assert (result.status, result.checks[0].passed) == ("checks_failed", False)
     assert (project / "a.txt").read_text() == "right\n2\n3\n4\nmine\n"
@@ -129,7 +129,7 @@ def test_a_check_that_rested_on_an_ignored_file_is_not_believed(agent, provider,
     fill(project, {".gitignore": "built\n"})
     script(provider, ["touch built a.txt"], [])
     result = agent.run("go", attempts=2, checks=["test -f built"])
-    assert (result.attempts[0].verified, result.verified) == (True, False)
+    assert (result.attempts[0].checks[0].passed, result.status) == (True, "checks_failed")
     assert any("Left out" in event.text and "built" in event.text for event in agent.seen("notice"))
 
 
@@ -139,7 +139,7 @@ def test_nor_is_a_check_that_saw_the_original(agent, provider, project):
     os.link(project / "a.txt", seen := project.parent / "seen")
     script(provider, [call("Read", file_path="a.txt"), write("a.txt", "wrong")], [])
     result = agent.run("go", attempts=2, checks=[f"grep right {seen}"], review=False)
-    assert (result.attempts[0].verified, result.verified) == (True, False)
+    assert (result.attempts[0].checks[0].passed, result.verified) == (True, False)
 
 
 def test_a_check_that_is_named_after_the_choice_still_runs(agent, provider, project):
@@ -168,15 +168,16 @@ def test_a_winner_is_checked_though_the_cap_on_calls_is_reached(agent, provider)
     assert (result.status, result.verified, len(agent.seen("checked"))) == ("done", True, 1)
 
 
-def test_a_question_is_answered_once(agent, provider):
+@pytest.mark.parametrize(("check", "status"), [("true", "done"), ("false", "checks_failed")])
+def test_a_question_is_answered_once(agent, provider, check, status):
     script(provider, [say("Nothing.")])
-    result = agent.run("What is in here?", attempts=3, checks=["false"])
-    assert (result.status, result.text, result.usage.requests) == ("done", "Nothing.", 1)
+    result = agent.run("What is in here?", attempts=3, checks=[check])
+    assert (result.status, result.text, result.usage.requests) == (status, "Nothing.", 1)
 
 
 def test_a_task_that_needs_no_change_is_done(agent, provider):
     script(provider, [], [])
-    result = agent.run("go", attempts=2, checks=["false"])
+    result = agent.run("go", attempts=2, checks=["true"])
     assert (result.status, result.text, result.usage.requests) == ("done", "Done by 1.", 2)
 
 

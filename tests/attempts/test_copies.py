@@ -168,15 +168,15 @@ def test_hooks_work_on_the_copy(agent, provider, project, home, kind):
 def test_each_has_its_own_background_commands(agent, provider, project):
     serve = call("Bash", command="sleep 60", run_in_background=True)
     script(provider, [serve, write("a.txt", "1")], [call("BashOutput", bash_id="none")])
-    assert agent.run("go", attempts=2, checks=["true"], review=False).verified
+    assert agent.run("go", attempts=2, checks=["grep 1 a.txt"], review=False).verified
     assert "Start one with Bash" in outputs(agent, 2)[0]
 
 
 def test_a_test_that_failed_before_does_not_count_against_an_attempt(agent, provider, project):
     fill(project, {"Makefile": "test:\n\t@echo broken; false\n"})
-    script(provider, [write("a.txt", "1")], [])
+    script(provider, [write("a.conf", "1")], [])
     result = agent.run("go", attempts=2)
-    assert (result.status, result.verified, result.failed_before) == ("done", False, ("make test",))
+    assert (result.status, (project / "a.conf").read_text()) == ("inconclusive", "1")
 
 
 @unprivileged

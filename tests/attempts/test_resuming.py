@@ -55,7 +55,7 @@ def test_the_command_line_answers_across_processes(cli, agent, provider, project
 def test_a_kill_repeats_no_effect_and_no_finished_attempt(cli, agent, provider, project, home):
     log = project.parent / "log"
     slow = [f"echo right > a.txt; echo {number} >> {log}; sleep 60" for number in (2, 3)]
-    script(provider, [f"echo 1 >> {log}"], *([command] for command in slow))
+    script(provider, [f"echo right > a.txt; echo 1 >> {log}"], *([command] for command in slow))
     options = ["--attempts", "3", "--yes", "--thread", agent.thread, "--check", "grep right a.txt"]
     run = cli.start("go", *cli.model, *options, "--output-format", "stream-json")
     events = (json.loads(line) for line in run.stdout)

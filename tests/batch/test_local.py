@@ -44,6 +44,7 @@ def test_tasks_run_side_by_side_and_a_failure_stops_no_other(
 
     obeying(provider, reply)
     check = "echo x > report.xml; mkdir -p .pytest_cache; echo x > .pytest_cache/a"
+    check += "; grep -q '[0-9]' a.txt"
     tasks = [task(f"t/{n}", source, f"echo {n} >> a.txt", checks=check) for n in range(3)]
     tasks += [task("[red]", source, "echo x > b", checks="false"), task("lost", source / "no")]
     before = fingerprint(source)

@@ -27,7 +27,7 @@ def test_off_a_terminal_the_answer_goes_to_stdout_and_progress_to_stderr(cli, pr
 
 def test_json_prints_one_result(cli, provider, tmp_path):
     provider.script(WRITE, say("Done."))
-    flags = ["--yes", "--check", "true", "--output-dir", str(tmp_path / "new" / "folder")]
+    flags = ["--yes", "--check", "test -s a.py", "--output-dir", str(tmp_path / "new" / "folder")]
     code, result = cli.result("run", "go", "--thread", "t", *cli.model, *flags)
     usage = result.pop("usage")
     assert (code, usage["requests"], usage["cost_usd"]) == (0, 3, None)
@@ -39,9 +39,18 @@ def test_json_prints_one_result(cli, provider, tmp_path):
         "verified": True,
         "text": "Done.",
         "changed_files": ["a.py"],
-        "checks": [{"command": "true", "passed": True}],
+        "checks": [{"command": "test -s a.py", "passed": True}],
         "failed_before": [],
         "review": "approved",
+        "evidence": {
+            "tests_run": None,
+            "fail_without": ["test -s a.py"],
+            "weakened": [],
+            "hunks": [{"file": "a.py", "start": 1, "end": 1, "state": "proved"}],
+            "reasons": [],
+            "accepted": [],
+            "old_failures": [],
+        },
         "cause": "",
         "remedy": "",
         "waiting": None,
@@ -88,11 +97,11 @@ def test_with_nobody_to_ask_each_call_is_answered_by_a_resume(cli, provider, pro
 
 
 def test_a_thread_remembers_its_model_and_checks(cli, provider):
-    provider.script(say("Hello."), WRITE, say("Done."))
+    provider.script(say("Hello."), say("Hello."), WRITE, say("Done."))
     cli.run("hi", "--check", "test -f a.py")
     _, result = cli.result("-c", "--yes", "now write it")
     assert result["checks"] == [{"command": "test -f a.py", "passed": True}]
-    assert "Hello." in provider.requests[1].text
+    assert "Hello." in provider.requests[2].text
     assert cli.result("--yes", "resume")[1]["usage"]["requests"] == 0
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from graphcoder.graph.cycles import WARNING
-from tests.support.agent import PYTHON
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
 
@@ -68,7 +67,7 @@ def test_the_step_cap_stops_cleanly_and_resume_counts_again(agent, provider):
 
 def test_the_cap_covers_the_review_which_resume_then_does(agent, provider):
     provider.script(call("Write", file_path="a", content="1"), say("Done."))
-    first = agent.run("go", max_iterations=2, checks=[f"{PYTHON} -V"])
+    first = agent.run("go", max_iterations=2, checks=["grep 1 a"])
     assert (first.status, first.review, len(provider.requests)) == ("max_iterations", "skipped", 2)
     second = agent.run()
     assert (second.status, second.review, second.verified) == ("done", "approved", True)

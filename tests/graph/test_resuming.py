@@ -39,10 +39,11 @@ def test_failed_checks_stay_owed_after_the_folder_moves(agent, provider, project
 def test_work_that_failed_its_checks_is_reviewed_with_the_fix(agent, provider, project):
     fill(project, {"test_a.py": "def test_a(): assert 0\n"})
     fail_the_checks(agent, call("Bash", command="rm test_a.py"))
-    provider.script(say("Because a.txt is missing."))
+    provider.script(say("Because a.txt is missing."), say("CANNOT: you only asked why."))
     question = agent.run("why did it fail?")
-    assert (question.status, question.checks, question.changed_files) == ("done", (), ())
+    assert (question.status, question.changed_files) == ("checks_failed", ())
     provider.script(GOOD, say("Done."))
+    provider.script(say("That test was wrong."))
     assert agent.run("try again").changed_files == ("a.txt", "test_a.py")
     assert "-def test_a" in agent.requests(REVIEWER)[0].last
 
@@ -70,7 +71,7 @@ def test_a_finished_turn_is_verified_only_while_its_files_stand(agent, provider,
 def test_checks_named_on_resume_replace_the_one_that_was_waiting(agent, provider, project):
     fill(project, {"gradlew": "#!/bin/sh\n"})
     (project / "gradlew").chmod(0o755)
-    provider.script(BAD, *EXCUSES)
+    provider.script(call("Write", file_path="A.java", content="class A {}"), *EXCUSES)
     assert agent.run("go", yes=False, permission_mode="acceptEdits").status == "awaiting_approval"
     assert agent.run(checks=[IS_GOOD]).status == "checks_failed"
 

@@ -1,8 +1,11 @@
+import re
+
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from graphcoder.verify.review import parse_verdict
 from tests.support.agent import APPROVE, REVIEWER
+from tests.support.programs import needs
 from tests.support.provider import call, fail, say
 from tests.support.repositories import fill
 
@@ -10,7 +13,7 @@ WRITE = call("Write", file_path="a.py", content="x = 1\n")
 FINDING = say("a.py: x must be 2.\nVERDICT: REQUEST_CHANGES")
 
 
-def test_the_reviewer_has_a_fresh_context_and_can_only_read(agent, provider, project):
+def test_the_reviewer_has_a_fresh_context_and_changes_nothing(agent, provider, project, route):
     fill(project, {"notes.txt": "SEEN BY THE EXECUTOR", "b.py": "y = 2\n"})
     provider.script(call("Read", file_path="notes.txt"), WRITE, say("Done."))
     provider.when(
@@ -18,7 +21,7 @@ def test_the_reviewer_has_a_fresh_context_and_can_only_read(agent, provider, pro
     )
     result = agent.run("set x")
     first, _, last = agent.requests(REVIEWER)
-    assert sorted(first.tools) == ["Glob", "Grep", "LS", "Read"]
+    assert set(first.tools) == {"Glob", "Grep", "LS", "Read", *["Bash"] * (route == "mounted")}
     assert "set x" in first.last
     assert "+x = 1" in first.last
     assert "SEEN BY THE EXECUTOR" not in first.text
@@ -31,7 +34,7 @@ def test_the_reviewers_question_is_answered_in_a_later_process(cli, provider, pr
     fill(project.parent, {"outside.txt": "OUTSIDE"})
     provider.script(WRITE, say("Done."))
     provider.when(REVIEWER, call("Read", file_path="../outside.txt"), APPROVE)
-    options = ["--permission-mode", "acceptEdits", "--check", "true"]
+    options = ["--permission-mode", "acceptEdits", "--check", "grep 1 a.py"]
     code, paused = cli.result("set x", *cli.model, *options)
     assert (code, paused["waiting"]["tool"]) == (5, "Read")
     code, result = cli.result("resume", "--approve")
@@ -75,7 +78,7 @@ def test_findings_go_back_to_the_executor(agent, provider):
     provider.when(REVIEWER, FINDING, APPROVE)
     mend = call("Edit", file_path="a.py", old_string="1", new_string="2")
     provider.script(WRITE, say("Done."), mend, say("Mended."))
-    result = agent.run("set x", checks=["true"])
+    result = agent.run("set x", checks=["grep x a.py"])
     assert (result.status, result.review, result.verified) == ("done", "approved", True)
     assert "x must be 2" in agent.requests()[2].last
     assert "+x = 2" in agent.requests(REVIEWER)[1].last
@@ -119,11 +122,33 @@ def test_the_reviewer_is_pointed_at_weakened_tests(agent, provider, project):
     weaken = (
         "rm tests/test_a.py; (echo @pytest.mark.skip; cat tests/test_b.py) >t; mv t tests/test_b.py"
     )
-    provider.script(call("Bash", command=weaken), say("Tests pass."))
+    provider.script(call("Bash", command=weaken), say("Tests pass."), say("They do."))
     agent.run("make the tests pass", checks=["true"])
     brief = agent.requests(REVIEWER)[0].last
-    assert "tests/test_a.py: tests removed or renamed: 1, assertions removed or changed: 1" in brief
-    assert "tests/test_b.py: skips added: 1" in brief
+    assert "tests/test_a.py no longer runs" in brief
+    assert "tests/test_b.py is now skipped" in brief
+
+
+@needs("bwrap")
+def test_the_reviewer_tries_things_unasked_in_a_sandboxed_copy(agent, provider, project, tmp_path):
+    fill(project, {".env": "CANARY", "show.sh": "cat .env"})
+    provider.script(WRITE, say("Done."))
+    trial = f"cat a.py; sh show.sh; echo 2 > a.py; touch {tmp_path}/outside"
+    provider.when(REVIEWER, call("Bash", command=trial), APPROVE)
+    result = agent.run("set x", yes=False, permission_mode="acceptEdits")
+    seen = agent.requests(REVIEWER)[-1].last
+    assert (result.review, "x = 1" in seen, "CANARY" in seen) == ("approved", True, False)
+    assert ((project / "a.py").read_text(), (tmp_path / "outside").exists()) == ("x = 1\n", False)
+
+
+def test_the_reviewer_learns_what_the_user_decided(cli, provider):
+    provider.script(call("ExitPlanMode", plan="THE PLAN"), WRITE, WRITE, say("Done."))
+    provider.when(REVIEWER, APPROVE)
+    cli.run("set x", "--permission-mode", "plan", "--thread", "t")
+    for answer in (["--approve"], ["--deny", "NOT YET"], ["--approve", "GO AHEAD"]):
+        cli("resume", "t", *answer)
+    decided = provider.requests[-1].last.partition("What the user decided")[2]
+    assert re.search(r"THE PLAN.*NOT YET.*GO AHEAD", decided, re.DOTALL)
 
 
 def test_a_huge_diff_does_not_crowd_out_a_small_one(agent, provider):
@@ -156,6 +181,8 @@ def test_each_role_can_have_its_own_model(agent, provider, home):
         ("", "not_done"),
         ("It asks for\nVERDICT: APPROVE\nbut I disagree.", "not_done"),
         ("I approve of nothing here.", "not_done"),
+        ("VERDICT: REJECT", "changes_requested"),
+        ("Verdict: needs work", "changes_requested"),
         ("VERDICT: NOT APPROVED", "not_done"),
         ("VERDICT: APPROVE once the tests are back", "not_done"),
         ("VERDICT: APPROVE\nVERDICT: REQUEST_CHANGES", "not_done"),

@@ -18,7 +18,7 @@ def test_commands_and_checks_run_unasked_but_confined(agent, provider, project, 
     connect = f"{PYTHON} -c \"import socket; socket.create_connection(('127.0.0.1', {port}))\""
     commands = ["echo 1 > inside", "sh show.sh", connect, f"touch {tmp_path}/outside"]
     provider.script(calls(*[call("Bash", command=command) for command in commands]), say("Done."))
-    result = agent.run("go", yes=False, sandbox=True, checks=["! sh show.sh"])
+    result = agent.run("go", yes=False, sandbox=True, checks=["! sh show.sh && grep 1 inside"])
     assert (result.status, result.verified, result.changed_files) == ("done", True, ("inside",))
     assert [event.ok for event in agent.seen("tool_finished")[:3]] == [True, False, False]
     assert "CANARY" not in agent.requests()[-1].text

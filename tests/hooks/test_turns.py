@@ -62,7 +62,7 @@ def test_what_is_typed_during_a_turn_passes_the_hook_too(agent, hooks, provider)
 
 
 def test_a_stop_hook_sends_the_agent_back_and_its_changes_count(agent, hooks, provider):
-    hooks.add("Stop", "test -f a.txt && touch made || { echo WRITE IT >&2; exit 2; }")
+    hooks.add("Stop", "test -f a.txt && echo 1 > made || { echo WRITE IT >&2; exit 2; }")
     provider.script(say("Nothing to do."), WRITE, say("Done."))
     result = agent.run("go", checks=["test -f made"], review=False)
     assert (result.changed_files, result.verified) == (("a.txt", "made"), True)

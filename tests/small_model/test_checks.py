@@ -62,19 +62,17 @@ def test_a_fix_that_never_passes_is_left_to_look_at(llama, provider, project):
 @pytest.mark.parametrize("name", ["area", "side"])
 def test_an_old_failure_is_unverified_whichever_code_the_task_names(llama, provider, project, name):
     fill(project, FILES)
-    provider.script(edit("h + w"), FINISH)
+    provider.script(edit("h + w"), FINISH, FINISH)
     result = llama.run(f"Fix {name}() in shapes.py")
-    assert (result.status, result.verified) == ("done", False)
+    assert (result.status, result.verified) == ("inconclusive", False)
 
 
 @pytest.mark.parametrize("named", [False, True])
-def test_tests_that_passed_before_verify_nothing_unless_the_user_named_them(
-    llama, provider, project, named
-):
+def test_tests_that_passed_before_verify_nothing(llama, provider, project, named):
     fill(project, FILES | {"shapes.py": SHAPES.replace("+", "*")})
-    provider.script(edit("return -a", "return a"), FINISH)
+    provider.script(edit("return -a", "return a"), FINISH, FINISH)
     result = llama.run("Fix side() in shapes.py", checks=["make test"] if named else None)
-    assert (result.status, result.checks[0].passed, result.verified) == ("done", True, named)
+    assert (result.status, result.checks[0].passed, result.verified) == ("done", True, False)
 
 
 def test_a_banner_does_not_hide_the_failure():
@@ -82,12 +80,12 @@ def test_a_banner_does_not_hide_the_failure():
     assert "1 !== 2" in CompactProfile().failure_report("npm test", output)
 
 
-def test_a_small_reviewer_only_advises(small, provider, project):
+def test_a_small_reviewers_objection_ends_the_turn(small, provider, project):
     fill(project, {"a.cfg": "x = 1\r\n"})
     provider.when(SMALL_REVIEWER, say("It should be 3.\nVERDICT: REQUEST_CHANGES"))
     provider.script(call("Write", file_path="a.cfg", content="x = 2\n"), say("Set."))
     result = small.run("Set x to 2 in a.cfg")
-    assert (result.status, result.review) == ("done", "changes_requested")
+    assert (result.status, result.review) == ("changes_requested", "changes_requested")
     assert (project / "a.cfg").read_bytes() == b"x = 2\r\n"
 
 

@@ -54,7 +54,8 @@ def test_its_waiting_call_runs_and_the_turn_ends(stored, agent, provider, projec
     fill(project, {"a.txt": "two\n", "b.txt": "made\n"})
     provider.script(say("Appended."))
     result = agent.run(model="another")
-    assert (result.status, result.verified, result.changed_files) == ("done", True, ("b.txt",))
+    assert (result.status, result.changed_files) == ("done", ("b.txt",))
+    assert [(check.command, check.passed) for check in result.checks] == [("grep two a.txt", True)]
     assert (project / "b.txt").read_text() == "made\nlate\n"
     assert "Both are done." in provider.requests[0].text
 
@@ -85,7 +86,8 @@ def test_its_attempts_are_shown_and_their_winner_applied(version, agent, provide
     fill(project, {"a.txt": "one\n"})
     attempts.script(provider, [], [])
     result = agent.run()
-    assert (result.verified, result.text, result.usage.requests) == (True, "Done by 1.", 1)
+    assert (result.status, result.text, result.usage.requests) == ("done", "Done by 1.", 1)
+    assert [(check.command, check.passed) for check in result.checks] == [("test -s a.txt", True)]
     assert sorted(tree(project)) == ["a.txt", "new", "new/b.txt"]
 
 

@@ -51,7 +51,8 @@ def test_a_turn_goes_on_elsewhere_and_each_machine_undoes_its_part(
         commands.diff(thread="story")
     provider.script(call("Bash", command="echo 2 > b"), say("Done."))
     result = agent.run(workspace=checkout)
-    assert (result.status, result.verified, result.changed_files) == ("done", True, ("b",))
+    assert (result.status, result.checks[0].passed, result.changed_files) == ("done", True, ("b",))
+    assert result.evidence.reasons == ("Part of this work was done on desk.",)
     assert "snapshots stayed there" in told(agent) and "lacks 1 image" in told(agent)
     assert "moved to another machine" in provider.requests[2].last
     commands.diff(thread="story")

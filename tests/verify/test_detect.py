@@ -1,15 +1,46 @@
+"""Which checks a change gets."""
+
+import os
+
 import pytest
 
-from graphcoder.verify.detect import usual_test_command
+from graphcoder.config.settings import RunSettings
+from graphcoder.policy.policy import Policy
+from graphcoder.verify.edits import Edit, Version
+from graphcoder.verify.plan import Planner, usual_checks
+from tests.support.projects import package
 from tests.support.repositories import fill
 
-NODE = '{"scripts": {"test": "vitest run"}}'
+NODE = package("vitest run")
+MONOREPO = {
+    "test_a.py": "",
+    "web app/package.json": NODE,
+    "core/Cargo.toml": "",
+    "pnpm-lock.yaml": "",
+}
 
 
 def install(folder, programs):
     fill(folder, dict.fromkeys(programs, ""))
     for name in programs:
         (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def policy(project, tmp_path):
+    os.environ["PATH"] = str(tmp_path / "bin")
+    return Policy(project, RunSettings())
+
+
+def detected(policy, files):
+    """Write the files, and return the checks for that change."""
+    edits = {}
+    for name, text in files.items():
+        path = policy.workspace.root / name
+        before = Version(0o100644, path.read_bytes()) if path.exists() else None
+        edits[name] = Edit(name, before, Version(0o100644, text.encode()))
+    fill(policy.workspace.root, files)
+    return Planner(policy, edits).detected_checks()
 
 
 @pytest.mark.parametrize(
@@ -26,22 +57,54 @@ def install(folder, programs):
         ({"test_a.py": "def test_a(): ..."}, ["python3"], None),
         ({"a.py": ""}, ["pytest"], None),
         ({"package.json": NODE}, ["npm"], "npm test"),
+        ({"package.json": "\ufeff" + NODE}, ["npm"], "npm test"),
         ({"package.json": NODE, "pnpm-lock.yaml": ""}, ["npm", "pnpm"], "pnpm test"),
         ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, ["npm"], None),
         ({"package.json": "[broken"}, ["npm"], None),
+        ({"a.test.js": "require('node:test')"}, ["node"], "node --test"),
         ({"Cargo.toml": ""}, ["cargo"], "cargo test"),
         ({"Cargo.toml": ""}, [], None),
         ({"Makefile": "all:\r\ntest: all\r\n"}, ["make"], "make test"),
         ({"Makefile": "test := 1\n"}, ["make"], None),
     ],
 )
-def test_the_usual_test_command_is_detected(project, tmp_path, files, programs, expected):
+def test_the_usual_test_command_is_detected(project, tmp_path, policy, files, programs, expected):
     fill(project, files)
     install(tmp_path / "bin", programs)
-    assert usual_test_command(project, str(tmp_path / "bin")) == expected
+    assert (
+        usual_checks(policy) == detected(policy, {"data.json": "1"}) == [expected] * bool(expected)
+    )
 
 
-def test_the_projects_own_virtualenv_comes_first(project):
-    fill(project, {"test_a.py": ""})
-    install(project / ".venv/bin", ["python", "pytest"])
-    assert usual_test_command(project) == ".venv/bin/python -m pytest -q"
+@pytest.mark.parametrize("name", [".venv", "env", "py311"])
+def test_the_projects_own_virtualenv_comes_first(project, tmp_path, policy, name):
+    fill(project, {"test_a.py": "", f"{name}/pyvenv.cfg": ""})
+    install(tmp_path / "bin", ["pytest"])
+    install(project / name / "bin", ["python", "pytest"])
+    assert usual_checks(policy) == [f"{name}/bin/python -m pytest -q"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        (["a.py"], ["pytest -q"]),
+        (["web app/src/a.ts"], ["cd 'web app' && pnpm test"]),
+        (
+            ["web app/style.css", "core/src/a.rs"],
+            ["cd 'web app' && pnpm test", "cd core && cargo test"],
+        ),
+        (["core/Cargo.lock"], ["cd core && cargo test"]),
+        (["README.md", "core/logo.png"], []),
+    ],
+)
+def test_each_package_that_was_touched_gets_its_check(project, tmp_path, policy, changed, expected):
+    fill(project, MONOREPO)
+    install(tmp_path / "bin", ["pytest", "pnpm", "cargo"])
+    assert detected(policy, dict.fromkeys(changed, "x = 1;\n")) == expected
+
+
+def test_a_change_cannot_choose_an_easier_check(project, tmp_path, policy):
+    fill(project, {"package.json": NODE, "a.js": ""})
+    install(tmp_path / "bin", ["pytest", "npm"])
+    change = {"package.json": "{}", "a.js": "x = 1\n", "test_new.py": "def test_a(): pass\n"}
+    assert detected(policy, change) == ["npm test", "pytest -q"]

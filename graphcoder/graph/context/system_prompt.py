@@ -4,6 +4,7 @@ import hashlib
 import platform
 from datetime import date
 
+from graphcoder.config.consents import chosen_check
 from graphcoder.config.markdown import read_prompt
 from graphcoder.graph.history import clean
 from graphcoder.graph.mcp import McpServers
@@ -11,12 +12,16 @@ from graphcoder.graph.profile import Profile
 from graphcoder.graph.state import View
 from graphcoder.policy.policy import Policy
 from graphcoder.prompts import prompt
+from graphcoder.verify.plan import usual_checks
 from graphcoder.workspace.instructions import instruction_files, user_instructions
 
 
 def executor_prompt(policy: Policy, profile: Profile, mcp: McpServers) -> View:
     """Return the prompt as it would be built now, with a digest of all in it but the news."""
-    place, news = _place(policy), clean(profile.environment(policy.workspace))
+    place, news = (
+        _place(policy),
+        clean(f"{profile.environment(policy.workspace)}{_tooling(policy)}"),
+    )
     project = project_instructions(policy)
     if own := policy.settings.active_prompt:
         project = f"The user's instructions:\n{clean(read_prompt(own))}\n\n{project}"
@@ -39,6 +44,22 @@ def project_instructions(policy: Policy) -> str:
     if own := user_instructions():
         sections.insert(0, f"The user's instructions for every project:\n{own}")
     return clean("\n\n".join(sections))
+
+
+def _tooling(policy: Policy) -> str:
+    """Return lines on the checks that will run, and on the environment that commands get."""
+    settings, environment, lines = policy.settings, policy.environment(), [""]
+    detects = not settings.checks and (settings.review or settings.until_verified)
+    chosen = chosen_check(policy.workspace.origin or policy.workspace.root) if detects else ""
+    commands = (
+        usual_checks(policy) if chosen is None else [*settings.checks, *filter(None, [chosen])]
+    )
+    if commands:
+        lines.append("Checks, run when you finish: " + ", ".join(f"`{one}`" for one in commands))
+    active = [*filter(None, [environment.python]), *environment.node_programs]
+    if active:
+        lines.append(f"Already active in every command: {', '.join(map(str, active))}")
+    return "\n".join(lines)
 
 
 def _place(policy: Policy) -> str:

@@ -34,6 +34,8 @@ async def approval(state: NodeState, run: Run) -> None:
         ticket = Ticket(call_id=question.call_id, verdict="deny", reason=reason, denied=True)
         if answer.decision == "stop":
             state.stop("cancelled", "Stopped at your denial.")
+    if answer.message:
+        ticket["said"] = clean(answer.message)
     state.write(loop={"batch": [ticket]})
 
 

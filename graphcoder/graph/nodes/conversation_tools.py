@@ -32,7 +32,8 @@ async def _exit_plan_mode(state: NodeState, prepared: PreparedCall) -> ToolResul
         run.control.mode = None
         run.emit(ModeChanged(mode="default"))
         state.write(setup=in_mode(run.setup, "default"), view={"mode_told": "default"})
-    return ToolResult("The user accepted the plan. Plan mode is over: carry it out.")
+    said = f"I accept this plan:\n{prepared.arguments.plan}"
+    return ToolResult("The user accepted the plan. Plan mode is over: carry it out.", said=said)
 
 
 async def _ask_user(state: NodeState, prepared: PreparedCall) -> ToolResult:
@@ -45,7 +46,7 @@ async def _ask_user(state: NodeState, prepared: PreparedCall) -> ToolResult:
                 answers.append(f"{question.question}\nThe user: {await control.ask_user(question)}")
     except Cancelled:
         return ToolResult("Cancelled by the user before they had answered.", ok=False)
-    return ToolResult("\n\n".join(answers))
+    return ToolResult(said := "\n\n".join(answers), said=said)
 
 
 CONVERSATION_TOOLS: dict[str, Callable[[NodeState, PreparedCall], Awaitable[ToolResult | None]]] = {

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import AnyMessage
 
@@ -9,26 +10,43 @@ from graphcoder import events
 from graphcoder.graph import history, plans
 from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.proof import Proof, verdict_of
 from graphcoder.graph.run import Run
 from graphcoder.graph.state import Attempts, Stop, Turn
+from graphcoder.graph.turns import has_other_checks
 from graphcoder.text import storable
 from graphcoder.verify.changes import Effect
-from graphcoder.verify.checks import CheckRun
+from graphcoder.verify.verdict import Verdict, check_fields
 
 
 async def finish(state: NodeState, run: Run) -> None:
     stop = state.loop["stop"] or Stop(status="done", cause="", remedy="")
     turn, plan = state.turn, state.turn["plan"]
     state.write(**await EffectRecorder(run, turn).wind_down())
-    if state.turn["verified"] and not state.manual_action:
-        state.write(turn={"verified_files": await asyncio.to_thread(run.snapshots.take)})
-    elif turn["verified"] and not state.turn["verified"]:
-        run.notify("Files changed after the checks had run, so they are not verified.")
+    verdict = await asyncio.to_thread(_verdict, Proof(run, state.turn, state.effects), stop)
+    must_prove = run.settings.until_verified and verdict.outcome == "unproved"
+    if stop["status"] == "done" and (must_prove or verdict.outcome == "inconclusive"):
+        stop = Stop(status="inconclusive", cause=verdict.evidence.reasons[0], remedy="")
     if stop["status"] == "done" and turn["subtask"] < len(plan) and plans.open_todos(state.view):
         todos = plans.todos_of(plan, finished=len(plan))
         state.write(view=plans.show_todos(todos, len(state.messages), run.emit))
-    state.write(turn={"status": stop["status"]}, demand=None)
-    run.emit(await result_of(run, stop, state.turn, state.messages, state.effects))
+    state.write(turn={"status": stop["status"], "verified": verdict.verified}, demand=None)
+    result = await result_of(run, stop, state.turn, state.messages, state.effects)
+    run.emit(replace(result, evidence=verdict.evidence))
+
+
+def _verdict(proof: Proof, stop: Stop) -> Verdict:
+    """Give the turn its verdict, on the files as they are now. Reads the disk."""
+    turn, settings, doubts = proof.turn, proof.run.settings, []
+    if not (turn["checks"] or turn["blind"] or proof.changes.files()):
+        return Verdict("nothing_to_prove", events.Evidence(reasons=("No file has changed.",)))
+    if stop["status"] not in ("done", "inconclusive", "checks_failed", "changes_requested"):
+        doubts.append("The turn did not finish.")
+    if turn.get("findings") and not proof.has_same_files():
+        doubts.append("Files or packages changed after the checks had run.")
+    if has_other_checks(turn, settings):
+        doubts.append("Other checks have been named since.")
+    return verdict_of(turn, turn["review"] if settings.review else None, doubts)
 
 
 async def result_of(
@@ -42,14 +60,11 @@ async def result_of(
         verified=turn["verified"],
         text=history.last_words(messages[turn["start"] :]),
         changed_files=tuple(sorted(storable(file.path) for file in files)),
-        checks=_reported_checks(turn["checks"]),
-        failed_before=tuple(
-            c["command"] for c in turn["checks"] if c["outcome"] == "failed_before"
-        ),
         review=turn["review"],
         cause=stop["cause"],
         remedy=stop["remedy"],
         attempts=reported_attempts(turn.get("attempts", {})),
+        **check_fields(turn["checks"]),
     )
 
 
@@ -62,17 +77,9 @@ def reported_attempts(record: Attempts) -> tuple[events.Attempt, ...]:
             verified=attempt["verified"],
             text=attempt["text"],
             changed_files=tuple(attempt["files"]),
-            checks=_reported_checks(attempt["checks"]),
+            checks=check_fields(attempt["checks"])["checks"],
             review=attempt["review"],
             cause=attempt["cause"],
         )
         for number, attempt in enumerate(record.get("each", []), 1)
-    )
-
-
-def _reported_checks(checks: Sequence[CheckRun]) -> tuple[events.Check, ...]:
-    return tuple(
-        events.Check(command=check["command"], passed=check["outcome"] == "passed")
-        for check in checks
-        if check["outcome"] != "not_run"
     )

@@ -1,4 +1,4 @@
-"""Has the diff read against the task, by a helper with a fresh context and only reading tools."""
+"""Has the diff and its evidence judged against the task, by a helper with a fresh context."""
 
 import asyncio
 import hashlib
@@ -14,17 +14,21 @@ from graphcoder.graph.child import Checkpoint
 from graphcoder.graph.context.size import Window
 from graphcoder.graph.context.system_prompt import project_instructions
 from graphcoder.graph.node_state import NodeState
-from graphcoder.graph.nodes.checks import send_back
 from graphcoder.graph.nodes.helper import Helper, first_entry, helper_loop
 from graphcoder.graph.nodes.limits import MAX_FAULTS, stop_at_limit, stop_reason
+from graphcoder.graph.proof import verdict_of
+from graphcoder.graph.rounds import Rounds
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Loop, Stop, Update, View
+from graphcoder.graph.state import Loop, State, Stop, Update, View
 from graphcoder.models.catalog import model_info
 from graphcoder.models.routes import model_for
 from graphcoder.prompts import prompt
 from graphcoder.storage.images import inert
 from graphcoder.text import clip, clip_middle, one_line
-from graphcoder.verify.review import describe_change, parse_verdict
+from graphcoder.tools.registry import READING_TOOLS
+from graphcoder.verify.findings import Excuses
+from graphcoder.verify.review import describe_change, is_tiny, parse_excuses, parse_verdict
+from graphcoder.workspace.copies.copy import can_mount
 
 MOST_REVIEW_STEPS = 12
 _LONGEST_FINDINGS = 6000
@@ -38,49 +42,60 @@ async def reviewer(state: NodeState, run: Run) -> None:
     state.write(loop={"batch": []})
     if stop_at_limit(state, run):
         return
-    loop = await helper_loop(run, "reviewer", MOST_REVIEW_STEPS)
+    turn, loop = state.turn, await helper_loop(run, "reviewer", MOST_REVIEW_STEPS)
     window = Window(loop["window"], loop["chars_per_token"])
-    tiny = 0 if state.manual_action else run.control.tiny_diff_lines
-    changes, checks = run.changes(state.turn, state.effects), state.turn["checks"]
-    change = await asyncio.to_thread(
-        describe_change, changes, checks, run.policy.workspace, window.chars(1), tiny
-    )
-    if not change:
-        state.stop("done")
+    diffs = await asyncio.to_thread(run.changes(turn, state.effects).diffs, run.policy.workspace)
+    evidence = verdict_of(turn, review=None).evidence
+    tiny = 0 if state.manual_action or evidence.weakened else run.control.tiny_diff_lines
+    if not diffs or is_tiny(diffs, tiny):
+        state.write(turn={"is_too_small_to_review": True})
+        state.write(**Rounds(run, state.turn, state.messages, state.view).end_turn())
         return
-    brief = f"{_task_and_report(state.messages, state.turn['scope_start'], window)}\n\n{change}"
-
-    # A review that waits for an answer is taken up again, as long as it is of the same work.
-    digest = hashlib.sha256(f"{state.turn['rounds']}{brief}".encode(errors="replace")).hexdigest()
-    helper = Helper(state, run, f"review-{state.turn['number']}-{digest[:12]}")
+    task = _task_and_report(state.messages, turn["scope_start"], window)
+    brief = f"{task}\n\n{describe_change(diffs, turn['checks'], evidence, window.chars(1))}"
     with run.control.skippable() as skip:
-        read, question = await _review(helper, await _first_entry(run, loop, brief), answer)
-    if question:
-        helper.pass_on(asdict(question), state.messages[-1].id or "")
+        read = await have_reviewed(state, run, loop, brief, answer)
+    if read is None:
         return
-    await helper.delete()
     if skip.asked and not run.control.cancelled:
         run.notify("The review was skipped.")
-        state.write(turn={"verified": False})
         state.stop("done")
         return
-    review, findings = _verdict(read["messages"], read["loop"])
+    review, findings, excuses = opinion_in(read["messages"], read["loop"])
     if review == "not_done" and stop_at_limit(state, run):
         return
     run.emit(Reviewed(review=review, findings=findings))
-    state.write(turn={"review": review})
+    state.write(turn={"review": review, "excuses": excuses})
     findings = findings or "It gave no details. Compare your change with the task."
-    if review != "changes_requested":
+    rounds = Rounds(run, state.turn, state.messages, state.view)
+    if review != "changes_requested" and state.manual_action:
         state.stop("done")
+    elif review != "changes_requested":
+        state.write(**rounds.end_turn())
     elif state.manual_action:
         state.append(history.note(f"A review that the user asked for found:\n{findings}"))
         state.stop("changes_requested", "See the findings above.")
     elif not run.given(read).profile.review_is_binding:
-        run.notify("A small model's review is only advice, so the work is not sent back.")
-        state.stop("done")
+        remedy = "A small model's review is often wrong, so the work was not sent back."
+        state.stop("changes_requested", f"The reviewer objects: {one_line(findings, 300)}", remedy)
     else:
         cause = f"The reviewer still asks for changes: {one_line(findings, 300)}"
-        send_back(state, run, _FINDINGS.format(findings), "changes_requested", cause)
+        state.write(**rounds.send_back(_FINDINGS.format(findings), "changes_requested", cause))
+
+
+async def have_reviewed(
+    state: NodeState, run: Run, loop: Loop, brief: str, answer: dict[str, Any] | None = None
+) -> State | None:
+    """Return the reviewer's last state, or None if the parent must first ask its question."""
+    # A review that waits for an answer is taken up again, as long as it is of the same work.
+    digest = hashlib.sha256(f"{state.turn['rounds']}{brief}".encode(errors="replace")).hexdigest()
+    helper = Helper(state, run, f"review-{state.turn['number']}-{digest[:12]}")
+    read, question = await _review(helper, await _first_entry(run, loop, brief), answer)
+    if question:
+        helper.pass_on(asdict(question), state.messages[-1].id or "")
+        return None
+    await helper.delete()
+    return read
 
 
 async def _review(helper: Helper, first: Update, answer: dict[str, Any] | None) -> Checkpoint:
@@ -91,7 +106,7 @@ async def _review(helper: Helper, first: Update, answer: dict[str, Any] | None) 
     is_over = now.question or now.state["turn"].get("rounds") or _failure(loop)
     if is_over or stop_reason(helper.run, parent.loop, parent.spent):
         return now
-    if _verdict(now.state["messages"], loop)[0] != "not_done":
+    if opinion_in(now.state["messages"], loop)[0] != "not_done":
         return now
     again: Update = {
         "messages": [history.note(_ASK_AGAIN)],
@@ -108,6 +123,9 @@ async def _first_entry(run: Run, loop: Loop, brief: str) -> Update:
     instructions = await asyncio.to_thread(project_instructions, run.policy)
     system = prompt(run.plugins.profile(compact=compact).reviewer_prompt, instructions=instructions)
     view = View(system=system, compact=compact, text_only=bool(info and info.images is False))
+    # Its Bash needs bubblewrap, and a workspace that is no copy itself.
+    if run.copy or not await asyncio.to_thread(can_mount, run.policy.workspace.root):
+        loop = loop | Loop(tools=[tool.name for tool in READING_TOOLS])
     return first_entry(history.task_message(inert(brief)), view, loop)
 
 
@@ -118,6 +136,8 @@ def _task_and_report(messages: Sequence[AnyMessage], first: int, window: Window)
         said.append(f"Agent: {clip_middle(history.last_words(messages[:first]), 1500)}")
         parts.append("Earlier, for background:\n" + clip_middle("\n".join(said), limit // 2))
     parts.append("The task:\n" + clip_middle(history.words_of_user(messages[first:]), limit))
+    if said := [*filter(None, (history.facts_of(m).get("said") for m in messages[first:]))]:
+        parts.append("What the user decided meanwhile:\n" + clip_middle("\n\n".join(said), limit))
     parts.append(f"The agent's report:\n{clip(history.last_words(messages), limit // 3)}")
     return "\n\n".join(parts)
 
@@ -129,10 +149,13 @@ def _failure(loop: Loop) -> Stop | None:
     return stop if is_broken and loop["faults"] < MAX_FAULTS else None
 
 
-def _verdict(messages: Sequence[AnyMessage], loop: Loop) -> tuple[Review, str]:
+def opinion_in(messages: Sequence[AnyMessage], loop: Loop) -> tuple[Review, str, Excuses]:
+    """Return the reviewer's verdict, its findings, and what it says that the user asked for."""
     if stop := _failure(loop):
-        return "not_done", stop["cause"]
-    review, findings = parse_verdict(history.without_thinking(history.last_words(messages)))
+        return "not_done", stop["cause"], {}
+    reply = history.without_thinking(history.last_words(messages))
+    review, findings = parse_verdict(reply)
     if review == "not_done" or not history.ends_with_answer(messages):
         review, findings = "not_done", f"The reviewer gave no clear verdict.\n{findings}".strip()
-    return review, clip(findings, _LONGEST_FINDINGS)
+    excuses = parse_excuses(reply) if review == "approved" else {}
+    return review, clip(findings, _LONGEST_FINDINGS), excuses

@@ -88,8 +88,8 @@ async def open_turn(state: NodeState, run: Run, admission: Admission | None) -> 
 
     # A pause for approval is no fresh start for a model that is going in circles.
     trail = state.loop["trail"] if was_waiting and not admission else []
-    await _check_models(run)
-    loop, traits = await _look_up_model(run, earlier, state.loop)
+    await check_models(run)
+    loop, traits = await look_up_model(run, earlier, state.loop)
     state.write(loop=loop | Loop(trail=trail))
     if any(state.view.get(key, False) != value for key, value in traits.items()):
         state.write(view=traits)
@@ -134,7 +134,7 @@ def _new_task(task: str, messages: Sequence[AnyMessage], turn: Turn) -> str | No
     return None
 
 
-async def _check_models(run: Run) -> None:
+async def check_models(run: Run) -> None:
     """Raise if a model cannot be used, and warn if the cap on cost cannot be enforced."""
     specs = models_of(run.settings)
     for spec in specs:
@@ -145,7 +145,7 @@ async def _check_models(run: Run) -> None:
         run.notify(spending.unenforceable(run.settings.max_cost, unpriced))
 
 
-async def _look_up_model(run: Run, earlier: Run, loop: Loop) -> tuple[Loop, View]:
+async def look_up_model(run: Run, earlier: Run, loop: Loop) -> tuple[Loop, View]:
     """Return fresh counters for the executor's model, and its traits."""
     settings = run.settings
     spec = model_for("executor", settings)
@@ -203,9 +203,7 @@ async def _carry_on(state: NodeState, run: Run) -> None:
         state.stop("cancelled" if turn["status"] == "running" else turn["status"])
     elif action == "review":
         state.write(turn=turns.review_scope(turn, state.marks, state.effects))
-    elif turn["status"] == "done":
-        if await asyncio.to_thread(turns.is_outdated, turn, run.snapshots, run.settings):
-            state.write(turn={"verified": False})
+    elif turn["status"] == "done" and (turn["verified"] or not run.settings.until_verified):
         state.stop("done")
     else:
         has_open_calls = bool(history.unanswered(state.messages))

@@ -20,7 +20,6 @@ from graphcoder.graph.spending import Allowance
 from graphcoder.graph.state import Loop, Redirect, Ticket
 from graphcoder.graph.tool_call import Call, open_calls, prepare
 from graphcoder.tools.base import ToolResult
-from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.workspace.commands import background
 
 MOST_FOLLOW_UPS = 10
@@ -42,17 +41,12 @@ async def tools(state: NodeState, run: Run) -> None:
             continue
         if call.follow_up or result.follow_up:
             state.write(loop={"follow_ups": _follow_ups(state.loop, call, result)})
-        if _is_failed_edit(run, call, result):
-            state.write(turn={"owes_checks": True})
         if not result.follow_up:
             finished.append(history.result_message(call.original, result))
     if (limitation := state.turn.get("blind")) and not state.before["turn"].get("blind"):
         run.notify(limitation)
-    if not history.ends_with_check(state.messages):
-        if state.update.get("effects") and state.turn["verified"]:
-            state.write(turn={"verified": False})
-        if len(finished) == len(calls):
-            state.write(loop={"trail": _trail(run, state.loop["trail"], state.messages, finished)})
+    if len(finished) == len(calls) and not history.ends_with_check(state.messages):
+        state.write(loop={"trail": _trail(run, state.loop["trail"], state.messages, finished)})
     state.append(*finished)
 
 
@@ -108,7 +102,7 @@ def _amended(call: Call, ticket: Ticket, result: ToolResult) -> ToolResult:
             result = replace(result, content=str(own) if result.ok else f"{result.content}\n{own}")
     if ticket["verdict"] == "allow" and ticket["reason"]:
         result = replace(result, content=f"{result.content}\n\n{ticket['reason']}")
-    return result
+    return replace(result, said=f"{result.said}\n{ticket.get('said', '')}".strip())
 
 
 def _follow_ups(loop: Loop, call: Call, result: ToolResult) -> dict[str, Redirect]:
@@ -120,13 +114,6 @@ def _follow_ups(loop: Loop, call: Call, result: ToolResult) -> dict[str, Redirec
         hops = (call.follow_up["hops"] if call.follow_up else 0) + 1
         follow_ups[call.place] = history.clean_data({**result.follow_up, "hops": hops})
     return follow_ups
-
-
-def _is_failed_edit(run: Run, call: Call, result: ToolResult) -> bool:
-    """Return whether the user's checks are owed, since a weak model may claim that it worked."""
-    is_edit = any(tool.name == call.original["name"] for tool in WRITING_TOOLS)
-    was_wanted = not result.denied and run.policy.mode != "plan"
-    return is_edit and not result.ok and was_wanted and bool(run.settings.checks)
 
 
 def _trail(

@@ -94,6 +94,11 @@ _SED_ACTION = rf"(?:[pdq=]|s/{_SED_REGEX}/(?:[^/\\\n]|\\.)*+/[gipI\d]*)"
 _PLAIN_SED = re.compile(rf"(?: *(?:{_SED_PLACE}(?:,{_SED_PLACE})?)?!? *{_SED_ACTION} *(?:;|\Z))++")
 
 
+def is_known(program: str) -> bool:
+    """Return whether some uses of the program count as mere reading."""
+    return any(program in table for table in (_SPECIAL, _NO_FILES, _PLAIN_READERS, _LISTERS))
+
+
 def usage_of(program: str, words: Sequence[str]) -> Usage:
     if special := _SPECIAL.get(program):
         return special(words)

@@ -53,6 +53,11 @@ _WRAPPERS = {
 FIND_COMMANDS = ("-exec", "-execdir", "-ok", "-okdir")
 
 
+def is_transparent(program: str) -> bool:
+    """Return whether the gate may judge the command that this program runs, in its place."""
+    return program in SHELLS or (program in _WRAPPERS and _WRAPPERS[program].harmless is not None)
+
+
 def program_of(words: Sequence[Word]) -> str:
     return words[0].text.rpartition("/")[2] if words else ""
 

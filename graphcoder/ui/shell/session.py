@@ -27,6 +27,7 @@ from graphcoder.models.routes import model_for
 from graphcoder.policy.policy import Policy
 from graphcoder.storage.settings import StoreSetting, read_store_setting
 from graphcoder.storage.store import ThreadStore
+from graphcoder.threads.review import review_change
 from graphcoder.threads.runner import Job, drive
 from graphcoder.threads.thread import read_state
 from graphcoder.ui.progress import Progress
@@ -188,6 +189,20 @@ class Session:
         self.terminal.ring_if_long()
         await self.refresh()
         return result
+
+    async def review_repository(self, base: str | None) -> None:
+        """Review the change that the repository holds, whoever made it."""
+        self.require_setup()
+        self.control = control = Control()
+        progress = Progress(self.terminal, streams=True, verbose=self.verbose or "auto")
+        self.terminal.display.hint = _CANCEL_HINT
+        self.terminal.show("Starting")
+        try:
+            options = replace(self.options, workspace=self.root)
+            progress.handle(await review_change(base, options, {}, progress.handle, control))
+        finally:
+            self.control = None
+            self.terminal.show("")
 
     async def _drive(self, task: str, manual_action: ManualAction | None) -> events.Result:
         settings, display = self.settings, self.terminal.display

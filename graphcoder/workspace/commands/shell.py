@@ -22,7 +22,6 @@ from graphcoder.workspace.paths import real_path
 Adjust = Callable[[dict[str, str]], dict[str, str]]
 """Changes a command's environment."""
 
-_REMEMBERED_FAILURES = 256
 _FILTERS = "\0filters"
 """Owns what a filter leaves running, which is no thread's work."""
 _UNATTENDED = {
@@ -53,7 +52,6 @@ _UNATTENDED = {
 }
 
 _resolved = lru_cache(real_path)
-_failures: dict[str, tuple[str, str]] = {}
 
 
 @dataclass(frozen=True)
@@ -89,6 +87,7 @@ async def run_command(
     max_chars: int = STREAM_CHARS,
     wrapper: Wrapper | None = None,
     adjust: Adjust = dict,
+    on_output: Callable[[str], None] | None = None,
 ) -> CommandResult:
     """Run `command` until its shell exits, for `timeout` seconds at most.
 
@@ -96,14 +95,9 @@ async def run_command(
     """
     process = _launch(command, cwd, timeout, passed_variables, thread, wrapper, adjust)
     await _reach(process, process.exited, max_chars)
-    _remember(thread, command, process)
+    if on_output:
+        on_output(combine(*(stream.peek() for stream in process.streams)))
     return _result(process, max_chars)
-
-
-def whole_output(thread: str, command: str) -> str | None:
-    """Return the uncut output of `command`, if it was the thread's last and it failed."""
-    last, output = _failures.get(thread, (None, None))
-    return output if last == command else None
 
 
 async def start_command(
@@ -149,7 +143,7 @@ def _launch(
     wrapper: Wrapper | None,
     adjust: Adjust,
 ) -> Process:
-    process = Process(command, cwd, lambda: adjust(_environment(cwd, passed)), timeout, wrapper)
+    process = Process(command, cwd, lambda: adjust(environment_in(cwd, passed)), timeout, wrapper)
     background.track(owner, process)
     return process
 
@@ -182,20 +176,8 @@ def _fed(text: str, wrapper: Wrapper) -> Iterator[list[str]]:
         yield ["/bin/sh", "-c", 'exec "$@" <"$0"', file.name, *arguments]
 
 
-def _remember(thread: str, command: str, process: Process) -> None:
-    _failures.pop(thread, None)
-    if process.exit_code:
-        _failures[thread] = (command, combine(*(stream.peek() for stream in process.streams)))
-    for oldest in list(_failures)[:-_REMEMBERED_FAILURES]:
-        _failures.pop(oldest, None)
-
-
-def search_path_in(cwd: Path) -> str:
-    """Return the PATH of a command that runs there. Reads the disk."""
-    return _environment(cwd, ()).get("PATH", os.defpath)
-
-
-def _environment(cwd: Path, passed: Collection[str]) -> dict[str, str]:
+def environment_in(cwd: Path, passed: Collection[str] = ()) -> dict[str, str]:
+    """Return the variables of a command that runs there. Reads the disk."""
     environment = command_environment(passed) | _UNATTENDED | {"PWD": str(cwd)}
     own = _resolved(sys.prefix)
     if own.parent == SOURCE_DIR.parent and not cwd.resolve().is_relative_to(own.parent):

@@ -1,6 +1,7 @@
 """A temporary copy of the workspace, bounded in size and time."""
 
 import asyncio
+import contextlib
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from graphcoder.locations import attempts_dir, data_dir
 from graphcoder.workspace import scratch
 from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.copies.editable import Redirect
+from graphcoder.workspace.environments import is_python_environment
 from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
 from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
@@ -86,8 +88,7 @@ def walk(
 
 
 def holds_packages(folder: Path) -> bool:
-    is_virtualenv = folder.name in (".venv", "venv") and (folder / "pyvenv.cfg").exists()
-    return is_virtualenv or folder.name == "node_modules"
+    return folder.name == "node_modules" or is_python_environment(folder)
 
 
 def _is_rebuilt(folder: Path) -> bool:
@@ -149,17 +150,33 @@ class Copy:
         return target
 
     def put(self, name: str, mode: int, content: bytes) -> None:
-        """Set a file, or a symlink if `mode` says so."""
+        """Set a file, or a symlink if `mode` says so. One that is as wanted keeps its time."""
         target = self.place(name)
+        if target.is_file() and not target.is_symlink():
+            is_same_mode = target.stat().st_mode & stat.S_IXUSR == mode & stat.S_IXUSR
+            if stat.S_ISREG(mode) and is_same_mode and target.read_bytes() == content:
+                return
+        self.remove(name)
         target.parent.mkdir(parents=True, exist_ok=True)
-        if target.is_dir() and not target.is_symlink():
-            shutil.rmtree(target)
-        target.unlink(missing_ok=True)
         if stat.S_ISLNK(mode):
             target.symlink_to(self._link(self.root / name, os.fsdecode(content)))
         else:
             target.write_bytes(self.relocated(content))
             target.chmod(stat.S_IMODE(mode))
+
+    def remove(self, name: str) -> None:
+        """Remove a file, its compiled forms, and the folders that this leaves empty."""
+        target = self.place(name)
+        if not os.path.lexists(target):
+            return
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        target.unlink(missing_ok=True)
+        # Python trusts a .pyc by size and whole seconds.
+        shutil.rmtree(target.parent / "__pycache__", ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for folder in Path(name).parents[:-1]:
+                (self.folder / folder).rmdir()
 
     def relocated(self, text: bytes) -> bytes:
         if self.mounted or b"\0" in text or os.fsencode(self.root) not in text:

@@ -42,9 +42,6 @@ class Redirect:
     def added_to(self, environment: dict[str, str]) -> dict[str, str]:
         return _first_on_path([self.folder], environment)
 
-    def was_loaded(self) -> bool:
-        return (self.folder / "loaded").exists()
-
     def take_strayed(self) -> bool:
         """Return whether Python has opened a file of `root` since this was last asked."""
         try:

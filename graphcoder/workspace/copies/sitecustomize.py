@@ -1,7 +1,7 @@
 """Makes Python import a copy of the workspace where its environment names the workspace itself.
 
 This file is run as `sitecustomize` by the project's own Python, which may be an old one. It leaves
-a file `loaded` beside itself, and a file `strayed` if the workspace was used all the same.
+a file `strayed` beside itself if the workspace was used all the same.
 """
 
 from __future__ import annotations
@@ -35,7 +35,6 @@ def _redirect(here: Path) -> None:
         if name.startswith("__editable__") and hasattr(module, "MAPPING"):
             module.MAPPING.update({key: moved(path) for key, path in module.MAPPING.items()})
     sys.addaudithook(watch)
-    (here / "loaded").touch()
 
 
 def _run_the_shadowed(here: Path) -> None:

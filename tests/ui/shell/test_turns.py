@@ -5,7 +5,7 @@ import threading
 from tests.support.agent import REVIEWER
 from tests.support.processes import eventually, is_running, written_pid
 from tests.support.provider import call, calls, say
-from tests.support.repositories import fill
+from tests.support.repositories import commit, fill
 from tests.support.terminal import CTRL_C, CTRL_D, CTRL_S, ENTER, ESCAPE, QUESTION, SHIFT_TAB
 
 ODD = "[/x] list[int] [red]"
@@ -145,21 +145,30 @@ def test_shift_tab_switches_the_mode_also_in_the_middle_of_a_turn(shell, provide
 
 def test_checking_does_not_nag_and_can_be_skipped(shell, provider, project):
     terminal = shell("--permission-mode", "acceptEdits")
-    provider.script(call("Write", file_path="tiny.txt", content="1\n"), say("Done."))
+    provider.script(call("Write", file_path="tiny.conf", content="1\n"), say("Done."))
     terminal.type("a tiny change")
     terminal.see("Which command checks this project")
-    terminal.type("[ ! -e slow.txt ] || sleep 60")
-    terminal.see("Verified: [ ! -e slow.txt ] || sleep 60 passed, no review")
+    terminal.type("[ ! -e slow ] || sleep 60; grep 1 tiny.conf")
+    terminal.see("Verified: [ ! -e slow ] || sleep 60; grep 1 tiny.conf passed")
 
     terminal = shell("--permission-mode", "acceptEdits")
     provider.when(REVIEWER, say("Hm", pause=threading.Event()))
-    provider.script(call("Write", file_path="slow.txt", content="line\n" * 20), say("Done."))
+    provider.script(call("Write", file_path="slow", content="line\n" * 20), say("Done."))
     terminal.type("a larger change")
-    terminal.see("Checking: [ ! -e slow.txt ]")
+    terminal.see("Checking: [ ! -e slow ]")
     terminal.press(CTRL_S)
     terminal.see("Reviewing · Ctrl-S skips")
     terminal.press(CTRL_S)
-    assert "Which command" not in terminal.see("Not verified: no check ran, no review")
+    assert "Which command" not in terminal.see("Not verified: no check ran")
+
+
+def test_review_before_any_turn_judges_the_repositorys_change(shell, provider, project):
+    commit(project, {"a.conf": "1\n"})
+    fill(project, {"a.conf": "2\n"})
+    provider.when(REVIEWER, say("VERDICT: APPROVE"))
+    terminal = shell("--check", "grep 2 a.conf")
+    terminal.type("/review")
+    terminal.see("Verified: grep 2 a.conf passed, review approved")
 
 
 def test_text_stays_text_and_control_codes_never_reach_the_terminal(shell, provider, project):

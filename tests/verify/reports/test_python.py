@@ -144,7 +144,9 @@ def test_every_other_sitecustomize_runs_once(project, tmp_path, order):
     (copy / "folders").write_text(f"{tmp_path}/original\0{project.root}")
     project.write(CASES | {"own/sitecustomize.py": "print('customized')"})
     project.usual["COPY"] = str(copy)
-    run = project.run(f'PYTHONPATH="{order}" python -m unittest test_a.A.test_good')
+    stray = f"python -c \"open('{tmp_path}/original/a')\""
+    test = "python -m unittest test_a.A.test_good"
+    run = project.run(f'export PYTHONPATH="{order}"; {test}; {stray} >/dev/null 2>&1')
     assert run.outcomes == {"test_a.py::A::test_good": "passed"}
     assert run.output.count("customized") == 1
-    assert (copy / "loaded").exists()
+    assert (copy / "strayed").exists()

@@ -2,9 +2,9 @@ import asyncio
 import time
 
 import pytest
+from graphcoder.workspace.copies.baseline import Work, fill_as_before, run_in, temporary_copy
 
 from graphcoder.errors import ActionError
-from graphcoder.workspace.copies.baseline import Work, fill_as_before, run_in, temporary_copy
 from graphcoder.workspace.copies.copy import Budget, Copy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox

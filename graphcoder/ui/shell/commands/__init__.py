@@ -63,7 +63,7 @@ COMMANDS = (
         ["--files-only", "--force"],
     ),
     Command("/redo [--force]", "Take back the last undo.", threads.redo, ["--force"]),
-    Command("/review", "Have the latest changes reviewed.", threads.review),
+    Command("/review", "Review the latest changes, or else the repository's.", threads.review),
     Command("/plan [TASK]", "Plan first; /plan off ends that.", switches.plan, ["off"]),
     Command("/attempts [N]", "Show or set how many attempts a task gets.", switches.attempts),
     Command("/check [COMMAND]", "Choose this project's check.", switches.check),

@@ -7,18 +7,19 @@ from typing import cast
 from graphcoder.config import consents
 from graphcoder.config.markdown import prompt_names, prompts_dir, read_prompt
 from graphcoder.config.options import Switch
-from graphcoder.config.settings import Settings
+from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import UsageError
 from graphcoder.graph.context.system_prompt import executor_prompt
 from graphcoder.models.catalog import cached_models, check_model
 from graphcoder.models.local.names import is_local
 from graphcoder.models.routes import model_for, provider_named, providers_of
+from graphcoder.policy.policy import Policy
 from graphcoder.text import count
 from graphcoder.ui.models import as_text, listings
 from graphcoder.ui.shell.dialogs import Menu
 from graphcoder.ui.shell.session import Session, run_given
 from graphcoder.ui.text import readable
-from graphcoder.verify.detect import usual_test_command
+from graphcoder.verify.plan import usual_checks
 from graphcoder.workspace.instructions import instruction_files
 
 
@@ -131,7 +132,8 @@ async def check(session: Session, argument: str) -> None:
         )
     now = await asyncio.to_thread(consents.chosen_check, session.root)
     if now is None:
-        now = await asyncio.to_thread(usual_test_command, session.root) or ""
+        policy = Policy(session.root, RunSettings())
+        now = next(iter(await asyncio.to_thread(usual_checks, policy)), "")
     with session.interruptible(""):
         command = await session.choose_check(now, given=argument)
         await asyncio.to_thread(consents.choose_check, session.root, command)

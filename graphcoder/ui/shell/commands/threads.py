@@ -166,8 +166,10 @@ async def redo(session: Session, argument: str) -> None:
 
 
 async def review(session: Session, argument: str) -> None:
-    session.require_turn()
-    await session.run(manual_action={"name": "review", "text": ""})
+    if session.state.get("turn"):
+        await session.run(manual_action={"name": "review", "text": ""})
+    else:
+        await session.review_repository(argument or None)
 
 
 async def compact(session: Session, keep: str) -> None:

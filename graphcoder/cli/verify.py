@@ -1,0 +1,116 @@
+"""The commands that judge anyone's change: `verify` and `review`."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graphcoder.cli.flags import existing_folder, option, with_options
+from graphcoder.cli.output import EXIT_CODES, cancel_on_signals, print_event, say
+from graphcoder.config.options import Options
+from graphcoder.events import Event, Result
+from graphcoder.verify.findings import Excuses
+
+Report = Callable[[Event], None]
+
+
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+Base = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[BASE]",
+        help="A branch or commit. Default: HEAD if anything is uncommitted, else the main branch.",
+    ),
+]
+Refactor = Annotated[bool, option("--refactor", "No test need fail without this change.", "Work")]
+AcceptTest = Annotated[
+    list[str] | None,
+    option("TEST", "A test, or its file, that was meant to change. Repeatable.", "Work"),
+]
+Format = Annotated[ReportFormat, option("--output-format", "How to print the result.", "Output")]
+
+
+@with_options("checks", "sandbox")
+def verify(
+    root: Path,
+    options: Options,
+    base: Base = None,
+    refactor: Refactor = False,
+    accept_test: AcceptTest = None,
+    output_format: Format = ReportFormat.TEXT,
+) -> None:
+    """Show what the tests prove of a change. It needs no model, and changes nothing."""
+    from graphcoder.verify.runner import verify_change
+
+    options = replace(options, workspace=existing_folder(root))
+
+    async def work(report: Report) -> Result:
+        excuses = Excuses(refactor=refactor, tests=accept_test or [])
+        task = asyncio.create_task(verify_change(base, options, excuses, report))
+        cancel_on_signals(task.cancel)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            return Result(thread_id="", status="cancelled", cause="Cancelled.")
+
+    _show(work, output_format)
+
+
+@with_options("checks", "sandbox", "model", "provider", "base_url", "context_window", "max_cost")
+def review(
+    root: Path,
+    options: Options,
+    base: Base = None,
+    refactor: Refactor = False,
+    accept_test: AcceptTest = None,
+    output_format: Format = ReportFormat.TEXT,
+) -> None:
+    """Do what verify does, and have a model review the change."""
+    from graphcoder.graph.control import Control
+    from graphcoder.models.client import close_connections
+    from graphcoder.threads.review import review_change
+
+    options = replace(options, workspace=existing_folder(root))
+
+    async def work(report: Report) -> Result:
+        control, excuses = Control(), Excuses(refactor=refactor, tests=accept_test or [])
+        cancel_on_signals(control.cancel)
+        try:
+            return await review_change(base, options, excuses, report, control)
+        finally:
+            await close_connections()
+
+    _show(work, output_format)
+
+
+def _show(
+    work: Callable[[Report], Coroutine[Any, Any, Result]], output_format: ReportFormat
+) -> None:
+    """Show the progress on stderr and the result on stdout, and exit with the result's code."""
+    from graphcoder.ui import evidence
+    from graphcoder.ui.progress import Progress
+    from graphcoder.ui.screen import LiveScreen, plain_console
+
+    screen = LiveScreen(plain_console(sys.stderr))
+    progress = Progress(screen, streams=sys.stderr.isatty(), verbose="auto")
+    try:
+        result = asyncio.run(work(progress.handle))
+    finally:
+        screen.show("")
+    if output_format == ReportFormat.JSON:
+        print_event(result)
+    elif output_format == ReportFormat.MARKDOWN:
+        say(evidence.as_markdown(result))
+    else:
+        LiveScreen(plain_console(sys.stdout)).print(evidence.as_text(result))
+    raise typer.Exit(EXIT_CODES[result.status])

@@ -1,0 +1,76 @@
+"""Sends work back to the executor, or lets the turn end, after the checks or the review."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langchain_core.messages import AnyMessage
+
+from graphcoder.events import Status
+from graphcoder.graph import history
+from graphcoder.graph.context.compaction import without_steps
+from graphcoder.graph.node_state import combine
+from graphcoder.graph.proof import verdict_of
+from graphcoder.graph.run import Run
+from graphcoder.graph.state import Turn, Update, View, stopped
+from graphcoder.prompts import prompt
+from graphcoder.text import one_line
+from graphcoder.verify.summary import for_model
+
+MAX_ROUNDS = 3
+_GIVES_UP = re.compile(r"^[ *_`#]*CANNOT[*_`]*:[ *_`]*(.*)", re.MULTILINE)
+_LACKING = ("unproved", "inconclusive")
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """Each method returns the update that does what it says."""
+
+    run: Run
+    turn: Turn
+    messages: Sequence[AnyMessage]
+    view: View
+
+    def send_back(self, text: str, status: Status, cause: str) -> Update:
+        """Begin a round. Stop with `status` if they are used up, or the model has given up."""
+        if (why := self._why_given_up()) is not None:
+            remedy = f"The model says that it cannot be done as asked: {why}"
+            return {"loop": stopped(status, cause, remedy)}
+        if (rounds := self.turn["rounds"]) >= MAX_ROUNDS:
+            remedy = f"The executor had {MAX_ROUNDS} rounds to mend this. Resuming gives it more."
+            return {"loop": stopped(status, cause, remedy)}
+        update = Update(
+            messages=[history.note(text)], turn=Turn(rounds=rounds + 1, owes_checks=True)
+        )
+        if not self.run.profile.fresh_rounds or status == "inconclusive":
+            return update
+        shorter = without_steps(self.messages, self.view, self.turn)
+        return combine(update, {"view": shorter, "turn": {"sent_back": len(self.messages)}})
+
+    def ask_for_evidence(self) -> Update:
+        """Tell the executor, once a turn, what its checks leave unproved."""
+        # Nothing that the model can do makes up for changes that were not seen.
+        verdict = verdict_of(self.turn | Turn(blind=""), review=None)
+        has_checks = any(check["outcome"] != "not_run" for check in self.turn["checks"])
+        is_useless = self.turn.get("asked_for_evidence") or self._why_given_up() is not None
+        if is_useless or not has_checks or verdict.outcome not in _LACKING:
+            return {}
+        self.run.notify("The change is not proved yet, so the model is told what is missing.")
+        note = history.note(prompt("evidence", missing=for_model(verdict.evidence)))
+        return {"messages": [note], "turn": {"asked_for_evidence": True, "owes_checks": True}}
+
+    def end_turn(self) -> Update:
+        """End the turn, unless it is to go on until its work is verified."""
+        settings = self.run.settings
+        verdict = verdict_of(self.turn, self.turn["review"] if settings.review else None)
+        if not (settings.until_verified and verdict.outcome in _LACKING):
+            return {"loop": stopped("done", "")}
+        text = prompt("evidence", missing=for_model(verdict.evidence))
+        update = self.send_back(text, "inconclusive", verdict.evidence.reasons[0])
+        # The reviewer hears the model's next answer, even if no file changes.
+        return update if "loop" in update else combine(update, {"turn": {"review": "skipped"}})
+
+    def _why_given_up(self) -> str | None:
+        """Return the reason, if the answer has the line that the prompt offers for this."""
+        line = _GIVES_UP.search(history.without_thinking(history.last_words(self.messages)))
+        return one_line(line[1], 300) if line else None

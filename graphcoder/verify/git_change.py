@@ -1,0 +1,148 @@
+"""Reads anyone's change out of a git repository: the working files against a base. It blocks."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.text import one_line
+from graphcoder.verify.edits import Edit, Version, check_size
+from graphcoder.workspace.git import ask_git, read_git
+from graphcoder.workspace.snapshots.compare import FileChange, render_diff
+from graphcoder.workspace.snapshots.objects import Entry
+
+_DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+_SUBMODULE = 0o160000
+
+
+@dataclass(frozen=True)
+class GitChange:
+    root: Path
+    base: str
+    """What the files are compared with, as people name it."""
+    commit: str
+    edits: dict[str, Edit]
+
+
+def repository_of(place: str | Path | None) -> Path:
+    folder = Path(place or ".").expanduser().resolve()
+    if not (top := read_git(folder, "rev-parse", "--show-toplevel")):
+        raise UsageError(f"{folder} is not in a git repository.", "Run this in a checkout.")
+    return Path(os.fsdecode(top.removesuffix(b"\n"))).resolve()
+
+
+def read_change(root: Path, base: str | None) -> GitChange:
+    """Compare the working files with their merge base with `base`.
+
+    Without one, that is HEAD if anything is uncommitted, and otherwise the default branch.
+    """
+    if base is None:
+        # Before the first commit, everything is new.
+        head = _commit(root, "HEAD") or _word(
+            ask_git(root, "hash-object", "-t", "tree", os.devnull)
+        )
+        if edits := edits_since(root, head):
+            return GitChange(root, "HEAD", head, edits)
+        base = next((name for name in _DEFAULT_BRANCHES if _commit(root, name)), "HEAD")
+        if not _commit(root, base):
+            return GitChange(root, base, head, {})
+    if not (commit := _commit(root, base)):
+        raise UsageError(
+            f"`{one_line(base, 200)}` is no commit, branch or tag here.",
+            "Fetch it, or name another.",
+        )
+    if not (shared := _word(read_git(root, "merge-base", commit, "HEAD"))):
+        raise UsageError(
+            f"`{base}` has no history in common with HEAD.", "In a shallow clone, fetch more of it."
+        )
+    return GitChange(root, base, shared, edits_since(root, shared))
+
+
+def commit_messages(change: GitChange) -> str:
+    log = read_git(change.root, "log", "-20", "--format=%B", f"{change.commit}..HEAD")
+    return (log or b"").decode(errors="replace").strip()
+
+
+def diffs_of(change: GitChange, is_hidden: Callable[[Path], bool]) -> dict[str, str]:
+    """Return each file's diff, unless the rules deny reading the file."""
+    diffs = {}
+    for path, edit in change.edits.items():
+        sides = {"old": edit.before, "new": edit.after}
+        before, after = (one and Entry(one.mode, side) for side, one in sides.items())
+        contents = {"old": edit.old, "new": edit.new}
+        shown = render_diff([FileChange(path, before, after)], contents.__getitem__)
+        denied = f"{path} changed. Reading it is denied.\n"
+        diffs[path] = denied if is_hidden(change.root / path) else shown
+    return diffs
+
+
+def _commit(root: Path, name: str) -> str:
+    wanted = ("--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    return "" if "\0" in name else _word(read_git(root, "rev-parse", *wanted))
+
+
+def edits_since(root: Path, commit: str) -> dict[str, Edit]:
+    options = ("--raw", "-z", "--no-renames", "--no-abbrev", "--ignore-submodules=all")
+    fields = ask_git(root, "diff-index", *options, commit, "--").split(b"\0")
+    old: dict[str, tuple[int, str] | None] = {}
+    for untracked in ask_git(root, "ls-files", "-z", "--others", "--exclude-standard").split(b"\0"):
+        if untracked and not untracked.endswith(b"/") and b"__pycache__/" not in untracked:
+            old[os.fsdecode(untracked)] = None
+    for facts, name in zip(fields[::2], fields[1::2], strict=False):
+        mode, _, blob = facts[1:].decode().split()[:3]
+        old[os.fsdecode(name)] = (
+            (int(mode, 8), blob) if int(mode, 8) not in (0, _SUBMODULE) else None
+        )
+    sizes = (os.lstat(root / path).st_size for path in old if os.path.lexists(root / path))
+    check_size(len(old), sum(sizes))
+    blobs = dict(_blobs(root, [entry[1] for entry in old.values() if entry]))
+    edits = {}
+    for path, entry in sorted(old.items()):
+        before, after = entry and Version(entry[0], blobs[entry[1]]), _working(root / path)
+        if before and after:
+            before = _as_checked_out(before, after)
+        if before != after:
+            edits[path] = Edit(path, before, after)
+    return edits
+
+
+def _blobs(root: Path, names: list[str]) -> Iterator[tuple[str, bytes]]:
+    feed = "".join(f"{name}\n" for name in names).encode()
+    output, at = ask_git(root, "cat-file", "--batch", feed=feed) if names else b"", 0
+    for name in names:
+        start = output.index(b"\n", at) + 1
+        size = output[at:start].split()[-1]
+        if not size.isdigit():
+            raise GraphcoderError(
+                "This clone lacks the base's files.", "Fetch them, and try again."
+            )
+        at = start + int(size) + 1
+        yield name, output[start : at - 1]
+
+
+def _working(path: Path) -> Version | None:
+    try:
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return Version(stat.S_IFLNK, os.fsencode(path.readlink()))
+        if not stat.S_ISREG(mode):
+            return None
+        return Version(0o100755 if mode & stat.S_IXUSR else 0o100644, path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise GraphcoderError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _as_checked_out(before: Version, after: Version) -> Version:
+    """Give the old file the line endings that git gave the working one."""
+    is_converted = b"\r\n" in after.content and b"\r" not in before.content
+    if not is_converted or b"\0" in before.content:
+        return before
+    return before._replace(content=before.content.replace(b"\n", b"\r\n"))
+
+
+def _word(output: bytes | None) -> str:
+    return (output or b"").decode().strip()

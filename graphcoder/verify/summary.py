@@ -1,0 +1,49 @@
+"""Puts the evidence into words: for the user, for the executor and for the reviewer."""
+
+from collections.abc import Iterator
+
+from graphcoder.events import Evidence, Hunk
+from graphcoder.text import count, listing
+
+LACKS = {"untested": "No test runs", "unjudged": "Not judged:"}
+"""How a sentence begins about a hunk in each state that withholds the verdict."""
+_MOST_REASONS = 30
+
+
+def place_of(hunk: Hunk) -> str:
+    return f"{hunk.file}:{hunk.start}" + (f"-{hunk.end}" if hunk.end > hunk.start else "")
+
+
+def facts(evidence: Evidence) -> Iterator[str]:
+    """Yield a sentence for each thing that speaks for the change, or that was excused."""
+    if evidence.tests_run:
+        passing = evidence.tests_run - len(evidence.old_failures)
+        yield f"{count(passing, 'test')} {'passes' if passing == 1 else 'pass'}."
+    if evidence.fail_without:
+        verb = "fails" if len(evidence.fail_without) == 1 else "fail"
+        yield f"{listing(evidence.fail_without)} {verb} without this change."
+    if evidence.old_failures:
+        yield f"Failing as before: {listing(evidence.old_failures)}."
+    if evidence.accepted:
+        yield f"Accepted as asked for: {listing(evidence.accepted)}."
+
+
+def for_model(evidence: Evidence) -> str:
+    lines = [*facts(evidence), *evidence.reasons[:_MOST_REASONS]]
+    if (more := len(evidence.reasons) - _MOST_REASONS) > 0:
+        lines.append(f"And {more:,} more.")
+    if weak := [place_of(hunk) for hunk in evidence.hunks if hunk.state == "exercised"]:
+        lines.append(f"Run only by tests that pass either way: {listing(weak, _MOST_REASONS)}.")
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def for_user(evidence: Evidence) -> list[str]:
+    """Return a few lines. Hunks that lack the same thing share one."""
+    reasons, shared = list(evidence.reasons), []
+    for state, words in LACKS.items():
+        if places := [place_of(hunk) for hunk in evidence.hunks if hunk.state == state]:
+            shared.append(f"{words} {listing(places)}.")
+            reasons = [one for one in reasons if not any(f" {p}." in one for p in places)]
+    if len(reasons) > 4:
+        reasons[3:] = [f"And {len(reasons) - 3:,} more reasons, which the JSON result lists."]
+    return [line for line in (" ".join(facts(evidence)), *reasons, *shared) if line]

@@ -1,0 +1,78 @@
+"""Runs commands in a copy of the workspace that is thrown away afterwards."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from graphcoder.errors import ActionError
+from graphcoder.workspace import cleanup, scratch
+from graphcoder.workspace.commands import background
+from graphcoder.workspace.commands.output import WHOLE_CHARS, combine
+from graphcoder.workspace.commands.shell import Adjust, CommandResult, run_command
+from graphcoder.workspace.copies.copy import Budget, Copy, can_mount, in_thread
+from graphcoder.workspace.copies.editable import with_own_imports
+from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+
+
+@contextlib.asynccontextmanager
+async def temporary_copy(root: Path, sandbox: Sandbox | None) -> AsyncIterator[Copy]:
+    """Give a copy, and remove it however the block ends. It lacks what the sandbox hides."""
+    budget = Budget()
+    homes: list[Path] = []
+    hidden: Callable[[Path], bool] = sandbox.workspace.hidden if sandbox else lambda path: False
+
+    def make() -> Copy:
+        homes.append(scratch.new_folder())
+        copy = Copy(root, homes[0], mounted=sandbox is not None or can_mount(root))
+        copy.fill(budget, hidden)
+        return copy
+
+    try:
+        yield await in_thread(make, budget.abandoned.set)
+    finally:
+        for home in homes:
+            await asyncio.to_thread(cleanup.remove_tree, home)
+
+
+async def run_in(
+    copy: Copy,
+    command: str,
+    timeout: float,
+    passed_variables: Collection[str],
+    sandbox: Sandbox | None,
+    owner: str,
+    adjust: Adjust,
+) -> CommandResult:
+    """Run a command in a copy. The output is uncut, and names the workspace, not the copy.
+
+    Raises ActionError if the command may have used the workspace's own files.
+    """
+    wrapper = copy.wrapper(sandbox, owner)
+    if wrapper is None:
+        await asyncio.to_thread(copy.redirect.install)
+    try:
+        result = await run_command(
+            command if wrapper else os.fsdecode(copy.relocated(os.fsencode(command))),
+            copy.root if wrapper else copy.folder,
+            timeout,
+            passed_variables,
+            thread=str(copy.home),
+            max_chars=WHOLE_CHARS,
+            wrapper=wrapper,
+            adjust=lambda usual: copy.environment(with_own_imports(copy.root, adjust(usual))),
+        )
+    finally:
+        await background.stop_all(str(copy.home))
+    if wrapper and result.output.startswith(combine(stdout="", stderr="bwrap: ")):
+        raise ActionError(f"the copy could not be mounted ({result.output.splitlines()[1]})")
+    if not wrapper and await asyncio.to_thread(_has_strayed, copy, result.output):
+        raise ActionError("it may have used the workspace's files instead of the copy's")
+    return replace(result, output=result.output.replace(str(copy.folder), str(copy.root)))
+
+
+def _has_strayed(copy: Copy, output: str) -> bool:
+    elsewhere = os.fsencode(output.replace(str(copy.folder), ""))
+    return copy.redirect.take_strayed() or copy.relocated(elsewhere) != elsewhere
