@@ -76,7 +76,7 @@ def after_choose(state: State) -> Literal["chosen", "stopped"]:
 def after_apply(state: State) -> Literal["check again", "more to check", "stopped"]:
     if state["loop"]["stop"]:
         return "stopped"
-    return "check again" if state["turn"]["checking"] else "more to check"
+    return "check again" if history.unanswered(state["messages"]) else "more to check"
 
 
 ATTEMPTS = Wiring(

@@ -183,12 +183,10 @@ async def apply(state: NodeState, run: Run) -> None:
     commands, named = [check["command"] for check in winner["checks"]], list(run.settings.checks)
     if has_earlier_work or (named and named != commands):
         return  # There is more to answer for than the attempt knew of, so `checks` begins anew.
+    state.write(**begin_checks(commands, len(state.effects), chosen=True))
     if commands:
         run.notify("Checking it again, in the workspace.")
-        state.write(**begin_checks(commands, len(state.effects), chosen=True))
         state.append(next_check(run, state.turn))
-    else:
-        state.stop("done")
 
 
 async def abandon(state: NodeState, run: Run) -> None:

@@ -22,7 +22,6 @@ from graphcoder.verify.findings import CheckRun, Findings, failed, is_usable
 from graphcoder.verify.lab import Lab, open_lab
 from graphcoder.verify.plan import Planner, usual_checks
 from graphcoder.verify.prover import gather_evidence
-from graphcoder.verify.suite import SuiteRun
 from graphcoder.verify.verdict import Verdict, give_verdict
 from graphcoder.workspace.commands import background
 
@@ -83,20 +82,22 @@ class Proof:
             return detected, detected == [chosen]
         return [chosen] if chosen else [], True
 
-    async def judge(self, command: str, result: ToolMessage) -> CheckRun:
+    async def judge(self, command: str, result: ToolMessage) -> CheckRun | None:
+        """Return how the check went, or None if a crash has lost that."""
         facts, named = history.facts_of(result), bool(self.run.settings.checks)
         if facts.get("denied") and not named:
             return CheckRun(command=command, outcome="not_run", news="it was not approved")
         if facts.get("refused"):
             why = history.text_of(result).removeprefix("Error: ").rstrip(".")
             return CheckRun(command=command, outcome="inconclusive", news=why)
+        if (now := self.run.control.check_runs.get(command)) is None:
+            # After a crash, the journal may have the check's result, but not its tests'.
+            is_passed = result.status == "success"
+            return CheckRun(command=command, outcome="passed") if is_passed else None
         change = await asyncio.to_thread(self._change)
         doubt = "" if result.status == "success" else await asyncio.to_thread(self._doubt)
         with self.run.control.cancellable():
             async with self._lab() as lab:
-                now = self.run.control.check_runs.get(command)
-                # After a crash, the journal has the check's result, and not its tests'.
-                now = now or SuiteRun(facts.get("exit_code"), history.command_output(result), None)
                 check = await Judge(change, lab, named, doubt).judge(command, now)
         return cast(CheckRun, history.clean_data(check))
 

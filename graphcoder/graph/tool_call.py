@@ -147,7 +147,7 @@ class PreparedCall:
             search=partial(find_code, policy, run.notify),
             addresses=ticket.get("addresses", {}) if ticket else {},
             copy=run.copy,
-            adjust=lambda usual: policy.environment().added_to(usual),
+            adjust=policy.activated,
         )
 
 

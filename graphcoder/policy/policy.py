@@ -78,6 +78,10 @@ class Policy:
         """Return the environment of the project, or of a package in it."""
         return find_environment(self._root / package, _may_run_unasked)
 
+    def activated(self, variables: dict[str, str]) -> dict[str, str]:
+        """Return a command's variables, with the project's environment in them."""
+        return self.environment().added_to(variables)
+
     def approval(self, tool: str) -> str | None:
         tools = self.settings.tools
         own = tools.get(tool) or (tools.get("Edit") if tool in _LIKE_EDIT else None)

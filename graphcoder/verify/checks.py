@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from graphcoder.environment import redact
 from graphcoder.errors import ActionError
 from graphcoder.text import clip, one_line
 from graphcoder.tools.shell import sandbox_limit
@@ -11,7 +12,14 @@ from graphcoder.verify.change import Change
 from graphcoder.verify.findings import CheckRun
 from graphcoder.verify.lab import EVERY_TEST, Lab
 from graphcoder.verify.reports import Focus, TestResult
-from graphcoder.verify.suite import SuiteRun, focus_on, ids, is_same_text, new_failures
+from graphcoder.verify.suite import (
+    CANNOT_START,
+    SuiteRun,
+    focus_on,
+    ids,
+    is_same_text,
+    new_failures,
+)
 
 MOST_LISTED = 20
 _NO_TESTS = 5
@@ -40,7 +48,7 @@ class Judge:
         except ActionError as error:
             outcome = "inconclusive" if trouble else "failed"
             news = trouble or f"Whether it failed before is not known: {error}."
-        return CheckRun(command=command, outcome=outcome, news=news)
+        return CheckRun(command=command, outcome=outcome, news=redact(news))
 
     def _trouble(self, run: SuiteRun) -> str:
         """Return why a run that did not pass says nothing of the code, if it may not."""
@@ -48,6 +56,8 @@ class Judge:
             return f"it timed out after {self.lab.policy.settings.check_timeout:g} s"
         if run.exit_code == _NOT_FOUND:
             return "a program that it needs is not installed"
+        if run.exit_code == CANNOT_START:
+            return f"it cannot start ({one_line(run.output, 200)})"
         if run.failures and not run.ran:
             return f"no test can be loaded ({one_line(run.failures[0].message, 200)})"
         limit = sandbox_limit(run.output, self.lab.policy.sandbox)

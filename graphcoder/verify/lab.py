@@ -99,7 +99,6 @@ class Lab:
             reporters = await asyncio.to_thread(self._prepare, copy, files, focus)
         except OSError as error:
             raise ActionError(f"the copy could not be made ({error})") from error
-        environment = await asyncio.to_thread(policy.environment)
 
         def adjust(usual: dict[str, str]) -> dict[str, str]:
             # Here a stale .pyc is removed with its source, so later runs may use the others.
@@ -107,7 +106,7 @@ class Lab:
             if probed:
                 preload = json.dumps(str(self.probes.seen_at / _PRELOAD), ensure_ascii=False)
                 usual["NODE_OPTIONS"] = f"{usual.get('NODE_OPTIONS', '')} --require {preload}"
-            return reporters.environment(environment.added_to(usual))
+            return reporters.environment(policy.activated(usual))
 
         began, passed = time.monotonic(), policy.settings.pass_env
         result = await run_in(copy, command, seconds, passed, policy.sandbox, self.owner, adjust)

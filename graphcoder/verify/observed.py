@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from graphcoder.errors import ActionError
 from graphcoder.policy.policy import Policy
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.verify.lab import reporters_for
-from graphcoder.verify.suite import SuiteRun
+from graphcoder.verify.suite import CANNOT_START, SuiteRun
 
 
 def observed(bash: Tool[Any], policy: Policy, keep: Callable[[SuiteRun], None]) -> Tool[Any]:
@@ -24,7 +25,12 @@ def observed(bash: Tool[Any], policy: Policy, keep: Callable[[SuiteRun], None]) 
             return reporters.environment(ctx.adjust(usual))
 
         began = time.monotonic()
-        result = await bash.run(arguments, replace(ctx, adjust=adjust, on_output=outputs.append))
+        watched = replace(ctx, adjust=adjust, on_output=outputs.append)
+        try:
+            result = await bash.run(arguments, watched)
+        except ActionError as error:
+            keep(SuiteRun(CANNOT_START, str(error), None))
+            raise
         seconds, output = time.monotonic() - began, "".join(outputs)
         tests = await asyncio.to_thread(reporters.read, output)
         keep(SuiteRun(result.exit_code, output, tests, seconds))

@@ -55,7 +55,7 @@ def usual_checks(policy: Policy) -> list[str]:
 
 def _packages(policy: Policy) -> Callable[[Tree, str], Package]:
     project = policy.workspace.origin or policy.workspace.root
-    variables = policy.environment().added_to(environment_in(project))
+    variables = policy.activated(environment_in(project))
     search_path = os.pathsep.join(os.get_exec_path(variables))
 
     @cache

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from graphcoder.verify.findings import Weakening
 from graphcoder.verify.reports import Focus, TestResult
 
+CANNOT_START = 126
+"""The exit code that a shell gives a program which it cannot execute."""
 _VARYING = re.compile(
     r"\d{4}-\d\d-\d\d[T _][\d:._]+Z?|\b\d\d?:\d\d:\d\d(?:[.,]\d+)?"  # dates and times
     r"|\b\d+(?:\.\d+)? ?(?:[nµum]?s|secs?|seconds?)\b|duration_ms:? [\d.]+"

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.agent import APPROVE, REVIEWER
+from tests.support.processes import eventually
 from tests.support.projects import ADD, BUGGY, DOUBLE, FIXED, GREEN, RED, states, suite
 from tests.support.provider import call, say
 from tests.support.repositories import fill, git
@@ -101,6 +102,17 @@ def test_a_check_that_failed_on_the_same_files_is_flaky_unless_something_was_ins
     provider.script(write("a.conf", "1\n"), DONE, call("Bash", command=between), DONE, DONE)
     result = agent.run("go", checks=[lucky])
     assert (result.checks[0].passed, result.verified) == (True, verified)
+
+
+def test_a_check_that_a_kill_cut_short_runs_again_and_is_no_flake(cli, provider, tmp_path):
+    check = f"test -e {tmp_path}/ran || {{ touch {tmp_path}/ran; sleep 60; }}; grep 1 a.conf"
+    provider.script(write("a.conf", "1\n"), DONE)
+    run = cli.start("go", *cli.model, "--yes", "--no-review", "--check", check)
+    assert eventually((tmp_path / "ran").exists)
+    run.kill()
+    run.wait()
+    code, result = cli.result("resume")
+    assert (code, result["verified"], result["usage"]["requests"]) == (0, True, 0)
 
 
 def test_until_verified_goes_on_while_the_model_makes_progress(agent, provider):

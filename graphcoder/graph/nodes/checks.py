@@ -56,6 +56,7 @@ def begin_checks(commands: list[str], effects: int, *, chosen: bool) -> Update:
 def next_check(run: Run, turn: Turn) -> AnyMessage:
     """Return the Bash call that runs the next check of the pass."""
     command = turn["commands"][len(turn["checks"])]
+    run.control.check_runs.pop(command, None)
     is_named = turn["chosen"] and command not in run.control.foreign_checks
     return history.check_message(command, run.settings.check_timeout, named=is_named)
 
@@ -74,7 +75,7 @@ async def _advance(state: NodeState, run: Run) -> None:
         try:
             if not state.turn["checking"]:
                 await _begin(state, run)
-            elif not state.turn["skipped"]:
+            elif state.turn["commands"] and not state.turn["skipped"]:
                 await _judge_last(state, run)
             is_over = len(state.turn["checks"]) == len(state.turn.get("commands", []))
             if state.turn["checking"] and is_over:
@@ -119,7 +120,9 @@ async def _judge_last(state: NodeState, run: Run) -> None:
     """Record how the check that has just run went."""
     [(_, result)] = history.last_checks(state.messages, 1)
     command = state.turn["commands"][len(state.turn["checks"])]
-    check = await Proof(run, state.turn, state.effects).judge(command, result)
+    if (check := await Proof(run, state.turn, state.effects).judge(command, result)) is None:
+        state.write(turn=_new_pass(len(state.effects)))
+        return
     state.write(turn={"checks": [*state.turn["checks"], check]})
     if (outcome := check["outcome"]) == "not_run":
         run.notify(f"`{command}` checked nothing: {check['news']}.")

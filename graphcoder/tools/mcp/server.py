@@ -129,5 +129,6 @@ class _Handlers:
             passed_variables=policy.settings.pass_env,
             sandbox=policy.sandbox,
             takes_images=False,
+            adjust=policy.activated,
             search=partial(find_code, policy, partial(print, file=sys.stderr)),
         )

@@ -4,7 +4,9 @@ import asyncio
 import re
 from pathlib import Path
 
+from graphcoder.config.settings import RunSettings
 from graphcoder.errors import ActionError, UsageError
+from graphcoder.policy.policy import Policy
 from graphcoder.storage import images
 from graphcoder.text import clip_middle
 from graphcoder.ui.render import subject
@@ -62,7 +64,11 @@ async def run_user_command(session: Session, command: str) -> None:
     if not command:
         raise UsageError("There is no command after the `!`.", "Try: !git status")
     try:
-        name = await start_command(command, session.root, session.settings.pass_env, thread=_OWNER)
+        policy = Policy(session.root, RunSettings())
+        passed = session.settings.pass_env
+        name = await start_command(
+            command, session.root, passed, thread=_OWNER, adjust=policy.activated
+        )
     except ActionError as error:
         raise UsageError(str(error)) from error
     process, output = background.find(_OWNER, name), ""
