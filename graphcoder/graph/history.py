@@ -60,7 +60,6 @@ def result_message(call: ToolCall, result: ToolResult) -> ToolMessage:
     facts = {
         "sighting": result.sighting,
         "exit_code": result.exit_code,
-        "output_chars": result.output_chars,
         "waiting": result.waiting or None,
         "refused": result.refused or None,
         "denied": result.denied or None,
@@ -89,11 +88,6 @@ def facts_of(message: AnyMessage) -> dict[str, Any]:
 
 def text_of(message: AnyMessage) -> str:
     return message.content if isinstance(message.content, str) else str(message.text)
-
-
-def command_output(result: AnyMessage) -> str:
-    """Return what a command printed, without what graphcoder added to its result."""
-    return text_of(result)[: facts_of(result).get("output_chars")]
 
 
 def without_thinking(text: str) -> str:

@@ -15,13 +15,13 @@ from graphcoder.events import Experimenting, Review
 from graphcoder.graph import history
 from graphcoder.graph.run import Run
 from graphcoder.graph.state import CheckedFiles, Turn
-from graphcoder.verify.change import Change
 from graphcoder.verify.changes import ChangeSet, Effect
 from graphcoder.verify.checks import Judge
-from graphcoder.verify.findings import CheckRun, Findings, failed, is_usable
+from graphcoder.verify.findings import CheckRun, Findings, failed, has_results, is_usable
 from graphcoder.verify.lab import Lab, open_lab
 from graphcoder.verify.plan import Planner, usual_checks
 from graphcoder.verify.prover import gather_evidence
+from graphcoder.verify.variants import Change
 from graphcoder.verify.verdict import Verdict, give_verdict
 from graphcoder.workspace.commands import background
 
@@ -95,7 +95,7 @@ class Proof:
             is_passed = result.status == "success"
             return CheckRun(command=command, outcome="passed") if is_passed else None
         change = await asyncio.to_thread(self._change)
-        doubt = "" if result.status == "success" else await asyncio.to_thread(self._doubt)
+        doubt = "" if now.ok else await asyncio.to_thread(self._doubt)
         with self.run.control.cancellable():
             async with self._lab() as lab:
                 check = await Judge(change, lab, named, doubt).judge(command, now)
@@ -105,7 +105,7 @@ class Proof:
         change, runs = await asyncio.to_thread(self._change), {}
         with self.run.control.cancellable():
             async with self._lab() as lab:
-                for command in (one["command"] for one in self.turn["checks"] if is_usable(one)):
+                for command in (one["command"] for one in self.turn["checks"] if has_results(one)):
                     runs[command] = self.run.control.check_runs.pop(command, None)
                 named = bool(self.run.settings.checks)
                 findings = await gather_evidence(change, lab, runs, named=named)

@@ -14,7 +14,7 @@ from graphcoder.graph.proof import verdict_of
 from graphcoder.graph.run import Run
 from graphcoder.graph.state import Turn, Update, View, stopped
 from graphcoder.prompts import prompt
-from graphcoder.text import one_line
+from graphcoder.text import count, one_line
 from graphcoder.verify.summary import for_model
 
 MAX_ROUNDS = 3
@@ -31,13 +31,15 @@ class Rounds:
     messages: Sequence[AnyMessage]
     view: View
 
-    def send_back(self, text: str, status: Status, cause: str) -> Update:
+    def send_back(self, text: str, status: Status, cause: str, *, once: bool = False) -> Update:
         """Begin a round. Stop with `status` if they are used up, or the model has given up."""
         if (why := self._why_given_up()) is not None:
             remedy = f"The model says that it cannot be done as asked: {why}"
             return {"loop": stopped(status, cause, remedy)}
-        if (rounds := self.turn["rounds"]) >= MAX_ROUNDS:
-            remedy = f"The executor had {MAX_ROUNDS} rounds to mend this. Resuming gives it more."
+        if (rounds := self.turn["rounds"]) >= (min(1, MAX_ROUNDS) if once else MAX_ROUNDS):
+            remedy = (
+                f"The executor had {count(rounds, 'round')} to mend this. Resuming gives it more."
+            )
             return {"loop": stopped(status, cause, remedy)}
         update = Update(
             messages=[history.note(text)], turn=Turn(rounds=rounds + 1, owes_checks=True)

@@ -28,11 +28,13 @@ def mark(setup: Setup, messages: int, effects: int, view: View, previous: Turn) 
     )
 
 
-def begin(task: str, start: int, mark: Mark, marks: Mapping[str, Mark]) -> Update:
+def begin(
+    task: str, start: int, mark: Mark, marks: Mapping[str, Mark], *, must_prove: bool
+) -> Update:
     """Return the update that begins a turn at the mark. `start` is the index of its task."""
     earlier = mark["previous"]
     turn = new_turn(earlier.get("number", 0) + 1, start, mark["effects"])
-    if unchecked := _unchecked(earlier):
+    if unchecked := _unchecked(earlier, must_prove):
         turn |= Turn(carried=unchecked) if is_question(task) else unchecked
     new_marks = _without_redo(earlier, marks) | {str(turn["number"]): mark}
     return {"turn": replacing(earlier, turn), "marks": new_marks}
@@ -105,11 +107,15 @@ def has_other_checks(turn: Turn, settings: Settings) -> bool:
     return bool(named) and named != turn.get("commands", named)
 
 
-def _unchecked(earlier: Turn) -> Turn:
+def _unchecked(earlier: Turn, must_prove: bool) -> Turn:
     """Return the scope of a turn that did not end well, which the next one has to answer for."""
     if earlier.get("carried"):
         return earlier["carried"]
-    if not earlier or earlier["status"] == "done":
+    findings = earlier.get("findings")
+    is_unproved = (
+        findings and (findings["has_code"] or findings["weakened"]) and not earlier["verified"]
+    )
+    if not earlier or (earlier["status"] == "done" and not (must_prove and is_unproved)):
         return {}
     return {
         "scope_start": earlier["scope_start"],

@@ -99,8 +99,6 @@ class ToolResult:
     """A unified diff, for people."""
     sighting: Sighting | None = None
     exit_code: int | None = None
-    output_chars: int | None = None
-    """How much of `content` a command printed. The rest is graphcoder's."""
     streams: tuple[str, str] | None = None
     """A command's stdout and stderr, for hooks."""
     waiting: bool = False

@@ -103,7 +103,6 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         report,
         result.ok,
         exit_code=result.exit_code,
-        output_chars=len(result.output),
         streams=result.streams,
     )
 

@@ -8,7 +8,6 @@ from graphcoder.environment import redact
 from graphcoder.errors import ActionError
 from graphcoder.text import clip, one_line
 from graphcoder.tools.shell import sandbox_limit
-from graphcoder.verify.change import Change
 from graphcoder.verify.findings import CheckRun
 from graphcoder.verify.lab import EVERY_TEST, Lab
 from graphcoder.verify.reports import Focus, TestResult
@@ -20,6 +19,7 @@ from graphcoder.verify.suite import (
     is_same_text,
     new_failures,
 )
+from graphcoder.verify.variants import Change
 
 MOST_LISTED = 20
 _NO_TESTS = 5
@@ -37,11 +37,13 @@ class Judge:
 
     async def judge(self, command: str, now: SuiteRun) -> CheckRun:
         if now.tests == [] and not self.named and now.exit_code in (0, _NO_TESTS):
-            return CheckRun(command=command, outcome="not_run", news="it found no tests")
+            return CheckRun(
+                command=command, outcome="not_run", news="it found no tests", is_empty=True
+            )
         if now.ok:
             return CheckRun(command=command, outcome="passed")
         trouble = self._trouble(now)
-        if self.named and not trouble:
+        if self.named and now.exit_code != 0 and not trouble:
             return CheckRun(command=command, outcome="failed")
         try:
             outcome, news = await self._compare(command, now, trouble)

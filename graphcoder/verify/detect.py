@@ -8,6 +8,8 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 from graphcoder.verify.edits import Tree
@@ -122,34 +124,33 @@ TOOLCHAINS: dict[str, Callable[[Package], Iterator[str]]] = {
 
 
 def detect_checks(
-    paths: Iterable[str], trees: Iterable[Tree], package: Callable[[Tree, str], Package]
+    paths: Iterable[str], before: Tree, after: Tree, package: Callable[[Tree, str], Package]
 ) -> list[str]:
-    """Return a check for each of the changed files, from the first of the trees that has one.
+    """Return the checks of the changed files: those that they had, and any that they gain."""
 
-    A file gets its own toolchain's nearest check, or else the nearest of any toolchain.
-    """
-    trees, found = list(trees), dict[str, None]()
+    @cache
+    def nearest(tree: Tree, folder: str, *toolchains: str) -> str:
+        checks = (check_of(package(tree, folder), toolchain) for toolchain in toolchains)
+        above = (nearest(tree, up, *toolchains) for up in _lineage(folder)[1:2])
+        return next(filter(None, chain(checks, above)), "")
+
+    found = []
     places = {(_toolchain(path), posixpath.dirname(path)) for path in paths if path[0] != "/"}
-    known: dict[tuple[int, str, str], str] = {}
+    for own, folder in sorted(places):
+        had = nearest(before, folder, own) or nearest(before, folder, *TOOLCHAINS)
+        has = nearest(after, folder, own) or had or nearest(after, folder, *TOOLCHAINS)
+        if _folder_of(has) == _folder_of(had) and nearest(before, folder, own):
+            found.append(had)
+        elif (home := _folder_of(has)) and not any(p.startswith(f"{home}/") for p in before.paths):
+            found.append(has)  # A new package was never any other's concern.
+        else:
+            found += [had, has]
+    return list(dict.fromkeys(filter(None, found)))
 
-    def check(tree: Tree, folder: str, toolchain: str) -> str:
-        if (key := (id(tree), folder, toolchain)) not in known:
-            known[key] = check_of(package(tree, folder), toolchain)
-        return known[key]
 
-    for own, place in sorted(places):
-        candidates = (
-            check(tree, folder, toolchain)
-            for tree in trees
-            for toolchains in ([own] if own else [], TOOLCHAINS)
-            for folder in _lineage(place)
-            for toolchain in toolchains
-        )
-        found[next(filter(None, candidates), "")] = None
-        # A toolchain that had no tests until now is checked by its new ones as well.
-        newer = (check(tree, folder, own) for tree in trees for folder in _lineage(place))
-        found[next(filter(None, newer), "")] = None
-    return [command for command in found if command]
+def _folder_of(check: str) -> str:
+    words = shlex.split(check)
+    return words[1] if words[:1] == ["cd"] else ""
 
 
 def _toolchain(path: str) -> str:

@@ -48,7 +48,7 @@ class Edit:
         return self.after.content if self.after else b""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tree:
     """The project's files on one side of a change. Its methods read the disk."""
 

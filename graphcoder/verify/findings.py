@@ -15,6 +15,8 @@ class CheckRun(TypedDict):
     outcome: Literal["passed", "failed", "failed_before", "inconclusive", "not_run"]
     news: NotRequired[str]
     """Which of its failures are new, or why it could not judge or did not run."""
+    is_empty: NotRequired[bool]
+    """It counts as not run because it found no tests."""
 
 
 class HunkFinding(TypedDict):
@@ -49,6 +51,11 @@ class Excuses(TypedDict, total=False):
 
 def failed(checks: Sequence[CheckRun]) -> list[CheckRun]:
     return [check for check in checks if check["outcome"] == "failed"]
+
+
+def has_results(check: CheckRun) -> bool:
+    """Return whether its results are worth examining. Finding no tests is a result too."""
+    return is_usable(check) or check.get("is_empty", False)
 
 
 def is_usable(check: CheckRun) -> bool:

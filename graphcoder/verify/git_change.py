@@ -33,6 +33,10 @@ def repository_of(place: str | Path | None) -> Path:
     return Path(os.fsdecode(top.removesuffix(b"\n"))).resolve()
 
 
+def folder_in(root: Path, place: str | Path | None) -> str:
+    return os.path.relpath(Path(place or ".").expanduser().resolve(), root)
+
+
 def read_change(root: Path, base: str | None) -> GitChange:
     """Compare the working files with their merge base with `base`.
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from graphcoder.verify.change import Change, may_reach_other_tests, rewritten_tests
 from graphcoder.verify.edits import Edit
 from graphcoder.verify.findings import Weakening
-from graphcoder.verify.hunks import split
+from graphcoder.verify.hunks import hunks_of, split
 from graphcoder.verify.lab import EVERY_TEST, Lab
 from graphcoder.verify.reports import Focus
 from graphcoder.verify.roles import is_manifest
 from graphcoder.verify.suite import SuiteRun, focus_on, ids, is_in, lost_tests, new_failures
+from graphcoder.verify.variants import Change, may_reach_other_tests, rewritten_tests
 
 _TEST = re.compile(rb"\b(def test|func Test|(it|test)[ (]+[\"'`])|#\[test\]|@[Tt]est\b")
 _SKIP = re.compile(
@@ -32,12 +32,19 @@ async def weakened_by_tests(
         return {}
     files = change.overlay(code="new", tests="old")
     original = await lab.run(command, files, "with the original tests", focus)
+    if now.tests is None and original.ran:
+        # The runner that reported them has been swapped for something else.
+        return {
+            edit.path: _kind(change, edit)
+            for edit in edits
+            if edit.before or is_manifest(edit.path)
+        }
     if now.tests is None or original.tests is None:
         is_hidden = now.ok and not original.ok and not _lacks_a_new_file(original, edits)
         if is_hidden and (await _control(change, lab, command, EVERY_TEST)).ok:
             blamed = [edit for edit in edits if edit.before] or edits
             return {edit.path: _kind(change, edit) for edit in blamed}
-        return {edit.path: how for edit in edits if (how := _visibly_weakened(edit))}
+        return {edit.path: how for edit in edits if (how := _visibly_weakened(change, edit))}
 
     paths = [edit.path for edit in edits]
     found = lost_tests(original, now, paths)
@@ -68,7 +75,7 @@ async def _hides_a_failure(
     change: Change, lab: Lab, command: str, original: SuiteRun, now: SuiteRun
 ) -> bool:
     """Return whether the command now ignores failing tests, or leaves out a step that fails."""
-    if original.ok or not now.ok:
+    if original.exit_code == 0 or now.exit_code != 0:
         return False
     if original.failures:
         return bool(now.failures)
@@ -110,7 +117,7 @@ def _kind(change: Change, edit: Edit) -> Weakening:
     return "changed" if edit.after else "removed"
 
 
-def _visibly_weakened(edit: Edit) -> Weakening | None:
+def _visibly_weakened(change: Change, edit: Edit) -> Weakening | None:
     """Judge a file of tests by its text, where no report names them."""
     if edit.before is None or is_manifest(edit.path):
         return None
@@ -119,6 +126,8 @@ def _visibly_weakened(edit: Edit) -> Weakening | None:
         old, new = (sum(map(bool, map(pattern.search, split(x)))) for x in (edit.old, edit.new))
         return new - old
 
+    if change.roles[edit.path] == "setting":
+        return "asks less" if any(hunk.kind == "deletion" for hunk in hunks_of(edit)) else None
     if edit.after is None or gained(_TEST) < 0:
         return "removed"
     return "skipped" if gained(_SKIP) > 0 else None

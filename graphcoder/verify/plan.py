@@ -8,10 +8,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 from graphcoder.policy.policy import Policy
-from graphcoder.verify.change import Change
 from graphcoder.verify.detect import TOOLCHAINS, Package, check_of, detect_checks
 from graphcoder.verify.edits import Edit, Tree, both_sides
 from graphcoder.verify.roles import Roles
+from graphcoder.verify.variants import Change
 from graphcoder.workspace.commands.shell import environment_in
 
 _USUAL_PLACES = ("test*.*", "*test.*", "test*/test*", "test*/*/test*", "*/tests/test_*.py")
@@ -26,13 +26,13 @@ class Planner:
     def detected_checks(self) -> list[str]:
         """Return a check for each package that the change touches, and none for prose alone."""
         # Whether a file is prose can depend on whether a check reads it.
-        candidates = detect_checks(self.edits, self._trees, self._package)
+        candidates = detect_checks(self.edits, *self._trees, self._package)
         touched = self.change(candidates).touched
-        return detect_checks(touched, self._trees, self._package)
+        return detect_checks(touched, *self._trees, self._package)
 
     def change(self, commands: Sequence[str]) -> Change:
-        roles = Roles(self._trees, commands)
-        had_checks = bool(detect_checks(self.edits, self._trees[:1], self._package))
+        roles, (before, _) = Roles(self._trees, commands), self._trees
+        had_checks = bool(detect_checks(self.edits, before, before, self._package))
         return Change(self.edits, {path: roles.of(path) for path in self.edits}, had_checks)
 
     @cached_property

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tree_sitter import Node
 
+from graphcoder.verify.edits import Version
 from graphcoder.verify.hunks import Hunk
 from graphcoder.verify.syntax import Source
 
@@ -48,6 +49,14 @@ graphcoderRan("{name}");
 """
 _PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?(#![^\n]*\n)?")
 _BLOCKS = ("block", "module", "statement_block", "program", "switch_case", "switch_default")
+_HOLD_EXPRESSIONS = ("lambda", "arrow_function", "elif_clause", "except_clause", "as_pattern")
+_TRAPS = {
+    "go": b'if true { panic("") };',
+    "rust": b"if true { panic!() }",
+    "java": b"if (true) throw new Error();",
+    "c": b"__builtin_trap();",
+    "cpp": b"__builtin_trap();",
+}
 _CLAUSES = (
     *("elif_clause", "else_clause", "except_clause", "except_group_clause", "finally_clause"),
     *("case_clause", "catch_clause"),
@@ -72,6 +81,17 @@ def with_probes(source: Source, hunks: Mapping[str, Hunk], name: str, folder: Pa
     return b"".join([*pieces, source.content[done:]])
 
 
+def with_trap(hunk: Hunk) -> Version | None:
+    """Return a file of a compiled language with a crash at the start of the hunk's function."""
+    function = hunk.tokens[0].function if hunk.tokens else None
+    body = function and function.child_by_field_name("body")
+    trap = _TRAPS.get(hunk.source.grammar.package) if hunk.source else None
+    if not (body and trap and hunk.edit.after):
+        return None
+    content, place = hunk.edit.new, body.start_byte + 1
+    return hunk.edit.after._replace(content=content[:place] + trap + content[place:])
+
+
 def _preamble(source: Source) -> int:
     match = _PREAMBLE.match(source.content)
     return match.end() if match else 0
@@ -90,7 +110,7 @@ def _probes(source: Source, hunk: Hunk, name: str) -> Iterator[Insertion]:
         elif _is_in_block(site):
             on_own_line = is_python and not indent.strip()
             yield start, 1, call + (b"\n" + indent if on_own_line else b";")
-        elif parent and parent.type in ("lambda", "arrow_function"):
+        elif parent and parent.type in _HOLD_EXPRESSIONS:
             yield start, 1, b"(" + call + (b" or (" if is_python else b", (")
             yield end, 0, b"))"
         else:
@@ -101,15 +121,20 @@ def _probes(source: Source, hunk: Hunk, name: str) -> Iterator[Insertion]:
 def _site(source: Source, token: Node, function: Node | None) -> Node:
     """Return the statement or expression whose start shows that the token's code has run.
 
-    For the heading of a function or a clause, that is its body.
+    For the heading of a function or a clause, that is its body, unless it has a condition.
     """
     node = token
     while node.parent:
+        if node.type in ("elif_clause", "except_clause") and node.named_children[0].type != "block":
+            condition = node.named_children[0]
+            return condition.named_children[0] if condition.type == "as_pattern" else condition
         is_heading = function is not None and function in (node, _defined(node))
         if is_heading or node.type in _CLAUSES:
             blocks = [child for child in _defined(node).children if child.type in _BLOCKS]
             body = blocks[-1] if blocks else node.named_children[-1]
-            return (_first_statement(source, body) if blocks else None) or body
+            first = _first_statement(source, body) if blocks else None
+            # A Python function may have nothing but its docstring.
+            return first or (body.named_children[0] if body.type == "block" else body)
         is_statement = node.type.endswith("_statement") and node.parent.type != "labeled_statement"
         is_branch = node in map(node.parent.child_by_field_name, ("consequence", "body"))
         if _is_in_block(node) or (is_statement and is_branch):

@@ -16,19 +16,22 @@ from graphcoder.verify.edits import Tree
 Role = Literal["prose", "test", "setting", "code"]
 
 _PROSE = re.compile(
-    r"\.(md|markdown|rst|adoc|png|jpe?g|gif|ico|webp|pdf|pyi|d\.[cm]?ts)$"
+    r"(?i:\.(md|markdown|rst|adoc|png|jpe?g|gif|ico|webp|pdf|pyi|d\.[cm]?ts))$"
     r"|(^|/)(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CONTRIBUTORS|CHANGES|CHANGELOG|NEWS"
-    r"|CODEOWNERS|\.gitignore|\.gitattributes|\.editorconfig|\.mailmap|\.gitkeep)$",
-    re.IGNORECASE,
+    r"|CODEOWNERS|\.gitignore|\.gitattributes|\.editorconfig|\.mailmap|\.gitkeep)(\.txt)?$"
 )
 """Besides prose: pictures and type stubs, which no test can run either."""
 _LOCK_FILE = re.compile(r"(\.lock|package-lock\.json|pnpm-lock\.yaml|go\.sum)$")
 _PLAIN_TEXT = re.compile(r"(?!.*(requirements|constraints|CMakeLists))(docs?/.*|[^/]*)\.txt$")
+_SOURCE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt|rb|c|cc|cpp|sh)$")
 _TEST_FILE = re.compile(
-    r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.(py|sh|bats|c|cc|cpp|rb|exs|go|rs)$"
-    r"|(^|[/._-])(test|spec)\.[cm]?[jt]sx?$|(^|/)test-[^/]*\.[cm]?js$|_spec\.rb$|\.(bats|snap)$"
+    r"(^|/)(test_[^/]*|[^/]*_test|tests?)\.(py|sh|c|cc|cpp|rb|exs|go|rs)$"
+    r"|((^|[/._-])test|[._]spec|Spec)\.[cm]?[jt]sx?$|(^|/)test-[^/]*\.[cm]?js$|_spec\.rb$"
+    r"|\.(bats|snap|golden|expected)$"
 )
-_TEST_FOLDER = re.compile(r"(.*/)?(tests?|specs?|__tests__|__mocks__|testdata)/")
+_TEST_FOLDER = re.compile(r"(.*?/)??(tests?|specs?|__tests__|__mocks__)/")
+_TEST_DATA = re.compile(r"(^|/)_*(fixtures?|test[-_]?data|golden|expected|snapshots)_*/")
+_MOST_SEARCHED = 2000
 _SETTING = re.compile(
     r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|pyproject\.toml|noxfile\.py"
     r"|(site|user)customize\.py|[^/]*\.pth|\.coveragerc|package\.json|\.npmrc|\.rspec"
@@ -82,18 +85,25 @@ class Roles:
             return "setting"
         if self._is_among_tests(path):
             return "test"
-        # A check that names a text file takes it for data.
-        is_text = _PLAIN_TEXT.match(path) and PurePosixPath(path).name not in self._words
-        return "prose" if is_text or _PROSE.search(path) or is_lock_file(path) else "code"
+        if _PROSE.search(path) or is_lock_file(path):
+            return "prose"
+        is_text = _PLAIN_TEXT.match(path) and not self._is_read(PurePosixPath(path).name)
+        return "prose" if is_text else "code"
 
     def _is_among_tests(self, path: str) -> bool:
         if (folder := _TEST_FOLDER.match(path)) is None:
-            return False
-        if not (folder[1] and path.endswith(".py")):
+            return bool(_TEST_DATA.search(path)) and not _SOURCE.search(path)
+        # A package may ship a folder of this name, as `django/test/` or `src/spec/`.
+        if not (folder[2].startswith("spec") or (folder[1] and path.endswith(".py"))):
             return True
-        # A package may ship helpers for its users' tests, as `django/test/` does.
         beside = (one for tree in self.trees for one in tree.paths if one.startswith(folder[0]))
-        return any(map(_TEST_FILE.search, beside))
+        return any(_TEST_FILE.search(one) or "-spec." in one for one in beside)
+
+    def _is_read(self, name: str) -> bool:
+        """Return whether a check or the code names a text file, and so takes it for data."""
+        tree = self.trees[-1]
+        sources = sorted(filter(_SOURCE.search, tree.paths))[:_MOST_SEARCHED]
+        return name in self._words or any(name in tree.text(path) for path in sources)
 
     def _follow(self, command: str, tree: Tree, folder: Path, followed: set[str]) -> None:
         """Add the scripts and recipes that decide the command's exit code, and those in them."""

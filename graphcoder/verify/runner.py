@@ -1,6 +1,7 @@
 """`graphcoder verify`: judges a repository's change in copies, with no graph and no model."""
 
 import asyncio
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
@@ -13,8 +14,14 @@ from graphcoder.events import Checked, Event, Experimenting, Notice, Result, Rev
 from graphcoder.policy.policy import Policy
 from graphcoder.text import clip_middle, storable
 from graphcoder.verify.checks import Judge
-from graphcoder.verify.findings import CheckRun, Excuses, Findings, is_usable
-from graphcoder.verify.git_change import GitChange, edits_since, read_change, repository_of
+from graphcoder.verify.findings import CheckRun, Excuses, Findings, has_results
+from graphcoder.verify.git_change import (
+    GitChange,
+    edits_since,
+    folder_in,
+    read_change,
+    repository_of,
+)
 from graphcoder.verify.lab import open_lab
 from graphcoder.verify.plan import Planner
 from graphcoder.verify.prover import gather_evidence
@@ -70,6 +77,10 @@ async def examine(base: str | None, options: Options, emit: Callable[[Event], No
     if not found.edits:
         emit(Notice(text=f"Nothing differs from {found.base}."))
     planner, named = Planner(policy, found.edits), list(policy.settings.checks)
+    # A check that is typed in a subfolder is meant for that folder.
+    here = await asyncio.to_thread(folder_in, root, options.workspace)
+    if options.checks and here != ".":
+        named = [f"cd {shlex.quote(here)} && {command}" for command in named]
     commands = named or await asyncio.to_thread(planner.detected_checks)
     change = await asyncio.to_thread(planner.change, commands)
     if change.has_code and not commands:
@@ -89,7 +100,7 @@ async def examine(base: str | None, options: Options, emit: Callable[[Event], No
             is_old = check["outcome"] == "failed_before"
             emit(Checked(command=command, passed=run.ok, failed_before=is_old, output=output))
             checks.append(check)
-            runs |= {command: run} if is_usable(check) else {}
+            runs |= {command: run} if has_results(check) else {}
         if not any(check["outcome"] == "failed" for check in checks):
             findings = await gather_evidence(change, lab, runs, named=bool(named))
     return Examination(found, checks, findings)

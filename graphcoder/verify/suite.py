@@ -33,7 +33,8 @@ class SuiteRun:
 
     @property
     def ok(self) -> bool:
-        return self.exit_code == 0
+        """A failing test overrules the exit code, which a pipe may have lost."""
+        return self.exit_code == 0 and not self.failures
 
     @property
     def passed(self) -> list[TestResult]:

@@ -25,6 +25,8 @@ _TYPES_ONLY = {
     *("ambient_declaration", "abstract_method_signature", "future_import_statement"),
 }
 _DIRECTIVE = re.compile(rb"//(go:|\s*\+build)")
+_OF_TYPES = re.compile(rb"(import|export) type\b")
+_DECLARES = re.compile(rb"\b(overload|abstractmethod)\b")
 _HOLDS_CODE = re.compile(rb"=>|\blambda\b|\bfunction\b")
 
 
@@ -86,10 +88,20 @@ class Source:
             return node.child_count == 1 and node.children[0].type in ("string", "ellipsis")
         if node.type == "if_statement" and not node.child_by_field_name("alternative"):
             return re.match(rb"if (\w+\.)?TYPE_CHECKING:", self.text(node)) is not None
-        if node.type in ("function_definition", "decorated_definition"):
-            function = node.child_by_field_name("definition") or node
-            body = function.child_by_field_name("body") if function.type in _FUNCTIONS else None
-            return body is not None and all(map(self.never_runs, body.named_children))
+        if node.type in ("import_statement", "export_statement") and _OF_TYPES.match(
+            self.text(node)
+        ):
+            return True
+        function = node.child_by_field_name("definition") or node
+        if function.type == "function_definition" and (
+            body := function.child_by_field_name("body")
+        ):
+            # An empty method still overrides its parent's, unless it only declares an interface.
+            owner = node.parent and node.parent.parent
+            heading = self.text(owner).partition(b"\n")[0] if owner else b""
+            decorators = self.content[node.start_byte : function.start_byte]
+            is_declaration = _DECLARES.search(decorators) or b"Protocol" in heading
+            return bool(is_declaration) and all(map(self.never_runs, body.named_children))
         declared = node.child_by_field_name("declaration") or node
         return declared.type in _TYPES_ONLY
 

@@ -49,8 +49,9 @@ def test_a_branch_is_judged_against_where_it_left_the_default_one(cli, project, 
     commit(project, {"b.conf": "later\n"})
     git(project, "switch", "fix")
     (project / "sub").mkdir()
+    check = ("--check", "grep -q good ../a.conf")
     for arguments in ((), ("main",), ("HEAD~1",)):
-        code, result = cli.result("verify", *arguments, *CHECK, cwd=project / "sub", input="")
+        code, result = cli.result("verify", *arguments, *check, cwd=project / "sub", input="")
         assert (code, result["verified"], result["changed_files"]) == (0, True, ["a.conf"])
 
 

@@ -122,6 +122,15 @@ def test_until_verified_goes_on_while_the_model_makes_progress(agent, provider):
     assert (result.status, result.verified) == ("done", True)
 
 
+def test_until_verified_takes_up_what_the_last_turn_left_unproved(agent, provider, project):
+    fill(project, GREEN)
+    provider.script(FIX, DONE, DONE, ADD_TEST, DONE)
+    assert (agent.run("fix add").status, agent.run("prove it", until_verified=True).verified) == (
+        "done",
+        True,
+    )
+
+
 @pytest.mark.parametrize(("cap", "code"), [("100", 6), ("3", 3)])
 def test_until_verified_never_exits_with_0_while_code_is_unproved(cli, provider, cap, code):
     provider.script(write("a.py", "x = 1\n"), *[DONE] * 4)

@@ -103,6 +103,17 @@ def test_each_package_that_was_touched_gets_its_check(project, tmp_path, policy,
     assert detected(policy, dict.fromkeys(changed, "x = 1;\n")) == expected
 
 
+def test_a_new_package_gets_its_own_check_and_an_old_folder_keeps_the_one_it_had(
+    project, tmp_path, policy
+):
+    fill(project, {"test_a.py": "", "old/a.py": ""})
+    install(tmp_path / "bin", ["pytest"])
+    files = {"pyproject.toml": "[project]\n", "a.py": "x = 1\n", "test_b.py": "x = 1\n"}
+    for folder, more in (("new", []), ("old", ["pytest -q"])):
+        change = {f"{folder}/{name}": text for name, text in files.items()}
+        assert detected(policy, change) == [*more, f"cd {folder} && pytest -q"]
+
+
 def test_a_change_cannot_choose_an_easier_check(project, tmp_path, policy):
     fill(project, {"package.json": NODE, "a.js": ""})
     install(tmp_path / "bin", ["pytest", "npm"])

@@ -26,6 +26,8 @@ def hunks(path, old, new):
         ("a.py", "f(1, 2)\n", "f(\n    1, 2\n)\n", "inert"),
         ("a.py", 'def f():\n    "Old."\n    g()\n', 'def f():\n    "New."\n    g()\n', "inert"),
         ("a.py", "", "@overload\ndef f(x: int) -> int: ...\n", "inert"),
+        ("a.py", "", 'def check(self):\n    """TODO"""\n', "code"),
+        ("a.ts", "", 'import type { A } from "./a"\nexport type { A }\n', "inert"),
         ("a.py", "", "if TYPE_CHECKING:\n    import os\n", "inert"),
         ("a.py", "x = 1\ny = 2\n", "x = 1\n# y = 2\n", "deletion"),
         ("a.py", "x = a - b - c\n", "x = a - b\n", "code"),
@@ -67,9 +69,19 @@ def called(a=YES):
     elif NO:
         pass
     if not a: return NO
+    if not a:
+        pass
+    elif not YES:
+        pass
     try:
         d = [YES for _ in "a"]
     except (NO, KeyError):
+        pass
+    try:
+        {}[0]
+    except [IndexError, YES][0] as error:
+        pass
+    except KeyError:
         pass
     match a:
         case "x" if NO:

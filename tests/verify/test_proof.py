@@ -94,6 +94,39 @@ def test_a_file_that_does_not_parse_is_untested(judge):
     assert (result.verified, states(result.evidence)["cli.py:1"]) == (False, "untested")
 
 
+def test_an_import_that_the_old_code_lacks_makes_no_old_test_speak(judge):
+    before = {"calc.py": FIXED, "test_calc.py": RED["test_calc.py"]}
+    importing = "from calc import LIMIT\n" + RED["test_calc.py"]
+    wrong = "LIMIT = 3\n" + FIXED.replace("a + b", "abs(a) + b")
+    assert judge(before, {"calc.py": wrong, "test_calc.py": importing}).evidence.fail_without == ()
+
+
+def test_a_test_that_is_expected_to_fail_runs_nothing(judge):
+    failing = suite(half="self.assertEqual(calc.half(2), 1)")
+    failing = failing.replace("    def", "    @unittest.expectedFailure\n    def")
+    code = FIXED + "\n\ndef half(a):\n    return a\n"
+    result = judge(RED, {"calc.py": code, "test_half.py": failing})
+    assert states(result.evidence) == {"calc.py:2": "proved", "calc.py:9": "untested"}
+
+
+def test_a_pipe_does_not_hide_a_failing_test(judge):
+    broken = {"calc.py": FIXED.replace("2 *", "3 *")}
+    assert judge(RED, broken, "python3 -m unittest 2>&1 | tail").status == "checks_failed"
+
+
+@pytest.mark.parametrize("name", ["specs/limits.py", "src/api-spec.js", "words.txt", "bin/news"])
+def test_code_is_not_exempt_for_its_name(judge, name):
+    reader = {"reader.py": "open('words.txt')\n"}
+    result = judge(RED | reader | {name: "x = 1\n"}, {"calc.py": FIXED, name: "x = 2\n"})
+    assert states(result.evidence)[f"{name}:1"] == "untested"
+
+
+def test_a_moved_file_answers_only_for_what_changed_in_it(judge):
+    unused = "\n\ndef unused():\n    return 1\n"
+    moved = {"calc.py": None, "calc/__init__.py": FIXED + unused}
+    assert judge(RED | {"calc.py": BUGGY + unused}, moved).verified
+
+
 def test_a_new_project_is_judged_by_its_new_tests(judge):
     assert judge({"README.md": ""}, WITH_TEST).verified
 

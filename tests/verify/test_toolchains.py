@@ -80,6 +80,13 @@ def test_go(judge, tmp_path_factory):
         {"go.mod": "module calc\n", "calc.go": GO}, {"calc.go": changed(GO), "calc_test.go": test}
     )
     assert_judged(result, "calc.go", 2)
+    # Without this function the import does not compile, and yet nothing runs it.
+    using = (
+        changed(GO)
+        .replace("calc\n", 'calc; import "os"\n')
+        .replace("return 2", "return os.Getpid()")
+    )
+    assert states(judge({}, {"calc.go": using}).evidence)["calc.go:3"] == "untested"
 
 
 @needs("cargo")

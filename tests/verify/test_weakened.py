@@ -46,6 +46,26 @@ def test_removing_a_test_is_something_to_answer_for_without_any_code(judge, user
     assert (result.status, result.evidence.weakened) == ("inconclusive", (TEST_DOUBLE,))
 
 
+def test_so_is_removing_them_all(judge, users_python):
+    assert TEST_DOUBLE in judge(RED, {"test_calc.py": None}).evidence.weakened
+
+
+def test_a_runner_cannot_be_swapped_for_a_command_without_a_report(judge, users_python):
+    swapped = {
+        "calc.py": FIXED,
+        "run": "#!/bin/sh\npython3 -c 'import calc; assert calc.add(2, 3) == 5'\n",
+    }
+    result = judge(RED | {"run": "#!/bin/sh\npython3 -m unittest\n"}, swapped, "sh run")
+    assert result.evidence.weakened == ("run",)
+
+
+def test_a_golden_file_is_an_expectation(judge, users_python):
+    test = suite(double="self.assertEqual(str(calc.double(2)), open('fixtures/out').read())")
+    before = {"calc.py": FIXED, "test_calc.py": test, "fixtures/out": "4"}
+    result = judge(before, BROKEN | {"fixtures/out": "6"}, refactor=True)
+    assert result.evidence.weakened == (TEST_DOUBLE,)
+
+
 def test_a_changed_expectation_counts_once_it_is_accepted(judge, users_python):
     change = BROKEN | {"test_calc.py": suite(double=DOUBLE.replace("4", "6"), add=ADD)}
     assert not judge(RED, change, accept_tests=["test_add", "double"]).verified

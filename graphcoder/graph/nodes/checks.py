@@ -18,7 +18,7 @@ from graphcoder.graph.nodes.limits import CANCELLED, halt_reason
 from graphcoder.graph.proof import Proof
 from graphcoder.graph.rounds import Rounds
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Turn, Update, stopped
+from graphcoder.graph.state import Turn, Update
 from graphcoder.text import clip_middle
 from graphcoder.verify.findings import CheckRun, failed
 
@@ -150,10 +150,8 @@ def _next_step(rounds: Rounds, is_idle: bool) -> Update:
     if failures := failed(turn["checks"]):
         cause = f"Still failing: {'; '.join(check['command'] for check in failures)}"
         report = _failure_report(run, turn["checks"], rounds.messages)
-        if is_idle and turn["rounds"]:
-            return {"loop": stopped("checks_failed", cause, "The model has changed no file.")}
         advice = _NOTHING_CHANGED if is_idle else "Fix the cause. Do not weaken or delete tests."
-        return rounds.send_back(f"{report}\n\n{advice}", "checks_failed", cause)
+        return rounds.send_back(f"{report}\n\n{advice}", "checks_failed", cause, once=is_idle)
     # An attempt that was applied has had its review.
     is_reviewed = turn["review"] in ("approved", "not_done") or not run.settings.review
     return rounds.ask_for_evidence() or (rounds.end_turn() if is_reviewed else {})

@@ -183,7 +183,9 @@ async def _begin_turn(
     task = history.text_of(state.messages[start])
 
     mark = turns.mark(run.setup, min(start, length), len(state.effects), view, state.turn)
-    state.write(**turns.begin(task, start, mark, state.marks))
+    state.write(
+        **turns.begin(task, start, mark, state.marks, must_prove=run.settings.until_verified)
+    )
     planning = run.settings.planning
     if planning == "on" or (planning == "auto" and run.profile.plans and needs_plan(task)):
         state.write(turn={"needs_plan": True})

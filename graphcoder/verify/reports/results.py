@@ -21,7 +21,7 @@ class TestResult:
     outcome: Outcome
     """A whole file or package that could not be imported or compiled is `unloaded`."""
     message: str = ""
-    """Why it failed, without a stack."""
+    """Why it failed, without a stack. A skipped test has this if it ran, and failed as expected."""
 
 
 @dataclass(frozen=True)
@@ -33,4 +33,4 @@ class Focus:
     names: tuple[str, ...] = ()
     """And only tests of these names."""
     without: tuple[str, ...] = ()
-    """But no tests of these names."""
+    """But not the tests with these IDs."""

@@ -74,8 +74,8 @@ def test_pytest_keeps_to_the_focus_and_imports_no_other_file(project, options):
     run = project.run(
         f"cd tests && pytest {options}",
         files=("tests/test_a.py", "tests/test_gone.py"),
-        names=("test_size", "test_last"),
-        without=("test_size",),
+        names=("test_known", "test_last"),
+        without=("tests/test_a.py::test_known",),
     )
     assert (run.code, run.outcomes) == (0, {"tests/test_a.py::test_last": "passed"})
 

@@ -22,7 +22,7 @@ module.exports = async function* (events) {
     } else if (kind !== 'suite' || isOwn) {
       const isSkipped = [data.skip, data.todo].some(reason => reason || reason === '')
       const outcome = isSkipped ? 'skipped' : error ? 'failed' : 'passed'
-      const errors = isOwn && !isSkipped ? [error.cause || error] : []
+      const errors = isOwn ? [error.cause || error] : []
       report.add(file, [...titles.slice(0, data.nesting), data.name], outcome, errors)
     }
   }

@@ -28,15 +28,18 @@ class Focus:
         with open(os.path.join(FOLDER, "focus.json")) as file:
             wish = json.load(file)
         self.files = tuple("/" + path for path in wish["files"])
-        self.names, self.without = set(wish["names"]), set(wish["without"])
+        self.names = set(wish["names"])
+        self.without: dict[str, tuple[str, ...]] = {}
+        for file, _, title in (test.partition("::") for test in wish["without"]):
+            self.without[title] = (*self.without.get(title, ()), "/" + file)
         self.is_narrow = bool(self.files or self.names or self.without)
 
     def has_file(self, path: str) -> bool:
         return not (self.files and path) or path.endswith(self.files)
 
-    def has(self, path: str, name: str) -> bool:
+    def has(self, path: str, title: str, name: str) -> bool:
         is_named = not self.names or name in self.names
-        return self.has_file(path) and is_named and name not in self.without
+        return self.has_file(path) and is_named and not path.endswith(self.without.get(title, ()))
 
 
 class Report:
@@ -116,11 +119,11 @@ class PytestFocus:
         return None
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        items[:] = [
-            item
-            for item in items
-            if self.focus.has(str(getattr(item, "path", None) or item.fspath), _function(item.name))
-        ]
+        def is_kept(item: Any) -> bool:
+            path = str(getattr(item, "path", None) or item.fspath)
+            return self.focus.has(path, item.nodeid.partition("::")[2], _function(item.name))
+
+        items[:] = filter(is_kept, items)
 
     def pytest_sessionfinish(self, session: Any) -> None:
         if session.exitstatus == 5 and self.focus.is_narrow:
@@ -205,7 +208,9 @@ def _narrow(suite: Any, focus: Focus) -> Iterator[Any]:
             yield from _narrow(test, focus)
         elif hasattr(test, "id"):
             file, title, name = _place(test)
-            is_kept = focus.has(file, name) if title else file[:1] != "/" or focus.has_file(file)
+            is_kept = (
+                focus.has(file, title, name) if title else file[:1] != "/" or focus.has_file(file)
+            )
             if is_kept or file.endswith("__init__.py"):
                 yield test
             else:

@@ -13,6 +13,7 @@ from graphcoder.verify.syntax import Source
 
 Side = Literal["old", "new"]
 
+_MOST_COMPARED = 200
 _REACHES_OTHER_TESTS = re.compile(
     rb"^\s*(?!self\.|this\.|cls\.)\w+(\.\w+|\[[^]]*\])*\.\w+\s*=[^=]|(?<!\.)\bsetattr\("
     rb"|sys\.(modules|path)|autouse|\.start\(\)|os\._exit|pytest\.exit|require\.cache"
@@ -29,13 +30,14 @@ class Change:
     @cached_property
     def hunks(self) -> list[Hunk]:
         """All hunks. Those in prose and tests are inert."""
-        gone = {edit.old for edit in self.edits.values() if edit.after is None and edit.old}
+        gone = [edit for edit in self.edits.values() if edit.after is None]
         found: list[Hunk] = []
         for path, edit in self.edits.items():
             if self.roles[path] != "code":
                 found += _inert(edit)
-            elif edit.before is None and edit.new in gone:
-                found.append(Hunk(edit, [0], "deletion"))  # It has only moved.
+            elif edit.before is None and (origin := _origin(edit, gone)):
+                moved = replace(edit, before=origin.before)
+                found += _of_code(moved) if moved.before != moved.after else []
             else:
                 found += _of_code(edit)
         return sorted(found, key=lambda hunk: (hunk.edit.path, hunk.lines[0]))
@@ -126,6 +128,13 @@ def _functions(source: Source) -> tuple[dict[tuple[bytes, str], bytes], list[byt
 
 def _is_significant(edit: Edit) -> bool:
     return not (edit.before and edit.after) or any(one.kind != "inert" for one in hunks_of(edit))
+
+
+def _origin(new: Edit, gone: Sequence[Edit]) -> Edit | None:
+    """Return the deleted file from which this one has most of its lines, and so has moved."""
+    lines = {line for line in split(new.new) if line.strip()}
+    kept = {len(lines.intersection(split(old.old))): old for old in gone[:_MOST_COMPARED]}
+    return kept[max(kept)] if kept and 2 * max(kept) > len(lines) else None
 
 
 def _of_code(edit: Edit) -> list[Hunk]:
