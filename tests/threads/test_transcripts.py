@@ -181,7 +181,9 @@ def test_anthropics_own_reader_reads_an_export(worked, project, monkeypatch):
     assert read[0].message["content"] == "write ü"
     assert [block["name"] for block in read[1].message["content"]] == ["Read", "Read"]
     assert read[3].message["content"][0]["is_error"] is True
-    assert read[-1].message["content"] == [{"type": "text", "text": "Done."}]
+    # The named check runs after the answer.
+    assert read[-3].message["content"] == [{"type": "text", "text": "Done."}]
+    assert read[-2].message["content"][0]["input"]["command"] == "true"
 
 
 def test_resume_takes_a_file(cli, provider, project):

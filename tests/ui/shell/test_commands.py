@@ -32,7 +32,7 @@ def test_commands_on_a_threads_changes_and_context(shell, provider, project):
     terminal.do("/check true", "Check for this project: true")
 
     provider.script(WRITE, say("Wrote it."))
-    terminal.do("write a.txt", "Verified: true passed")
+    terminal.do("write a.txt", "there is nothing to prove")
     terminal.do("/diff", "+one")
     terminal.do("/undo", "removed  a.txt")
     assert not (project / "a.txt").exists()
