@@ -12,28 +12,17 @@ from graphcoder.config.rules import absolute_pattern
 from graphcoder.config.settings import RunSettings
 from graphcoder.config.sources import user_file
 from graphcoder.environment import keys_file
-from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, settings_dir
+from graphcoder.locations import SOURCE_DIR, settings_dir
+from graphcoder.policy.credentials import KEY_FILES, Credentials
 from graphcoder.policy.rules import PathPatterns, RuleList
 from graphcoder.policy.shell import programs, wrappers
 from graphcoder.workspace.environments import Environment, find_environment
-from graphcoder.workspace.paths import Workspace, real_path
+from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 from graphcoder.workspace.sandbox.guarded import POWERFUL
 
-KEY_FILES = ("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem")
-UNREADABLE = (
-    *(".env", ".env.*", "!.env.example", "!.env.sample", "!.env.template", "!.env.dist"),
-    *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
-    *KEY_FILES,
-    # Certificates are public, and programs in the sandbox need them to reach a server.
-    *("!cacert.pem", "!roots.pem", "!cert.pem", "!chain.pem", "!fullchain.pem"),
-    "!//etc/ssl/certs/",
-    ".ssh/",
-    "//proc/*/environ",
-)
 UNWRITABLE = (".git/", ".venv/", "node_modules/", "__pycache__/", "*.pyc")
 _LIKE_EDIT = ("MultiEdit", "ReplaceLines", "NotebookEdit")
-_STORES = ("threads", "snapshots", "search")
 
 
 class Policy:
@@ -90,6 +79,11 @@ class Policy:
     def hidden(self, path: Path) -> bool:
         return self.read_denial(path) is not None
 
+    def hidden_from_commands(self, path: Path) -> bool:
+        """Return whether the default sandbox hides `path`. It hides less than file tools refuse."""
+        is_denied = self.deny.for_path("Read", path) is not None
+        return is_denied or not self.credentials.commands_may_read(path)
+
     def stops_search(self, *forms: Path) -> bool:
         """Return whether a search that merely passes by must be refused.
 
@@ -99,7 +93,7 @@ class Policy:
             return False
         own = self.settings.permissions.unreadable
         for path in forms:
-            pattern = self._unreadable.match(path)
+            pattern = self.credentials.match(path)
             is_default = pattern in KEY_FILES and pattern not in own
             if not (is_default and _is_installed(path, self.workspace.root)):
                 return True
@@ -110,10 +104,7 @@ class Policy:
         if rule := self.deny.for_path("Read", *forms):
             return f"by the rule {rule}"
         for path in forms:
-            pattern = self._unreadable.match(path)
-            if pattern == ".env" and _is_virtualenv(path, self.workspace.root):
-                continue
-            if pattern:
+            if pattern := self.credentials.match(path):
                 return f"because it may hold secrets ({pattern} is in permissions.unreadable)"
         return None
 
@@ -142,10 +133,9 @@ class Policy:
         return self.grants_power(path) or self.edit_denial(path) is not None
 
     @cached_property
-    def _unreadable(self) -> PathPatterns:
-        own = _own_secrets([self._root, *self.workspace.also])
-        # Ours come last, so that lifting `.env` for a project does not expose the API keys.
-        return self._patterns(*UNREADABLE, *self.settings.permissions.unreadable, *own)
+    def credentials(self) -> Credentials:
+        listed = self.settings.permissions.unreadable
+        return Credentials(self._root, self.workspace.also, listed, self._copy)
 
     @cached_property
     def _unwritable(self) -> PathPatterns:
@@ -228,27 +218,9 @@ def _may_run_unasked(program: str) -> bool:
     return program == "git" or programs.is_known(program) or wrappers.is_transparent(program)
 
 
-def _is_virtualenv(path: Path, root: Path) -> bool:
-    """Return whether `path` looks secret only because a virtual environment is named `.env`."""
-    named = [place for place in (path, *path.parents) if place.name == ".env"]
-    below_root = [place for place in named if not root.is_relative_to(place)]
-    return all(os.path.isfile(place / "pyvenv.cfg") for place in below_root)  # noqa: PTH113
-
-
 def _is_installed(path: Path, root: Path) -> bool:
     names = path.relative_to(root).parts if path.is_relative_to(root) else ()
     return not {".venv", "site-packages", "node_modules"}.isdisjoint(names)
-
-
-def _own_secrets(work_folders: Sequence[Path]) -> list[str]:
-    """Return patterns for graphcoder's keys and stored threads."""
-    patterns = []
-    data = real_path(data_dir())
-    # A folder that also holds the user's work is not ours alone.
-    if not any(folder.is_relative_to(data) for folder in (*work_folders, Path.home())):
-        patterns += [absolute_pattern(data_dir()), f"!{absolute_pattern(user_file())}"]
-    places = [keys_file(), attempts_dir(), *(data_dir() / name for name in _STORES)]
-    return patterns + [absolute_pattern(place) for place in places]
 
 
 def _powerful_files(root: Path, config_file: str) -> list[str]:
