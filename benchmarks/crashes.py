@@ -1,8 +1,10 @@
 """Kills graphcoder at random moments of a scripted turn, resumes it, and counts what went wrong.
 
-    uv run python -m benchmarks.crashes --kills 200 --seed 1
+    uv run python -m benchmarks.crashes --kills 200 --histories 1000 --seed 1
 
-The seed fixes how long each kill waits. What the process is doing by then depends on the machine.
+Then it plays the random histories of `histories.py`, which end in an undo.
+The seed fixes those, and how long each kill waits.
+What the process is doing by then depends on the machine.
 """
 
 import argparse
@@ -17,6 +19,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from benchmarks import histories
 from tests.support.provider import Provider, call, calls, say
 
 COMMAND = [sys.executable, "-m", "graphcoder"]
@@ -131,10 +134,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=1)
-    totals = measure(**vars(parser.parse_args()))
+    parser.add_argument("--histories", type=int, default=1000)
+    options = parser.parse_args()
+    totals = measure(options.kills, options.seed)
     for name in ("kills", "turns", "outcome unknown", *FAULTS):
-        print(f"{name}: {totals[name]}")
-    return any(totals[name] for name in FAULTS)
+        print(f"{name}: {totals[name]}", flush=True)
+    with tempfile.TemporaryDirectory() as name, Provider() as provider:
+        seeds = range(options.seed, options.seed + options.histories)
+        played = histories.measure(Path(name).resolve(), provider, seeds)
+    for name in ("histories", "with hooks", "with subagents", "kills", *histories.FAULTS):
+        print(f"{name}: {played[name]}")
+    return any(totals[name] for name in FAULTS) or any(played[name] for name in histories.FAULTS)
 
 
 if __name__ == "__main__":

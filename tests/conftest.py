@@ -9,6 +9,7 @@ from graphcoder.environment import command_environment
 from graphcoder.errors import UsageError
 from graphcoder.models import capabilities, catalog
 from graphcoder.workspace.copies import copy
+from graphcoder.workspace.recording import order
 from tests.support import postgres
 from tests.support.agent import Agent
 from tests.support.cli import Cli
@@ -66,6 +67,25 @@ def store(request):
     """Runs a test on each store of threads."""
     if request.param == "postgres":
         request.getfixturevalue("database")
+    return request.param
+
+
+@pytest.fixture
+def scanned(monkeypatch):
+    """A system on which commands cannot be watched."""
+    monkeypatch.setattr(order.server, "works", lambda: False)
+
+
+@pytest.fixture
+def watched():
+    if not order.server.works():
+        pytest.fail("no seccomp listener") if os.environ.get("CI") else pytest.skip("needs seccomp")
+
+
+@pytest.fixture(params=["watched", "scanned"])
+def recording(request):
+    """Runs a test with each way of learning what a command changes."""
+    request.getfixturevalue(request.param)
     return request.param
 
 

@@ -147,7 +147,7 @@ async def _bounded(control: Control, work: Callable[[Budget], T]) -> T:
 
 def _first_state(state: NodeState, run: Run, layout: Layout, number: int) -> Update:
     folder = str(WorkingCopy.at(layout).folder)
-    turn = state.turn | Turn(scope_effects=0, checks_from=0, blind="", watch="", checks=[])
+    turn = state.turn | Turn(scope_effects=0, checks_from=0, blind="", checks=[])
     # What an earlier turn left unchecked is in the copy too.
     turn["owes_checks"] |= bool(run.changes(state.turn, state.effects).effects)
     messages = relocated(state.messages, layout["origin"], folder)
@@ -159,6 +159,6 @@ def _first_state(state: NodeState, run: Run, layout: Layout, number: int) -> Upd
         "setup": state.setup | {"workspace": folder, "copy": layout},
         "view": state.view,
         "turn": turn,
-        "loop": state.loop,
+        "loop": state.loop | {"logged": 0},
         "spent": {},
     }

@@ -13,7 +13,6 @@ from graphcoder.events import AttemptEvent, Event, ModeChanged, Result
 from graphcoder.graph import history, spending
 from graphcoder.graph.approvals import Answer, waiting_call
 from graphcoder.graph.child import Checkpoint, Child
-from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes import finish as main_finish
 from graphcoder.graph.nodes.helper import close_open_calls
@@ -27,7 +26,7 @@ from graphcoder.text import clip_middle
 from graphcoder.tools.mcp import pool
 
 _SHARED_VIEW = ("system", "sources", "text_only", "compact")
-_OWN_COUNTERS = ("stints", "rulings", "follow_ups", "trail", "batch")
+_OWN_COUNTERS = ("stints", "rulings", "follow_ups", "trail", "batch", "logged")
 _FINAL = ("done", "inconclusive", "checks_failed", "changes_requested", "cycle", "context_full")
 _CUT_SHORT = Stop(status="cancelled", cause="It was cut short.", remedy="")
 _LONGEST_TEXT = 4000
@@ -67,7 +66,6 @@ async def start(state: NodeState, run: Run) -> None:
     """An attempt's first node. Its parent has set the run up."""
     is_waiting = waiting_call(state.messages, state.loop, state.turn)
     await close_open_calls(state, run)
-    state.write(**await EffectRecorder(run, state.turn).catch_up())
     state.write(**await connect_mcp(run))
     state.write(turn={"status": "running", "verified": False})
     if not history.unanswered(state.messages):

@@ -34,9 +34,10 @@ from graphcoder.tools.mcp import pool
 from graphcoder.verify.changes import diff_for_model
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.files import remove_temporaries
-from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.compare import FileChange, folder_steps
 from graphcoder.workspace.snapshots.history import Change, Snapshots
-from graphcoder.workspace.undo import Plan, plan_revert, restore
+from graphcoder.workspace.undo.plan import Plan, plan_revert
+from graphcoder.workspace.undo.restore import restore
 
 _LONGEST_DIFFS = 120_000
 _BEST = re.compile(r"\bbest\W{0,6}(?:attempt\W{0,3})?(\d{1,3})\b", re.IGNORECASE)
@@ -156,12 +157,12 @@ async def apply(state: NodeState, run: Run) -> None:
     await _clear_away(run, record)
     begun = await _half_applied(run, record)
     plan, change = await asyncio.to_thread(_plan, run.snapshots, root, winner, begun)
-    if problems := plan.conflicts | plan.blocked:
+    if problems := plan.conflicts | plan.blocked | plan.left:
         state.stop("error", *_conflict(number, list(problems), is_begun=begun is not None))
         return
     # After a kill from here on, the journal knows how the files were.
     async with run.control.journal.running(_journal_key(record), {"change": change}):
-        await asyncio.to_thread(restore, run.snapshots, root, plan.files, winner["folders"])
+        await asyncio.to_thread(restore, run.snapshots, root, plan)
     if change:
         run.notify(f"Attempt {number} is applied.")
     if unstored := ", ".join(winner["unstored"]):
@@ -176,7 +177,7 @@ async def apply(state: NodeState, run: Run) -> None:
         turn=adopted | {"attempts": record | Attempts(applied=True, closed=True)},
     )
     state.write(turn={"asked_for_evidence": True})
-    state.write(**EffectRecorder(run, state.turn).record("call", change))
+    EffectRecorder(run, state).record("call", change)
 
     # Only checks that ran in the workspace verify it. Those in the copy may have rested on what is
     # not applied, such as a build's output, or been run by a daemon that sees the original.
@@ -201,7 +202,7 @@ async def abandon(state: NodeState, run: Run) -> None:
     each = list(map(unasked, record["each"]))
     closed = record | Attempts(each=each, closed=True, asking=0, due=[])
     await delete_checkpoints(run, closed)
-    state.write(**EffectRecorder(run, state.turn).record("call", await _half_applied(run, record)))
+    EffectRecorder(run, state).record("call", await _half_applied(run, record))
     state.write(turn={"attempts": closed})
 
 
@@ -235,7 +236,7 @@ def _plan(
         for name, made in (winner["folders"] | dict.fromkeys(parents, True)).items()
         if made != (root / name).is_dir()
     }
-    files = plan.files
+    files, plan.folders = plan.files, folder_steps(folders)
     if begun:
         remove_temporaries(root / file.path for file in wanted)
         files = list({file.path: file for file in (*snapshots.files(begun), *files)}.values())

@@ -193,6 +193,7 @@ def undo(
 
     report = asyncio.run(thread_undo.undo(store, thread, files_only=files_only, force=force))
     say(undo_summary(report))
+    raise typer.Exit(0 if report.is_complete else 1)
 
 
 @with_store
@@ -201,7 +202,8 @@ def redo(store: ThreadStore, thread: str, force: Force = False) -> None:
     from graphcoder.threads import undo as thread_undo
     from graphcoder.ui.threads import undo_summary
 
-    say(undo_summary(asyncio.run(thread_undo.redo(store, thread, force=force))))
+    say(undo_summary(report := asyncio.run(thread_undo.redo(store, thread, force=force))))
+    raise typer.Exit(0 if report.is_complete else 1)
 
 
 def _true_status(store: ThreadStore, thread: str, stored: str) -> str:

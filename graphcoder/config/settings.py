@@ -306,6 +306,9 @@ class Settings(Section):
     evidence_timeout: float = Field(
         default=900, gt=0, description="Seconds for all the runs that gather evidence."
     )
+    undo_budget_mb: int = Field(
+        default=2000, gt=0, description="Megabytes of files that one command may replace."
+    )
     until_verified: bool = Field(default=False, description="Go on until the work is verified.")
     attempts: int = Field(
         default=1,

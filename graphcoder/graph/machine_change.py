@@ -93,8 +93,6 @@ def moved_scope(earlier: Setup, setup: Setup, turn: Turn, effects: int) -> Updat
     if not machine and setup["workspace"] == earlier["workspace"]:
         return {}
     moved: Turn = {"scope_effects": effects, "checks_from": effects, "carried": {}}
-    if machine:
-        moved["watch"] = ""
     if effects > turn["scope_effects"]:
         moved["owes_checks"] = True
         moved |= {"blind": f"Part of this work was done on {machine}."} if machine else {}

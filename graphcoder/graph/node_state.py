@@ -10,6 +10,7 @@ from langgraph.graph import StateGraph
 from graphcoder.events import Status
 from graphcoder.graph import spending
 from graphcoder.graph.state import (
+    Discarded,
     Loop,
     ManualAction,
     Mark,
@@ -91,6 +92,10 @@ class NodeState:
     @property
     def marks(self) -> dict[str, Mark]:
         return self.now.get("marks", {})
+
+    @property
+    def discarded(self) -> list[Discarded]:
+        return self.now.get("discarded", [])
 
     @property
     def loop(self) -> Loop:

@@ -130,7 +130,7 @@ class Proof:
         if not (checked := checked or self.turn.get("checked")):
             return False
         try:
-            _, change = self.run.snapshots.change_since(checked["snapshot"])
+            change = self.run.snapshots.change_since(checked["snapshot"])
         except GraphcoderError:  # The thread has moved to a folder with other snapshots.
             return False
         is_same = checked["installed"] == self.run.policy.environment().installed_ns()
@@ -176,7 +176,7 @@ class Proof:
         if background.running(self.run.owner):
             return "a background command is running, and may serve the changed code"
         if unstored := self.changes.unstored_work():
-            return f"{unstored[0]} has changed too, and no snapshot holds it"
+            return f"{unstored[0]} has changed too, and is not among the project's own files"
         began = (self.changes.began or 0) * 1e9
         is_installed = self.run.policy.environment().installed_ns() > began
         return "packages were installed during the turn" if is_installed else ""

@@ -27,6 +27,7 @@ from graphcoder.tools.base import Tool, function_schema
 from graphcoder.verify.changes import ChangeSet, Effect
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.copies.working import WorkingCopy
+from graphcoder.workspace.recording.recorder import Recorder
 from graphcoder.workspace.snapshots.history import Snapshots
 
 Graph = CompiledStateGraph[State, Options, Any, State]
@@ -115,6 +116,7 @@ class Run:
         # A subagent may hand over another machine's effects after the thread has moved.
         here = self.setup.get("machine")
         own = [e for e in effects[turn.get("scope_effects", 0) :] if e.get("machine", here) == here]
+        own = [effect for effect in own if not effect["change"].get("is_aside")]
         return ChangeSet(self.snapshots, own, turn.get("scope_began"), turn.get("blind", ""))
 
     @cached_property
@@ -136,7 +138,14 @@ class Run:
 
     @cached_property
     def snapshots(self) -> Snapshots:
-        return Snapshots(Path(self.setup["workspace"]), self.control.snapshot_key)
+        root, key = Path(self.setup["workspace"]), self.control.snapshot_key
+        return Snapshots(root, key, lambda path: self.policy.hidden(path))
+
+    @cached_property
+    def recorder(self) -> Recorder:
+        is_mounted = bool(self.copy and self.copy.mounted)
+        budget = self.settings.undo_budget_mb
+        return Recorder(self.snapshots, self.policy.workspace, budget, is_mounted)
 
     @cached_property
     def copy(self) -> WorkingCopy | None:

@@ -172,8 +172,8 @@ class ScopeState(TypedDict, total=False):
     """When it began, in seconds since the epoch."""
     blind: str
     """Why the effects may lack some of what changed. It is empty if they are complete."""
-    watch: str
-    """The last snapshot, while a background command may be changing files."""
+    unrecorded: str
+    """What this very turn may have changed unseen, which undo has to admit."""
     owes_checks: bool
     """The checks must run even if no file has changed: work was sent back."""
     failures: list[CheckedFiles]
@@ -238,7 +238,8 @@ class Undo(TypedDict):
     """Redo takes the highest first."""
     change: Change | None
     """What the undo did to the files."""
-    folders: dict[str, bool]
+    folders: NotRequired[dict[str, bool]]
+    """Folders that it made or removed, and that `change` does not hold."""
     later: Later | None
     """None if the conversation was kept."""
     machine: NotRequired[str]
@@ -255,6 +256,14 @@ class Mark(TypedDict):
     undos: list[Undo]
     forced: NotRequired[Change]
     """What a forced redo overwrote, which the next undo brings back."""
+
+
+class Discarded(TypedDict):
+    """An undo whose turn the conversation has gone on without."""
+
+    turn: int
+    workspace: str
+    undo: Undo
 
 
 class Stop(TypedDict):
@@ -325,6 +334,8 @@ class Loop(TypedDict, total=False):
     stop: Stop | None
     """Why the run ends."""
     summary_due: bool
+    logged: int
+    """How many bytes of the thread's log of writes have become effects."""
     rulings: dict[str, Ruling]
     """By call key, for the open calls."""
     follow_ups: dict[str, Redirect]
@@ -374,6 +385,7 @@ class State(Input, total=False):
     turn: Annotated[Turn, DeltaChannel(merge_all, snapshot_frequency=_RARELY)]
     marks: Annotated[dict[str, Mark], DeltaChannel(merge_all, snapshot_frequency=_RARELY)]
     """By turn number."""
+    discarded: list[Discarded]
     loop: Annotated[Loop, merge]
     spent: Spending
 

@@ -148,6 +148,7 @@ class PreparedCall:
             addresses=ticket.get("addresses", {}) if ticket else {},
             copy=run.copy,
             adjust=policy.activated,
+            recorder=run.recorder,
         )
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from graphcoder.config.settings import Settings
 from graphcoder.errors import UsageError
 from graphcoder.graph.plans import is_question
-from graphcoder.graph.state import Mark, Setup, Turn, Update, View, replacing
+from graphcoder.graph.state import Discarded, Mark, Setup, Turn, Update, View, removing, replacing
 from graphcoder.verify.changes import Effect
 
-_UNWATCHED = "graphcoder was stopped while a background command was running."
+LOST_SNAPSHOTS = "The snapshots of earlier changes are lost, so those cannot be shown or undone."
 _PROMPT_KEYS = ("system", "sources", "news")
 
 
@@ -28,16 +28,13 @@ def mark(setup: Setup, messages: int, effects: int, view: View, previous: Turn) 
     )
 
 
-def begin(
-    task: str, start: int, mark: Mark, marks: Mapping[str, Mark], *, must_prove: bool
-) -> Update:
+def begin(task: str, start: int, mark: Mark, *, must_prove: bool) -> Update:
     """Return the update that begins a turn at the mark. `start` is the index of its task."""
     earlier = mark["previous"]
     turn = new_turn(earlier.get("number", 0) + 1, start, mark["effects"])
     if unchecked := _unchecked(earlier, must_prove):
         turn |= Turn(carried=unchecked) if is_question(task) else unchecked
-    new_marks = _without_redo(earlier, marks) | {str(turn["number"]): mark}
-    return {"turn": replacing(earlier, turn), "marks": new_marks}
+    return {"turn": replacing(earlier, turn), "marks": {str(turn["number"]): mark}}
 
 
 def new_turn(number: int, start: int, effects: int) -> Turn:
@@ -54,8 +51,8 @@ def new_turn(number: int, start: int, effects: int) -> Turn:
         "scope_effects": effects,
         "scope_began": time.time(),
         "blind": "",
+        "unrecorded": "",
         "owes_checks": False,
-        "watch": "",
         "checks": [],
         "checks_from": effects,
         "checking": False,
@@ -66,9 +63,9 @@ def new_turn(number: int, start: int, effects: int) -> Turn:
     }
 
 
-def resume(turn: Turn, marks: Mapping[str, Mark], *, has_open_calls: bool) -> Update:
+def resume(turn: Turn, *, has_open_calls: bool) -> Update:
     """Return the update that carries an unfinished turn on."""
-    resumed: Turn = {"status": "running", "watch": "", "verified": False, "blind": _blind(turn)}
+    resumed: Turn = {"status": "running", "verified": False}
     resumed["corrected"] = turn.get("corrected", []) if turn["status"] != "error" else []
     if turn["status"] in ("checks_failed", "changes_requested", "inconclusive", "done"):
         # The user may have mended what no snapshot shows.
@@ -76,7 +73,26 @@ def resume(turn: Turn, marks: Mapping[str, Mark], *, has_open_calls: bool) -> Up
     if not has_open_calls:
         # The files may have changed since, so a pass of the checks begins again.
         resumed["checking"] = False
-    return {"turn": resumed, "marks": _without_redo(turn, marks)}
+    return {"turn": resumed}
+
+
+def without_redo(turn: Turn, marks: Mapping[str, Mark], earlier: Sequence[Discarded]) -> Update:
+    """Drop the undone turns, since the conversation goes on. Their files can still come back."""
+    if not (gone := {key: one for key, one in marks.items() if int(key) > turn.get("number", 0)}):
+        return {}
+    discarded = [
+        Discarded(turn=int(number), workspace=mark["workspace"], undo=done | {"later": None})
+        for number, mark in gone.items()
+        for done in mark["undos"]
+        if done["change"]
+    ]
+    return {"marks": removing(*gone), "discarded": [*earlier, *discarded]}
+
+
+def without_snapshots(effects: int) -> Turn:
+    """Begin the scope anew after so many effects, since those can no longer be read."""
+    scope = Turn(scope_effects=effects, checks_from=effects, carried={}, failures=[])
+    return scope | Turn(blind=LOST_SNAPSHOTS, checked=None, findings=None, owes_checks=True)
 
 
 def review_scope(turn: Turn, marks: Mapping[str, Mark], effects: Sequence[Effect]) -> Turn:
@@ -122,16 +138,6 @@ def _unchecked(earlier: Turn, must_prove: bool) -> Turn:
         "scope_effects": earlier["scope_effects"],
         "scope_began": earlier["scope_began"],
         "owes_checks": earlier["owes_checks"],
-        "blind": _blind(earlier),
+        "blind": earlier["blind"],
         "failures": earlier.get("failures", []),
     }
-
-
-def _blind(turn: Turn) -> str:
-    is_lost = turn["watch"] and turn["status"] == "running"
-    return turn["blind"] or (_UNWATCHED if is_lost else "")
-
-
-def _without_redo(turn: Turn, marks: Mapping[str, Mark]) -> Any:
-    """Drop the marks of undone turns, which cannot come back once the conversation goes on."""
-    return {number: None for number in marks if int(number) > turn.get("number", 0)}

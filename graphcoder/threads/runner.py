@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any, cast
 
@@ -20,6 +21,7 @@ from graphcoder.graph.run import Graph
 from graphcoder.graph.setup import peek_settings
 from graphcoder.graph.state import ManualAction, State, Stop, Update
 from graphcoder.storage.store import ThreadStore, unknown_thread
+from graphcoder.text import storable
 from graphcoder.threads.thread import Thread, hold, run_off_loop
 from graphcoder.tools.mcp import pool
 from graphcoder.workspace.commands import background
@@ -77,7 +79,11 @@ async def drive(
         if not driver.has_started:
             raise
         result = Result(
-            thread_id=job.thread, status="error", cause=error.cause, remedy=error.remedy
+            thread_id=job.thread,
+            status="error",
+            changed_files=await asyncio.to_thread(driver.changed_files),
+            cause=error.cause,
+            remedy=error.remedy,
         )
     result = replace(result, usage=driver.usage)
     report(result)
@@ -92,6 +98,7 @@ class _Driver:
         self._report = report
         self._control = control
         self._ask = ask
+        self._thread: Thread | None = None
         self._state: State = {}
         self._unsaved_start: Started | None = None
         self.has_started = False
@@ -99,6 +106,7 @@ class _Driver:
         self.usage = Usage()
 
     async def to_end(self, thread: Thread) -> Result:
+        self._thread = thread
         graph, given, answers = await self._entry(thread)
         while True:
             result, pause = await self._stream(thread, graph, given)
@@ -116,6 +124,19 @@ class _Driver:
             if self._job.on_end:
                 self._job.on_end(self._state)
             return result
+
+    def changed_files(self) -> tuple[str, ...]:
+        """Return all that can still be learnt of the turn's changes, after a failure."""
+        if self._thread is None:
+            return ()
+        state, run = NodeState(self._state), self._thread.run.given(self._state)
+        own = run.changes(state.turn, state.effects)
+        paths = {path for effect in own.effects for path in effect["change"]["paths"]}
+        with suppress(GraphcoderError):
+            paths = {file.path for file in own.files()}
+        with suppress(OSError):
+            paths.update(run.recorder.unread(state.loop.get("logged", 0)))
+        return tuple(sorted(map(storable, paths)))
 
     async def _entry(self, thread: Thread) -> tuple[Graph, Any, dict[str, Answer]]:
         """Return the graph to run, its input, and the answers that were given beforehand."""
@@ -148,8 +169,8 @@ class _Driver:
     async def _leave_paused(self, thread: Thread) -> Result:
         """Do what `finish` would: record what background commands changed, and give the result."""
         state, run = NodeState(self._state), thread.run.given(self._state)
-        if state.turn["watch"]:
-            state.write(**await EffectRecorder(run, state.turn).wind_down())
+        await EffectRecorder(run, state).wind_down()
+        if state.update:
             await thread.write(state.update)
             self._state = state.now
         return await result_of(run, _PAUSED, state.turn, state.messages, state.effects)

@@ -67,6 +67,7 @@ class Thread:
     async def with_calls_closed(self, skip_reason: str) -> tuple[State, Update]:
         """Return the state with every call and attempt closed, and the update that stores that."""
         state = NodeState(await self.state())
+        await asyncio.to_thread(self.run.given(state.before).recorder.await_stragglers)
         await abandon(state, self.run.given(state.before))
         await close_open_calls(state, self.run.given(state.before), skip_reason)
         return state.now, state.update
@@ -136,7 +137,7 @@ async def recovered_state(store: ThreadStore, thread: str) -> State:
     """Read the state, with the effects of calls that a crash cut short. Nothing is stored."""
     state = await read_state(store, thread)
     were_running = state.get("turn", {}).get("attempts", {}).get("due")
-    was_cut_short = were_running or unanswered(state["messages"])
+    was_cut_short = were_running or unanswered(state["messages"]) or status_of(state) == "running"
     if not was_cut_short or await run_off_loop(store.is_busy, thread):
         return state
     async with hold(store, thread) as held:

@@ -1,9 +1,11 @@
 """A stored thread's turns, and what each did to the files, as undo and diff need it."""
 
 import asyncio
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -16,17 +18,13 @@ from graphcoder.text import storable
 from graphcoder.threads.thread import recovered_state
 from graphcoder.verify.changes import ChangeSet, Effect, is_doubtful
 from graphcoder.verify.marks import marked
-from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.compare import Comparison, FileChange
+from graphcoder.workspace.snapshots.coverage import INSTALLED
 from graphcoder.workspace.snapshots.history import Snapshots
+from graphcoder.workspace.snapshots.objects import LostSnapshot, as_file, is_ignored
 from graphcoder.workspace.snapshots.store import store_path
-from graphcoder.workspace.undo import losses_of, moved_in_files
 
-_CHANGES_GIT = re.compile(
-    r"\bgit\s+(add|am|branch -|checkout|cherry-pick|commit|merge|mv|pull|push|rebase|reset|revert"
-    r"|rm|stash|switch|tag)"
-)
-_MOVES = re.compile(r"\b(mv|gunzip|(?:g|b|bun)zip2?|(?:un)?(?:xz|zstd)|remove-source-files)\b")
-_UNSTORED = "ignored, or over 10 MB"
+_PUSHES = re.compile(r"\bgit\s+push\b")
 
 
 @dataclass(frozen=True)
@@ -185,66 +183,60 @@ def _attempt_diff(turn: StoredTurn, number: int, snapshot_key: str) -> str:
 @dataclass
 class TurnFiles:
     steps: list[FileChange] = field(default_factory=list)
-    folders: dict[str, bool] = field(default_factory=dict)
-    """Each folder that the turn made (True) or removed (False)."""
+    aside: set[str] = field(default_factory=set)
+    """The paths that are not among the project's own files."""
     doubtful: set[str] = field(default_factory=set)
     """Paths with a change that may as well be the user's."""
     gaps: list[str] = field(default_factory=list)
     """What is known not to be covered."""
-    only_copies: dict[str, str] = field(default_factory=dict)
-    """Why a path may hold all that is left of something that undo cannot bring back."""
+    installed: set[str] = field(default_factory=set)
+    """Folders of packages that changed, which a tool can make again."""
+
+    def add(self, found: Comparison, is_unsure: Callable[[FileChange], bool]) -> None:
+        self.aside |= {step.path for step in found.aside} - {file.path for file in found.files}
+        unkept = [step for step in found.aside if is_ignored(step.before or step.after)]
+        for step in (*found.unstored, *unkept):
+            if os.fsencode(f"/{step.path}").endswith(INSTALLED):
+                self.installed.add(step.path)
+            elif (gap := f"{step.path} (no copy was kept)") not in self.gaps:
+                self.gaps.append(gap)
+        for step in found.steps:
+            if not is_unsure(step):
+                self.steps += [] if step in unkept else [step]
+            elif as_file(step.before) or as_file(step.after):
+                self.doubtful.add(step.path)
 
 
 def turn_files(turn: StoredTurn, snapshots: Snapshots, *, doubtful_too: bool) -> TurnFiles:
     """Return the changes that an undo of the turn must take back. Reads the snapshots."""
-    effects = turn.local_effects
-    if effects:
-        _require_snapshots(Path(turn.workspace))
-    changes = [effect["change"] for effect in effects]
     found = TurnFiles()
-    for effect, files in zip(effects, snapshots.steps(changes), strict=True):
-        for file in files:
-            is_unsure = effect["source"] == "background" or is_doubtful(effect, file)
-            if is_unsure and not doubtful_too:
-                found.doubtful.add(file.path)
-            else:
-                found.steps.append(file)
-    sure = [e["change"] for e in effects if doubtful_too or e["source"] != "background"]
-    found.folders = snapshots.folders(sure)
+    if turn.local_effects:
+        _require_snapshots(Path(turn.workspace))
+    for effect in turn.local_effects:
+        try:
+            [each] = snapshots.compare([effect["change"]])
+        except LostSnapshot:
+            names = [*effect["change"]["paths"], *effect["change"]["unstored"]] or ["a change"]
+            found.gaps += [f"{name} (its snapshot is lost)" for name in names]
+        else:
+            found.add(each, (lambda _: False) if doubtful_too else partial(_is_unsure, effect))
     forced = turn.mark.get("forced")
-    if forced and (not other_machines(turn.effects) or snapshots.has(forced)):
-        overwritten = {file.path: file for file in snapshots.files(forced)}
+    if forced and snapshots.has(forced):
+        overwritten = {step.path: step for step in snapshots.compare([forced])[0].steps}
         found.steps = [step for step in found.steps if step.path not in overwritten]
         found.steps += overwritten.values()
-    losses = losses_of(snapshots, changes)
-    for path in snapshots.unstored(changes):
-        if path in losses.moved:
-            found.gaps.append(f"{path} ({_UNSTORED}; it is now at {losses.moved[path]})")
-        elif path not in losses.moved.values():
-            found.gaps.append(f"{path} ({_UNSTORED})")
-    found.only_copies = _only_copies(turn, found.steps, losses.gone)
     return found
 
 
-def _only_copies(turn: StoredTurn, steps: list[FileChange], gone: list[str]) -> dict[str, str]:
-    found = {}
-    # Snapshots do not see a file leave an ignored folder, or a place outside the workspace.
-    if any(map(_MOVES.search, turn.commands)):
-        moved_in = moved_in_files(Path(turn.workspace), steps, turn.record.get("scope_began") or 0)
-        found = dict.fromkeys(moved_in, "it may have been moved here from a place with no backup")
-    if gone:
-        names = ", ".join(gone[:3]) + (" and more" if gone[3:] else "")
-        why = f"it may be all that is left of {names}, which undo cannot bring back"
-        # Any new file counts: one call can make the copy, and a later one remove the original.
-        found |= {step.path: why for step in steps if step.before is None}
-    return found
+def _is_unsure(effect: Effect, step: FileChange) -> bool:
+    return effect["source"] == "background" or is_doubtful(effect, step)
 
 
 def other_gaps(turn: StoredTurn) -> list[str]:
     """Name what the turn may have done that no snapshot of its workspace shows."""
-    gaps = [turn.record["blind"]] if turn.record["blind"] else []
-    if any(map(_CHANGES_GIT.search, turn.commands)):
-        gaps.append("what git commands did to commits, branches, the index and the stash")
+    gaps = list(filter(None, [turn.record.get("unrecorded", turn.record["blind"])]))
+    if any(map(_PUSHES.search, turn.commands)):
+        gaps.append("what `git push` sent")
     if machines := other_machines(turn.effects):
         gaps.append(f"what the turn did on {machines}")
     folders = {effect["workspace"] for effect in _made_here(turn.effects)}

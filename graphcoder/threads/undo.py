@@ -1,22 +1,30 @@
-"""Undo and redo, a turn at a time.
-
-The files change first and the thread second. After a kill between the two, the same command
-finishes the job: it finds the files as they should be, and the journal knows how they were.
-"""
+"""Undo and redo, a turn at a time: which files go back, and what becomes of the conversation."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from langchain_core.messages import AnyMessage
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph import history
-from graphcoder.graph.state import Later, Mark, State, Undo, View, replacing, rewind
+from graphcoder.graph.effects import EffectRecorder
+from graphcoder.graph.node_state import NodeState
+from graphcoder.graph.state import (
+    Discarded,
+    Later,
+    Mark,
+    State,
+    Undo,
+    Update,
+    View,
+    replacing,
+    rewind,
+)
 from graphcoder.storage.store import ThreadStore, this_machine
-from graphcoder.text import one_line, storable
+from graphcoder.text import one_line
+from graphcoder.threads.revert import Report, Revert, Verb, outside_git
 from graphcoder.threads.thread import Thread, first_task, hold
 from graphcoder.threads.turns import (
     StoredTurn,
@@ -28,30 +36,14 @@ from graphcoder.threads.turns import (
     turns_of,
     workspace_of,
 )
+from graphcoder.verify.changes import Effect
 from graphcoder.workspace.commands import background
-from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.compare import FileChange, folder_steps
 from graphcoder.workspace.snapshots.history import Change, Snapshots
-from graphcoder.workspace.undo import Plan, plan_revert, restore
-
-Verb = Literal["undo", "redo"]
+from graphcoder.workspace.snapshots.objects import LostSnapshot
+from graphcoder.workspace.undo.plan import Plan
 
 _TURN = "undone_turn"
-_MOST_NAMED = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    verb: Verb
-    thread: str
-    turn: int
-    task: str
-    files: Sequence[FileChange]
-    conversation: bool
-    """Whether the conversation moved along with the files."""
-    overridden: Sequence[str] = ()
-    only_copies: Sequence[str] = ()
-    doubtful: Sequence[str] = ()
-    gaps: Sequence[str] = ()
 
 
 async def undo(
@@ -68,24 +60,20 @@ async def undo(
                 raise _snapshots_elsewhere("undo", turn.number, machines)
             snapshots = Snapshots(root, thread.snapshot_key)
             work = await asyncio.to_thread(turn_files, turn, snapshots, doubtful_too=force)
-        folders = {path: not made for path, made in work.folders.items()}
-        revert = _Revert(thread, "undo", turn.number, root, work.steps, folders, work.only_copies)
+        revert = Revert(thread, state, "undo", turn.number, root, work)
         plan = await revert.plan(force=force)
         if closing:
             await thread.write(closing)
-        done = Undo(
-            order=max((one["order"] for _, one in _undos(state["marks"])), default=0) + 1,
-            change=await revert.apply(plan),
-            folders={storable(path): exists for path, exists in folders.items()},
-            later=None,
-        )
+        undos = [*_undos(state["marks"], []), *state.get("discarded", [])]
+        orders = (one["undo"]["order"] for one in undos)
+        done = Undo(order=max(orders, default=0) + 1, change=await revert.apply(plan), later=None)
         if state["setup"].get("machine"):
             done["machine"] = this_machine()
         update: State
         if files_only:
             # Nothing is left to finish or to check, so a later turn must not inherit this work.
             update = {"turn": {"status": "done", "verified": False, "findings": None}}
-            update["messages"] = [_undone_note(turn.number, plan.files)]
+            update["messages"] = [_undone_note(turn.number, outside_git(plan))]
         else:
             effects = state.get("effects", [])[mark["effects"] :]
             done["later"] = Later(
@@ -94,43 +82,37 @@ async def undo(
             update = _replace_after(state, mark, _before(turns, state["view"]))
         mark = mark | {"undos": [*mark["undos"], done]}
         await thread.write(update | {"marks": {str(turn.number): mark}})
-        return Report(
-            verb="undo",
-            thread=thread_id,
-            turn=turn.number,
-            task=first_task(turn.messages, 80),
-            files=plan.files,
-            conversation=not files_only,
-            overridden=list(plan.conflicts),
-            only_copies=list(revert.endangered(plan)),
-            doubtful=sorted(work.doubtful),
-            gaps=[*work.gaps, *_blocked(plan), *other_gaps(turn)],
-        )
+        report = revert.report(plan, first_task(turn.messages, 80), conversation=not files_only)
+        return replace(report, gaps=[*report.gaps, *other_gaps(turn)])
 
 
 async def redo(store: ThreadStore, thread_id: str, *, force: bool = False) -> Report:
     async with hold(store, thread_id) as thread:
         state, closing = await thread.with_calls_closed("Not run: the user redid a turn.")
-        if not (undos := _undos(state["marks"])):
+        discarded = state.get("discarded", [])
+        if not (undos := [*_undos(state["marks"], state.get("effects", [])), *discarded]):
             raise GraphcoderError("There is nothing to redo.", "Redo takes back an undo.")
-        number, done = max(undos, key=lambda pair: pair[1]["order"])
-        mark, later = state["marks"][str(number)], done["later"]
-        if machine := (done["change"] or done["folders"]) and other_machine(done):
+        latest = max(undos, key=lambda one: one["undo"]["order"])
+        number, done, root = latest["turn"], latest["undo"], Path(latest["workspace"])
+        snapshots, work = Snapshots(root, thread.snapshot_key), TurnFiles()
+        if machine := (done["change"] or done.get("folders")) and other_machine(done):
             if not force:
                 raise _snapshots_elsewhere("redo", number, machine)
-            done = done | {"change": None, "folders": {}}
-        # The effects, which say where the turn worked, may have left the thread along with it.
-        effects = later["effects"] if later else state.get("effects", [])
-        root = Path(workspace_of(mark, [one for one in effects if one["turn"] == number]))
-        snapshots = Snapshots(root, thread.snapshot_key)
-        steps = await asyncio.to_thread(snapshots.files, done["change"]) if done["change"] else []
-        folders = {path: not exists for path, exists in done["folders"].items()}
-        revert = _Revert(thread, "redo", number, root, steps, folders)
-        plan = await revert.plan(force=force)
+            work.gaps.append(f"the files on {machine}")
+        else:
+            work = await asyncio.to_thread(_undone_files, snapshots, done)
+        is_discarded = latest in discarded
+        revert = Revert(thread, state, "redo", number, root, work)
+        # Later turns are likely to be in the way of some files, which must not hold up the rest.
+        plan = await revert.plan(force=force, is_lenient=is_discarded)
         if closing:
             await thread.write(closing)
-        await revert.apply(plan)
+        change = await revert.apply(plan)
+        if is_discarded:
+            await thread.write(_brought_back(thread, state, latest, plan, change, force))
+            return revert.report(plan, "", conversation=False)
 
+        mark, later = state["marks"][str(number)], done["later"]
         mark = mark | {"undos": mark["undos"][:-1]}
         mark.pop("forced", None)
         if overwritten := [file for file in plan.files if file.path in plan.conflicts]:
@@ -141,20 +123,48 @@ async def redo(store: ThreadStore, thread_id: str, *, force: bool = False) -> Re
             update = {"messages": [history.note(f"The user redid turn {number}'s file changes.")]}
         await thread.write(update | {"marks": {str(number): mark}})
         messages = later["messages"] if later else state["messages"][mark["messages"] :]
-        return Report(
-            verb="redo",
-            thread=thread_id,
-            turn=number,
-            task=first_task(messages, 80),
-            files=plan.files,
-            conversation=later is not None,
-            overridden=list(plan.conflicts),
-            gaps=_blocked(plan) + ([f"the files on {machine}"] if machine else []),
-        )
+        return revert.report(plan, first_task(messages, 80), conversation=later is not None)
 
 
-def _undos(marks: Mapping[str, Mark]) -> list[tuple[int, Undo]]:
-    return [(int(number), done) for number, mark in marks.items() for done in mark["undos"]]
+def _undos(marks: Mapping[str, Mark], standing: Sequence[Effect]) -> list[Discarded]:
+    """Return the undos of these turns, each with the turn and folder that it was of."""
+    undos = []
+    for key, mark in marks.items():
+        for done in mark["undos"]:
+            # The effects, which say where the turn worked, may have left the thread along with it.
+            effects = done["later"]["effects"] if done["later"] else standing
+            workspace = workspace_of(mark, [one for one in effects if one["turn"] == int(key)])
+            undos.append(Discarded(turn=int(key), workspace=workspace, undo=done))
+    return undos
+
+
+def _undone_files(snapshots: Snapshots, done: Undo) -> TurnFiles:
+    work = TurnFiles(steps=folder_steps(done.get("folders", {})))
+    try:
+        for found in snapshots.compare([done["change"]] if done["change"] else []):
+            work.add(found, lambda _: False)
+    except LostSnapshot:
+        work.gaps.append("the files (their snapshot is lost)")
+    return work
+
+
+def _brought_back(
+    thread: Thread,
+    state: State,
+    discarded: Discarded,
+    plan: Plan,
+    change: Change | None,
+    force: bool,
+) -> Update:
+    """Make the files of a discarded turn a change of the latest one, which undo then covers."""
+    written = NodeState(state)
+    EffectRecorder(thread.run.given(state), written).record("call", change)
+    names = one_line(", ".join(file.path for file in outside_git(plan)), 1000) or "none"
+    written.append(history.note(f"The user brought back files of an undone turn: {names}."))
+    written.write(turn={"verified": False, "findings": None})
+    if force or not plan.left:
+        written.write(discarded=[one for one in written.discarded if one != discarded])
+    return written.update
 
 
 def _next_to_undo(turns: Sequence[StoredTurn], files_only: bool) -> StoredTurn:
@@ -192,72 +202,6 @@ def _replace_after(state: State, mark: Mark, later: Later) -> State:
         "view": replacing(state.get("view", {}), later["view"]),
         "turn": replacing(state.get("turn", {}), later["turn"]),
     }
-
-
-@dataclass(frozen=True)
-class _Revert:
-    """The file side of an undo or a redo."""
-
-    thread: Thread
-    verb: Verb
-    turn: int
-    root: Path
-    steps: Sequence[FileChange]
-    """The changes to take back."""
-    folders: Mapping[str, bool]
-    """Whether each folder should exist afterwards."""
-    only_copies: Mapping[str, str] = field(default_factory=dict)
-    """Why taking a path back may destroy something for good."""
-
-    async def plan(self, *, force: bool) -> Plan:
-        """Work out what to write. Unless forced, raise GraphcoderError if that would lose work."""
-        if self.steps and not self.root.is_dir():
-            raise GraphcoderError(f"The folder {self.root} is gone.", "Move it back first.")
-        snapshots = Snapshots(self.root, self.thread.snapshot_key)
-        plan = await asyncio.to_thread(plan_revert, snapshots, self.root, self.steps)
-        if (plan.conflicts or plan.blocked or self.endangered(plan)) and not force:
-            raise self._conflict(plan)
-        return plan
-
-    async def apply(self, plan: Plan) -> Change | None:
-        """Write the files, and return the record of what changed."""
-        thread, snapshots = self.thread, Snapshots(self.root, self.thread.snapshot_key)
-        checkpoint = (await thread.checkpoint()).config["configurable"]
-        key = f"{self.verb}:{checkpoint['checkpoint_id']}"
-        files = {file.path: file for file in plan.files}
-        if (interrupted := await thread.journal.read(key)) and interrupted["change"]:
-            earlier = await asyncio.to_thread(snapshots.files, interrupted["change"])
-            files = {file.path: file for file in earlier} | files
-        change = await asyncio.to_thread(snapshots.pin, [*files.values()], {}) if files else None
-        async with thread.journal.running(key, {"change": change}):
-            await asyncio.to_thread(restore, snapshots, self.root, plan.files, self.folders)
-        return change
-
-    def endangered(self, plan: Plan) -> dict[str, str]:
-        paths = (file.path for file in plan.files)
-        return {path: self.only_copies[path] for path in paths if path in self.only_copies}
-
-    def _conflict(self, plan: Plan) -> GraphcoderError:
-        endangered = self.endangered(plan)
-        reasons = endangered | plan.conflicts | plan.blocked
-        problems = [f"\n  {path}: {why}" for path, why in reasons.items()]
-        if len(problems) > _MOST_NAMED:
-            problems[_MOST_NAMED:] = [f"\n  and {len(problems) - _MOST_NAMED:,} more"]
-        opposite = "redo" if self.verb == "undo" else "undo"
-        cause = "it conflicts with other edits"
-        remedy = f"`{self.verb} --force` overwrites them, and `{opposite}` then brings them back."
-        if endangered:
-            cause = "it could destroy the only copy of a file"
-            remedy = "Move what you need to a safe place, then run `undo --force`."
-        return GraphcoderError(
-            f"Cannot {self.verb} turn {self.turn} of thread {self.thread.id}: {cause}. "
-            "Nothing was changed." + "".join(problems),
-            remedy,
-        )
-
-
-def _blocked(plan: Plan) -> list[str]:
-    return [f"{path} ({why})" for path, why in plan.blocked.items()]
 
 
 def _snapshots_elsewhere(verb: Verb, number: int, machines: str) -> GraphcoderError:

@@ -14,6 +14,7 @@ from graphcoder.policy.access import Access
 from graphcoder.search.results import Found
 from graphcoder.workspace.copies.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
+from graphcoder.workspace.recording.recorder import Recorder
 from graphcoder.workspace.sandbox.bubblewrap import Sandbox
 
 ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
@@ -87,6 +88,8 @@ class ToolContext:
     """Changes a command's variables. It may read the disk."""
     on_output: Callable[[str], None] | None = None
     """Is given a command's output before that is cut."""
+    recorder: Recorder | None = None
+    """Keeps what a command is about to change."""
     folder: Path = field(kw_only=True)
     """The thread's own folder, which holds its images."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from functools import partial
 
 from pydantic import Field
 
@@ -76,9 +77,17 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
             own.setdefault("CI", "true")  # Or some runners would wait for files to change.
         return copy.environment(own) if copy else own
 
+    recorder = ctx.recorder
+    spawner = partial(recorder.spawner, command, confined=bool(sandbox)) if recorder else None
     if arguments.run_in_background:
         name = await start_command(
-            command, root, ctx.passed_variables, thread=owner, wrapper=wrapper, adjust=adjust
+            command,
+            root,
+            ctx.passed_variables,
+            thread=owner,
+            wrapper=wrapper,
+            adjust=adjust,
+            spawner=spawner,
         )
         return ToolResult(f"Started {name}. Read it with BashOutput; stop it with KillShell.")
     timeout = min(arguments.timeout or DEFAULT_TIMEOUT_MS, MAX_TIMEOUT_MS)
@@ -91,6 +100,7 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
         max_chars=_stream_chars(ctx),
         wrapper=wrapper,
         adjust=adjust,
+        spawner=spawner,
         on_output=ctx.on_output,
     )
     if copy:

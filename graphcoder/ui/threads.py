@@ -15,7 +15,7 @@ from graphcoder.ui.screen import LiveScreen, plain_console
 from graphcoder.ui.text import readable, visible
 
 if TYPE_CHECKING:
-    from graphcoder.threads.undo import Report
+    from graphcoder.threads.revert import Report
 
 _MOST_LINES = 30
 
@@ -74,22 +74,26 @@ def local_time(stored: str) -> str:
 def undo_summary(report: "Report") -> str:
     verb, opposite = ("Undid", "redo") if report.verb == "undo" else ("Redid", "undo")
     what = "" if report.conversation else "the files of "
-    lines = [f"{verb} {what}turn {report.turn} of thread {report.thread}: {report.task}"]
+    task = f": {report.task}" if report.task else ", which had been undone"
+    lines = [f"{verb} {what}turn {report.turn} of thread {report.thread}{task}"]
     done = [
         ("removed  " if file.after is None else "restored ") + file.path for file in report.files
     ]
     lines += _listed(done)
-    lines += [] if report.files else ["  No file needed changing."]
+    lines += [] if report.files or report.git else ["  No file needed changing."]
+    by_force = "`redo`, then `undo --force`" if report.verb == "undo" else "`redo --force`"
+    is_forcible = report.verb == "undo" or not report.task
     sections = {
+        "Git's state went back too:": [path.rpartition(".git/")[2] for path in report.git],
         f"Other edits were overwritten. `{opposite}` brings them back:": report.overridden,
-        "These may have been the only copies. `redo` brings them back, "
-        "until the thread goes on:": report.only_copies,
-        "These also changed outside the agent's calls, and that was left. "
-        "To revert it too: `redo`, then `undo --force`.": report.doubtful,
-        "Not covered:": report.gaps,
+        "Packages are not covered. Install again to bring these into line:": report.installed,
+        "Left, since these also changed outside the agent's calls:": report.doubtful,
+        "Left as it is:": report.gaps,
     }
     for heading, items in sections.items():
         lines += [heading, *_listed(items)] if items else []
+    if is_forcible and (report.doubtful or any("since" in gap for gap in report.gaps)):
+        lines.append(f"To overwrite what has changed since: {by_force}.")
     return "\n".join(lines)
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
@@ -14,10 +13,10 @@ from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Change, Snapshots
 from graphcoder.workspace.snapshots.objects import IGNORED, is_marker
-from graphcoder.workspace.undo import revert_file, steps_by_path
+from graphcoder.workspace.undo.merge import revert_file, steps_by_path
 
 Source = Literal["call", "check", "background"]
-"""`background` is whatever changed between two calls while a background command ran."""
+"""`background` is what a scan finds between two calls, while a background command ran."""
 _BY_PRODUCT = re.compile(
     r"\.(.*cache|vite.*|hypothesis|nyc_output|tap|turbo|DS_Store|idea|langgraph_api|coverage.*)"
     r"|htmlcov|coverage(\.(xml|json|lcov))?|lcov\.info|.*\.log|test-(results|reports)|target"
@@ -86,7 +85,13 @@ class ChangeSet:
         by_checks = [effect["change"] for effect in self.effects if effect["source"] == "check"]
         own = [effect["change"] for effect in self.effects if effect["source"] != "check"]
         names = set(self.snapshots.unstored(own)) - set(self.snapshots.unstored(by_checks))
-        return sorted(name for name in names if not _BY_PRODUCT.fullmatch(PurePath(name).name))
+        return sorted(
+            name for name in names if not any(map(_BY_PRODUCT.fullmatch, name.split("/")))
+        )
+
+    def is_whole(self) -> bool:
+        """Return False if the store has lost some of these changes."""
+        return all(self.snapshots.is_whole(effect["change"]) for effect in self.effects)
 
     def touched_by(self, *sources: Source) -> set[str]:
         return {file.path for source, file in self._steps() if source in sources}

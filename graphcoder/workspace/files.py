@@ -100,8 +100,8 @@ def is_temporary(name: str) -> bool:
 
 def remove_temporaries(paths: Iterable[Path]) -> None:
     """Remove what an interrupted write of these files left beside them."""
-    for path in paths:
-        for leftover in path.parent.glob(f"{TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}"):
+    for folder in {path.parent for path in paths}:
+        for leftover in folder.glob(f"{TEMPORARY_PREFIX}*{TEMPORARY_SUFFIX}"):
             with suppress(OSError):
                 leftover.unlink()
 

@@ -9,8 +9,9 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import IO, Any, Literal, Protocol
 
 from graphcoder.workspace import cleanup
 
@@ -19,6 +20,37 @@ LAUNCHER = 'echo "started $$" >&0; exec "$@" </dev/null'
 
 It gets the watchdog's pipe as stdin, and then lets go of it.
 """
+
+
+class Child(Protocol):
+    """As much of `Popen` as it takes to look after a command."""
+
+    pid: int
+    returncode: int | Any
+    stdout: IO[bytes] | None
+    stderr: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+
+    def __enter__(self) -> object: ...
+
+    def __exit__(self, kind: Any, error: Any, trace: Any, /) -> None: ...
+
+
+Spawn = Callable[[list[str], Path, dict[str, str], int], Child]
+
+
+def spawn(arguments: list[str], cwd: Path, environment: dict[str, str], stdin: int) -> Child:
+    """Start a command in a new session, with pipes for its output."""
+    return subprocess.Popen(
+        arguments,
+        cwd=cwd,
+        env=environment,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
 
 
 class _Watchdog:
@@ -30,20 +62,12 @@ class _Watchdog:
         """The lines that a new process must be sent, should this one die."""
 
     def launch(
-        self, arguments: list[str], cwd: Path, environment: dict[str, str]
-    ) -> subprocess.Popen[bytes]:
-        """Start a command in a new session. It must begin by running LAUNCHER."""
+        self, start: Spawn, arguments: list[str], cwd: Path, environment: dict[str, str]
+    ) -> Child:
+        """Start a command, which must begin by running LAUNCHER."""
         with self._lock:
             self._ensure_running()
-            process = subprocess.Popen(
-                arguments,
-                cwd=cwd,
-                env=environment,
-                stdin=self._pipe,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+            process = start(arguments, cwd, environment, self._pipe)
             self._watched.add(f"started {process.pid}")
             return process
 

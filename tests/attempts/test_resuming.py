@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -128,8 +129,8 @@ def test_a_crash_half_way_through_applying_is_mended(agent, provider, project, m
     fill(project, {"a": "old", "b": "old"})
     before, restore = tree(project), winner.restore
 
-    def crash(snapshots, root, files, folders):
-        restore(snapshots, root, files[:1], folders)
+    def crash(snapshots, root, plan):
+        restore(snapshots, root, replace(plan, files=plan.files[:1]))
         raise SystemError
 
     script(provider, ["mkdir A; echo new | tee A/c a b"], [])

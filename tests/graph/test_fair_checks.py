@@ -158,7 +158,7 @@ def test_a_named_check_must_pass_whatever_was_before(agent, provider, project, u
 @pytest.mark.parametrize(
     ("also", "reason"),
     [
-        ("echo more >> dev.db", "no snapshot holds it"),
+        ("echo more >> dev.db", "dev.db has changed too"),
         ("sleep 30 >/dev/null 2>&1 &", "background command"),
         (
             "touch ../env/lib/python{}.{}/site-packages/new.py".format(*sys.version_info),

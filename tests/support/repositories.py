@@ -2,6 +2,12 @@
 
 import subprocess
 
+IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "Tester"), ("EMAIL", "tester@example.com"))
+}
+
 
 def git(folder, *arguments, **options):
     identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
@@ -40,3 +46,10 @@ def tree(folder):
 
     paths = [path for path in folder.rglob("*") if ".git" not in path.relative_to(folder).parts]
     return {str(path.relative_to(folder)): described(path) for path in paths}
+
+
+def git_state(folder):
+    """The refs, HEAD, the index, the stash and any merge under way."""
+    questions = ["for-each-ref", "rev-parse --symbolic-full-name HEAD", "ls-files --stage"]
+    questions += ["stash list --format=%H", "rev-list --ignore-missing MERGE_HEAD --"]
+    return [git(folder, *question.split()) for question in questions]

@@ -8,19 +8,23 @@ import functools
 import gc
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 _STREAMS = ("stdin", "stdout", "stderr")
 
 
-def run(arguments, cwd, input):
+def run(arguments, cwd, input, env=os.environ, kill_after=None):
     with tempfile.TemporaryDirectory() as name:
         folder, server = Path(name), _server()
-        (folder / "stdin").write_text(input)
-        job = {"arguments": arguments, "cwd": str(cwd), "env": dict(os.environ), "folder": name}
+        for stream in _STREAMS:
+            (folder / stream).write_text(input if stream == "stdin" else "")
+        job = {"arguments": arguments, "cwd": str(cwd), "env": dict(env), "folder": name}
+        job["kill_after"] = kill_after
         try:
             print(json.dumps(job, default=str), file=server.stdin, flush=True)
             code = int(server.stdout.readline())
@@ -40,20 +44,30 @@ def _server():
     return subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes)
 
 
+def _exit_code(child, kill_after):
+    deadline = time.monotonic() + (kill_after or 0)
+    while not (ended := os.waitpid(child, 0 if kill_after is None else os.WNOHANG))[0]:
+        if time.monotonic() >= deadline:
+            os.kill(child, signal.SIGKILL)
+        time.sleep(0.001)
+    return os.waitstatus_to_exitcode(ended[1])
+
+
 def _serve():
     import graphcoder.batch.local
     import graphcoder.cli.one_shot
+    import graphcoder.threads.undo
     import graphcoder.ui.batch  # noqa: F401
     from graphcoder.cli.main import main
 
     gc.freeze()
     for line in os.fdopen(os.dup(0)):
-        if child := os.fork():
-            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
-            continue
         job = json.loads(line)
+        if child := os.fork():
+            print(_exit_code(child, job["kill_after"]), flush=True)
+            continue
         for number, stream in enumerate(_STREAMS):
-            flags = os.O_WRONLY | os.O_CREAT if number else os.O_RDONLY
+            flags = os.O_WRONLY if number else os.O_RDONLY
             os.dup2(os.open(Path(job["folder"], stream), flags), number)
         os.environ.clear()
         os.environ.update(job["env"])

@@ -9,18 +9,20 @@ import time
 
 import pytest
 
-from benchmarks import crashes
+from benchmarks import crashes, histories
 from graphcoder import GraphcoderError
 from graphcoder.storage.store import local_folder
 from tests.support.processes import eventually, is_running, written_pid
+from tests.support.programs import needs
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill, tree
 
-SLOW = call("Bash", command="echo x >> log; echo early; sleep 0.2; echo $$ > ../pid; sleep 30")
+SLOW = "echo x >> log; echo early; sleep 0.2; echo $$ > ../pid; sleep 30"
+BY_A_DAEMON = f": docker; {SLOW}"
 
 
-def start_slow_command(cli, agent, *others):
-    agent.provider.script(calls(SLOW, *others))
+def start_slow_command(cli, agent, *others, slow=SLOW):
+    agent.provider.script(calls(call("Bash", command=slow), *others))
     flags = ["--yes", "--no-review", "--output-format", "json"]
     process = cli.start("go", "--thread", agent.thread, *cli.model, *flags)
     return process, written_pid(cli.project.parent / "pid")
@@ -41,10 +43,13 @@ def test_after_a_kill_the_running_command_is_reported_and_not_repeated(
 
 
 @pytest.mark.parametrize("resumes", [True, False])
-@pytest.mark.usefixtures("store")
-def test_undo_after_a_kill_spares_what_the_user_did_since(cli, agent, provider, project, resumes):
+@pytest.mark.parametrize("is_scanned", [True, False])
+@pytest.mark.usefixtures("watched")
+def test_undo_after_a_kill_spares_what_the_user_did_since(
+    cli, agent, provider, project, resumes, is_scanned
+):
     fill(project, {"b.py": "old"})
-    process, _ = start_slow_command(cli, agent)
+    process, _ = start_slow_command(cli, agent, slow=BY_A_DAEMON if is_scanned else SLOW)
     process.kill()
     process.wait()
     time.sleep(0.05)
@@ -52,7 +57,7 @@ def test_undo_after_a_kill_spares_what_the_user_did_since(cli, agent, provider, 
     if resumes:
         provider.script(say("Done."))
         assert agent.run().changed_files == ("log",)
-    assert agent.undo().doubtful == ["b.py", "mine.txt"]
+    assert agent.undo().doubtful == (["b.py", "mine.txt"] if is_scanned else [])
     assert sorted(tree(project)) == ["b.py", "mine.txt"]
     assert (project / "b.py").read_text() == "edited"
 
@@ -161,3 +166,11 @@ def test_random_kills_lose_nothing_and_repeat_nothing():
     totals = crashes.measure(kills=6, seed=7)
     assert totals["kills"] == 6
     assert {name: totals[name] for name in crashes.FAULTS if totals[name]} == {}
+
+
+@needs("git")
+@pytest.mark.usefixtures("watched")
+def test_after_a_random_history_undo_is_exact_and_the_users_bytes_survive(provider, tmp_path):
+    totals = histories.measure(tmp_path.resolve(), provider, range(6))
+    assert totals["with hooks"] and totals["with subagents"]
+    assert {name: totals[name] for name in histories.FAULTS if totals[name]} == {}

@@ -1,5 +1,4 @@
 import asyncio
-import os
 import shutil
 
 import pytest
@@ -25,6 +24,7 @@ def replace(path, old, new):
 
 
 @pytest.mark.parametrize("make", [fill, commit], ids=["plain folder", "repository"])
+@pytest.mark.usefixtures("recording")
 def test_undo_and_redo_restore_exactly_what_a_command_did(agent, project, make):
     files = {"crlf.txt": "a\r\nb", "private.bin": b"\0\xff", "run.sh": "", "old/deep/f": "1"}
     make(project, files | {"turns": "a file", "target": "t", ".gitattributes": "* text=auto"})
@@ -63,14 +63,16 @@ def test_undo_takes_back_files_and_conversation_turn_by_turn(agent, provider, pr
     agent.shell(task="THIRD")
     assert "FIRST" in provider.requests[-1].text
     assert "SECOND" not in provider.requests[-1].text
-    with pytest.raises(GraphcoderError, match="nothing to redo"):
-        agent.redo()
 
     assert [agent.undo().task, agent.undo().task] == ["THIRD", "FIRST"]
     assert tree(project) == {}
     with pytest.raises(GraphcoderError, match="nothing to undo"):
         agent.undo()
     assert [agent.redo().task, agent.redo().task] == ["FIRST", "THIRD"]
+    assert not agent.redo().conversation, "of SECOND, only the files come back"
+    assert (project / "a").read_text() == "two\n"
+    with pytest.raises(GraphcoderError, match="nothing to redo"):
+        agent.redo()
     agent.undo(), agent.undo()
     agent.defaults = {}
     agent.shell(task="AFRESH")
@@ -167,38 +169,20 @@ def test_force_overrides_only_the_edits_that_conflict(agent, project):
     assert tree(project) == edited
 
 
-@pytest.mark.parametrize(
-    ("commands", "copy"),
-    [
-        (["mv data datasets"], "datasets/a.csv"),
-        (["cp notes.local notes.md", "rm notes.local"], "notes.md"),
-        (["head -c 9 big > small; rm big"], "small"),
-        (["mv data/a.csv a.csv"], "a.csv"),
-        (["mv notes.local kept"], "kept"),
-    ],
-)
-def test_what_may_be_an_only_copy_goes_only_by_force(agent, project, commands, copy):
-    files = {"data/a.csv": "rows", "notes.local": "notes", "kept": "old", "big": ""}
-    fill(project, files | {".gitignore": "data/\n*.local\n"})
-    os.truncate(project / "big", 11_000_000)
-    for name in files:
-        os.utime(project / name, (0, 0))
-    agent.shell(*commands)
-    content = (project / copy).read_bytes()
-    with pytest.raises(GraphcoderError, match=f"only copy.*\n  {copy}: "):
-        agent.undo()
-    assert agent.undo(force=True).only_copies == [copy]
-    agent.redo()
-    assert (project / copy).read_bytes() == content
-
-
-def test_an_ignored_file_that_moved_or_was_disposable_is_no_conflict(agent, project):
-    files = {"app/a.py": "a", "app/dev.db": "rows", "node_modules/a": ""}
-    fill(project, files | {".gitignore": "*.db\n"})
-    os.utime(project / "app/a.py", (0, 0))
-    agent.shell("mv app src; touch own.db", "rm -r node_modules own.db; touch new")
-    assert "app/dev.db (ignored, or over 10 MB; it is now at src/dev.db)" in agent.undo().gaps
-    assert sorted(tree(project)) == [".gitignore", "app", "app/a.py", "src", "src/dev.db"]
+@pytest.mark.usefixtures("store")
+def test_what_undo_took_comes_back_after_later_turns(agent, project):
+    agent.shell("echo agent > kept; echo agent > both")
+    fill(project, {"kept": "mine"})
+    agent.undo(force=True)
+    agent.shell("echo later > both")
+    agent.shell("touch other")
+    report = agent.redo()
+    assert (report.is_complete, (project / "kept").read_text()) == (False, "mine")
+    assert (project / "both").read_text() == "later\n"
+    assert agent.redo(force=True).is_complete
+    assert (project / "both").read_text() == "agent\n"
+    agent.undo()
+    assert {name: content for name, (content, _) in tree(project).items()} == {"both": b"later\n"}
 
 
 @pytest.mark.usefixtures("store")
@@ -232,18 +216,7 @@ def test_undo_never_writes_through_a_link_that_took_a_folders_place(agent, proje
     assert tree(tmp_path / "elsewhere") == {}
 
 
-def test_ignored_files_are_restored_if_a_file_tool_edited_them_or_else_named(agent, project):
-    commit(project, {".gitignore": "*.local\nbuild/\n"})
-    fill(project, {"a.local": "old", "b.local": "", "build/out": "1", "big": b"x" * 11_000_000})
-    write = call("Write", file_path="a.local", content="new")
-    agent.shell(
-        call("Read", file_path="a.local"), write, "rm -r build big; echo >> b.local; git tag v1"
-    )
-    gaps = "\n".join(agent.undo().gaps)
-    assert (project / "a.local").read_text() == "old"
-    assert all(name in gaps for name in ("big (", "build (", "b.local (", "git commands"))
-
-
+@pytest.mark.usefixtures("scanned")
 def test_in_a_huge_folder_it_says_so_and_still_undoes_file_tools(agent, project, monkeypatch):
     monkeypatch.setattr(scan, "MAX_NAMES", 3)
     fill(project, dict.fromkeys("abcde", ""))
@@ -254,8 +227,8 @@ def test_in_a_huge_folder_it_says_so_and_still_undoes_file_tools(agent, project,
     assert "not what commands do" in report.gaps[0]
 
 
-@pytest.mark.usefixtures("store")
-def test_edits_made_while_a_background_command_runs_are_left_unless_forced(agent, project):
+@pytest.mark.usefixtures("store", "scanned")
+def test_what_a_scan_finds_beside_a_background_command_is_left_unless_forced(agent, project):
     def user_saves(request):
         fill(project, {"mine": ""})
         return say("Done.")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from graphcoder.workspace.undo import merge
+from graphcoder.workspace.undo.merge import merge
 from tests.support.provider import call, say
 from tests.support.repositories import commit, fill, tree
 

@@ -8,9 +8,11 @@ import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.messages import AnyMessage
 
@@ -30,6 +32,7 @@ from graphcoder.policy.hooks import (
 )
 from graphcoder.workspace.commands.process import Process
 from graphcoder.workspace.commands.shell import run_filter, start_filter
+from graphcoder.workspace.recording.recorder import Recorder
 
 TIMEOUT_SECONDS = 600
 PROMPT_TIMEOUT_SECONDS = 30
@@ -60,6 +63,13 @@ class HookRunner:
     def __init__(self, run: Run, messages: Sequence[AnyMessage]) -> None:
         self.run = run
         self.messages = messages
+        self._recorder: Recorder | None = None
+
+    def recorded(self) -> Self:
+        """Return a runner whose hooks' changes to the workspace count as the turn's own."""
+        runner = shallow_copy(self)
+        runner._recorder = self.run.recorder.within_workspace()
+        return runner
 
     def listens(self, event: HookEvent, subject: str | None = None, alias: str = "") -> bool:
         """Return whether there is a hook for this. If not, nothing need be prepared or written."""
@@ -74,6 +84,8 @@ class HookRunner:
         with run.control.cancellable():
             given = await asyncio.to_thread(self._input, trigger)
             handlers = await asyncio.to_thread(self._handlers, trigger)
+            if self._recorder and run.mcp.has_hooks(event):
+                await asyncio.to_thread(self._recorder.begin_scanning)
             async with asyncio.TaskGroup() as group:
                 own = [group.create_task(self._execute(event, each, given)) for each in handlers]
                 served = group.create_task(run.mcp.run_hooks(event, given, run.owner, run.notify))
@@ -108,7 +120,9 @@ class HookRunner:
         arguments = (command, text, Path(root), handler.timeout or usual, adjust, wrapper)
         try:
             if not handler.detached:
-                return parse_output(event, command, await run_filter(*arguments))
+                recorder = self._recorder
+                spawner = partial(recorder.spawner, command, confined=False) if recorder else None
+                return parse_output(event, command, await run_filter(*arguments, spawner))
             process = await start_filter(*arguments)
         except ActionError as error:
             return failure_output(event, command, f"did not start: {error}")

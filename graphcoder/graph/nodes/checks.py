@@ -30,8 +30,9 @@ _NOTHING_CHANGED = (
 
 
 async def checks(state: NodeState, run: Run) -> None:
+    await EffectRecorder(run, state).catch_up()
     turn = state.turn
-    is_owed = turn["blind"] or turn["watch"] or turn["owes_checks"] or _are_named(run)
+    is_owed = turn["blind"] or turn["owes_checks"] or _are_named(run)
     is_unchanged = not (is_owed or run.changes(turn, state.effects).effects)
     if is_unchanged and history.ends_with_answer(state.messages) and not state.loop["stop"]:
         state.stop("done")
@@ -98,7 +99,6 @@ async def _advance(state: NodeState, run: Run) -> None:
 
 
 async def _begin(state: NodeState, run: Run) -> None:
-    state.write(**await EffectRecorder(run, state.turn).catch_up())
     proof = Proof(run, state.turn, state.effects)
     is_owed = proof.changes.blind or state.turn["owes_checks"] or _are_named(run)
     if not (await asyncio.to_thread(proof.changes.files) or is_owed):

@@ -139,9 +139,9 @@ async def _run_stop_hooks(state: NodeState, run: Run) -> None:
     blocks = state.turn.get("stop_blocks", 0)
     # After a mere question, what a hook writes (a log, say) must not set off checks and a review.
     if run.changes(state.turn, state.effects).effects:
-        state.write(**await EffectRecorder(run, state.turn).catch_up())
-        verdict, changed = await EffectRecorder(run, state.turn).watch(hooks.stop(blocks))
-        state.write(**changed)
+        await EffectRecorder(run, state).catch_up()
+        verdict = await hooks.recorded().stop(blocks)
+        await EffectRecorder(run, state).catch_up("call")
     else:
         verdict = await hooks.stop(blocks)
     state.write(**verdict)

@@ -22,7 +22,7 @@ from graphcoder.verify.verdict import Verdict, check_fields
 async def finish(state: NodeState, run: Run) -> None:
     stop = state.loop["stop"] or Stop(status="done", cause="", remedy="")
     turn, plan = state.turn, state.turn["plan"]
-    state.write(**await EffectRecorder(run, turn).wind_down())
+    await EffectRecorder(run, state).wind_down()
     verdict = await asyncio.to_thread(_verdict, Proof(run, state.turn, state.effects), stop)
     must_prove = run.settings.until_verified and verdict.outcome == "unproved"
     if stop["status"] == "done" and (must_prove or verdict.outcome == "inconclusive"):

@@ -16,7 +16,7 @@ from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.child import Checkpoint, Child
 from graphcoder.graph.context.system_prompt import subagent_prompt
-from graphcoder.graph.effects import EffectRecorder
+from graphcoder.graph.effects import EffectRecorder, unrecorded
 from graphcoder.graph.node_state import NodeState, combine
 from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance, known_cost
@@ -64,8 +64,9 @@ class Helper:
         inherited: Update = {
             "setup": self.parent.setup,
             "loop": {"stint": history.new_id(), "faults": 0, "stop": None},
-            "turn": {"number": turn["number"], "blind": turn["blind"], "watch": turn["watch"]},
+            "turn": {"number": turn["number"], "blind": turn["blind"]},
         }
+        inherited["loop"]["logged"] = _logged(loop, stored.state.get("loop", {}))
         if self._is_taken_over(stored.state.get("loop", {})):
             inherited |= Update(effects=[rewind(0)], spent={})
         else:
@@ -86,6 +87,7 @@ class Helper:
         if (stored := (await self.load()).state).get("messages"):
             is_known = self._is_taken_over(stored["loop"])
             child = NodeState(stored | State(effects=[], spent={}) if is_known else stored)
+            child.write(loop={"logged": _logged(self.parent.loop, child.loop)})
             await close_open_calls(child, self.run.given(stored))
             self._take_over(child.now, steps=0)
 
@@ -109,11 +111,19 @@ class Helper:
         parent, turn = self.parent, child["turn"]
         if effects := child.get("effects"):
             parent.write(effects=effects)
-        parent.write(turn=Turn(watch=turn["watch"], blind=turn["blind"] or parent.turn["blind"]))
+        parent.write(turn=Turn(blind=turn["blind"] or parent.turn["blind"]))
+        if gap := turn.get("unrecorded"):
+            parent.write(**unrecorded(gap))
+        parent.write(loop={"logged": _logged(parent.loop, child["loop"])})
         parent.spend(child.get("spent", {}), steps)
         parent.grant(child["setup"].get("grants", []))
         stints = parent.loop.get("stints", {}) | {self.key: child["loop"]["stint"]}
         parent.write(loop={"stints": stints})
+
+
+def _logged(*loops: Loop) -> int:
+    """Return how far the log of writes has been read. A helper shares it with its parent."""
+    return max(loop.get("logged", 0) for loop in loops)
 
 
 def first_entry(task: AnyMessage, view: View, loop: Loop) -> Update:
@@ -193,7 +203,7 @@ async def close_open_calls(state: NodeState, run: Run, skip_reason: str | None =
     for call in open_calls(state.messages, state.loop):
         if skip_reason and call.name == "Task":
             await Helper(state, run, call.key).abandon()
-        if recovered := await EffectRecorder(run, state.turn).recover(call):
+        if recovered := await EffectRecorder(run, state).recover(call):
             result, update = recovered
             if result.follow_up and not skip_reason:
                 continue  # The tools node takes it from the journal, and follows it up.
@@ -203,3 +213,6 @@ async def close_open_calls(state: NodeState, run: Run, skip_reason: str | None =
         else:
             continue
         state.append(history.result_message(call.original, result))
+    # An open call may be a subagent's, which has read further in the log.
+    if state.turn and not open_calls(state.messages, state.loop):
+        await EffectRecorder(run, state).catch_up()

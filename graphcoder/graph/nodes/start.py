@@ -105,9 +105,15 @@ async def open_turn(state: NodeState, run: Run, admission: Admission | None) -> 
         await _begin_turn(state, run, admission, view, length)
     else:
         await _carry_on(state, run)
+    moved = None
     if state.before.get("turn"):
-        effects = len(state.effects)
-        state.write(**machine_change.moved_scope(earlier.setup, run.setup, state.turn, effects))
+        moved = machine_change.moved_scope(earlier.setup, run.setup, state.turn, len(state.effects))
+        state.write(**moved)
+    if moved or moved is None:  # What this log holds so far is of no turn that goes on.
+        state.write(loop={"logged": await asyncio.to_thread(run.recorder.end)})
+    if not await asyncio.to_thread(run.changes(state.turn, state.effects).is_whole):
+        run.notify(turns.LOST_SNAPSHOTS)
+        state.write(turn=turns.without_snapshots(len(state.effects)))
     state.write(task="")
     return run
 
@@ -182,10 +188,9 @@ async def _begin_turn(
     start = max(n for n, message in enumerate(state.messages) if history.is_from_user(message))
     task = history.text_of(state.messages[start])
 
+    state.write(**turns.without_redo(state.turn, state.marks, state.discarded))
     mark = turns.mark(run.setup, min(start, length), len(state.effects), view, state.turn)
-    state.write(
-        **turns.begin(task, start, mark, state.marks, must_prove=run.settings.until_verified)
-    )
+    state.write(**turns.begin(task, start, mark, must_prove=run.settings.until_verified))
     planning = run.settings.planning
     if planning == "on" or (planning == "auto" and run.profile.plans and needs_plan(task)):
         state.write(turn={"needs_plan": True})
@@ -208,5 +213,6 @@ async def _carry_on(state: NodeState, run: Run) -> None:
     elif turn["status"] == "done" and (turn["verified"] or not run.settings.until_verified):
         state.stop("done")
     else:
+        state.write(**turns.without_redo(turn, state.marks, state.discarded))
         has_open_calls = bool(history.unanswered(state.messages))
-        state.write(**turns.resume(turn, state.marks, has_open_calls=has_open_calls))
+        state.write(**turns.resume(turn, has_open_calls=has_open_calls))

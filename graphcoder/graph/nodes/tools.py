@@ -79,8 +79,7 @@ async def _run(state: NodeState, run: Run, call: Call) -> ToolResult | None:
     hooks = ToolHooks(run, state.messages, state.loop.get("rulings", {}))
     if prepared.access.has_effects:
         with run.control.skippable() if call.is_check else nullcontext(Skip()) as skip:
-            recorder = EffectRecorder(run, state.turn)
-            result, update = await recorder.perform(prepared, conversation, hooks)
+            result, update = await EffectRecorder(run, state).perform(prepared, conversation, hooks)
         if skip.asked:
             state.write(turn={"skipped": True})
     else:

@@ -12,7 +12,6 @@ import re
 import select
 import selectors
 import shutil
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +21,12 @@ from pathlib import Path
 from graphcoder.errors import ActionError
 from graphcoder.workspace.cleanup import end_sessions, is_alive
 from graphcoder.workspace.commands.output import STREAM_CHARS, Capture, combine
-from graphcoder.workspace.watchdog import LAUNCHER, watchdog
+from graphcoder.workspace.watchdog import LAUNCHER, Child, Spawn, spawn, watchdog
 
 Wrapper = contextlib.AbstractContextManager[Sequence[str]]
 """Gives the arguments that go before a command, and is left once its last process is gone."""
+Spawner = Callable[[], Spawn]
+"""Gets ready to record a command's writes, and returns what starts the command."""
 
 _TICK_SECONDS = 0.05
 _FIRST_PAUSE_SECONDS = 0.00005
@@ -48,6 +49,7 @@ class Process:
         environment: Callable[[], dict[str, str]],
         timeout: float | None,
         wrapper: Wrapper | None = None,
+        spawner: Spawner | None = None,
     ) -> None:
         self.started: Future[None] = Future()
         self.failure: str | None = None
@@ -61,6 +63,7 @@ class Process:
         self.timed_out = False
         self._timeout = math.inf if timeout is None else timeout
         self.wrapper = wrapper
+        self._spawner = spawner
         self._wrapping = contextlib.ExitStack()
         self._stopping = False
         self.streams = (Capture(), Capture())
@@ -83,10 +86,11 @@ class Process:
 
     def _run(self, command: str, cwd: Path, environment: Callable[[], dict[str, str]]) -> None:
         try:
+            start = self._spawner() if self._spawner else spawn
             prefix = self._wrapping.enter_context(self.wrapper) if self.wrapper else ()
             if self._stopping:
                 raise ActionError("The command was stopped before it began.")
-            shell = _launch(command, cwd, environment(), prefix)
+            shell = _launch(command, cwd, environment(), prefix, start)
         except Exception as error:
             self.failure = _explain(error, cwd)
             self._finish()
@@ -103,7 +107,7 @@ class Process:
             while self._pipes.get_map():
                 self._read(60)
 
-    def _supervise(self, shell: subprocess.Popen[bytes]) -> None:
+    def _supervise(self, shell: Child) -> None:
         for pipe, stream in zip((shell.stdout, shell.stderr), self.streams, strict=True):
             if pipe is not None:
                 self._pipes.register(pipe, selectors.EVENT_READ, stream)
@@ -123,7 +127,7 @@ class Process:
             self._end(shell)
         self._read_late_output()
 
-    def _left_children(self, shell: subprocess.Popen[bytes]) -> bool:
+    def _left_children(self, shell: Child) -> bool:
         # Bubblewrap's own last process closes the pipes a moment before it is gone.
         is_closing = self.wrapper is not None and not self._pipes.get_map()
         deadline = time.monotonic() + (_WRAPPER_EXIT_SECONDS if is_closing else 0)
@@ -132,7 +136,7 @@ class Process:
             time.sleep(next(pauses))
         return alive
 
-    def _await_exit(self, shell: subprocess.Popen[bytes]) -> None:
+    def _await_exit(self, shell: Child) -> None:
         deadline = time.monotonic() + self._timeout
         pauses = _growing_pauses()
         while shell.poll() is None and not self._stopping:
@@ -144,7 +148,7 @@ class Process:
             else:
                 time.sleep(next(pauses))
 
-    def _end(self, shell: subprocess.Popen[bytes]) -> None:
+    def _end(self, shell: Child) -> None:
         def pause(seconds: float) -> None:
             self._read_for(seconds)
             shell.poll()
@@ -191,8 +195,8 @@ def _growing_pauses() -> Iterator[float]:
 
 
 def _launch(
-    command: str, cwd: Path, environment: dict[str, str], prefix: Sequence[str]
-) -> subprocess.Popen[bytes]:
+    command: str, cwd: Path, environment: dict[str, str], prefix: Sequence[str], start: Spawn
+) -> Child:
     bash = shutil.which("bash")
     # This is often dash, which starts in half the time of bash.
     launcher = ["/bin/sh"]
@@ -202,7 +206,7 @@ def _launch(
         # In POSIX mode bash reads no start-up file.
         launcher = [outer, "--posix"] if outer else launcher
     arguments = [*launcher, "-c", LAUNCHER, "sh", *prefix, bash or "/bin/sh", "-c", command]
-    return watchdog.launch(arguments, cwd, environment)
+    return watchdog.launch(start, arguments, cwd, environment)
 
 
 def _explain(error: Exception, cwd: Path) -> str:

@@ -16,7 +16,7 @@ from graphcoder.errors import ActionError
 from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS, WHOLE_CHARS, combine
-from graphcoder.workspace.commands.process import Process, Wrapper, wait
+from graphcoder.workspace.commands.process import Process, Spawner, Wrapper, wait
 from graphcoder.workspace.paths import real_path
 
 Adjust = Callable[[dict[str, str]], dict[str, str]]
@@ -38,6 +38,8 @@ _UNATTENDED = {
     "GIT_SEQUENCE_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_ASKPASS": "false",
+    # Or a mere `git status` would rewrite the index, and might lock the user's own git out.
+    "GIT_OPTIONAL_LOCKS": "0",
     "SSH_ASKPASS": "false",
     "SSH_ASKPASS_REQUIRE": "never",
     "SUDO_ASKPASS": "false",
@@ -87,13 +89,14 @@ async def run_command(
     max_chars: int = STREAM_CHARS,
     wrapper: Wrapper | None = None,
     adjust: Adjust = dict,
+    spawner: Spawner | None = None,
     on_output: Callable[[str], None] | None = None,
 ) -> CommandResult:
     """Run `command` until its shell exits, for `timeout` seconds at most.
 
     Children that it leaves behind count as `thread`'s. Raises ActionError if it cannot start.
     """
-    process = _launch(command, cwd, timeout, passed_variables, thread, wrapper, adjust)
+    process = _launch(command, cwd, timeout, passed_variables, thread, wrapper, adjust, spawner)
     await _reach(process, process.exited, max_chars)
     if on_output:
         on_output(combine(*(stream.peek() for stream in process.streams)))
@@ -108,28 +111,41 @@ async def start_command(
     thread: str,
     wrapper: Wrapper | None = None,
     adjust: Adjust = dict,
+    spawner: Spawner | None = None,
 ) -> str:
     """Start `command` in the background, and return its ID for `background.find`."""
     background.check_room(thread)
-    process = _launch(command, cwd, None, passed_variables, thread, wrapper, adjust)
+    process = _launch(command, cwd, None, passed_variables, thread, wrapper, adjust, spawner)
     await _reach(process, process.started)
     return background.remember(thread, process)
 
 
 async def run_filter(
-    command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
+    command: str,
+    text: str,
+    cwd: Path,
+    timeout: float,
+    adjust: Adjust,
+    wrapper: Wrapper | None,
+    spawner: Spawner | None = None,
 ) -> CommandResult:
     """Run `command` with `text` as its input. Raises ActionError if it cannot start."""
-    process = await start_filter(command, text, cwd, timeout, adjust, wrapper)
+    process = await start_filter(command, text, cwd, timeout, adjust, wrapper, spawner)
     await _reach(process, process.exited)
     return _result(process, WHOLE_CHARS)
 
 
 async def start_filter(
-    command: str, text: str, cwd: Path, timeout: float, adjust: Adjust, wrapper: Wrapper | None
+    command: str,
+    text: str,
+    cwd: Path,
+    timeout: float,
+    adjust: Adjust,
+    wrapper: Wrapper | None,
+    spawner: Spawner | None = None,
 ) -> Process:
     fed = _fed(text, wrapper or contextlib.nullcontext(()))
-    process = _launch(command, cwd, timeout, (), _FILTERS, fed, adjust)
+    process = _launch(command, cwd, timeout, (), _FILTERS, fed, adjust, spawner)
     await _reach(process, process.started)
     return process
 
@@ -142,8 +158,12 @@ def _launch(
     owner: str,
     wrapper: Wrapper | None,
     adjust: Adjust,
+    spawner: Spawner | None,
 ) -> Process:
-    process = Process(command, cwd, lambda: adjust(environment_in(cwd, passed)), timeout, wrapper)
+    def environment() -> dict[str, str]:
+        return adjust(environment_in(cwd, passed))
+
+    process = Process(command, cwd, environment, timeout, wrapper, spawner)
     background.track(owner, process)
     return process
 

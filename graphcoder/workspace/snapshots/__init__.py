@@ -1,4 +1,4 @@
-"""Records the workspace before and after each call, which tells the agent's changes from others.
+"""Stores files as they were before and after each change, and compares them.
 
 The store has git's format, but git does not write it. So no setting, attribute or lock file of
 git's has a say in what is stored, and a snapshot usually starts no process. Start at `history.py`.

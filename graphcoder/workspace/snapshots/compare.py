@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from graphcoder.encoding import wide_codec
@@ -11,6 +11,7 @@ from graphcoder.text import count
 from graphcoder.workspace.diff import unified
 from graphcoder.workspace.snapshots.objects import (
     ABSENT,
+    FOLDER,
     TREE,
     UNSEEN,
     Entry,
@@ -27,6 +28,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _NEEDS_QUOTES = re.compile('[\x00-\x1f\x7f-\x9f"\\\\\ud800-\udfff]')
 _SCANNED = b"workspace"
 _SINGLE = b"file "
+_ASIDE = b"aside "
 
 _Pair = tuple[bytes, Entry | None, Entry | None]
 
@@ -45,21 +47,27 @@ class Snapshot:
     """What a scan found; a marker if there was none."""
     singles: Mapping[bytes, Entry | None]
     """Files that were looked at by name. They overrule the tree."""
+    aside: Mapping[bytes, Entry | None] = field(default_factory=dict)
+    """What only undo cares about: ignored and large files, git's, others' and folders' modes."""
 
     @classmethod
     def load(cls, objects: Objects, token: str) -> "Snapshot":
         entries = objects.read_tree(token)
-        singles = {
-            unquote_to_bytes(name.removeprefix(_SINGLE)): None if entry == ABSENT else entry
-            for name, entry in entries.items()
-            if name.startswith(_SINGLE)
-        }
-        return cls(entries.get(_SCANNED, UNSEEN), singles)
+
+        def listed(prefix: bytes) -> dict[bytes, Entry | None]:
+            return {
+                unquote_to_bytes(name.removeprefix(prefix)): None if entry == ABSENT else entry
+                for name, entry in entries.items()
+                if name.startswith(prefix)
+            }
+
+        return cls(entries.get(_SCANNED, UNSEEN), listed(_SINGLE), listed(_ASIDE))
 
     def save(self, objects: Objects) -> str:
         entries = {
-            _SINGLE + quote_from_bytes(path, safe="").encode(): entry or ABSENT
-            for path, entry in self.singles.items()
+            prefix + quote_from_bytes(path, safe="").encode(): entry or ABSENT
+            for prefix, files in ((_SINGLE, self.singles), (_ASIDE, self.aside))
+            for path, entry in files.items()
         }
         return objects.write_tree({_SCANNED: self.tree, **entries}).blob
 
@@ -85,11 +93,28 @@ class Comparison:
     """The paths that changed and cannot be brought back, each with its markers."""
     folders: dict[str, bool]
     """The folders that were made (True) or removed (False)."""
+    aside: list[FileChange]
+    """The other paths that changed. Their entries may be folders' or markers."""
+
+    @property
+    def steps(self) -> list[FileChange]:
+        """All that undo takes back."""
+        known = {step.path for step in self.aside}
+        folders = {path: made for path, made in self.folders.items() if path not in known}
+        return [*self.files, *self.aside, *folder_steps(folders)]
+
+
+def folder_steps(folders: Mapping[str, bool]) -> list[FileChange]:
+    """Return the steps that make (True) or remove (False) these folders."""
+    return [
+        FileChange(path, *((None, FOLDER) if made else (FOLDER, None)))
+        for path, made in folders.items()
+    ]
 
 
 def compare(objects: Objects, before: Snapshot, after: Snapshot) -> Comparison:
-    differences = list(_differences(objects, b"", before.tree, after.tree))
-    pairs = {path: (old, new) for path, old, new in differences}
+    scanned = list(differences(objects, before.tree, after.tree))
+    pairs = {path: (old, new) for path, old, new in scanned}
     for path in before.singles.keys() | after.singles.keys():
         pairs[path] = (before.find(objects, path), after.find(objects, path))
     files, unstored = [], []
@@ -99,9 +124,13 @@ def compare(objects: Objects, before: Snapshot, after: Snapshot) -> Comparison:
             continue
         if not (is_marker(old) or is_marker(new)):
             files.append(change)
-        elif _is_loss(old, new):
+        elif is_loss(old, new):
             unstored.append(change)
-    return Comparison(files, unstored, _changed_folders(differences, before, after))
+    aside = [
+        FileChange(os.fsdecode(path), old, after.aside.get(path))
+        for path, old in sorted(before.aside.items())
+    ]
+    return Comparison(files, unstored, _changed_folders(scanned, before, after), aside)
 
 
 def _changed_folders(scanned: list[_Pair], before: Snapshot, after: Snapshot) -> dict[str, bool]:
@@ -123,13 +152,13 @@ def _changed_folders(scanned: list[_Pair], before: Snapshot, after: Snapshot) ->
 
 def lost_from_view(objects: Objects, before: Entry, after: Entry) -> Iterator[bytes]:
     """Yield the files that the first scan stored, where the second has only a marker."""
-    for path, old, new in _differences(objects, b"", before, after):
+    for path, old, new in differences(objects, before, after):
         if is_marker(new) and not is_marker(old):
-            gone = _differences(objects, path, old, None)
+            gone = differences(objects, old, None, path)
             yield from (file for file, was, _ in gone if as_file(was) and not is_marker(was))
 
 
-def _is_loss(old: Entry | None, new: Entry | None) -> bool:
+def is_loss(old: Entry | None, new: Entry | None) -> bool:
     if is_ignored(old) or is_ignored(new):
         return all(entry is None or is_ignored(entry) for entry in (old, new))
     if UNSEEN in (old, new):
@@ -137,8 +166,8 @@ def _is_loss(old: Entry | None, new: Entry | None) -> bool:
     return is_unstored(old) or is_unstored(new)
 
 
-def _differences(
-    objects: Objects, path: bytes, old: Entry | None, new: Entry | None
+def differences(
+    objects: Objects, old: Entry | None, new: Entry | None, path: bytes = b""
 ) -> Iterator[_Pair]:
     if old == new:
         return
@@ -148,9 +177,8 @@ def _differences(
     old_children, new_children = objects.children(old), objects.children(new)
     prefix = path + b"/" if path else b""
     for name in {name for name, _ in old_children.items() ^ new_children.items()}:
-        yield from _differences(
-            objects, prefix + name, old_children.get(name), new_children.get(name)
-        )
+        inner = (old_children.get(name), new_children.get(name))
+        yield from differences(objects, *inner, prefix + name)
 
 
 def render_diff(files: Sequence[FileChange], read: Callable[[str], bytes]) -> str:

@@ -1,4 +1,7 @@
-"""Decides which files a scan covers. Paths are absolute bytes; a folder ends in a slash."""
+"""Tells the project's own files from ignored ones, and those from what tools make again.
+
+Paths are absolute bytes; a folder ends in a slash.
+"""
 
 import os
 from collections.abc import Collection
@@ -19,6 +22,19 @@ LEFT_OUT = {
 }
 # Not the whole folder: after `python -m venv .` it holds the user's code too.
 _VIRTUALENV_PARTS = (b"bin", b"etc", b"include", b"lib", b"lib64", b"pyvenv.cfg", b"share")
+HISTORIES = (b".git", b".hg", b".jj", b".svn")
+INSTALLED = (b"/.venv", b"/node_modules")
+CACHE_MARKS = (b"/CACHEDIR.TAG", b"/pyvenv.cfg")
+
+
+def is_remade(folder: bytes, name: bytes) -> bool:
+    """Return whether it is a cache, or packages, which a tool can make again."""
+    if name in LEFT_OUT:
+        return name not in HISTORIES
+    if os.path.lexists(folder + b"pyvenv.cfg"):
+        return name in _VIRTUALENV_PARTS
+    is_tagged = os.path.lexists(folder + name + b"/CACHEDIR.TAG")
+    return is_tagged and not os.path.lexists(folder + name + b"/.git")
 
 
 class Repository(NamedTuple):
@@ -125,6 +141,39 @@ class Tracked:
         if repository not in self._listings or self._listings[repository][0] != stamp:
             self._listings[repository] = (stamp, _list_tracked(repository.folder))
         return self._listings[repository][1]
+
+
+class OwnFiles:
+    """Tells which paths belong to the project: those that a diff shows, and a verdict is about."""
+
+    def __init__(self, root: bytes, tracked: Tracked) -> None:
+        self._root = root
+        self._tracked = tracked
+        self._scopes = {b"": self._entered(outer_scope(root), root)}
+        tracked.start_scan()
+
+    def has(self, path: bytes, is_folder: bool) -> bool:
+        """`path` is relative to the workspace."""
+        *folders, last = path.split(b"/")
+        inner = b""
+        for name in folders:
+            outer, inner = inner, inner + name + b"/"
+            if inner not in self._scopes:
+                if (scope := self._scope_of(outer, name, is_folder=True)) is None:
+                    return False
+                self._scopes[inner] = self._entered(scope, self._root + inner)
+        return self._scope_of(inner, last, is_folder) is not None
+
+    def _scope_of(self, outer: bytes, name: bytes, is_folder: bool) -> Scope | None:
+        scope, folder = self._scopes[outer], self._root + outer
+        if not scope.marker(folder, name, is_folder):
+            return scope
+        is_tracked = name != b".git" and self._tracked.among(scope, folder, [name])
+        return scope._replace(all_ignored=True) if is_tracked else None
+
+    def _entered(self, scope: Scope, folder: bytes) -> Scope:
+        telling = (b".git", b".gitignore", b"pyvenv.cfg")
+        return scope.inside(folder, [name for name in telling if os.path.lexists(folder + name)])
 
 
 def _list_tracked(folder: bytes) -> set[bytes] | None:

@@ -4,9 +4,11 @@ import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
+from graphcoder.errors import GraphcoderError
 from graphcoder.text import clip, storable
 from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.snapshots.compare import (
@@ -17,9 +19,17 @@ from graphcoder.workspace.snapshots.compare import (
     lost_from_view,
     render_diff,
 )
-from graphcoder.workspace.snapshots.objects import UNSEEN, Entry, is_marker
+from graphcoder.workspace.snapshots.coverage import OwnFiles, Tracked
+from graphcoder.workspace.snapshots.objects import (
+    UNSEEN,
+    Entry,
+    as_file,
+    is_folder,
+    is_marker,
+    is_unstored,
+)
 from graphcoder.workspace.snapshots.scan import scanner_for
-from graphcoder.workspace.snapshots.store import Store, capture, open_store, store_path
+from graphcoder.workspace.snapshots.store import IsSecret, Store, capture, open_store, store_path
 
 MAX_NAMED = 20
 _PATH_CHARS = 200
@@ -31,63 +41,55 @@ class Change(TypedDict):
     before: str
     after: str
     count: int
-    """How many stored files changed. It is 0 if only unstored ones or folders did."""
+    """How many of the project's own files changed."""
     paths: list[str]
-    """The first few stored files that changed, to show."""
+    """The first few of them, to show."""
     unstored: list[str]
-    """The first few paths that changed and cannot be brought back."""
+    """The first few other paths in the workspace that changed: ignored and large files."""
+    is_aside: NotRequired[bool]
+    """Nothing changed but git's state, or what lies outside the workspace."""
 
 
 class Snapshots:
     """A thread's snapshots. Every method blocks, and raises GraphcoderError if the store fails."""
 
-    def __init__(self, root: Path, thread: str) -> None:
+    def __init__(self, root: Path, thread: str, is_secret: IsSecret = lambda path: False) -> None:
+        """A scan does not copy a file that `is_secret`."""
         self._given_root = root
-        self._thread = thread
+        self._is_secret = is_secret
+        self.thread = thread
         self.limitation: str | None = None
         """Why the last scan covered less than it should, or None if it covered all."""
 
-    def take(self, *, only: Sequence[Path] = ()) -> str:
-        """Return a token for the present state, which lives as long as the thread.
+    def take(self) -> str:
+        """Scan the project's own files. Return a token, which lives as long as the thread."""
+        with open_store(self.store) as store:
+            return self._keep(store, self._complete(store, self._scan(store), []))
 
-        With `only`, nothing else is looked at, which costs the same in a workspace of any size.
-        From then on, those files are covered even if they are ignored.
-        """
-        with open_store(self._store) as store:
-            if not only:
-                return self._keep(store, self._complete(store, self._scan(store), []))
-            named = self._names(only)
-            store.include(self._thread, named)
-            singles = self._look_at(store, [*named, *self._missing_parents(named)])
-            return self._keep(store, Snapshot(UNSEEN, singles))
-
-    def change_since(self, before: str, only: Sequence[Path] = ()) -> tuple[str, Change | None]:
-        """Take a snapshot. Return its token, and what changed since `before`: all, or in `only`."""
-        with open_store(self._store) as store:
-            old = Snapshot.load(store.objects, before)
-            if only:
-                new = Snapshot(old.tree, {**old.singles, **self._look_at(store, self._names(only))})
-            else:
-                tree = self._scan(store)
-                hidden = lost_from_view(store.objects, old.tree, tree)
-                new = self._complete(store, tree, [*old.singles, *hidden])
-            store.pin(self._thread, before)
-            if new == old:
-                return before, None
-            after = self._keep(store, new)
-            found = compare(store.objects, old, new)
+    def change_since(self, before: str) -> Change | None:
+        """Scan again, and return what has changed since `take` returned `before`."""
+        with open_store(self.store) as store:
+            old, tree = Snapshot.load(store.objects, before), self._scan(store)
+            hidden = lost_from_view(store.objects, old.tree, tree)
+            if (new := self._complete(store, tree, [*old.singles, *hidden])) == old:
+                return None
+            store.pin(self.thread, before)
+            after, found = self._keep(store, new), compare(store.objects, old, new)
         if not (found.files or found.unstored or found.folders):
-            return after, None
-        paths, unstored = _to_show(found.files), _to_show(found.unstored)
-        return after, Change(
-            before=before, after=after, count=len(found.files), paths=paths, unstored=unstored
-        )
+            return None
+        return _summary(before, after, found.files, found.unstored)
+
+    def include(self, path: Path) -> None:
+        """Count a file among the project's own from now on, even if it is ignored or elsewhere."""
+        name = path.relative_to(self._root) if path.is_relative_to(self._root) else path
+        with open_store(self.store) as store:
+            store.include(self.thread, [os.fsencode(name)])
 
     def compare(self, changes: Sequence[Change]) -> list[Comparison]:
         """Return each change in full."""
         if not changes:
             return []
-        with open_store(self._store) as store:
+        with open_store(self.store) as store:
             load = functools.partial(Snapshot.load, store.objects)
             return [
                 compare(store.objects, load(change["before"]), load(change["after"]))
@@ -95,8 +97,17 @@ class Snapshots:
             ]
 
     def has(self, change: Change) -> bool:
-        with open_store(self._store) as store:
-            return all(store.has(self._thread, change[end]) for end in ("before", "after"))
+        with open_store(self.store) as store:
+            return all(store.has(self.thread, change[end]) for end in ("before", "after"))
+
+    def is_whole(self, change: Change) -> bool:
+        """Return whether all that a diff of the change needs is there, and undamaged."""
+        try:
+            ends = {end for file in self.files(change) for end in (file.before, file.after) if end}
+        except GraphcoderError:
+            return False
+        with open_store(self.store) as store:
+            return all(store.objects.has(entry.blob) for entry in ends)
 
     def files(self, change: Change) -> list[FileChange]:
         return self.net([change])
@@ -113,8 +124,9 @@ class Snapshots:
         return [FileChange(path, first[path], last[path]) for path in changed]
 
     def unstored(self, changes: Sequence[Change]) -> list[str]:
-        """Return the changed paths that are not stored: large, unreadable or ignored ones."""
-        return sorted({file.path for found in self.compare(changes) for file in found.unstored})
+        """Return the workspace's changed paths that no diff shows: large or ignored ones."""
+        found = self.compare(changes)
+        return sorted({f.path for each in found for f in [*each.unstored, *_beside(each.aside)]})
 
     def steps(self, changes: Sequence[Change]) -> list[list[FileChange]]:
         """Return the files of each change."""
@@ -129,39 +141,90 @@ class Snapshots:
                     del net[path]
         return net
 
-    def uncovered(self, paths: Iterable[Path]) -> list[Path]:
-        """Take a snapshot, and return those of the relative `paths` that it does not store."""
-        token = self.take()
-        with open_store(self._store) as store:
-            now = Snapshot.load(store.objects, token)
-            return [path for path in paths if is_marker(now.find(store.objects, os.fsencode(path)))]
+    def look(self, paths: Sequence[str], *, large_bytes: int = 0) -> dict[str, Entry | None]:
+        """Store these files as they are now, without following links. Nothing is pinned.
 
-    def look(self, paths: Sequence[str]) -> dict[str, Entry | None]:
-        """Store these files as they are now, without following links. Nothing is pinned."""
-        with open_store(self._store) as store:
+        A large file gives a marker, unless it has at most `large_bytes`.
+        """
+        with open_store(self.store) as store:
             found = self._look_at(store, map(os.fsencode, paths))
+            for name, entry in found.items():
+                path = self._root / os.fsdecode(name)
+                is_readable = large_bytes and is_unstored(entry) and os.access(path, os.R_OK)
+                if entry and is_readable and path.stat().st_size <= large_bytes:
+                    store.keep_whole(os.fsencode(path), entry)
+                    found[name] = store.resolved(entry)
         return {os.fsdecode(path): entry for path, entry in found.items()}
+
+    def resolved(self, steps: Iterable[FileChange]) -> list[FileChange]:
+        """Return the steps with content in the place of markers, wherever it has been kept."""
+        with open_store(self.store) as store:
+            return [
+                FileChange(s.path, *(end and store.resolved(end) for end in (s.before, s.after)))
+                for s in steps
+            ]
+
+    def lacks(self, entries: Iterable[Entry]) -> set[Entry]:
+        with open_store(self.store) as store:
+            return {one for one in entries if is_marker(one) or not store.objects.has(one.blob)}
 
     def add(self, mode: int, content: bytes) -> Entry:
         """Store content that no snapshot holds. It is not pinned."""
-        with open_store(self._store) as store:
+        with open_store(self.store) as store:
             return Entry(mode, store.objects.write_blob(content))
 
-    def pin(self, files: Sequence[FileChange], folders: Mapping[str, bool]) -> Change:
+    def pin(
+        self,
+        files: Sequence[FileChange],
+        folders: Mapping[str, bool],
+        aside: Sequence[FileChange] = (),
+    ) -> Change:
         """Store a change. `folders` are those that it makes (True) or removes (False)."""
-        were = {name: not made for name, made in folders.items()}
-        before = self._pin_state({file.path: file.before for file in files}, were)
-        after = self._pin_state({file.path: file.after for file in files}, folders)
-        return Change(before=before, after=after, count=len(files), paths=[], unstored=[])
+        with open_store(self.store) as store:
+            tokens = []
+            for is_after in (False, True):
+                empty = store.objects.write_tree({}) if folders else None
+                singles = {
+                    os.fsencode(path): empty if made == is_after else None
+                    for path, made in folders.items()
+                }
+                for name, entry in _one_side(files, is_after).items():
+                    singles[name] = entry or singles.get(name)
+                state = Snapshot(UNSEEN, singles, _one_side(aside, is_after))
+                tokens.append(self._keep(store, state))
+        change = _summary(tokens[0], tokens[1], files, beside := _beside(aside))
+        return change if files or folders or beside else change | {"is_aside": True}
+
+    def pin_sorted(self, steps: Sequence[FileChange]) -> Change:
+        """Store a change of any paths, with the project's own files apart from the rest."""
+        with open_store(self.store) as store:
+            included = set(store.included(self.thread))
+        own = OwnFiles(os.fsencode(self._root).rstrip(b"/") + b"/", _tracked_in(self._root))
+        files, folders, aside = [], dict[str, bool](), []
+        for step in steps:
+            name, ends = os.fsencode(step.path), (step.before, step.after)
+            was_folder, is_now = map(is_folder, ends)
+            is_inside = not name.startswith(b"/")
+            is_own = name in included or (is_inside and own.has(name, was_folder or is_now))
+            if not is_own or any(map(is_marker, ends)):
+                aside.append(step)
+                continue
+            before, after = map(as_file, ends)
+            files += [FileChange(step.path, before, after)] if before != after else []
+            folders |= {step.path: is_now} if was_folder != is_now else {}
+            if was_folder or is_now:
+                kept = (end if is_folder(end) else None for end in ends)
+                aside.append(FileChange(step.path, *kept))
+        return self.pin(files, folders, aside)
 
     def diff(self, files: Sequence[FileChange]) -> str:
         if not files:
             return ""
-        with open_store(self._store) as store:
+        with open_store(self.store) as store:
             return render_diff(files, store.objects.read)
 
     def read(self, entry: Entry) -> bytes:
-        with open_store(self._store) as store:
+        with open_store(self.store) as store:
             return store.objects.read(entry.blob)
 
     @functools.cached_property
@@ -169,34 +232,24 @@ class Snapshots:
         return real_path(self._given_root)
 
     @functools.cached_property
-    def _store(self) -> Path:
+    def store(self) -> Path:
         return store_path(self._root)
 
     def _scan(self, store: Store) -> Entry:
         scanner = scanner_for(self._root, store.path)
-        tree = scanner.scan(store)
+        tree = scanner.scan(store, self._is_secret)
         self.limitation = scanner.limitation
         return tree
 
-    def _pin_state(self, files: Mapping[str, Entry | None], folders: Mapping[str, bool]) -> str:
-        """Return a token for a state of which only `files` and `folders` are known."""
-        with open_store(self._store) as store:
-            entries = {
-                path: store.objects.write_tree({}) if exists else None
-                for path, exists in folders.items()
-            }
-            singles = {os.fsencode(path): entry for path, entry in {**entries, **files}.items()}
-            return self._keep(store, Snapshot(UNSEEN, singles))
-
     def _keep(self, store: Store, snapshot: Snapshot) -> str:
         token = snapshot.save(store.objects)
-        store.pin(self._thread, token)
+        store.pin(self.thread, token)
         return token
 
     def _complete(self, store: Store, tree: Entry, named: Sequence[bytes]) -> Snapshot:
         """Add to a scan the `named` files, and those once included that it does not cover."""
         scanned = Snapshot(tree, {})
-        included = store.included(self._thread)
+        included = store.included(self.thread)
         missed = [path for path in included if is_marker(scanned.find(store.objects, path))]
         return Snapshot(tree, self._look_at(store, {*named, *missed}))
 
@@ -211,21 +264,31 @@ class Snapshots:
             found[name] = capture(store.objects, path) if reachable else None
         return found
 
-    def _missing_parents(self, names: Iterable[bytes]) -> list[bytes]:
-        parents = {parent for name in names for parent in Path(os.fsdecode(name)).parents}
-        return [os.fsencode(path) for path in parents if not os.path.lexists(self._root / path)]
 
-    def _names(self, paths: Sequence[Path]) -> list[bytes]:
-        """Return the names that snapshots use. A symlink stands for itself and for its target."""
-        real: list[Path] = []
-        for given in paths:
-            path = self._root / given
-            itself = os.path.normpath(Path(os.path.realpath(path.parent), path.name))
-            real += [Path(itself), real_path(path)]
-        return [
-            os.fsencode(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
-            for path in dict.fromkeys(real)
-        ]
+@functools.lru_cache(maxsize=64)
+def _tracked_in(root: Path) -> Tracked:
+    return Tracked()
+
+
+def _one_side(files: Sequence[FileChange], is_after: bool) -> dict[bytes, Entry | None]:
+    return {os.fsencode(file.path): file.after if is_after else file.before for file in files}
+
+
+def _beside(aside: Sequence[FileChange]) -> list[FileChange]:
+    """Return the steps of files that lie in the workspace, and are not git's."""
+    return [
+        step
+        for step in aside
+        if (as_file(step.before) or as_file(step.after))
+        and not (step.path.startswith("/") or ".git" in step.path.split("/"))
+    ]
+
+
+def _summary(
+    before: str, after: str, files: Sequence[FileChange], others: Sequence[FileChange]
+) -> Change:
+    paths, unstored = _to_show(files), _to_show(others)
+    return Change(before=before, after=after, count=len(files), paths=paths, unstored=unstored)
 
 
 def _to_show(files: Sequence[FileChange]) -> list[str]:

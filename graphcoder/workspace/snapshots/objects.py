@@ -1,7 +1,7 @@
 """Stores blobs and trees as git's objects: loose, or in a pack when many come at once.
 
-Dulwich encodes and decodes them, and is imported late to keep the launch quick. Its object store
-is not used: it makes files that anyone may read, and trusts what a power cut has left empty.
+Dulwich encodes trees and packs, and is imported late: a supervisor does without it. Its object
+store is not used: it makes files that anyone may read, and trusts what a power cut has left empty.
 """
 
 import hashlib
@@ -9,13 +9,16 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Collection, Container, Iterator, Mapping
+import stat
+import zlib
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from graphcoder.errors import GraphcoderError
+from graphcoder.locations import private_dir
 
 if TYPE_CHECKING:
     from dulwich.objects import ObjectID, ShaFile, Tree
@@ -25,6 +28,7 @@ PACKED_FROM = 32
 """With a file for each object, a first snapshot would spend most of its time creating files."""
 _PACK_BYTES = 8 * 1024 * 1024
 _FASTEST_COMPRESSION = 1
+_CHUNK_BYTES = 1024 * 1024
 _ID = re.compile("[0-9a-f]{40}")
 
 FILE = 0o100000
@@ -33,6 +37,10 @@ SYMLINK = 0o120000
 TREE = 0o40000
 # Git's mode for a submodule, whose ID it never looks up.
 MARKER = 0o160000
+
+
+class LostSnapshot(GraphcoderError):
+    """An object is missing or damaged."""
 
 
 class Entry(NamedTuple):
@@ -49,6 +57,9 @@ UNSEEN = Entry(MARKER, "02" * 20)
 """A cache, or a place that was not looked at."""
 ABSENT = Entry(MARKER, "03" * 20)
 """How a tree says that a path was looked at and held no file."""
+
+FOLDER = Entry(TREE, "4b825dc642cb6eb9a060e54bf8d69288fbee4904")
+"""A folder, whatever it holds. The ID is the empty tree's. Permission bits may be added."""
 
 _UNSTORED_PREFIX = "ff"
 
@@ -76,9 +87,13 @@ def is_marker(entry: Entry | None) -> bool:
     return entry is not None and entry.mode == MARKER
 
 
+def is_folder(entry: Entry | None) -> bool:
+    return entry is not None and stat.S_ISDIR(entry.mode)
+
+
 def as_file(entry: Entry | None) -> Entry | None:
     """Return the entry, or None if it is a folder's."""
-    return None if entry is None or entry.mode == TREE else entry
+    return None if is_folder(entry) else entry
 
 
 class Objects:
@@ -102,9 +117,39 @@ class Objects:
             self._batch = None
 
     def write_blob(self, content: bytes) -> str:
-        from dulwich.objects import Blob
+        if self._batch is not None:
+            from dulwich.objects import Blob
 
-        return self._write(Blob.from_string(content))
+            return self._write(Blob.from_string(content))
+        if not self._has_loose(object_id := blob_id(content)):
+            packed = zlib.compress(_header(len(content)) + content, _FASTEST_COMPRESSION)
+            write_whole(self._store, self._path(object_id), packed)
+        return object_id
+
+    def write_large(self, file: BinaryIO) -> str:
+        """Store a file a piece at a time. It is not compressed, since a command may be waiting."""
+        size = os.fstat(file.fileno()).st_size
+        digest, packer = hashlib.sha1(_header(size), usedforsecurity=False), zlib.compressobj(0)
+
+        def pieces() -> Iterator[bytes]:
+            yield packer.compress(_header(size))
+            for start in range(0, size, _CHUNK_BYTES):
+                wanted = min(_CHUNK_BYTES, size - start)
+                if len(chunk := file.read(wanted)) < wanted:
+                    raise OSError("a file shrank while it was being copied")
+                digest.update(chunk)
+                yield packer.compress(chunk)
+            yield packer.flush()
+
+        scratch = _write_scratch(self._store, pieces())
+        _put_in_place(scratch, self._path(digest.hexdigest()))
+        return digest.hexdigest()
+
+    def has(self, object_id: str) -> bool:
+        """Return whether the object is there, and undamaged."""
+        if self._has_loose(object_id):
+            return True
+        return any(_offsets(self._packs, cast("ObjectID", object_id.encode())))
 
     def write_tree(self, entries: Mapping[bytes, Entry]) -> Entry:
         from dulwich.objects import ObjectID, Tree
@@ -155,7 +200,7 @@ class Objects:
     @cached_property
     def _folders(self) -> set[str]:
         """The folders of loose objects. Listing them spares a large scan a stat for each file."""
-        return set(os.listdir(self._store / "objects"))  # noqa: PTH208
+        return {folder.name for folder in self._store.glob("objects/*")}
 
     @cached_property
     def _packs(self) -> dict[Path, "PackIndex"]:
@@ -183,8 +228,7 @@ class Objects:
         yield from _offsets(self._packs, wanted)
 
     def _write(self, item: "ShaFile") -> str:
-        object_id = (raw_id := item.id).decode()
-        if self._has_loose(object_id) or any(_offsets(self._packs, raw_id)):
+        if self.has(object_id := item.id.decode()):
             return object_id
         if self._batch is None:
             self._flush([item])
@@ -200,11 +244,12 @@ class Objects:
         self._lookups += 1
         if self._lookups > PACKED_FROM and object_id[:2] not in self._folders:
             return False
-        try:
-            # A power cut can leave an empty file under the right name.
-            return self._path(object_id).stat().st_size > 0
-        except FileNotFoundError:
-            return False
+        # Whatever is damaged must count as missing, so that it is written again.
+        digest, unpacker = hashlib.sha1(usedforsecurity=False), zlib.decompressobj()
+        with suppress(FileNotFoundError, zlib.error), self._path(object_id).open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(unpacker.decompress(chunk))
+        return unpacker.eof and digest.hexdigest() == object_id
 
     def _flush(self, items: Collection["ShaFile"]) -> list[Path]:
         """Write the objects to the disk, and return the files that hold them."""
@@ -236,10 +281,10 @@ class Objects:
             raise self._lost(object_id)
         return self._store / f"objects/{object_id[:2]}/{object_id[2:]}"
 
-    def _lost(self, object_id: str) -> GraphcoderError:
-        return GraphcoderError(
+    def _lost(self, object_id: str) -> LostSnapshot:
+        return LostSnapshot(
             f"Snapshot data {object_id[:12]!r} is missing or damaged in {self._store}.",
-            "Your files are untouched, but that change cannot be shown. Start a new turn.",
+            "Your files are untouched, but that change cannot be shown. The thread can go on.",
         )
 
 
@@ -265,6 +310,7 @@ def _checked_index(pack: Path, stamps: object) -> "PackIndex":
         index = load_pack_index_file(pack, file, SHA1)
     index.check()
     with PackData(pack, SHA1) as data:
+        data.check()
         if data.get_stored_checksum() != index.get_pack_checksum():
             raise ValueError(f"{pack} does not belong to its index")
     return index
@@ -288,17 +334,34 @@ def _skip_if_damaged() -> Iterator[None]:
             raise
 
 
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(_header(len(content)) + content, usedforsecurity=False).hexdigest()
+
+
+def _header(size: int) -> bytes:
+    return b"blob %d\0" % size
+
+
 def write_whole(store: Path, path: Path, data: bytes) -> None:
     """Write a file of the store, so that it is either complete or not there."""
-    scratch = store / f"tmp/{secrets.token_hex(8)}"
+    _put_in_place(_write_scratch(store, [data]), path)
+
+
+def _write_scratch(store: Path, pieces: Iterable[bytes]) -> Path:
+    scratch = private_dir(store / "tmp") / secrets.token_hex(8)
     try:
         with open(scratch, "xb", opener=_owner_only) as file:
-            file.write(data)
-        try:
-            scratch.replace(path)
-        except FileNotFoundError:
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            scratch.replace(path)
+            file.writelines(pieces)
+    except OSError:
+        scratch.unlink(missing_ok=True)
+        raise
+    return scratch
+
+
+def _put_in_place(scratch: Path, path: Path) -> None:
+    try:
+        private_dir(path.parent)
+        scratch.replace(path)
     except OSError:
         scratch.unlink(missing_ok=True)
         raise

@@ -6,6 +6,7 @@ import hashlib
 import json
 import operator
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -17,11 +18,14 @@ from graphcoder.errors import GraphcoderError
 from graphcoder.locations import attempts_dir, data_dir, private_dir
 from graphcoder.workspace.snapshots.objects import (
     FILE,
+    FOLDER,
+    MARKER,
     PERMISSIONS,
     SYMLINK,
     TREE,
     Entry,
     Objects,
+    blob_id,
     is_marker,
     unstored,
     write_whole,
@@ -31,13 +35,17 @@ LOCK_SECONDS = 60.0
 MAX_INCLUDED = 1_000
 """How many of the paths that a thread has included stay covered, counted from the latest."""
 MAX_FILE_BYTES = 10 * 1024 * 1024
+"""A larger file is known by its stamp, and copied only when it is about to change."""
+SCAN_SUFFIX = ".scan"
 
+IsSecret = Callable[[Path], bool]
 Stamp = tuple[int, ...]
 stamp_of: Callable[[os.stat_result], Stamp] = operator.attrgetter(
     "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode"
 )
 
 _FIRST_READ_BYTES = 16_384
+_LOGGED_ID = re.compile(rb'"([0-9a-f]{40})"')
 _SECOND = 1_000_000_000
 # Reading less than this again is cheaper than rewriting the file of hashes.
 _WORTH_SAVING_BYTES = 4 * 1024 * 1024
@@ -73,25 +81,53 @@ class Store:
             listing = b"".join(path + b"\0" for path in (known + new)[-MAX_INCLUDED:])
             write_whole(self.path, self._included(thread), listing)
 
+    def keep_whole(self, path: bytes, marker: Entry) -> None:
+        """Store a large file, so that `resolved` can turn its marker into content."""
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with os.fdopen(descriptor, "rb") as file:
+            status, known = os.fstat(descriptor), self.resolved(marker)
+            is_known = known != marker and is_settled(stamp_of(status), time.time_ns())
+            if not (is_known and self.objects.has(known.blob)):
+                entry = Entry(FILE | status.st_mode & PERMISSIONS, self.objects.write_large(file))
+                write_whole(self.path, self._alias(marker.blob), json.dumps(entry).encode())
+
+    def resolved(self, entry: Entry) -> Entry:
+        """Return the stored file that a marker stands for, or else the entry itself."""
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError):
+            if is_marker(entry):
+                return Entry(*json.loads(self._alias(entry.blob).read_bytes()))
+        return entry
+
     def share(self, thread: str, new_thread: str) -> None:
         for ref in self._refs(thread).glob("*"):
             self.pin(new_thread, ref.name)
         self.include(new_thread, self.included(thread))
 
     def forget(self, thread: str) -> None:
-        self._included(thread).unlink(missing_ok=True)
+        log = log_path(self.path, thread)
+        for file in (self._included(thread), log, log.with_suffix(SCAN_SUFFIX)):
+            file.unlink(missing_ok=True)
         _remove(self._refs(thread))
-        snapshots = {ref.name for ref in self.path.glob("refs/threads/*/*")}
         # First, so that a kill half way through leaves no cache that trusts a removed object.
         (self.path / "generation").unlink()
-        (self.path / "hashes.json").unlink(missing_ok=True)
+        for file in self.path.glob("hashes*.json"):
+            file.unlink()
         _remove(self.path / "tmp")
-        if not snapshots:
-            for name in ("objects", "refs", "included"):
+        trees, blobs = {ref.name for ref in self.path.glob("refs/threads/*/*")}, set[str]()
+        for file in self.path.glob("logs/*"):
+            named = map(bytes.decode, _LOGGED_ID.findall(file.read_bytes()))
+            (trees if file.suffix == SCAN_SUFFIX else blobs).update(named)
+        if not (trees or blobs):
+            for name in ("objects", "refs", "included", "large"):
                 _remove(self.path / name)
             return
-        private_dir(self.path / "tmp")
-        self.objects.keep_only(self._reachable(snapshots))
+        needed = self._reachable(trees) | blobs
+        for alias in self.path.glob("large/*"):
+            if alias.name in needed:
+                needed.add(self.resolved(Entry(MARKER, alias.name)).blob)
+            else:
+                alias.unlink()
+        self.objects.keep_only(needed)
 
     def prepare(self) -> None:
         if (self.path / "generation").exists():
@@ -122,6 +158,9 @@ class Store:
     def _refs(self, thread: str) -> Path:
         return self.path / f"refs/threads/{_file_name(thread)}"
 
+    def _alias(self, marker: str) -> Path:
+        return self.path / f"large/{marker}"
+
     def _included(self, thread: str) -> Path:
         return self.path / f"included/{_file_name(thread)}"
 
@@ -135,6 +174,11 @@ def store_path(root: Path) -> Path:
         # An attempt's snapshots go when its copy does.
         return root.parents[1] / "snapshots"
     return stores_dir() / _file_name(os.path.realpath(root))
+
+
+def log_path(store: Path, thread: str) -> Path:
+    """Return the thread's log of writes. The objects that it names are kept."""
+    return store / f"logs/{_file_name(thread)}"
 
 
 @contextlib.contextmanager
@@ -202,13 +246,24 @@ def is_settled(stamp: Stamp, now_ns: int) -> bool:
     return changed + tick < now_ns
 
 
+def describe(objects: Objects, path: bytes) -> Entry | None:
+    """Store the file or symlink at `path`, or return a folder's entry. Else there is none."""
+    return _entry(path, objects.write_blob, folders=True)
+
+
 def capture(objects: Objects, path: bytes) -> Entry | None:
     """Store the file or symlink at `path`. Return None if there is neither."""
+    return _entry(path, objects.write_blob, folders=False)
+
+
+def _entry(path: bytes, keep: Callable[[bytes], str], *, folders: bool) -> Entry | None:
     try:
         status = os.lstat(path)
         if stat.S_ISLNK(status.st_mode):
             # A Path would tidy the target up.
             mode, content = SYMLINK, os.readlink(path)  # noqa: PTH115
+        elif folders and stat.S_ISDIR(status.st_mode):
+            return FOLDER._replace(mode=TREE | status.st_mode & PERMISSIONS)
         elif not stat.S_ISREG(status.st_mode):
             return None
         else:
@@ -219,8 +274,8 @@ def capture(objects: Objects, path: bytes) -> Entry | None:
     except OSError:
         return unstored("unreadable")
     if max(status.st_size, len(content)) > MAX_FILE_BYTES:
-        return unstored((status.st_size, status.st_mtime_ns, status.st_ino))
-    return Entry(mode, objects.write_blob(content))
+        return unstored(stamp_of(status))
+    return Entry(mode, keep(content))
 
 
 def read_regular(path: bytes) -> bytes:
@@ -240,21 +295,31 @@ def read_regular(path: bytes) -> bytes:
 class Hashes:
     """The entry that each file had at a stamp. Saved, so that a new process need not read all."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, name: str) -> None:
         self.generation = store.generation()
-        self._path = store.path / "hashes.json"
-        self._known = self._load()
+        self.withheld: dict[str, bytes] = {}
+        """The content of secret files, which is stored only once they have changed."""
+        self._path = store.path / f"{name}.json"
+        self._known = self._load(store.objects)
         self._unsaved_bytes = 0
 
-    def entry(self, objects: Objects, path: bytes, stamp: Stamp, now_ns: int) -> Entry | None:
+    def entry(
+        self, objects: Objects, path: bytes, stamp: Stamp, now_ns: int, is_secret: IsSecret
+    ) -> Entry | None:
         known = self._known.get(path)
         if known and known[0] == stamp:
             return known[1]
+        if is_secret(Path(os.fsdecode(path))):
+            return _entry(path, self._withhold, folders=False)
         entry = capture(objects, path)
         if entry and not is_marker(entry) and is_settled(stamp, now_ns):
             self._known[path] = (stamp, entry)
             self._unsaved_bytes += stamp[2] + _FILE_COST_BYTES
         return entry
+
+    def _withhold(self, content: bytes) -> str:
+        self.withheld[object_id := blob_id(content)] = content
+        return object_id
 
     def save_if_worthwhile(self, present: Iterable[bytes]) -> None:
         if self._unsaved_bytes < _WORTH_SAVING_BYTES:
@@ -265,13 +330,14 @@ class Hashes:
         write_whole(self._path.parent, self._path, saved.encode())
         self._unsaved_bytes = 0
 
-    def _load(self) -> dict[bytes, tuple[Stamp, Entry]]:
+    def _load(self, objects: Objects) -> dict[bytes, tuple[Stamp, Entry]]:
         try:
             saved = json.loads(self._path.read_bytes())
             files = saved["files"] if saved["generation"] == self.generation else {}
             return {
                 os.fsencode(path): (tuple(stamp), Entry(*entry))
                 for path, (stamp, entry) in files.items()
+                if objects.has(entry[1])
             }
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return {}

@@ -12,8 +12,8 @@ def snapshots(project):
 def changed():
     """What changed since a token, as each path's bytes before and after."""
 
-    def changed(snapshots, token, only=()):
-        _, change = snapshots.change_since(token, only)
+    def changed(snapshots, token):
+        change = snapshots.change_since(token)
         return {
             file.path: tuple(entry and snapshots.read(entry) for entry in (file.before, file.after))
             for file in (snapshots.files(change) if change else [])

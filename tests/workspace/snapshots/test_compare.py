@@ -14,7 +14,7 @@ def diff_of(project, snapshots):
         fill(project, old)
         token = snapshots.take()
         fill(project, new)
-        return snapshots.diff(snapshots.files(snapshots.change_since(token)[1]))
+        return snapshots.diff(snapshots.files(snapshots.change_since(token)))
 
     return diff_of
 
@@ -35,10 +35,10 @@ def test_git_can_apply_the_diff(project, tmp_path, snapshots):
     (project / "gone").unlink()
     (project / "run").chmod(0o755)
     (project / "link").symlink_to("run")
-    after, change = snapshots.change_since(token)
+    change = snapshots.change_since(token)
 
     git(copy, "apply", input=snapshots.diff(snapshots.files(change)).encode())
-    assert type(snapshots)(copy, "thread").take() == after
+    assert type(snapshots)(copy, "thread").take() == change["after"]
 
 
 def test_binary_files_are_named_only(diff_of):

@@ -38,7 +38,7 @@ def test_ignored_files_are_only_named_and_caches_not_even_that(project, snapshot
     names = ["a.log", ".venv/x", "node_modules/x", "src/__pycache__/x", ".pytest_cache/x"]
     fill(project, dict.fromkeys([*names, ".graphcoder-1.tmp", "env/pyvenv.cfg", "env/bin/x"], ""))
     os.mkfifo(project / "pipe")
-    change = snapshots.change_since(token)[1]
+    change = snapshots.change_since(token)
     assert change["count"] == 0
     assert change["unstored"] == [".venv", "a.log", "env/bin", "env/pyvenv.cfg", "node_modules"]
 
@@ -61,7 +61,8 @@ def test_tracked_files_are_covered_though_ignored(project, covered):
 
 def test_an_included_file_stays_covered_for_its_thread(project, snapshots, changed):
     fill(project, {".gitignore": "local/\n", "local/settings": "1"})
-    snapshots.take(only=[project / "local/settings", project / "local/new"])
+    snapshots.include(project / "local/settings")
+    snapshots.include(project / "local/new")
     other = Snapshots(project, "other")
     token, others_token = snapshots.take(), other.take()
     fill(project, {"local/settings": "2", "local/new": "n", "local/unnamed": ""})
@@ -108,7 +109,7 @@ def test_changed_rules_create_and_delete_nothing(project, snapshots, rules):
         settle()
         token = snapshots.take()
         fill(project, {rules: text})
-        change = snapshots.change_since(token)[1] or {"paths": [], "unstored": []}
+        change = snapshots.change_since(token) or {"paths": [], "unstored": []}
         assert set(change["paths"]) <= {rules}
         assert set(change["unstored"]) <= {rules}
 
@@ -129,7 +130,7 @@ def test_a_file_that_becomes_tracked_is_covered_but_not_new(project, snapshots, 
     settle()
     token = snapshots.take()
     git(project, "add", "--force", "build/a")
-    assert snapshots.change_since(token)[1] is None
+    assert snapshots.change_since(token) is None
     assert covered(project, ["build/a"]) == {"build/a"}
 
 
@@ -145,9 +146,9 @@ def test_a_large_file_is_named_and_never_looks_created_or_deleted(project, snaps
     fill(project, {"data": "small"})
     for size in (MAX_FILE_BYTES + 1, MAX_FILE_BYTES + 2, 5):
         token = snapshots.take()
-        assert snapshots.change_since(token)[1] is None
+        assert snapshots.change_since(token) is None
         os.truncate(project / "data", size)
-        _, change = snapshots.change_since(token)
+        change = snapshots.change_since(token)
         assert (change["count"], change["unstored"], snapshots.files(change)) == (0, ["data"], [])
 
 
@@ -156,7 +157,7 @@ def test_deleting_what_was_ignored_is_named(project, snapshots):
     token = snapshots.take()
     shutil.rmtree(project / "notes")
     shutil.rmtree(project / "__pycache__")
-    assert snapshots.unstored([snapshots.change_since(token)[1]]) == ["notes"]
+    assert snapshots.unstored([snapshots.change_since(token)]) == ["notes"]
 
 
 @unprivileged
@@ -166,7 +167,7 @@ def test_what_cannot_be_read_does_not_look_deleted(project, snapshots):
         token = snapshots.take()
         for name in ("file", "folder"):
             (project / name).chmod(mode)
-        _, change = snapshots.change_since(token)
+        change = snapshots.change_since(token)
         assert change["count"] == 0
         assert {"file", "folder"} <= set(change["unstored"])
 
@@ -181,7 +182,7 @@ def test_a_deleted_workspace_is_a_change_like_any(project, snapshots, changed):
 def test_very_deep_folders_are_named(project, snapshots):
     token = snapshots.take()
     fill(project, {"d/" * (scan.MAX_DEPTH + 5) + "file": ""})
-    _, change = snapshots.change_since(token)
+    change = snapshots.change_since(token)
     assert snapshots.unstored([change]) == ["d/" * scan.MAX_DEPTH + "d"]
 
 
@@ -191,7 +192,7 @@ def test_very_deep_folders_are_named(project, snapshots):
 def test_a_huge_folder_covers_named_files(project, snapshots, changed, monkeypatch, limit, value):
     monkeypatch.setattr(scan, limit, value)
     fill(project, dict.fromkeys("abc", "1"))
-    snapshots.take(only=[project / "a"])
+    snapshots.include(project / "a")
     token = snapshots.take()
     fill(project, dict.fromkeys("abd", "2"))
     assert changed(snapshots, token) == {"a": (b"1", b"2")}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder.errors import GraphcoderError
-from graphcoder.workspace.snapshots import scan, store
+from graphcoder.workspace.snapshots import store
 from graphcoder.workspace.snapshots.history import Snapshots
 from tests.support.programs import needs
 from tests.support.repositories import commit, fill, fingerprint
@@ -18,10 +18,10 @@ def test_nothing_changed_is_no_change(project, snapshots):
     fill(project, {"a.txt": "a"})
     token = snapshots.take()
     fill(project, {"a.txt": "a"})
-    assert snapshots.change_since(token)[1] is None
+    assert snapshots.change_since(token) is None
     assert snapshots.limitation is None
     (project / "empty").mkdir()
-    change = snapshots.change_since(token)[1]
+    change = snapshots.change_since(token)
     assert (snapshots.files(change), snapshots.folders([change])) == ([], {"empty": True})
 
 
@@ -42,19 +42,17 @@ def test_the_executable_bit_and_symlinks_are_recorded(project, snapshots):
     token = snapshots.take()
     (project / "run.sh").chmod(0o755)
     (project / "link").symlink_to("./folder/")
-    link, script = snapshots.files(snapshots.change_since(token)[1])
+    link, script = snapshots.files(snapshots.change_since(token))
     assert (link.after.mode, snapshots.read(link.after)) == (0o120000, b"./folder/")
     assert (script.before.mode, script.after.mode) == (0o100644, 0o100755)
 
 
-@pytest.mark.parametrize("route", ["scan", "only"])
-def test_any_name_works(project, snapshots, changed, route):
+def test_any_name_works(project, snapshots, changed):
     names = ["line\nbreak", "-rf", ":(glob)*", 'q"\\', " é ", "%2F", os.fsdecode(b"caf\xe9/\xff")]
-    only = [project / name for name in names] if route == "only" else []
-    token = snapshots.take(only=only)
+    token = snapshots.take()
     fill(project, dict.fromkeys(names, "x"))
-    assert changed(snapshots, token, only) == dict.fromkeys(names, (None, b"x"))
-    assert json.dumps(snapshots.change_since(token)[1], ensure_ascii=False).encode()
+    assert changed(snapshots, token) == dict.fromkeys(names, (None, b"x"))
+    assert json.dumps(snapshots.change_since(token), ensure_ascii=False).encode()
 
 
 @pytest.mark.parametrize("pause", [0, 0.1])
@@ -92,47 +90,20 @@ def test_git_has_no_say_and_is_not_touched(project, snapshots, changed, monkeypa
     assert fingerprint(project / ".git") == before
 
 
-def test_only_looks_at_nothing_else(project, snapshots, changed, monkeypatch):
-    fill(project, {"mine": "1", "theirs": "1"})
-    whole = snapshots.take()
-    monkeypatch.delattr(scan.Scanner, "scan")
-    narrow = snapshots.take(only=[project / "mine"])
-    fill(project, {"mine": "2", "theirs": "2"})
-    for token in (whole, narrow):
-        assert changed(snapshots, token, [project / "mine"]) == {"mine": (b"1", b"2")}
-
-
-def test_a_narrow_token_never_makes_other_files_look_new(project, snapshots, changed):
-    fill(project, {"mine": "1", "theirs": "1"})
-    token = snapshots.take(only=[project / "mine"])
-    fill(project, {"mine": "2"})
-    assert changed(snapshots, token) == {"mine": (b"1", b"2")}
-
-
-def test_a_named_link_covers_its_target_even_outside(project, tmp_path, snapshots, changed):
-    outside = tmp_path.resolve() / "outside.txt"
-    outside.write_text("old")
-    (project / "link").symlink_to(outside)
-    snapshots.take(only=[project / "link"])
-    token = snapshots.take()
-    outside.write_text("new")
-    assert changed(snapshots, token, [project / "link"]) == {str(outside): (b"old", b"new")}
-
-
 def test_a_folder_that_becomes_a_link_is_not_followed(project, snapshots, changed):
     fill(project, {"a/file": "a", "b/file": "b"})
-    named, token = snapshots.take(only=[project / "a/file"]), snapshots.take()
+    token = snapshots.take()
     shutil.rmtree(project / "a")
     (project / "a").symlink_to("b")
     assert changed(snapshots, token) == {"a": (None, b"b"), "a/file": (b"a", None)}
-    assert changed(snapshots, named) == {"a/file": (b"a", None)}
+    assert snapshots.look(["a/file"]) == {"a/file": None}
 
 
 def test_net_covers_these_changes_only(project, snapshots):
     def step(files):
         token = snapshots.take()
         fill(project, files)
-        return json.loads(json.dumps(snapshots.change_since(token)[1]))
+        return json.loads(json.dumps(snapshots.change_since(token)))
 
     fill(project, {"twice": "0", "back": "0"})
     first = step({"twice": "1", "back": "1"})
@@ -149,7 +120,7 @@ def test_net_covers_these_changes_only(project, snapshots):
 def test_a_change_stays_small(project, snapshots):
     token = snapshots.take()
     fill(project, {f"file{number}": "" for number in range(1000)})
-    _, change = snapshots.change_since(token)
+    change = snapshots.change_since(token)
     assert len(json.dumps(change)) < 1000
     assert change["count"] == len(snapshots.files(change)) == 1000
 

@@ -37,7 +37,7 @@ def record(project, thread, files):
     snapshots = Snapshots(project, thread)
     token = snapshots.take()
     fill(project, files)
-    return snapshots.change_since(token)[1]
+    return snapshots.change_since(token)
 
 
 def test_the_store_is_private_and_outside_the_project(project, home):
@@ -50,7 +50,8 @@ def test_the_store_is_private_and_outside_the_project(project, home):
 @needs("git")
 def test_git_can_read_the_store(project, snapshots):
     fill(project, {"a/b": "inside", "a.txt": "", "a-b": "", ".gitignore": "x", "x": ""})
-    snapshots.take(only=[project / "missing", project / "x"])
+    snapshots.include(project / "missing")
+    snapshots.include(project / "x")
     token = snapshots.take()
     assert git(store_path(project), "show", f"{token}:workspace/a/b") == b"inside"
     git(store_path(project), "fsck", "--full")

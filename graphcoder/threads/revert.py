@@ -1,0 +1,158 @@
+"""The file side of an undo or a redo, and the report of what it did.
+
+The files change first and the thread second. After a kill between the two, the same command
+finishes the job: it finds the files as they should be, and the journal knows how they were.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, cast
+
+from graphcoder.errors import GraphcoderError
+from graphcoder.graph.state import (
+    State,
+)
+from graphcoder.threads.thread import Thread
+from graphcoder.threads.turns import (
+    TurnFiles,
+)
+from graphcoder.workspace.files import remove_temporaries
+from graphcoder.workspace.recording.keeper import MEGABYTE
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.snapshots.objects import is_folder
+from graphcoder.workspace.undo.git_state import is_in_git, is_telling
+from graphcoder.workspace.undo.plan import Plan, plan_revert
+from graphcoder.workspace.undo.restore import restore
+
+Verb = Literal["undo", "redo"]
+
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    verb: Verb
+    thread: str
+    turn: int
+    task: str
+    files: Sequence[FileChange]
+    conversation: bool
+    """Whether the conversation moved along with the files."""
+    git: Sequence[str] = ()
+    """The refs and other files of git's that went back."""
+    overridden: Sequence[str] = ()
+    doubtful: Sequence[str] = ()
+    gaps: Sequence[str] = ()
+    installed: Sequence[str] = ()
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.gaps or self.doubtful)
+
+
+@dataclass(frozen=True)
+class Revert:
+    thread: Thread
+    state: State
+    verb: Verb
+    turn: int
+    root: Path
+    work: TurnFiles
+    """The changes to take back."""
+
+    @property
+    def _snapshots(self) -> Snapshots:
+        return Snapshots(self.root, self.thread.snapshot_key)
+
+    async def plan(self, *, force: bool, is_lenient: bool = False) -> Plan:
+        """Work out what to write. Unless forced, raise GraphcoderError if that would lose work."""
+        if not (steps := self.work.steps):
+            return Plan()
+        if not self.root.is_dir():
+            raise GraphcoderError(f"The folder {self.root} is gone.", "Move it back first.")
+        if await self._interrupted():
+            await asyncio.to_thread(remove_temporaries, [self.root / step.path for step in steps])
+        plan = await asyncio.to_thread(
+            plan_revert,
+            self._snapshots,
+            self.root,
+            steps,
+            aside={step.path for step in steps} if is_lenient else self.work.aside,
+            force=force,
+            large_bytes=self.thread.run.given(self.state).settings.undo_budget_mb * MEGABYTE,
+        )
+        if (plan.conflicts or plan.blocked) and not force:
+            raise self._conflict(plan)
+        return plan
+
+    async def apply(self, plan: Plan) -> Change | None:
+        """Write the files, and return the record of what changed."""
+        snapshots, steps = self._snapshots, [*plan.files, *plan.folders]
+        if interrupted := await self._interrupted():
+            [earlier] = await asyncio.to_thread(snapshots.compare, [interrupted])
+            again = {step.path for step in steps}
+            steps += [step for step in earlier.steps if step.path not in again]
+        own = [
+            s for s in steps if not (s.path in self.work.aside or is_folder(s.before or s.after))
+        ]
+        aside = list(set(steps) - set(own))
+        change = await asyncio.to_thread(snapshots.pin, own, {}, _joined(aside)) if steps else None
+        async with self.thread.journal.running(await self._key(), {"change": change}):
+            await asyncio.to_thread(restore, snapshots, self.root, plan)
+        return change
+
+    def report(self, plan: Plan, task: str, *, conversation: bool) -> Report:
+        def is_told(path: str) -> bool:
+            return not is_in_git(path) or is_telling(path)
+
+        left = plan.left | plan.blocked
+        return Report(
+            verb=self.verb,
+            thread=self.thread.id,
+            turn=self.turn,
+            task=task,
+            files=outside_git(plan),
+            conversation=conversation,
+            git=[file.path for file in plan.files if is_in_git(file.path) and is_told(file.path)],
+            overridden=list(filter(is_told, plan.conflicts)),
+            doubtful=sorted(filter(is_told, self.work.doubtful)),
+            gaps=[*self.work.gaps, *(f"{path} ({left[path]})" for path in filter(is_told, left))],
+            installed=sorted(self.work.installed),
+        )
+
+    async def _key(self) -> str:
+        checkpoint = (await self.thread.checkpoint()).config["configurable"]
+        return f"{self.verb}:{checkpoint['checkpoint_id']}"
+
+    async def _interrupted(self) -> Change | None:
+        """Return what the same command had set out to do, if it was killed."""
+        entry = await self.thread.journal.read(await self._key())
+        return cast(Change | None, entry and entry["change"])
+
+    def _conflict(self, plan: Plan) -> GraphcoderError:
+        problems = [f"\n  {path}: {why}" for path, why in (plan.conflicts | plan.blocked).items()]
+        if len(problems) > _MOST_NAMED:
+            problems[_MOST_NAMED:] = [f"\n  and {len(problems) - _MOST_NAMED:,} more"]
+        opposite = "redo" if self.verb == "undo" else "undo"
+        return GraphcoderError(
+            f"Cannot {self.verb} turn {self.turn} of thread {self.thread.id}: it conflicts with "
+            "other edits. Nothing was changed." + "".join(problems),
+            f"`{self.verb} --force` overwrites them, and `{opposite}` then brings them back.",
+        )
+
+
+def _joined(steps: Sequence[FileChange]) -> list[FileChange]:
+    """Return one step for each path. A file that becomes a folder has one of each kind."""
+    joined: dict[str, FileChange] = {}
+    for step in steps:
+        other = joined.get(step.path, step)
+        ends = (step.before or other.before, step.after or other.after)
+        joined[step.path] = FileChange(step.path, *ends)
+    return list(joined.values())
+
+
+def outside_git(plan: Plan) -> list[FileChange]:
+    return [file for file in plan.files if not is_in_git(file.path)]

@@ -1,0 +1,202 @@
+"""Records one thread's writes in one workspace, and turns the log into changes that undo can use.
+
+Every method blocks, and raises GraphcoderError if the store fails.
+"""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import groupby, islice
+from pathlib import Path
+
+from graphcoder.errors import ActionError, GraphcoderError
+from graphcoder.locations import attempts_dir, data_dir, settings_dir
+from graphcoder.workspace.paths import Workspace, real_path, repository_top
+from graphcoder.workspace.recording.keeper import CannotKeep, Keeper
+from graphcoder.workspace.recording.log import Step, WriteLog
+from graphcoder.workspace.recording.order import LAST_WORDS_SECONDS, Order, Supervised, server
+from graphcoder.workspace.recording.reach import Reach
+from graphcoder.workspace.recording.scans import Scans
+from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.coverage import OwnFiles, Tracked, git_folders
+from graphcoder.workspace.snapshots.history import Change, Snapshots
+from graphcoder.workspace.snapshots.objects import as_file
+from graphcoder.workspace.snapshots.store import describe, log_path, open_store
+from graphcoder.workspace.watchdog import Child, Spawn, spawn
+
+_WORD = re.compile(r"[\w./+-]+")
+_MOST_WORDS = 60
+_DELEGATING = frozenset(
+    {"docker", "docker-compose", "podman", "buildah", "tmux", "screen", "systemd-run", "bazel"}
+)
+"""Programs that have a daemon, or a privileged helper, do the work."""
+
+
+@dataclass(frozen=True)
+class Collected:
+    end: int
+    """Where the next collection begins."""
+    changes: list[tuple[Change, bool]]
+    """Each with whether it is certainly the thread's."""
+    gap: str
+
+
+@dataclass(frozen=True)
+class Recorder:
+    snapshots: Snapshots
+    workspace: Workspace
+    budget_mb: int
+    is_mounted: bool = False
+    """The workspace is a copy, which commands see at the path of its origin."""
+    elsewhere: bool = True
+    """Whether a command's writes outside the workspace count too."""
+
+    def within_workspace(self) -> "Recorder":
+        return replace(self, elsewhere=False)
+
+    def spawner(self, command: str, *, confined: bool) -> Spawn:
+        """Get ready for a command, and return what starts it. Raises ActionError."""
+        if (confined or not _escapes_watching(command)) and server.works():
+            return partial(self._start_watched, self._reach(), confined or self.is_mounted)
+        try:
+            self.begin_scanning()
+        except GraphcoderError as error:
+            raise ActionError(f"The command did not run. {error}") from error
+        return spawn
+
+    def begin_scanning(self) -> None:
+        """Count whatever changes in the workspace, until the next collection."""
+        with open_store(self.snapshots.store) as store:
+            self._scans.begin(store)
+
+    def before_writing(self, path: Path) -> Keeper:
+        """Keep a file that we are about to write. Finish the result afterwards."""
+        keeper = Keeper(self.snapshots.store, self._log, self.budget_mb)
+        self.snapshots.include(path)
+        missing = [folder for folder in path.parents if not os.path.lexists(folder)]
+        try:
+            keeper.before(map(os.fsencode, [path, *missing]))
+        except CannotKeep as refusal:
+            raise ActionError(str(refusal)) from refusal
+        return keeper
+
+    def end(self) -> int:
+        return self._log.size()
+
+    def unread(self, start: int) -> list[str]:
+        """Return the project's files that have changed since `start`. This writes nothing."""
+        reading, root = self._log.read(start), os.fsencode(self.workspace.root) + b"/"
+        changed = [s for s in reading.steps if as_file(s.before) != as_file(s.after)]
+        paths = {step.path for step in changed} | reading.unfinished.keys()
+        own = OwnFiles(root, Tracked())
+        names = (path.removeprefix(root) for path in paths if path.startswith(root))
+        return [os.fsdecode(name) for name in names if own.has(name, is_folder=False)]
+
+    def has_news(self, start: int) -> bool:
+        return self.end() != start or self._scans.are_on
+
+    def collect(self, start: int, *, after_call: bool, is_running: bool) -> Collected:
+        """Return what has been changed since `start`.
+
+        What a scan finds is taken for the thread's only `after_call`. While a command `is_running`,
+        scans go on.
+        """
+        with open_store(self.snapshots.store) as store:
+            if self._scans.are_on:
+                self._scans.cut(store, is_sure=after_call, go_on=is_running)
+            reading = self._log.read(start)
+            if reading.unfinished and self._log.is_at_rest():
+                reading = self._log.read(start)
+                for path, before in reading.unfinished.items():
+                    now = describe(store.objects, path)
+                    reading.steps.append(Step(path, before, now, is_sure=after_call))
+        changes = [
+            (self.snapshots.pin_sorted(files), is_sure)
+            for is_sure, steps in groupby(reading.steps, lambda step: step.is_sure)
+            for files in self._layers(list(steps))
+        ]
+        return Collected(reading.end, changes, reading.gap)
+
+    def await_stragglers(self) -> None:
+        """After a crash, wait until the supervisors of the dead process have finished the log."""
+        if self.end():
+            self._log.is_at_rest(LAST_WORDS_SECONDS + 1)
+
+    def _layers(self, steps: Sequence[Step]) -> Iterator[list[FileChange]]:
+        """Join each path's steps. Where somebody else's change came between, a new layer begins."""
+        root, chains = os.fsencode(self.workspace.root) + b"/", dict[bytes, list[FileChange]]()
+        for path, before, after, _ in steps:
+            chain = chains.setdefault(path, [])
+            first = chain.pop().before if chain and chain[-1].after == before else before
+            if first != after:
+                chain.append(FileChange(os.fsdecode(path.removeprefix(root)), first, after))
+        for depth in range(max(map(len, chains.values()), default=0)):
+            yield [chain[depth] for chain in chains.values() if len(chain) > depth]
+
+    def _start_watched(
+        self,
+        reach: Reach,
+        may_be_mounted: bool,
+        arguments: list[str],
+        cwd: Path,
+        environment: dict[str, str],
+        stdin: int,
+    ) -> Child:
+        origin = self.workspace.origin if may_be_mounted else None
+        order = Order(
+            arguments=list(map(os.fsencode, arguments)),
+            cwd=os.fsencode(cwd),
+            environment={os.fsencode(key): os.fsencode(text) for key, text in environment.items()},
+            store=self.snapshots.store,
+            log=self._log,
+            reach=reach,
+            budget_mb=self.budget_mb,
+            mounted_at=os.fsencode(origin or ""),
+        )
+        return Supervised(order, stdin)
+
+    def _reach(self) -> Reach:
+        def encoded(*paths: Path | str) -> tuple[bytes, ...]:
+            return tuple(os.fsencode(real_path(path)) for path in paths)
+
+        workspace, top = self.workspace, repository_top(self.workspace.root)
+        ours = (data_dir(), settings_dir(), attempts_dir(), self.snapshots.store.parent)
+        return Reach(
+            root=os.fsencode(workspace.root).rstrip(b"/"),
+            # An attempt's record goes when its copy does.
+            elsewhere=self.elsewhere and workspace.origin is None,
+            also=encoded(*workspace.also, *([top, *git_folders(top)] if top else [])),
+            home=encoded(Path.home())[0].rstrip(b"/"),
+            never=encoded(*ours, tempfile.gettempdir()),
+        )
+
+    @cached_property
+    def _log(self) -> WriteLog:
+        return WriteLog(log_path(self.snapshots.store, self.snapshots.thread))
+
+    @cached_property
+    def _scans(self) -> Scans:
+        root, top = self.workspace.root, repository_top(self.workspace.root)
+        shared = [real_path(git_folders(top)[1])] if top else []
+        folders = [root, *(folder for folder in shared if not folder.is_relative_to(root))]
+        return Scans(self._log, folders, self.workspace.hidden)
+
+
+def _escapes_watching(command: str) -> bool:
+    """Return whether the command names a program that a filter would miss, or would break.
+
+    Under a filter no program gains privileges, which `sudo` and snaps need to.
+    """
+    words = list(islice(dict.fromkeys(_WORD.findall(command)), _MOST_WORDS))
+    if not _DELEGATING.isdisjoint(word.rpartition("/")[2] for word in words):
+        return True
+    programs = filter(None, map(shutil.which, words)) if os.geteuid() else ()
+    return any(
+        program.startswith("/snap/") or Path(program).stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
+        for program in programs
+    )
