@@ -22,7 +22,7 @@ from graphcoder.workspace.files import remove_temporaries
 from graphcoder.workspace.recording.keeper import MEGABYTE
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Change, Snapshots
-from graphcoder.workspace.snapshots.objects import is_folder
+from graphcoder.workspace.snapshots.objects import as_file, is_folder
 from graphcoder.workspace.undo.git_state import is_in_git, is_telling
 from graphcoder.workspace.undo.plan import Plan, plan_revert
 from graphcoder.workspace.undo.restore import restore
@@ -73,8 +73,8 @@ class Revert:
             return Plan()
         if not self.root.is_dir():
             raise GraphcoderError(f"The folder {self.root} is gone.", "Move it back first.")
-        if await self._interrupted():
-            await asyncio.to_thread(remove_temporaries, [self.root / step.path for step in steps])
+        if interrupted := await self._interrupted():
+            steps = await asyncio.to_thread(self._still_to_do, interrupted)
         plan = await asyncio.to_thread(
             plan_revert,
             self._snapshots,
@@ -122,6 +122,15 @@ class Revert:
             gaps=[*self.work.gaps, *(f"{path} ({left[path]})" for path in filter(is_told, left))],
             installed=sorted(self.work.installed),
         )
+
+    def _still_to_do(self, interrupted: Change) -> list[FileChange]:
+        """Clear up after a kill, and leave out what is done: a merge cannot be made twice."""
+        [begun] = self._snapshots.compare([interrupted])
+        remove_temporaries(self.root / step.path for step in begun.steps)
+        written = [step for step in begun.steps if as_file(step.after) and not is_in_git(step.path)]
+        now = self._snapshots.look([step.path for step in written])
+        done = {step.path for step in written if now[step.path] == step.after}
+        return [step for step in self.work.steps if step.path not in done]
 
     async def _key(self) -> str:
         checkpoint = (await self.thread.checkpoint()).config["configurable"]

@@ -133,6 +133,18 @@ def test_the_users_edits_between_and_after_calls_are_merged(agent, project):
     assert (project / "f").read_text().count("line") == 6
 
 
+def test_an_edit_of_the_users_that_the_agent_then_discarded_comes_back(agent, project):
+    commit(project, {"f": LINES})
+
+    def user_edits_meanwhile(request):
+        replace(project / "f", "line 5", "mine 5")
+        return call("Bash", command="git reset --hard")
+
+    agent.shell("sed 's/line 2/agent 2/' f > t; mv t f", user_edits_meanwhile)
+    agent.undo()
+    assert (project / "f").read_text() == LINES.replace("line 5", "mine 5")
+
+
 @pytest.mark.parametrize(
     ("command", "mine", "why"),
     [

@@ -106,6 +106,8 @@ class Recorder:
         What a scan finds is taken for the thread's only `after_call`. While a command `is_running`,
         scans go on.
         """
+        if not (self.end() or self._scans.are_on):  # The store is gone, and need not be made again.
+            return Collected(0, [], "")
         with open_store(self.snapshots.store) as store:
             if self._scans.are_on:
                 self._scans.cut(store, is_sure=after_call, go_on=is_running)

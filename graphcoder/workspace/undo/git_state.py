@@ -57,7 +57,7 @@ class Repositories:
         if now is None and last and self._is_packed(folder, name, last):
             # `git gc` has moved it. Only a ref that had a file of its own can be put back.
             return (chain[0].before, "") if chain[0].before else (None, "it has been packed since")
-        if self._is_same(name, now, chain[0].before):
+        if self._is_same(name, now, chain[0].before) and not self._is_same(name, now, last):
             return now, ""
         for step in reversed(chain):
             if self._is_same(name, step.before, step.after):

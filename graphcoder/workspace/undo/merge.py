@@ -31,7 +31,7 @@ def revert_file(
     snapshots: Snapshots, chain: Sequence[FileChange], now: Entry | None
 ) -> tuple[Entry | None, str]:
     """Return what `now` would be without the steps, and any conflict that was overridden."""
-    if now == chain[0].before:
+    if now == chain[0].before and now != chain[-1].after:
         return now, ""
     conflict = ""
     for step in reversed(chain):
