@@ -83,7 +83,8 @@ def export(
     output: Annotated[Path | None, option("--output -o FILE", "Default: standard output.")] = None,
 ) -> None:
     """Write a thread's conversation as a Claude Code transcript, or as Markdown."""
-    from graphcoder.threads.transcript import as_markdown, describe, export_jsonl
+    from graphcoder.threads.transcript import describe, export_jsonl
+    from graphcoder.ui.transcript import as_markdown
     from graphcoder.workspace.files import write_bytes
 
     is_document = output is not None and output.suffix.lower() in (".md", ".markdown")

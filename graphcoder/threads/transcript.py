@@ -1,12 +1,9 @@
-"""Exports a thread as plain data, Markdown or JSONL, and imports one from JSONL.
+"""Exports a thread as plain data or JSONL, and imports one from JSONL.
 
 The JSONL is what Claude Code and Mini-Agent write. An import needs no model, and runs nothing.
 """
 
 import asyncio
-import json
-import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -70,30 +67,6 @@ def _entry(message: AnyMessage) -> dict[str, Any]:
         role = "check" if history.is_check(message) else "assistant"
         return {"role": role, "text": text, "calls": calls}
     return {"role": "user" if history.is_from_user(message) else "note", "text": text}
-
-
-def as_markdown(thread: dict[str, Any]) -> str:
-    """Write what `describe` gave as a document."""
-    parts = [f"# Thread {thread['id']}"]
-    for entry in thread["messages"]:
-        if entry["role"] == "user":
-            heading = f"## Turn {entry['turn']}" if "turn" in entry else "### You"
-            parts += [heading, textwrap.indent(entry["text"], "> ", lambda line: True)]
-        elif entry["role"] in ("tool", "note"):
-            parts.append(_fenced(entry["text"]))
-        elif entry["text"]:
-            parts.append(entry["text"])
-        for call in entry.get("calls", []):
-            label = "Check" if entry["role"] == "check" else call["tool"]
-            arguments = json.dumps(call["arguments"], ensure_ascii=False)
-            parts += [f"**{label}**", _fenced(arguments, "json")]
-    return "\n\n".join(parts) + "\n"
-
-
-def _fenced(text: str, language: str = "") -> str:
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(longest + 1, 3)
-    return f"{fence}{language}\n{text}\n{fence}"
 
 
 class _Fold(BaseModel):

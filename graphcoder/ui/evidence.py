@@ -6,6 +6,7 @@ from rich.text import Text
 
 from graphcoder.events import Result, Review
 from graphcoder.text import one_line
+from graphcoder.ui.markup import code, fenced, plain
 from graphcoder.ui.text import visible
 from graphcoder.verify.summary import facts, for_user, place_of
 
@@ -48,14 +49,13 @@ def as_markdown(result: Result) -> str:
     parts.append("\n".join(f"- {line}" for line in (*checks, *map(_escaped, sentences))))
     if hunks := [hunk for hunk in evidence.hunks if hunk.state != "exempt"]:
         hunks.sort(key=lambda hunk: hunk.state in ("proved", "exercised"))
-        rows = [f"| {_plain(place_of(hunk))} | {hunk.state} |" for hunk in hunks[:_MOST_ROWS]]
+        rows = [f"| {plain(place_of(hunk))} | {hunk.state} |" for hunk in hunks[:_MOST_ROWS]]
         more = [f"| and {len(hunks) - _MOST_ROWS:,} more | |"] if len(hunks) > _MOST_ROWS else []
         parts.append("\n".join(["| hunk | state |", "|---|---|", *rows, *more]))
     if result.review != "skipped":
         parts.append(f"**{_REVIEWS[result.review].capitalize()}.**")
     if result.text:
-        fence = _fence(result.text, 3)
-        parts.append(f"{fence}text\n{result.text}\n{fence}")
+        parts.append(fenced(result.text, "text"))
     return "\n\n".join(filter(None, parts))
 
 
@@ -65,21 +65,9 @@ def _heading(result: Result) -> str:
 
 def _escaped(sentence: str) -> str:
     """Return a sentence in which nothing but what stands between backticks is markup."""
-    pieces = re.split(r"`([^`]+)`", sentence)
-    return "".join((_code if index % 2 else _plain)(piece) for index, piece in enumerate(pieces))
-
-
-def _plain(text: str) -> str:
-    # A word joiner keeps a name with @ in it from mentioning anyone.
-    text = visible(text).replace("\n", " ").replace("@", "@\u2060")
-    return re.sub(r"([\\`*_\[\]<>|&~#$])", r"\\\1", text)
+    pieces = re.split(r"(?<!`)`([^`]+)`(?!`)", sentence)
+    return "".join((_code if index % 2 else plain)(piece) for index, piece in enumerate(pieces))
 
 
 def _code(text: str) -> str:
-    text = one_line(text, 300)
-    fence = _fence(text, 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
-
-
-def _fence(text: str, shortest: int) -> str:
-    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+    return code(one_line(text, 300))

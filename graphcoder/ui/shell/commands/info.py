@@ -14,13 +14,14 @@ from graphcoder.graph.state import State
 from graphcoder.models.catalog import model_info
 from graphcoder.models.routes import model_for
 from graphcoder.text import count, one_line
-from graphcoder.threads.transcript import as_markdown, describe
+from graphcoder.threads.transcript import describe
 from graphcoder.tools.mcp import pool
 from graphcoder.tools.mcp.client import Offer
 from graphcoder.tools.registry import WRITING_TOOLS
 from graphcoder.ui.render import markdown, usage_line
 from graphcoder.ui.shell.session import Session, run_given
 from graphcoder.ui.text import money, tokens
+from graphcoder.ui.transcript import as_markdown
 
 _RESTART = "restart"
 

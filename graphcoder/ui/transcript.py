@@ -1,0 +1,24 @@
+"""Shows a thread's conversation as a Markdown document."""
+
+import json
+from typing import Any
+
+from graphcoder.ui.markup import fenced, plain, prose, quoted
+
+
+def as_markdown(thread: dict[str, Any]) -> str:
+    """Write what `describe` gave as a document."""
+    parts = [f"# Thread {plain(thread['id'])}"]
+    for entry in thread["messages"]:
+        if entry["role"] == "user":
+            heading = f"## Turn {entry['turn']}" if "turn" in entry else "### You"
+            parts += [heading, quoted(prose(entry["text"]))]
+        elif entry["role"] in ("tool", "note"):
+            parts.append(fenced(entry["text"]))
+        elif entry["text"]:
+            parts.append(prose(entry["text"]))
+        for call in entry.get("calls", []):
+            label = "Check" if entry["role"] == "check" else plain(call["tool"])
+            arguments = json.dumps(call["arguments"], ensure_ascii=False)
+            parts += [f"**{label}**", fenced(arguments, "json")]
+    return "\n\n".join(parts) + "\n"
