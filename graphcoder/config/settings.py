@@ -93,6 +93,7 @@ Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Words = Annotated[tuple[Word, ...], BeforeValidator(_listed)]
 Toggle = Annotated[Switch, BeforeValidator(_switched)]
 Endpoint = Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(_endpoint)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 StorageUrl = Annotated[Name, AfterValidator(storage_url.checked)]
 
 
@@ -132,6 +133,15 @@ class ProviderSettings(Section):
         default="", description="The variable that holds its key."
     )
     default_model: Name = Field(default="", description="The model to use if none is named.")
+
+
+class Price(Section):
+    input: Dollars = Field(description="US dollars for a million tokens of input.")
+    output: Dollars = Field(description="The same for output, reasoning included.")
+    cache_read: Dollars | None = Field(default=None, description="Default: as `input`.")
+    cache_write: Dollars | None = Field(
+        default=None, description="Default: as `input`, or a quarter more for Claude."
+    )
 
 
 class Permissions(Section):
@@ -270,6 +280,9 @@ class Settings(Section):
     max_iterations: int = Field(default=100, gt=0, description="The most model calls in one run.")
     max_cost: float | None = Field(
         default=None, gt=0, allow_inf_nan=False, description="The most US dollars for one thread."
+    )
+    prices: dict[Word, Price] = Field(
+        default_factory=dict, description="A model's [price](#cost), by the model's name."
     )
     planning: Toggle = Field(default="auto", description="`on`, `auto` or `off`.")
     search: Toggle = Field(default="auto", description="Code search: `on`, `auto` or `off`.")
