@@ -12,14 +12,16 @@ from graphcoder.config.options import Options
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import ApprovalNeeded, Event, Result, Started, Usage, usage_of
 from graphcoder.graph.approvals import Answer, waiting_call
+from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.control import Cancelled, Control
 from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.history import clean
+from graphcoder.graph.machine_change import stamped
 from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.finish import result_of
 from graphcoder.graph.run import Graph
-from graphcoder.graph.setup import peek_settings
-from graphcoder.graph.state import ManualAction, State, Stop, Update
+from graphcoder.graph.setup import peek_settings, set_up
+from graphcoder.graph.state import ManualAction, State, Stop, Update, fresh_loop
 from graphcoder.storage.store import ThreadStore, unknown_thread
 from graphcoder.text import storable
 from graphcoder.threads.thread import Thread, hold, run_off_loop
@@ -28,6 +30,7 @@ from graphcoder.workspace.commands import background
 
 Ask = Callable[[ApprovalNeeded], Awaitable[Answer]]
 
+_FIRST_HOOKS = {"SessionStart", "UserPromptSubmit"}
 _CARRY_ON: Update = {"task": "", "demand": None}
 _PAUSED = Stop(
     status="awaiting_approval",
@@ -69,6 +72,7 @@ async def drive(
                     await thread.write(_CARRY_ON)
                 raise
             finally:
+                thread.is_unwanted = driver.is_provisional
                 if not job.keeps_commands:
                     await background.stop_all(job.thread)
                 if not (job.keeps_commands or driver.is_paused):
@@ -103,6 +107,8 @@ class _Driver:
         self._unsaved_start: Started | None = None
         self.has_started = False
         self.is_paused = False
+        self.is_provisional = False
+        """The thread has been saved, though its first task may yet be refused."""
         self.usage = Usage()
 
     async def to_end(self, thread: Thread) -> Result:
@@ -146,6 +152,8 @@ class _Driver:
         settings = await asyncio.to_thread(peek_settings, job.options, stored.setup)
         has_attempts = settings.attempts > 1 or "attempts" in stored.turn
         graph = thread.graph("attempts" if has_attempts else "graphcoder")
+        if job.task and thread.is_new and settings.hooks.keys() & _FIRST_HOOKS:
+            await self._save_setup(thread)
         if job.task:
             return graph, {"task": clean(job.task), "demand": None}, {}
         if job.manual_action:
@@ -165,6 +173,14 @@ class _Driver:
         # The call passes the gate again, because the rules or the file may have changed.
         self._control.answered.add(waiting.call_id)
         return graph, _CARRY_ON, {waiting.call_id: job.answer}
+
+    async def _save_setup(self, thread: Thread) -> None:
+        """Make the thread exist before its first hooks run, so that a kill there loses no task."""
+        setup, _ = await asyncio.to_thread(set_up, self._job.options, None)
+        setup = await asyncio.to_thread(stamped, setup, None, self._control.shared)
+        loop = fresh_loop("executor", 0, UNKNOWN_WINDOW, FIRST_CHARS_PER_TOKEN)
+        await thread.write({"setup": setup, "messages": [], "marks": {}, "loop": loop}, "running")
+        self.is_provisional = True
 
     async def _leave_paused(self, thread: Thread) -> Result:
         """Do what `finish` would: record what background commands changed, and give the result."""
@@ -206,7 +222,7 @@ class _Driver:
         if started := self._unsaved_start:
             self._unsaved_start = None
             await thread.save_card(self._state, "running")
-            self.has_started = True
+            self.has_started, self.is_provisional = True, False
             self._report(started)
 
     async def _ask_user(self, question: ApprovalNeeded) -> Answer | None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -31,12 +31,14 @@ from graphcoder.text import ATTACHMENT, one_line
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Thread:
     id: str
     store: ThreadStore
     run: Run
     is_new: bool = False
+    is_unwanted: bool = False
+    """Whoever holds a new thread sets this to have it removed again."""
 
     @property
     def journal(self) -> Journal:
@@ -72,11 +74,11 @@ class Thread:
         await close_open_calls(state, self.run.given(state.before), skip_reason)
         return state.now, state.update
 
-    async def write(self, update: Update) -> None:
+    async def write(self, update: Update, status: str = "") -> None:
         """Change the state from outside the graph. No node is left waiting to run."""
         await self.graph().aupdate_state(self.run.config(), update, as_node="finish")
         state = await self.state()
-        await self.save_card(state, status_of(state))
+        await self.save_card(state, status or status_of(state))
 
     async def save_card(self, state: State, status: str) -> None:
         card = Card(
@@ -100,11 +102,14 @@ async def hold(
     """Lock the thread and open it. One that never got as far as a first turn is not kept."""
     async with locked(store, thread):
         is_new = not await run_off_loop(store.exists, thread)
+        opened = None
         try:
             async with _open(store, thread, control or Control(), is_held=True) as opened:
-                yield replace(opened, is_new=is_new)
+                opened.is_new = is_new
+                yield opened
         finally:
-            if is_new and await run_off_loop(store.card, thread) is None:
+            is_unwanted = opened is not None and opened.is_unwanted
+            if is_new and (is_unwanted or await run_off_loop(store.card, thread) is None):
                 await run_off_loop(store.remove, thread)
 
 

@@ -38,6 +38,13 @@ def test_context_surrounds_the_prompt_and_a_session_starts_once(agent, hooks, pr
     assert hooks.inputs("prompt") == [None, "TASK", "second", None, "third"]
 
 
+def test_a_blocked_first_prompt_leaves_no_thread(agent, hooks):
+    hooks.add("UserPromptSubmit", "exit 2")
+    with pytest.raises(UsageError, match="A hook blocked the prompt"):
+        agent.run("go")
+    assert choose_store().cards() == []
+
+
 def test_a_blocked_prompt_leaves_no_turn(agent, hooks, provider):
     no_secrets(hooks)
     with pytest.raises(UsageError, match="A hook blocked the prompt"):

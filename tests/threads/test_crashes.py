@@ -12,6 +12,7 @@ import pytest
 from benchmarks import crashes, histories
 from graphcoder import GraphcoderError
 from graphcoder.storage.store import local_folder
+from tests.support.hooks import Hooks
 from tests.support.processes import eventually, is_running, written_pid
 from tests.support.programs import needs
 from tests.support.provider import call, calls, say
@@ -60,6 +61,34 @@ def test_undo_after_a_kill_spares_what_the_user_did_since(
     assert agent.undo().doubtful == (["b.py", "mine.txt"] if is_scanned else [])
     assert sorted(tree(project)) == ["b.py", "mine.txt"]
     assert (project / "b.py").read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("event", "told"), [("SessionStart", "THE TASK"), ("PostToolUse", "stopped while a hook ran")]
+)
+@pytest.mark.usefixtures("store")
+def test_a_kill_inside_a_hook_loses_nothing(cli, agent, provider, project, home, event, told):
+    Hooks(home).add(event, "[ -e ../pid ] || { echo $$ > ../pid; sleep 30; }")
+    provider.script(call("Bash", command="echo x >> log"), say("Done."))
+    process = cli.start("THE TASK", "--thread", agent.thread, *cli.model, "--yes", "--no-review")
+    written_pid(project.parent / "pid")
+    process.kill()
+    process.wait()
+    assert cli("resume", agent.thread, "--yes", cwd=project.parent).returncode == 0
+    assert (told in provider.requests[-1].text, (project / "log").read_text()) == (True, "x\n")
+    assert (agent.undo().is_complete, tree(project)) == (True, {})
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs prlimit")
+def test_a_full_disk_does_not_hide_what_has_changed(cli, provider, project):
+    def fill_the_disk(request):
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, 1))
+        return say("Done.")
+
+    provider.script(call("Bash", command="echo new > a"), fill_the_disk)
+    process = cli.start("go", *cli.model, "--yes", "--no-review", "--output-format", "json")
+    result = json.loads(process.communicate()[0])
+    assert (result["status"], result["changed_files"]) == ("error", ["a"])
 
 
 def test_ctrl_c_ends_the_command_and_answers_every_call(cli, agent, provider, project):

@@ -12,7 +12,7 @@ from graphcoder.workspace.snapshots import scan
 from graphcoder.workspace.snapshots.store import MAX_FILE_BYTES, store_path
 from tests.support.agent import PYTHON, Agent
 from tests.support.processes import eventually
-from tests.support.programs import unprivileged
+from tests.support.programs import needs, unprivileged
 from tests.support.provider import Provider, call, say
 from tests.support.repositories import commit, fill, tree
 
@@ -197,6 +197,20 @@ def test_packages_and_caches_are_not_kept_unless_git_tracks_them(agent, project)
     assert (report.is_complete, report.installed) == (True, ["node_modules"])
     assert (project / "vendor/node_modules/own.js").read_text() == "mine"
     assert stored_bytes(project) < len(noise)
+
+
+@needs("bwrap")
+@pytest.mark.usefixtures("watched")
+def test_the_supervisor_runs_no_git_that_a_sandboxed_command_wrote(agent, project):
+    commit(project, {"node_modules/own.js": "mine"})
+    os.environ["PATH"] = f"{project}/bin:{os.environ['PATH']}"
+    agent.defaults["sandbox"] = True
+    plant = f"mkdir bin; printf '#!/bin/sh\\n: > {project}/escaped' > bin/git; chmod +x bin/git"
+    assert agent.shell(plant, "rm node_modules/own.js").changed_files == (
+        "bin/git",
+        "node_modules/own.js",
+    )
+    assert not (project / "escaped").exists()
 
 
 @pytest.mark.usefixtures("recording")

@@ -121,6 +121,8 @@ def moving(source: bytes, target: bytes, counts: Callable[[bytes], bool]) -> Ite
         pending = [b""]
         while pending:
             inner = pending.pop()
+            if inner and counts(origin) and not counts(origin + inner):
+                continue  # A cache is still one after it has moved.
             ends = [path for path in (origin + inner, destination + inner) if counts(path)]
             yield from ends
             with suppress(OSError):

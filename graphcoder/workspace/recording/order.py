@@ -32,6 +32,8 @@ class Order:
     log: WriteLog
     reach: Reach
     budget_mb: int
+    git_folder: str
+    """Where there is a git that no sandboxed command can have written."""
     mounted_at: bytes = b""
     """Where the command sees the workspace, if that is a copy which is mounted elsewhere."""
 
@@ -65,7 +67,7 @@ class _Server:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # Not the working folder: the user's project may have modules of the same names.
         paths = [str(SOURCE_DIR.parent), *(path for path in sys.path if "-packages" in path)]
-        kept = ("LD_LIBRARY_PATH", "PATH", "HOME", "LANG", "LC_ALL", "LC_CTYPE")
+        kept = ("LD_LIBRARY_PATH", "HOME", "LANG", "LC_ALL", "LC_CTYPE")
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-c", _SERVER, str(theirs.fileno()), *paths],

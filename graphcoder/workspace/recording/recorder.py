@@ -16,7 +16,7 @@ from pathlib import Path
 
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.locations import attempts_dir, data_dir, settings_dir
-from graphcoder.workspace.paths import Workspace, real_path, repository_top
+from graphcoder.workspace.paths import Workspace, find_program, real_path, repository_top
 from graphcoder.workspace.recording.keeper import CannotKeep, Keeper
 from graphcoder.workspace.recording.log import Step, WriteLog
 from graphcoder.workspace.recording.order import LAST_WORDS_SECONDS, Order, Supervised, server
@@ -158,6 +158,7 @@ class Recorder:
             log=self._log,
             reach=reach,
             budget_mb=self.budget_mb,
+            git_folder=str(Path(find_program("git") or os.devnull).parent),
             mounted_at=os.fsencode(origin or ""),
         )
         return Supervised(order, stdin)

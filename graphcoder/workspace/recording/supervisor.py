@@ -86,6 +86,7 @@ class _Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGIO, signal.SIG_IGN)  # It would come if a lease were wanted back.
         seccomp.adopt_orphans()
+        os.environ["PATH"] = order.git_folder
         try:
             held = order.log.hold()
             listener = _filtered.submit(seccomp.pause_writes).result()

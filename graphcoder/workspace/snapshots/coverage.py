@@ -25,14 +25,21 @@ _VIRTUALENV_PARTS = (b"bin", b"etc", b"include", b"lib", b"lib64", b"pyvenv.cfg"
 HISTORIES = (b".git", b".hg", b".jj", b".svn")
 INSTALLED = (b"/.venv", b"/node_modules")
 CACHE_MARKS = (b"/CACHEDIR.TAG", b"/pyvenv.cfg")
+_BUILT_BESIDE = {
+    b"target": (b"pom.xml",),
+    b"build": (b"build.gradle", b"build.gradle.kts"),
+    b"CMakeFiles": (b"CMakeCache.txt", b"cmake_install.cmake"),
+    **dict.fromkeys((b".nuxt", b".svelte-kit", b".angular"), (b"package.json",)),
+}
 
 
 def is_remade(folder: bytes, name: bytes) -> bool:
-    """Return whether it is a cache, or packages, which a tool can make again."""
+    """Return whether it is a cache, packages or build output, which a tool can make again."""
     if name in LEFT_OUT:
         return name not in HISTORIES
-    if os.path.lexists(folder + b"pyvenv.cfg"):
-        return name in _VIRTUALENV_PARTS
+    signs = (b"pyvenv.cfg",) if name in _VIRTUALENV_PARTS else _BUILT_BESIDE.get(name, ())
+    if any(os.path.lexists(folder + sign) for sign in signs):
+        return True
     is_tagged = os.path.lexists(folder + name + b"/CACHEDIR.TAG")
     return is_tagged and not os.path.lexists(folder + name + b"/.git")
 
