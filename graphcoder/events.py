@@ -161,6 +161,17 @@ class Replied:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Unanswered:
+    """A request was cancelled or broke off. Its provider may bill for it, so it counts."""
+
+    type: Literal["unanswered"] = "unanswered"
+    role: str
+    model: str
+    usage: Usage
+    """What the provider did not count is a high estimate."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class PlanUpdated:
     type: Literal["plan"] = "plan"
     subtasks: tuple[str, ...]
@@ -307,6 +318,7 @@ Event = (
     | ToolComing
     | Retrying
     | Replied
+    | Unanswered
     | PlanUpdated
     | ModeChanged
     | ApprovalNeeded
@@ -324,4 +336,4 @@ Event = (
 def usage_of(event: Event) -> Usage:
     """Return what an event adds to its run's usage."""
     event = event.event if isinstance(event, AttemptEvent) else event
-    return event.usage if isinstance(event, Replied) else Usage()
+    return event.usage if isinstance(event, Replied | Unanswered) else Usage()

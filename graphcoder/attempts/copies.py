@@ -52,7 +52,7 @@ async def copies(state: NodeState, run: Run) -> None:
     usual = Settings.model_fields["max_iterations"].default * record["count"]
     state.write(loop={"last_step": run.setup["settings"].get("max_iterations") or usual})
     state.write(turn={"checks": [], "review": "skipped"})
-    run.control.allowance = Allowance.of(state.loop, state.spent)
+    run.control.allowance = Allowance.of(state.loop, state.spent, record["count"])
     if not goes_on and stop_at_limit(state, run):
         state.write(turn={"attempts": record | Attempts(closed=True, due=[], winner=0)})
         return

@@ -97,7 +97,8 @@ async def attempt(state: NodeState, run: Run) -> None:
     [number], parent = state.turn["attempts"]["due"], run.control
     record = state.turn["attempts"]["each"][number - 1]
     # A server may take up a paused run in a new process.
-    parent.allowance = parent.allowance or spending.Allowance.of(state.loop, state.spent)
+    loops = state.turn["attempts"]["count"]
+    parent.allowance = parent.allowance or spending.Allowance.of(state.loop, state.spent, loops)
     own = parent.branch(record["key"], _Lane(parent.journal, record["key"]))
     child = child_of(replace(run, control=own, allowance=parent.allowance), record["key"])
 

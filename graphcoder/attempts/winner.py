@@ -26,6 +26,7 @@ from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.checks import begin_checks, next_check
 from graphcoder.graph.nodes.limits import CANCELLED, stop_reason
 from graphcoder.graph.run import Run
+from graphcoder.graph.spending import OutOfMoneyError
 from graphcoder.graph.state import Attempt, Attempts, Update, replacing, stopped
 from graphcoder.models.errors import ModelError
 from graphcoder.prompts import prompt
@@ -56,15 +57,15 @@ async def choose(state: NodeState, run: Run) -> None:
         brief = _brief(
             run, history.words_of_user(state.messages[state.turn["scope_start"] :]), diffs
         )
+        purse = state.purse(run.allowance)
         try:
-            reply, spent = await ask_model(run, "reviewer", prompt("comparer"), brief)
+            reply = await ask_model(run, purse, "reviewer", prompt("comparer"), brief)
         except Cancelled:
             state.write(loop={"stop": CANCELLED})
             return
-        except ModelError as error:
+        except (ModelError, OutOfMoneyError) as error:
             run.notify(f"The reviewer could not compare the attempts. {error.cause}")
         else:
-            state.spend(spent)
             named = [int(number) for number in _BEST.findall(reply)]
             winner = named[-1] if named and named[-1] in diffs else winner
     state.write(turn={"attempts": record | Attempts(winner=winner)})

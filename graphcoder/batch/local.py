@@ -23,6 +23,7 @@ from graphcoder.graph.setup import policy_of, set_up
 from graphcoder.graph.state import State
 from graphcoder.models.catalog import check_model
 from graphcoder.models.client import close_connections
+from graphcoder.models.prices import require_prices
 from graphcoder.models.routes import models_of
 from graphcoder.storage.images import inert
 from graphcoder.storage.settings import choose_store
@@ -113,6 +114,7 @@ async def common_settings(options: Options) -> tuple[Settings, list[str]]:
     settings, notices = await asyncio.to_thread(in_empty_folder)
     for spec in models_of(settings):
         await check_model(spec)
+    await require_prices(settings)
     return settings, notices
 
 

@@ -282,7 +282,7 @@ class Settings(Section):
         default=None, gt=0, allow_inf_nan=False, description="The most US dollars for one thread."
     )
     prices: dict[Word, Price] = Field(
-        default_factory=dict, description="A model's [price](#cost), by the model's name."
+        default_factory=dict, description="A model's [price](#prices), by the model's name."
     )
     planning: Toggle = Field(default="auto", description="`on`, `auto` or `off`.")
     search: Toggle = Field(default="auto", description="Code search: `on`, `auto` or `off`.")

@@ -1,19 +1,20 @@
 """The one way in which nodes call a model. A call is reported, priced, and can be cancelled."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from graphcoder import events
 from graphcoder.config.settings import Role
-from graphcoder.graph import history, spending
+from graphcoder.graph import history
 from graphcoder.graph.context.request import with_images
 from graphcoder.graph.control import Cancelled
+from graphcoder.graph.metering import CallMeter
 from graphcoder.graph.profile import NextStep
 from graphcoder.graph.run import Run
-from graphcoder.graph.state import Spending
+from graphcoder.graph.spending import Purse
 from graphcoder.models.catalog import model_info
 from graphcoder.models.client import complete
 from graphcoder.models.reply import Listener, Reply
@@ -62,13 +63,17 @@ class Progress(Listener):
 
 async def call_model(
     run: Run,
+    purse: Purse,
     role: Role,
     request: Sequence[AnyMessage],
     tools: Sequence[dict[str, Any]] = (),
     progress: Progress | None = None,
     step: NextStep | None = None,
-) -> tuple[Reply, Spending]:
-    """Return the reply and what it cost. Raises ModelError or Cancelled."""
+) -> Reply:
+    """Return the reply. Raises ModelError, OutOfMoneyError or Cancelled.
+
+    However the call ends, what it has cost is charged to the purse.
+    """
     spec, window, step = model_for(role, run.settings), run.agent.window, step or NextStep()
     if role in _BRIEF_ROLES and spec.max_tokens is None and window <= _SMALL_WINDOW:
         # A small model can ramble until its window is full, which takes it many minutes.
@@ -80,20 +85,19 @@ async def call_model(
             if run.allowance.is_used_up:
                 raise Cancelled  # A sibling took the last request. `limits` will say so.
             run.allowance.requests += 1
-        run.emit(events.Requesting(role=role))
         info = await model_info(spec)
         spec = run.profile.model(spec, info, window)
         request = await with_images(request, run.control.folder)
-        reply = await complete(spec, request, tools, progress or Progress(run.emit), step.menu)
-    usage = spending.priced(events.Usage(requests=1, **asdict(reply.usage)), info)
-    if run.allowance:
-        run.allowance.cost += usage.cost_usd or 0.0
+        meter = CallMeter(run, purse, role, spec, info)
+        progress = progress or Progress(run.emit)
+        reply = await complete(spec, request, tools, progress, step.menu, meter)
     text, calls = history.text_of(reply.message), len(reply.message.tool_calls)
-    run.emit(events.Replied(role=role, model=spec.name, text=text, calls=calls, usage=usage))
-    return reply, {f"{role} {spec.name}": asdict(usage)}
+    run.emit(events.Replied(role=role, model=spec.name, text=text, calls=calls, usage=meter.usage))
+    meter.require_whole(reply)
+    return reply
 
 
-async def ask_model(run: Run, role: Role, system: str, text: str) -> tuple[str, Spending]:
+async def ask_model(run: Run, purse: Purse, role: Role, system: str, text: str) -> str:
     """Ask a question that has no history, no tools and no images."""
-    reply, spent = await call_model(run, role, [SystemMessage(system), HumanMessage(inert(text))])
-    return history.without_thinking(history.text_of(reply.message)), spent
+    reply = await call_model(run, purse, role, [SystemMessage(system), HumanMessage(inert(text))])
+    return history.without_thinking(history.text_of(reply.message))

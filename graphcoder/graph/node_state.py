@@ -59,6 +59,10 @@ class NodeState:
         total = spending.summed(self.spent, spent)
         self.write(spent=total, loop={"steps": self.loop["steps"] + steps})
 
+    def purse(self, shared: spending.Allowance | None) -> spending.Purse:
+        """Return what pays for this node's model calls. A child loop has a `shared` allowance."""
+        return spending.Purse(shared or spending.Allowance.of(self.loop, self.spent), self.spend)
+
     def grant(self, rules: Sequence[str]) -> None:
         """Add allow rules for the rest of the thread."""
         earlier = self.setup.get("grants", [])

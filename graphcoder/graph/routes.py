@@ -33,7 +33,8 @@ def after_limits(
 
 def after_executor(state: State) -> Literal["tool calls", "answer", "again"]:
     if history.unanswered(state["messages"]):
-        return "tool calls"
+        # The calls of a reply that the cap on cost has cut off stay open, for a resume.
+        return "again" if state["loop"]["stop"] else "tool calls"
     return "answer" if _is_final_answer(state) else "again"
 
 

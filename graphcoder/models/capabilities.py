@@ -23,6 +23,10 @@ _NO_TOOLS = re.compile(
     re.IGNORECASE,
 )
 _NO_SCHEMAS = re.compile(r"response_format|json.schema|grammar", re.IGNORECASE)
+LIMIT_PARAMETERS = ("max_tokens", "max_completion_tokens")
+_ABOUT_LIMIT = re.compile(
+    r"max\w*tokens|(completion|output) tokens|in the (completion|output)", re.IGNORECASE
+)
 
 # Models that must or should run at their own temperature, for where no catalog says so.
 _OWN_TEMPERATURE = re.compile(
@@ -54,6 +58,24 @@ class Refusals:
     calling_modes: frozenset[Calling] = frozenset()
     images: frozenset[int] = frozenset()
     """By their fingerprints."""
+    limit: int | None = None
+    """The lowest limit on a reply that a cap on cost has set, and that was refused."""
+
+    def takes_limit(self, tokens: int) -> bool:
+        # It may only have been more than the model can write, so a much lower one is worth a try.
+        return self.limit is None or tokens <= self.limit // 2
+
+    def after_limit(
+        self, error: ModelError, parameters: Mapping[str, Any], tokens: int
+    ) -> "Refusals | None":
+        """Note that `error` refuses a cap's limit of this many tokens. Return None otherwise."""
+        if not (sent := parameters.keys() & LIMIT_PARAMETERS):
+            return None
+        said = error.complaint if isinstance(error, BadRequestError) else error.cause
+        if "max_tokens" in sent and all(name in said for name in LIMIT_PARAMETERS):
+            return replace(self, parameters=self.parameters | sent)
+        is_refusal = isinstance(error, BadRequestError | ContextOverflowError)
+        return replace(self, limit=tokens) if is_refusal and _ABOUT_LIMIT.search(said) else None
 
     def calling(self, spec: ModelSpec) -> Calling:
         return "text" if spec.calling in self.calling_modes else spec.calling

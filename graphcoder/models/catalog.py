@@ -56,6 +56,11 @@ async def check_model(spec: ModelSpec) -> None:
 
 async def model_info(spec: ModelSpec) -> ModelInfo | None:
     """Return what is known of a model, if anything. A server gets three seconds to answer."""
+    info = await _listed_info(spec)
+    return (info or ModelInfo(spec.name)).priced_at(spec.price) if spec.price else info
+
+
+async def _listed_info(spec: ModelSpec) -> ModelInfo | None:
     if spec.base_url:
         return await _served_info(spec)
     if local.is_local(spec):
@@ -99,12 +104,22 @@ async def list_models(
     return models
 
 
+async def await_lookups() -> None:
+    """Give slow servers all the time that a list of models may take."""
+    if own := _own_lookups():
+        await asyncio.wait(own)
+
+
 async def cancel_lookups() -> None:
     """Cancel the questions to servers that this event loop still has open."""
-    own = [task for task in list(_lookups) if task.get_loop() is asyncio.get_running_loop()]
+    own = _own_lookups()
     for task in own:
         task.cancel()
     await asyncio.gather(*own, return_exceptions=True)
+
+
+def _own_lookups() -> list[asyncio.Task[None]]:
+    return [task for task in list(_lookups) if task.get_loop() is asyncio.get_running_loop()]
 
 
 async def _served_info(spec: ModelSpec) -> ModelInfo | None:

@@ -4,7 +4,8 @@ import asyncio
 import math
 import os
 import random
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models.chat_models import BaseChatModel, agenerate_from_stream
@@ -14,13 +15,20 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from graphcoder.config.options import Calling
 from graphcoder.errors import UsageError
 from graphcoder.models import openai_chat
-from graphcoder.models.capabilities import Refusals, known_refusals, parameters_for
+from graphcoder.models.capabilities import (
+    LIMIT_PARAMETERS,
+    Refusals,
+    known_refusals,
+    parameters_for,
+)
 from graphcoder.models.catalog import cancel_lookups
 from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import ModelError, TransientError
+from graphcoder.models.estimate import RequestSize
 from graphcoder.models.litellm_loader import close_litellm_clients, load_litellm
 from graphcoder.models.local import chat as local_chat
 from graphcoder.models.local.names import is_local
+from graphcoder.models.metering import Meter, Tally, metered
 from graphcoder.models.prompted.parse import StepReader, TextReader
 from graphcoder.models.prompted.render import RESULT, Menu, plain_messages, schema_of
 from graphcoder.models.reply import Listener, Reply, Usage
@@ -40,6 +48,8 @@ class ChatModel(BaseChatModel):
     """The optional fields of each request."""
     listener: Listener = Listener()
     """Gets all but the text, which is in the chunks."""
+    tally: Tally | None = None
+    """Learns what the provider will bill for, even if the reply never ends."""
 
     @property
     def _llm_type(self) -> str:
@@ -53,7 +63,9 @@ class ChatModel(BaseChatModel):
         **options: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         options |= {"stop": stop} if stop else {}
-        builder = ReplyBuilder(self.spec, messages, options.get("tools"))
+        builder = ReplyBuilder(
+            self.spec, messages, options.get("tools"), self.tally or Tally(self.spec)
+        )
         if is_local(self.spec):
             # A download, or a wait behind other requests, is no silence of the model.
             builder.timeout = None
@@ -76,23 +88,33 @@ async def complete(
     tools: Sequence[dict[str, Any]],
     listener: Listener | None = None,
     menu: Menu | None = None,
+    meter: Meter | None = None,
 ) -> Reply:
     """Stream one reply, trying again after transient failures. Raises `ModelError`.
 
-    The `menu` holds only where a schema constrains the reply.
+    The `menu` holds only where a schema constrains the reply. The `meter` admits each try, and
+    learns what it used.
     """
-    listener, menu = listener or Listener(), menu or Menu()
+    listener, menu, meter = listener or Listener(), menu or Menu(), meter or Meter()
     refusals = known_refusals.get(spec, Refusals())
     first_delay, failures = _first_delay(), 0
     while True:
-        sent = await _parameters(spec, refusals.parameters)
-        model = ChatModel(spec=spec, parameters=sent, listener=listener)
         request = refusals.messages(messages)
+        shown, options, reader = _prepared(refusals.calling(spec), request, tools, menu, listener)
+        size = RequestSize(spec, shown, options)
+        sent: dict[str, Any] = {}
+        limit = None
         try:
-            reply = await _ask(model, refusals.calling(spec), request, tools, menu)
+            async with metered(meter, spec, size) as tally:
+                limit = tally.limit
+                sent = await _parameters(spec, refusals, limit)
+                tally.enforces_limit = not sent.keys() & LIMIT_PARAMETERS
+                model = ChatModel(spec=spec, parameters=sent, listener=listener, tally=tally)
+                reply = await _read(model.astream(shown, **options), (reader or listener).text)
         except ModelError as error:
             has_tools = bool(tools or menu.verdicts)
-            if more := refusals.after(
+            more = refusals.after_limit(error, sent, limit) if limit else None
+            if more := more or refusals.after(
                 error, spec, request, sent, has_tools=has_tools, notice=listener.notice
             ):
                 refusals = more
@@ -105,7 +127,7 @@ async def complete(
         else:
             # Only success shows that the parameters or the images were at fault.
             known_refusals[spec] = refusals
-            return reply
+            return reader.finished(reply) if reader else reply
         await asyncio.sleep(delay)
 
 
@@ -116,40 +138,42 @@ async def close_connections() -> None:
     await close_litellm_clients()
 
 
-async def _parameters(spec: ModelSpec, refused: Collection[str]) -> dict[str, Any]:
+async def _parameters(spec: ModelSpec, refusals: Refusals, limit: int | None) -> dict[str, Any]:
     if is_local(spec):
         return {}
+    if limit:
+        spec = replace(spec, max_tokens=limit if refusals.takes_limit(limit) else None)
     if spec.base_url:
-        return parameters_for(spec, {}, refused)
+        return parameters_for(spec, {}, refusals.parameters)
     await load_litellm()
     from graphcoder.models import litellm_chat
 
-    return parameters_for(spec, litellm_chat.table_entry(spec.name), refused)
+    return parameters_for(spec, litellm_chat.table_entry(spec.name), refusals.parameters)
 
 
-async def _ask(
-    model: ChatModel,
+def _prepared(
     calling: Calling,
     messages: Sequence[BaseMessage],
     tools: Sequence[dict[str, Any]],
     menu: Menu,
-) -> Reply:
+    listener: Listener,
+) -> tuple[Sequence[BaseMessage], dict[str, Any], TextReader | None]:
+    """Return the messages and options to send, and what reads the calls out of a reply's text."""
     reader: TextReader
     options: dict[str, Any]
     if calling == "schema" and (tools or menu.verdicts):
-        reader = StepReader(model.listener, messages, tools)
+        reader = StepReader(listener, messages, tools)
         shape = {"name": "step", "schema": schema_of(tools, menu)}
         options = {"response_format": {"type": "json_schema", "json_schema": shape}}
     elif calling == "text" and tools:
-        reader = TextReader(model.listener, messages, tools)
+        reader = TextReader(listener, messages, tools)
         # A model that goes on after its calls makes their results up.
         options = {"stop": [f"\n{RESULT}"]}
     else:
-        options = {"tools": list(tools)} if tools else {}
-        return await _read(model.astream(messages, **options), model.listener.text)
+        return messages, {"tools": list(tools)} if tools else {}, None
     if tools:
         messages = plain_messages(messages, tools, constrained=calling == "schema")
-    return reader.finished(await _read(model.astream(messages, **options), reader.text))
+    return messages, options, reader
 
 
 async def _read(chunks: AsyncIterator[AIMessageChunk], on_text: Callable[[str], None]) -> Reply:

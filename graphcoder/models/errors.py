@@ -70,6 +70,10 @@ class BadRequestError(ModelError):
         self.complaint = complaint
 
 
+class SilenceError(ModelError):
+    """The request was sent, and the model said nothing for too long."""
+
+
 class NoListError(ModelError):
     """The server answers, but not with a list of models."""
 
@@ -133,7 +137,7 @@ def unreachable(spec: ModelSpec, error: BaseException) -> ModelError:
 
 
 def silent(spec: ModelSpec) -> ModelError:
-    return ModelError(f"{spec.name} sent nothing for {spec.timeout:g} s.", _TRY_LATER)
+    return SilenceError(f"{spec.name} sent nothing for {spec.timeout:g} s.", _TRY_LATER)
 
 
 def garbled(spec: ModelSpec, sample: str) -> ModelError:

@@ -13,6 +13,7 @@ import httpx
 import litellm
 from langchain_core.messages import BaseMessage
 from langchain_litellm import ChatLiteLLM
+from litellm import constants
 from litellm.types.utils import LlmProviders
 from pydantic import PrivateAttr
 
@@ -21,15 +22,20 @@ from graphcoder.errors import UsageError
 from graphcoder.models import encode, errors
 from graphcoder.models.connections import CONNECT_SECONDS
 from graphcoder.models.errors import ModelError
-from graphcoder.models.spec import ModelInfo, ModelSpec, price
+from graphcoder.models.spec import ModelInfo, ModelSpec, Tier, price
 from graphcoder.models.stream import ReplyBuilder, StreamEvent
 
 # ChatLiteLLM itself decides where these can go back: they are bound to the history before them.
 _BOUND_REASONING = ("thinking_blocks", "reasoning_items")
 # Other providers cache without being asked.
 _CACHE_POINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+_THINKING_BUDGETS: dict[str, int] = {
+    effort: getattr(constants, f"DEFAULT_REASONING_EFFORT_{effort.upper()}_THINKING_BUDGET")
+    for effort in ("low", "medium", "high", "xhigh", "max")
+}
 
 _CLASS_NAMES = re.compile(r"^(litellm\.\w+: |\w+(Error|Exception)(: | - ))+")
+_ABOVE = re.compile(r"(\w+)_above_(\d+)k_tokens")
 
 _PROVIDERS = sorted(provider.value for provider in LlmProviders)
 # Asking LiteLLM about these would start a login.
@@ -101,10 +107,20 @@ def events(
     stream_options = settings.pop("stream_options", {})
     if spec.is_claude:
         settings["cache_control_injection_points"] = _CACHE_POINTS
+        _fit_thinking(settings, spec.name)
     chat = _LiteLLMChat(
         spec=spec, model=spec.name, stream_options=stream_options, model_kwargs=settings
     )
     return chat.events(builder, options)
+
+
+def _fit_thinking(settings: dict[str, Any], name: str) -> None:
+    """Lower an effort that becomes a budget for thinking, which must be under the reply's limit."""
+    limit = settings.get("max_tokens") or settings.get("max_completion_tokens")
+    budget = _THINKING_BUDGETS.get(settings.get("reasoning_effort", ""), 0)
+    if limit and budget >= limit and not table_entry(name).get("supports_adaptive_thinking"):
+        fitting = [effort for effort, tokens in _THINKING_BUDGETS.items() if tokens < limit]
+        settings["reasoning_effort"] = fitting[-1] if fitting else "none"
 
 
 def _without_foreign_reasoning(message: BaseMessage, model: str) -> BaseMessage:
@@ -195,14 +211,42 @@ def table_entry(name: str) -> dict[str, Any]:
 def model_info(name: str) -> ModelInfo | None:
     if not (row := table_entry(name)):
         return None
+    base = row if "input_cost_per_token" in row else (row.get("tiered_pricing") or [row])[0]
     return ModelInfo(
         id=name,
         window=row.get("max_input_tokens"),
-        input_price=price(row.get("input_cost_per_token")),
-        output_price=price(row.get("output_cost_per_token")),
-        cached_price=price(row.get("cache_read_input_token_cost")),
+        input_price=price(base.get("input_cost_per_token")),
+        output_price=price(base.get("output_cost_per_token")),
+        cached_price=price(base.get("cache_read_input_token_cost")),
+        cache_write_price=price(base.get("cache_creation_input_token_cost")),
+        reasoning_price=price(base.get("output_cost_per_reasoning_token")),
+        request_price=price(row.get("input_cost_per_request")),
+        tiers=_tiers(row),
+        longest_reply=row.get("max_output_tokens"),
         images=row.get("supports_vision"),
         takes_tools=row.get("supports_function_calling"),
+    )
+
+
+def _tiers(row: dict[str, Any]) -> tuple[Tier, ...]:
+    """Return the prices of long requests, which the table gives in either of two ways."""
+    tables = {
+        int(tier["range"][0]): dict(tier)
+        for tier in row.get("tiered_pricing") or []
+        if "range" in tier
+    }
+    for key, value in row.items():
+        if found := _ABOVE.fullmatch(key):
+            tables.setdefault(int(found[2]) * 1000, dict(row))[found[1]] = value
+    return tuple(
+        Tier(
+            above,
+            price(table.get("input_cost_per_token")) or 0,
+            price(table.get("output_cost_per_token")) or 0,
+            price(table.get("cache_read_input_token_cost")),
+            price(table.get("cache_creation_input_token_cost")),
+        )
+        for above, table in sorted(tables.items())
     )
 
 

@@ -41,6 +41,7 @@ async def events(
             if not response.is_success:
                 text = await _error_text(response)
                 raise errors.from_response(spec, response.status_code, text, response.headers)
+            builder.tally.is_billed = True
             async for event in _read_events(builder, response.aiter_bytes()):
                 yield event
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:

@@ -13,6 +13,8 @@ from graphcoder.text import one_line, storable, storable_data
 PROBLEMS = "call_problems"
 AUTHOR = "author"
 
+AT_LIMIT = ("length", "max_tokens")
+"""The finish reasons of a reply that was as long as it was allowed to be."""
 CUT_OFF = (
     "This call was cut off before its arguments were complete, so it did not run. "
     "Send it again; if it is long, split the work into several smaller calls."
@@ -52,6 +54,7 @@ class Usage:
     cached_tokens: int
     # None if unknown.
     cost_usd: float | None
+    cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Reply:
     usage: Usage
     # The model was stopped before it had finished its text or its last call.
     cut_off: bool
+
+    @property
+    def reached_limit(self) -> bool:
+        return self.message.response_metadata.get("finish_reason") in AT_LIMIT
 
 
 class ArgumentsError(Exception):

@@ -126,10 +126,11 @@ def model_for(role: Role, settings: Settings) -> ModelSpec:
     if own.provider == "" and not own.model and (settings.provider or settings.base_url):
         cause = f"`roles.{role}` leaves the provider, and names no model."
         raise UsageError(cause, f"Set `roles.{role}.model` to a LiteLLM name.")
+    if name and name != settings.provider and not own.model:
+        spec = replace(spec, name=default_model(name, settings))
+    spec = replace(spec, price=settings.prices.get(spec.name))
     if not name:
         return spec
-    if name != settings.provider and not own.model:
-        spec = replace(spec, name=default_model(name, settings))
     entry = provider_named(name, settings)
     return replace(
         spec, base_url=entry.url, provider=name, kind=entry.kind, key_variable=entry.api_key_env

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphcoder.config.options import Calling
-from graphcoder.config.settings import ProviderKind
+from graphcoder.config.settings import Price, ProviderKind
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class ModelSpec:
     # Seconds that the model may stay silent, before its reply or within it.
     timeout: float = 600
     calling: Calling = "auto"
+    # What the user says that it costs.
+    price: Price | None = None
     # These are for the embedded model.
     window: int | None = None
     threads: int | None = None
@@ -39,6 +41,17 @@ class ModelSpec:
 
 
 @dataclass(frozen=True)
+class Tier:
+    """The prices of a request whose input is longer than `above` tokens."""
+
+    above: int
+    input_price: float
+    output_price: float
+    cached_price: float | None = None
+    cache_write_price: float | None = None
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """What is known of a model. None stands for unknown, and prices are US dollars a token."""
 
@@ -51,24 +64,38 @@ class ModelInfo:
     images: bool | None = None
     takes_tools: bool | None = None
     takes_schemas: bool | None = None
-    """Its replies can be held to a JSON schema, token by token."""
+    """Its replies can be held to a JSON schema, token by token. Only llama.cpp says so."""
+    longest_reply: int | None = None
+    cache_write_price: float | None = None
+    reasoning_price: float | None = None
+    request_price: float | None = None
+    """A fee for each request."""
+    tiers: tuple[Tier, ...] = ()
 
     @property
     def is_priced(self) -> bool:
         return self.input_price is not None and self.output_price is not None
 
     def without_prices(self) -> "ModelInfo":
-        return replace(self, input_price=None, output_price=None, cached_price=None)
+        return replace(
+            self,
+            input_price=None,
+            output_price=None,
+            cached_price=None,
+            cache_write_price=None,
+            reasoning_price=None,
+            request_price=None,
+            tiers=(),
+        )
 
-    def cost(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> float | None:
-        """Return a request's cost, if it is known. `input_tokens` includes the cached ones."""
-        if self.input_price is None or self.output_price is None:
-            return None
-        cached_price = self.input_price if self.cached_price is None else self.cached_price
-        return (
-            (input_tokens - cached_tokens) * self.input_price
-            + cached_tokens * cached_price
-            + output_tokens * self.output_price
+    def priced_at(self, stated: Price) -> "ModelInfo":
+        read, write = stated.cache_read, stated.cache_write
+        return replace(
+            self.without_prices(),
+            input_price=stated.input / 1e6,
+            output_price=stated.output / 1e6,
+            cached_price=None if read is None else read / 1e6,
+            cache_write_price=None if write is None else write / 1e6,
         )
 
 

@@ -17,7 +17,9 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from graphcoder.models import encode, errors
 from graphcoder.models.errors import ModelError, TransientError
+from graphcoder.models.metering import Tally
 from graphcoder.models.reply import (
+    AT_LIMIT,
     AUTHOR,
     PROBLEMS,
     ArgumentsError,
@@ -25,7 +27,7 @@ from graphcoder.models.reply import (
     Listener,
     parse_arguments,
 )
-from graphcoder.models.spec import ModelSpec, price
+from graphcoder.models.spec import ModelSpec
 from graphcoder.text import storable, storable_data
 
 LONGEST_REPLY = 2_000_000
@@ -33,7 +35,7 @@ _USAGE_WAIT_SECONDS = 15
 _IMAGE_DATA = re.compile(r'"url": "data:image/[^"]*"')
 _IMAGE_TOKENS = 1000
 _DETAIL_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
-_STOPPED_EARLY = ("length", "max_tokens", "content_filter")
+_STOPPED_EARLY = (*AT_LIMIT, "content_filter")
 # Gemini keeps back a call that it cannot parse, so there is nothing to answer with an error.
 _WITHHELD_CALL = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
 _NO_NAME = "This call did not run: it names no tool. Send it again with the tool's name."
@@ -48,7 +50,10 @@ class ReplyBuilder:
     complete a cut-off call's JSON, and that takes quadratic time when the JSON is malformed.
     """
 
-    def __init__(self, spec: ModelSpec, messages: Sequence[BaseMessage], tools: Any) -> None:
+    def __init__(
+        self, spec: ModelSpec, messages: Sequence[BaseMessage], tools: Any, tally: Tally
+    ) -> None:
+        self.tally = tally
         self.spec = spec
         self.messages = messages
         self.timeout: float | None = spec.timeout
@@ -65,7 +70,6 @@ class ReplyBuilder:
         self._details: list[dict[str, Any]] = []
         self._signatures: list[str] = []
         self._calls = RawCalls()
-        self._usage: dict[str, Any] = {}
 
     async def chunks(
         self, events: AsyncGenerator[StreamEvent, None], listener: Listener
@@ -83,6 +87,9 @@ class ReplyBuilder:
                     yield ChatGenerationChunk(message=AIMessageChunk(content=text, id=self._id))
                 for name in tool_names:
                     listener.calling(storable(name))
+                if not self.finish and self.tally.is_at_limit():
+                    self.finish = AT_LIMIT[0]
+                    break
         yield self._last_chunk()
 
     def _last_chunk(self) -> ChatGenerationChunk:
@@ -95,7 +102,7 @@ class ReplyBuilder:
             PROBLEMS: {call_id: str(error) for call_id, error in problems.items()},
             "finish_reason": self.finish or "stop",
             "cut_off": self.finish in _STOPPED_EARLY or is_cut,
-            "cost_usd": self._cost(),
+            "cost_usd": self.tally.cost,
         }
         message = AIMessageChunk(
             content=storable(self._held),
@@ -123,10 +130,12 @@ class ReplyBuilder:
 
     def _add(self, event: StreamEvent) -> tuple[str, str, list[str]]:
         """Take an event. Return its reasoning, its text and the tools that it begins to call."""
+        self.tally.counts.update(event.get("usage") or {})
         choice = (event.get("choices") or [{}])[0]
         if error := event.get("error") or choice.get("error"):
+            self.tally.is_billed = self.tally.has_written
             raise errors.from_error_object(self.spec, error)
-        self._usage.update(event.get("usage") or {})
+        self.tally.is_billed = True
         self.finish = str(choice.get("finish_reason") or "") or self.finish
         native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
         if native in _WITHHELD_CALL:
@@ -173,6 +182,7 @@ class ReplyBuilder:
 
     def _count(self, text: str) -> None:
         self._size += len(text)
+        self.tally.add(text)
         if self._size > LONGEST_REPLY:
             cause = f"{self.spec.name} did not stop after {LONGEST_REPLY:,} characters."
             raise ModelError(cause, "Resume the thread, or choose another model with --model.")
@@ -220,27 +230,19 @@ class ReplyBuilder:
             data["provider_specific_fields"] = {"thought_signatures": signatures}
         return data
 
-    def _cost(self) -> float | None:
-        """Return OpenRouter's own figure, or the one that LiteLLM has worked out."""
-        cost = price(self._usage.get("cost"))
-        # LiteLLM may say 0 for a model whose price it does not know.
-        return cost if self.spec.base_url else cost or None
-
     def _usage_metadata(self) -> UsageMetadata:
         """Return what the server counted, or else an estimate at four characters a token."""
-        sent = _tokens(self._usage, "prompt_tokens")
+        sent = self.tally.input_tokens
         if not sent:
             request = [encode.encode(self.messages, self.spec), self._tools]
             text, images = _IMAGE_DATA.subn("", json.dumps(request, ensure_ascii=False))
             sent = len(text) // 4 + images * _IMAGE_TOKENS
-        written = _tokens(self._usage, "completion_tokens") or math.ceil(self._size / 4)
-        cached = _tokens(self._usage.get("prompt_tokens_details"), "cached_tokens")
-        cached = cached or _tokens(self._usage, "prompt_cache_hit_tokens")
+        written = self.tally.output_tokens or math.ceil(self._size / 4)
         return UsageMetadata(
             input_tokens=sent,
             output_tokens=written,
             total_tokens=sent + written,
-            input_token_details={"cache_read": min(cached, sent)},
+            input_token_details={"cache_read": min(self.tally.cached_tokens, sent)},
         )
 
 
@@ -250,11 +252,6 @@ def _joined(pieces: list[str]) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-
-
-def _tokens(counts: Any, name: str) -> int:
-    value = counts.get(name) if isinstance(counts, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**32 else 0
 
 
 @dataclass

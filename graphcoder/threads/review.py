@@ -66,6 +66,10 @@ async def review_change(
         tests=[*excuses.get("tests", []), *granted.get("tests", [])],
     )
     result = (await with_later_edits(examination)).result(excuses, review)
+    stop = read["loop"]["stop"]
+    if stop and stop["status"] == "budget" and result.status != "checks_failed":
+        remedy = "Run it again with a higher --max-cost."
+        result = replace(result, status="budget", cause=stop["cause"], remedy=remedy)
     return replace(result, text=findings, usage=usage)
 
 

@@ -123,6 +123,9 @@ class Progress:
             self._line(Text(readable(event.text.strip())))
         self._screen.show("Working")
 
+    def _on_unanswered(self, event: events.Unanswered) -> None:
+        """Show nothing: the retry or the result that follows says what happened."""
+
     def _on_plan(self, event: events.PlanUpdated) -> None:
         if len(event.subtasks) > 1:
             self._line(render.checklist(event.subtasks, event.statuses))

@@ -199,10 +199,11 @@ def test_one_budget_covers_them_all(agent, provider, project, home):
     pricing = {"prompt": "0.0001", "completion": "0"}
     provider.pages["/v1/models"] = {"data": [{"id": "scripted", "pricing": pricing}]}
     script(provider, *([f"echo {n} >> a.txt" for n in range(9)] for _ in range(2)))
-    result = agent.run("go", attempts=2, max_cost=0.5)
+    result = agent.run("go", attempts=2, max_cost=1)
     costs = [e.event.usage.cost_usd for e in agent.seen("attempt") if e.event.type == "replied"]
     assert (result.status, tree(project)) == ("budget", {})
-    assert sum(costs[:-2]) < 0.5 <= result.usage.cost_usd, "each had one request on its way at most"
+    assert 0.5 < sum(costs) == pytest.approx(result.usage.cost_usd)
+    assert result.usage.cost_usd <= 1
     assert (agent.run().status, len(provider.requests)) == ("budget", len(costs))
     assert copies_in(home)
     agent.delete()

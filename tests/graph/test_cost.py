@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from graphcoder.errors import UsageError
 from graphcoder.graph.spending import known_cost
 from tests.models.asking import data, delta
 from tests.support.agent import PLANNER, REVIEWER, SUMMARIZER
@@ -42,6 +43,7 @@ def test_the_replys_own_cost_beats_the_list(agent, provider, price, stated, cost
 
 
 def test_the_cap_covers_the_thread_is_remembered_and_can_be_raised(agent, provider):
+    offer(provider, listed("a/b", "0", "0"))
     provider.script(costing(0.7), costing(0.1), costing(0.1, "At last."))
     assert agent.run("one", max_cost=0.8).status == agent.run("two").status == "done"
 
@@ -69,16 +71,30 @@ def test_the_planner_the_summarizer_and_the_reviewer_count(agent, provider):
     assert spent_up_to(9) == ("done", 4)
 
 
-def test_a_price_that_varies_is_announced_and_what_is_known_still_counts(agent, provider):
+def test_a_cap_without_a_price_is_refused_until_one_is_stated(agent, provider, home):
     offer(provider, listed("a/b", "-1", "-1"))
-    provider.script(costing(None), costing(0.6), costing(None), costing(0.6))
+    provider.script(costing(None), costing(0.6), costing(None))
+    assert [agent.run("hi").usage.cost_usd for _ in range(2)] == [None, 0.6]
 
-    assert agent.run("one", max_cost=1).usage.cost_usd is None
-    kinds = [event.type for event in agent.events]
-    assert kinds.index("notice") < kinds.index("requesting")
-    assert "$1.00 cannot be enforced: the price of a/b" in agent.seen("notice")[0].text
-    assert [agent.run("more").status for _ in range(4)] == ["done", "done", "done", "budget"]
-    assert [account["requests"] for account in agent.state()["spent"].values()] == [2, 2]
+    with pytest.raises(UsageError, match="the price of a/b is unknown") as refused:
+        agent.run("more", max_cost=5)
+    assert '"a/b" = { input = 3, output = 15 }' in refused.value.remedy
+    assert len(provider.requests) == 2
+
+    configure(home, prices={"a/b": {"input": 100, "output": 500}})
+    assert agent.run("more", max_cost=5).usage.cost_usd == pytest.approx(0.091)
+    assert known_cost(agent.state()["spent"]) == pytest.approx(0.091 + 0.6 + 0.091)
+
+    configure(home)
+    with pytest.raises(UsageError, match="cannot be enforced"):
+        agent.run("the thread remembers its cap")
+
+
+def test_one_role_without_a_price_is_enough_to_refuse(agent, provider, home):
+    offer(provider, listed("a/b"), listed("auto", "-1", "-1"))
+    configure(home, roles={"reviewer": {"model": "auto"}})
+    with pytest.raises(UsageError, match="the price of auto is unknown"):
+        agent.run("hi", max_cost=5)
 
 
 def test_a_role_on_a_local_server_has_its_own_key_and_no_price(agent, provider, home):
@@ -91,7 +107,7 @@ def test_a_role_on_a_local_server_has_its_own_key_and_no_price(agent, provider, 
         provider.script(say("Done."))
         assert agent.run("go", planning="on", max_cost=50).status == "done"
 
-    assert "the price of tiny is unknown" in agent.seen("notice")[0].text
+    assert "max_tokens" in provider.requests[0].body
     assert [event.usage.cost_usd is None for event in agent.seen("replied")] == [True, False]
     assert local.requests[0].headers["authorization"] == "Bearer local-key"
     assert provider.requests[0].headers["authorization"] == f"Bearer {KEY}"

@@ -109,9 +109,10 @@ def test_subagents_share_the_budget(agent, provider, at_once):
     agent.defaults.update(model="anthropic/claude-sonnet-4-6", base_url="")
     provider.when(SUBAGENT, *[call("Grep", pattern=f"w{n}") for n in range(50)])
     provider.script(calls(*[task(f"search {n}", "explore") for n in range(at_once)]))
-    result = agent.run("go", max_cost=0.02)
+    result = agent.run("go", max_cost=0.04)
     assert result.status == "budget"
-    assert 0.02 <= result.usage.cost_usd < 0.03
+    assert agent.requests(SUBAGENT)
+    assert 0.02 <= result.usage.cost_usd <= 0.04
 
 
 def test_no_limit_of_langgraph_ends_a_subagents_work(agent, provider):

@@ -19,6 +19,7 @@ from graphcoder.graph.nodes.gate import take_up_mode
 from graphcoder.graph.plans import has_more
 from graphcoder.graph.profile import NextStep, Trace
 from graphcoder.graph.run import Run
+from graphcoder.graph.spending import OutOfMoneyError
 from graphcoder.graph.state import Loop, Update, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.models.reply import Reply, call_problems
@@ -76,19 +77,22 @@ async def _request(state: NodeState, run: Run, step: NextStep) -> Reply | None:
     role, request = run.agent.role, build_request(state.messages, state.view)
     chars = request_chars(request, run.schemas)
     progress = Progress(run.emit, aloud=role == "executor")
+    purse = state.purse(run.allowance)
     try:
-        reply, spent = await call_model(run, role, request, run.schemas, progress, step)
+        reply = await call_model(run, purse, role, request, run.schemas, progress, step)
     except Cancelled:
         if progress.said.strip():
             partial = AIMessage(progress.said, id=history.new_id())
             history.mark(partial, "interrupted")
             state.append(partial, history.note("The user interrupted that reply."))
+    except OutOfMoneyError as error:
+        state.write(loop={"stop": error.stop})
+        return error.reply
     except ContextOverflowError as error:
         state.write(loop=_after_overflow(run, state.loop, chars, error.window))
     except ModelError as error:
         state.stop("error", error.cause, error.remedy)
     else:
-        state.spend(spent)
         state.write(loop=_measured(state.loop, chars, reply))
         return reply
     return None

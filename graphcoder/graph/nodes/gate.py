@@ -13,7 +13,6 @@ from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.nodes.helper import subagent_type
 from graphcoder.graph.nodes.limits import halt_reason
 from graphcoder.graph.run import Run
-from graphcoder.graph.spending import affordable_requests
 from graphcoder.graph.state import Ruling, Ticket
 from graphcoder.graph.sticky_settings import in_mode
 from graphcoder.graph.tool_call import NOT_RUN, Call, PreparedCall, open_calls, prepare
@@ -49,8 +48,7 @@ async def _next_batch(state: NodeState, run: Run, calls: list[Call]) -> list[Tic
     reply, _ = history.last_exchange(state.messages)
     # Naming a check is the user's approval of it.
     yes = run.options.yes is True or (reply is not None and history.kind_of(reply) == "named_check")
-    affordable = affordable_requests(state.spent, run.settings.max_cost)
-    is_near_limit = len(calls) > min(affordable, loop["last_step"] - loop["steps"])
+    is_near_limit = len(calls) > loop["last_step"] - loop["steps"]
 
     batch: list[Ticket] = []
     for call in calls[:MOST_READS_AT_ONCE]:
@@ -87,7 +85,7 @@ def _can_share_batch(prepared: PreparedCall, is_near_limit: bool) -> bool:
         return prepared.access.kind in ("read", "fetch")
     names = subagent_type(prepared)["tools"]
     only_reads = names is not None and set(names) <= {*READ_ONLY_TOOLS, "WebFetch", "WebSearch"}
-    # Each would have a request on its way when a limit is reached, so near one they take turns.
+    # With fewer model calls left than subagents, they take turns, so that some may finish.
     return only_reads and not is_near_limit
 
 

@@ -19,7 +19,7 @@ from graphcoder.graph.context.system_prompt import subagent_prompt
 from graphcoder.graph.effects import EffectRecorder, unrecorded
 from graphcoder.graph.node_state import NodeState, combine
 from graphcoder.graph.run import Run
-from graphcoder.graph.spending import Allowance, known_cost
+from graphcoder.graph.spending import Allowance
 from graphcoder.graph.state import Loop, State, Ticket, Turn, Update, View, fresh_loop, rewind
 from graphcoder.graph.tool_call import PreparedCall, longest_result, open_calls
 from graphcoder.graph.toolbox import agent_types
@@ -70,7 +70,7 @@ class Helper:
         if self._is_taken_over(stored.state.get("loop", {})):
             inherited |= Update(effects=[rewind(0)], spent={})
         else:
-            allowance.cost += known_cost(stored.state.get("spent", {}))
+            allowance.add(stored.state.get("spent", {}))
         steps_before = (stored.state.get("loop", {}) | entry.get("loop", {}))["steps"]
         child = self._child(replace(self.run, allowance=allowance))
         now = await child.work(combine(entry, inherited), answer if stored.question else None)

@@ -12,6 +12,7 @@ from graphcoder.graph.control import Cancelled
 from graphcoder.graph.model_call import ask_model
 from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.run import Run
+from graphcoder.graph.spending import OutOfMoneyError
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip_middle
@@ -25,9 +26,13 @@ async def planner(state: NodeState, run: Run) -> None:
     start = state.turn["start"]
     brief = await asyncio.to_thread(_brief, run, state.messages, start)
     try:
-        reply, spent = await ask_model(run, "planner", prompt("planner"), brief)
-        state.spend(spent)
+        reply = await ask_model(
+            run, state.purse(run.allowance), "planner", prompt("planner"), brief
+        )
     except Cancelled:
+        return
+    except OutOfMoneyError as error:
+        state.write(loop={"stop": error.stop})
         return
     except ContextOverflowError:
         reply = ""

@@ -94,6 +94,8 @@ async def have_reviewed(
     if question:
         helper.pass_on(asdict(question), state.messages[-1].id or "")
         return None
+    if (stop := read["loop"]["stop"]) and stop["status"] == "budget":
+        state.write(loop={"stop": stop})
     await helper.delete()
     return read
 
@@ -145,7 +147,7 @@ def _task_and_report(messages: Sequence[AnyMessage], first: int, window: Window)
 def _failure(loop: Loop) -> Stop | None:
     """Return what stopped the reviewer, unless a reminder might still get a verdict from it."""
     stop = loop["stop"]
-    is_broken = stop and stop["status"] in ("error", "context_full", "cancelled")
+    is_broken = stop and stop["status"] in ("error", "context_full", "cancelled", "budget")
     return stop if is_broken and loop["faults"] < MAX_FAULTS else None
 
 

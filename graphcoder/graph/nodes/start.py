@@ -23,6 +23,7 @@ from graphcoder.graph.slash_commands import expanded
 from graphcoder.graph.state import Loop, Turn, Update, View, action_name, fresh_loop
 from graphcoder.graph.sticky_settings import has_run
 from graphcoder.models.catalog import check_model, model_info, model_infos
+from graphcoder.models.prices import Prices, require_prices
 from graphcoder.models.routes import model_for, models_of
 from graphcoder.models.spec import ModelInfo
 from graphcoder.tools.search import SEARCH_CODE
@@ -88,7 +89,8 @@ async def open_turn(state: NodeState, run: Run, admission: Admission | None) -> 
 
     # A pause for approval is no fresh start for a model that is going in circles.
     trail = state.loop["trail"] if was_waiting and not admission else []
-    await check_models(run)
+    for prices in await check_models(run):
+        state.write(spent=spending.repriced(state.spent, prices))
     loop, traits = await look_up_model(run, earlier, state.loop)
     state.write(loop=loop | Loop(trail=trail))
     if any(state.view.get(key, False) != value for key, value in traits.items()):
@@ -140,15 +142,14 @@ def _new_task(task: str, messages: Sequence[AnyMessage], turn: Turn) -> str | No
     return None
 
 
-async def check_models(run: Run) -> None:
-    """Raise if a model cannot be used, and warn if the cap on cost cannot be enforced."""
+async def check_models(run: Run) -> list[Prices]:
+    """Raise if a model cannot be used, or a cap on cost not enforced. Return the cap's prices."""
     specs = models_of(run.settings)
     for spec in specs:
         await check_model(spec)
-    infos = await model_infos(specs)
-    unpriced = [spec.name for spec, info in infos.items() if not info.is_priced]
-    if run.settings.max_cost and unpriced:
-        run.notify(spending.unenforceable(run.settings.max_cost, unpriced))
+    await require_prices(run.settings)
+    found = (Prices.of(spec, info) for spec, info in (await model_infos(specs)).items())
+    return [prices for prices in found if prices and run.settings.max_cost]
 
 
 async def look_up_model(run: Run, earlier: Run, loop: Loop) -> tuple[Loop, View]:

@@ -2,8 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,8 +18,8 @@ from graphcoder.graph.hooks.turn_hooks import TurnHooks
 from graphcoder.graph.model_call import ask_model
 from graphcoder.graph.node_state import NodeState
 from graphcoder.graph.run import Run
-from graphcoder.graph.spending import known_cost, over_budget
-from graphcoder.graph.state import Fold, Loop, Spending, Subtask, Update, View, stopped
+from graphcoder.graph.spending import OutOfMoneyError, Purse
+from graphcoder.graph.state import Fold, Loop, Subtask, Update, View, stopped
 from graphcoder.models.errors import ContextOverflowError, ModelError
 from graphcoder.prompts import prompt
 from graphcoder.text import clip, clip_middle
@@ -33,25 +32,29 @@ _TRANSCRIPT_SHARE = 0.6
 
 async def summarizer(state: NodeState, run: Run) -> None:
     state.write(loop={"summary_due": False})
-    cost = run.allowance.cost if run.allowance else known_cost(state.spent)
     wish = state.manual_action["text"] if state.manual_action else ""
-    compactor = _Compactor(run, state.spend, cost, wish)
+    compactor = _Compactor(run, state.purse(run.allowance), wish)
     context = Context(state.messages, state.view, state.turn, run.window, run.schemas)
-    with suppress(Cancelled):
+    try:
         if state.manual_action:
             state.write(**await compactor.on_request(context))
         elif history.ends_with_answer(state.messages):
             state.write(**await compactor.close_subtask(context))
         else:
             state.write(**await compactor.make_room(context))
+    except Cancelled:
+        return
+    except OutOfMoneyError as error:
+        if state.manual_action:  # The turn stays as it had ended.
+            run.notify(f"Nothing was compacted. {error.cause} {error.remedy}")
+        else:
+            state.write(loop={"stop": error.stop})
 
 
 @dataclass(frozen=True)
 class _Compactor:
     run: Run
-    spend: Callable[[Spending], None]
-    cost: float
-    """What the thread has cost so far."""
+    purse: Purse
     wish: str
     """What the user wants a summary to keep."""
 
@@ -118,8 +121,7 @@ class _Compactor:
         old, limit = context.visible(cut), _summary_chars(context)
         earlier = context.view.get("summary", "")
         # The user's own messages stay in the recap, so they alone are not worth a request.
-        is_needless = all(map(history.is_from_user, old))
-        if is_needless or over_budget(self.cost, self.run.settings.max_cost):
+        if all(map(history.is_from_user, old)):
             summary = extractive_summary(earlier, old, limit)
         else:
             summary = await self._summarise(earlier, old, limit)
@@ -140,13 +142,12 @@ class _Compactor:
         for size in (longest, longest // 3, longest // 9):
             text = f"{clip_middle(earlier, size // 2)}\n\nTranscript:\n{transcript(messages, size)}"
             try:
-                summary, spent = await ask_model(self.run, "summarizer", system, text.strip())
+                summary = await ask_model(self.run, self.purse, "summarizer", system, text.strip())
             except ModelError as error:
                 problem = error.cause.rstrip(".")
                 if isinstance(error, ContextOverflowError):
                     continue
             else:
-                self.spend(spent)
                 if summary:
                     return clip(summary, limit * 6 // 5)
             break

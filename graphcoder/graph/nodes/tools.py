@@ -30,7 +30,8 @@ async def tools(state: NodeState, run: Run) -> None:
     batch = [(calls[ticket["call_id"]], ticket) for ticket in state.loop["batch"]]
     state.write(loop={"batch": []})
     # The subagents of one batch share what is left of the caps.
-    run = replace(run, allowance=run.allowance or Allowance.of(state.loop, state.spent))
+    loops = max(sum(call.name == "Task" for call, _ in batch), 1)
+    run = replace(run, allowance=run.allowance or Allowance.of(state.loop, state.spent, loops))
     results = await asyncio.gather(*(_run_and_report(state, run, *each) for each in batch))
     # Subagents ask one at a time. Another's question comes up again when its call is next admitted.
     questions = sorted(state.loop["batch"], key=lambda ticket: list(calls).index(ticket["call_id"]))

@@ -22,7 +22,8 @@ from graphcoder.graph.mcp import McpServers
 from graphcoder.graph.run import Run
 from graphcoder.graph.setup import FlagHint, policy_of, set_up
 from graphcoder.graph.state import ManualAction, Setup, State
-from graphcoder.models.catalog import context_window
+from graphcoder.models.catalog import check_model, context_window
+from graphcoder.models.prices import require_prices
 from graphcoder.models.routes import model_for
 from graphcoder.policy.policy import Policy
 from graphcoder.storage.settings import StoreSetting, read_store_setting
@@ -154,6 +155,19 @@ class Session:
             self._window_lookup.cancel()
         self._window_lookup = asyncio.create_task(self._look_up_window(settings))
 
+    async def switch_checked(self, **changes: Any) -> None:
+        """Switch, unless no turn could then begin: for want of a key, or of a price under a cap."""
+        before = self.options
+        await self.switch(**changes)
+        try:
+            with self.interruptible("Checking the model"):
+                await check_model(model_for("executor", self.settings))
+                await require_prices(self.settings)
+        except BaseException:
+            self.options = before
+            await self.switch()
+            raise
+
     async def open_thread(self, thread: str, workspace: Path | None) -> None:
         """Go to a stored thread. What it remembers holds, unless a flag of this launch differs."""
         own = replace(
@@ -250,10 +264,10 @@ class Session:
         elif isinstance(event, events.ModeChanged):
             status.mode = event.mode
             self.options = replace(self.options, permission_mode=None)
-        elif isinstance(event, events.Replied):
+        elif isinstance(event, events.Replied | events.Unanswered):
             cost = event.usage.cost_usd
             status.cost = None if cost is None or status.cost is None else status.cost + cost
-            if event.role == "executor":
+            if event.role == "executor" and isinstance(event, events.Replied):
                 status.context_tokens = event.usage.input_tokens + event.usage.output_tokens
         elif isinstance(event, events.Requesting | events.ToolStarted):
             can_skip = event.role in ("check", "reviewer")

@@ -8,6 +8,7 @@ import pytest
 
 from graphcoder.ui.shell.commands import BY_NAME, COMMANDS
 from tests.support.agent import REVIEWER, SUMMARIZER
+from tests.support.catalogs import listed, offer
 from tests.support.provider import call, say
 from tests.support.repositories import fill
 from tests.support.terminal import CTRL_C, DOWN, ENTER, TAB
@@ -102,7 +103,7 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
     fill(home, {"agent.json": json.dumps(config), "prompts/terse.md": "BE TERSE"})
     fill(project, {"INDEX.md": "THE INDEX"})
     terminal = shell(
-        "--config", str(home / "agent.json"), "--max-cost", "0.02", model=False, MY_KEY="k"
+        "--config", str(home / "agent.json"), "--max-cost", "0.2", model=False, MY_KEY="k"
     )
     provider.script(*[say(f"Reply {n}.") for n in range(3)])
 
@@ -138,6 +139,8 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
     terminal.do("/config", "$10 in, $20 out")
     assert re.search(r"Bash +ask", terminal.do("/tools", "Rules and the mode"))
     terminal.do("/permissions plan", "mode          plan")
+    terminal.do("/model unlisted", "the price of unlisted is unknown")
+    terminal.do("/cost 0.02", "The cap is now $0.02")
     terminal.do("over the cap", "--max-cost")
     assert len(provider.requests) == 2
     assert re.search(r"executor +big .*\nexecutor +small", terminal.do("/cost", "The cap is $0.02"))
@@ -147,6 +150,7 @@ def test_commands_that_switch_providers_models_and_prompts(shell, provider, proj
 
 
 def test_each_thread_keeps_its_own_bounds_and_a_copy_gets_no_grants(shell, agent, provider):
+    offer(provider, listed("scripted", "0.000001", "0.000001"))
     provider.script(call("Bash", command="touch a"), say("Done."), say("Planned."))
     agent.run("plan it", permission_mode="plan", max_cost=1)
     terminal = shell("--permission-mode", "acceptEdits", "--no-review", GRAPHCODER_MAX_COST="50")

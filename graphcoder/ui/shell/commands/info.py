@@ -88,7 +88,7 @@ async def token_use(session: Session, argument: str) -> None:
 
 async def cost(session: Session, argument: str) -> None:
     if argument:
-        await session.switch(max_cost=argument.removeprefix("$"))
+        await session.switch_checked(max_cost=argument.removeprefix("$"))
         session.say(f"The cap is now {money(session.settings.max_cost)}.")
         return
     if not (spent := session.spent()):

@@ -10,7 +10,7 @@ from graphcoder.config.options import Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import UsageError
 from graphcoder.graph.context.system_prompt import executor_prompt
-from graphcoder.models.catalog import cached_models, check_model
+from graphcoder.models.catalog import cached_models
 from graphcoder.models.local.names import is_local
 from graphcoder.models.routes import model_for, provider_named, providers_of
 from graphcoder.policy.policy import Policy
@@ -37,7 +37,7 @@ async def model(session: Session, argument: str) -> None:
     if argument:
         name, _, provider = argument.partition(" ")
         where = {"provider": provider.strip(), "base_url": ""} if provider else {}
-        await _switch_model(session, model=name, **where)
+        await session.switch_checked(model=name, **where)
         known = await asyncio.to_thread(_listed, session.settings, session.settings.provider)
         if known and name not in known:
             close = difflib.get_close_matches(name, known, n=1)
@@ -54,7 +54,7 @@ async def provider(session: Session, argument: str) -> None:
         return
     if argument and argument != session.settings.provider:
         usual = provider_named(argument, session.settings).default_model
-        await _switch_model(session, provider=argument, model=usual or None, base_url="")
+        await session.switch_checked(provider=argument, model=usual or None, base_url="")
     _say_model(session)
     if not argument:
         providers = providers_of(session.settings)
@@ -165,18 +165,6 @@ async def permissions(session: Session, argument: str) -> None:
         "more folders": rules.additional_directories,
     }
     session.show_table((name, ", ".join(values) or "none") for name, values in rows.items())
-
-
-async def _switch_model(session: Session, **changes: str | None) -> None:
-    before = session.options
-    await session.switch(**changes)
-    try:
-        with session.interruptible("Checking the model"):
-            await check_model(model_for("executor", session.settings))
-    except BaseException:
-        session.options = before
-        await session.switch()
-        raise
 
 
 def _listed(settings: Settings, provider: str) -> list[str]:
