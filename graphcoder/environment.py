@@ -1,31 +1,52 @@
-"""The process environment: loads API keys, and keeps them out of commands and stored text."""
+"""The process environment: loads the models' keys, and keeps them and our own out of commands."""
 
 import io
 import json
 import os
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from graphcoder.locations import read_user_file, settings_dir
 
-_KEY_NAME = re.compile(
-    r".*_API_(KEY|TOKEN)|ANTHROPIC_AUTH_TOKEN|AZURE_AD_TOKEN|HF_TOKEN"
-    r"|AWS_(BEARER_TOKEN_BEDROCK|SECRET_ACCESS_KEY|SESSION_TOKEN)"
+_MODEL_VENDORS = (
+    "LLM|OPENAI|ANTHROPIC|GEMINI|OPENROUTER|AZURE|AZURE_AI|AZURE_OPENAI|CEREBRAS|CODESTRAL|COHERE"
+    "|DASHSCOPE|DEEPINFRA|DEEPSEEK|FIREWORKS|FIREWORKS_AI|GROQ|LITELLM_PROXY|MINIMAX|MISTRAL"
+    "|MOONSHOT|NVIDIA_NIM|OLLAMA|PERPLEXITYAI|SAMBANOVA|TOGETHER|TOGETHERAI|TOGETHER_AI|XAI|ZAI"
 )
-# Anything shorter is a placeholder such as "none", and hiding it would mangle ordinary text.
-_SHORTEST_KEY = 12
-_LONG_PIECE = 20
-_MARKER = re.compile(r"\[(\w+) hidden\]")
+_KEY_NAME = re.compile(
+    rf"({_MODEL_VENDORS}|LINKUP|GRAPHCODER\w*)_API_(KEY|TOKEN)"
+    r"|ANTHROPIC_AUTH_TOKEN|AWS_BEARER_TOKEN_BEDROCK"
+)
+_AWS_KEYS = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# A project may need these for something else, so they are a model's keys only while it is in use.
+_SHARED_KEYS = {
+    "bedrock": _AWS_KEYS,
+    "sagemaker": _AWS_KEYS,
+    "azure": ("AZURE_AD_TOKEN",),
+    "gemini": ("GOOGLE_API_KEY",),
+    "huggingface": ("HF_TOKEN",),
+}
+_ANY_KEY_NAME = re.compile(r".*_API_(KEY|TOKEN)")
+# Anything shorter may be a common word.
+_SHORTEST_PASSWORD = 12
 
 OUTER_ENVIRONMENT = "GRAPHCODER_OUTER_ENVIRONMENT"
 """This holds, as JSON, what commands get in a server whose own environment has its settings."""
 
 STORAGE_URL = "GRAPHCODER_STORAGE_URL"
 
+
+class Password(NamedTuple):
+    name: str
+    before: str
+    text: str
+    after: str
+
+
 _added: set[str] = set()
-_passwords: set[tuple[str, str, str, str]] = set()
+_passwords: set[Password] = set()
 _named_keys: set[str] = set()
 
 
@@ -55,20 +76,34 @@ def treat_as_keys(names: Iterable[str]) -> None:
     _named_keys.update(filter(None, names))
 
 
+def treat_as_models(names: Iterable[str]) -> None:
+    """Count as API keys the variables that LiteLLM reads for the models of these names."""
+    for provider in {name.partition("/")[0] for name in names if name}:
+        prefix = re.sub(r"\W", "_", provider).upper()
+        treat_as_keys([f"{prefix}_API_KEY", f"{prefix}_API_TOKEN"])
+        for start, keys in _SHARED_KEYS.items():
+            treat_as_keys(keys if provider.startswith(start) else ())
+
+
 def treat_as_password(password: str, before: str, after: str, name: str = "storage_url") -> None:
     """Hide the password of the setting `name` from now on.
 
     A short one may be a common word, so it is hidden only between `before` and `after`.
     """
-    _passwords.add((name, before, password, after))
+    _passwords.add(Password(name, before, password, after))
+
+
+def registered() -> tuple[frozenset[str], frozenset[Password]]:
+    return frozenset(_named_keys), frozenset(_passwords)
 
 
 def is_key(name: str) -> bool:
+    """Return whether the variable holds a model's key, or one of graphcoder's own."""
     return name in _named_keys or bool(_KEY_NAME.fullmatch(name))
 
 
 def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
-    """Return the user's environment without API keys, except those named in `passed`."""
+    """Return the user's environment without our keys, except those named in `passed`."""
     outer = os.environ.get(OUTER_ENVIRONMENT)
     variables = json.loads(outer) if outer else os.environ
     plain = {
@@ -79,47 +114,20 @@ def command_environment(passed: Collection[str] = ()) -> dict[str, str]:
     return plain | {name: os.environ[name] for name in passed if name in os.environ}
 
 
-def redact(text: str) -> str:
-    """Replace the value of every API key in the environment by its name."""
-    for name in _keys_among(tuple(os.environb), frozenset(_named_keys)):
-        value = os.environ.get(name, "").strip()
-        if len(value) >= _SHORTEST_KEY:
-            text = _without(value, text, f"[{name} hidden]")
-    return _without_passwords(text)
-
-
-def added_marker(old: str, new: str) -> str | None:
-    """Return a stand-in for a key that `new` has more of than `old`, if there is one."""
-    names = {*os.environ, *(name for name, *_ in tuple(_passwords))}
-    markers = (match[0] for match in _MARKER.finditer(new) if match[1] in names)
-    return next((marker for marker in markers if new.count(marker) > old.count(marker)), None)
-
-
-@lru_cache(maxsize=4)
-def _keys_among(names: tuple[bytes, ...], named: frozenset[str]) -> list[str]:
-    """Return the names of API keys. It is cached, because each step redacts many texts."""
-    return [name for name in map(os.fsdecode, names) if name in named or _KEY_NAME.fullmatch(name)]
+def server_environment() -> dict[str, str]:
+    """Return what an MCP server inherits. It is not the project's code, so it gets no API key."""
+    shared = {name for names in _SHARED_KEYS.values() for name in names}
+    return {
+        name: value
+        for name, value in command_environment().items()
+        if not (name in shared or _ANY_KEY_NAME.fullmatch(name))
+    }
 
 
 def _holds_password(name: str, value: str) -> bool:
-    is_bare = "PASS" in name.upper() and any(value == known for *_, known, _ in tuple(_passwords))
-    return name == STORAGE_URL or is_bare or _without_passwords(value) != value
-
-
-def _without_passwords(text: str) -> str:
-    for name, before, password, after in sorted(_passwords):
-        marker = f"[{name} hidden]"
-        if len(password) >= _SHORTEST_KEY:
-            text = _without(password, text, marker)
-        else:
-            text = text.replace(before + password + after, before + marker + after)
-    return text
-
-
-def _without(key: str, text: str, marker: str) -> str:
-    text = text.replace(key, marker)
-    # A key may have been cut in two, where a long line or output was shortened.
-    if key[:_LONG_PIECE] in text or key[-_LONG_PIECE:] in text:
-        for length in range(len(key) - 1, _LONG_PIECE - 1, -1):
-            text = text.replace(key[:length], marker).replace(key[-length:], marker)
-    return text
+    return name == STORAGE_URL or any(
+        before + text + after in value
+        or (text in value and len(text) >= _SHORTEST_PASSWORD)
+        or (text == value and "PASS" in name.upper())
+        for _, before, text, after in tuple(_passwords)
+    )

@@ -5,9 +5,10 @@ import venv
 
 import pytest
 
-from graphcoder.environment import command_environment
+from graphcoder.environment import server_environment
 from graphcoder.errors import UsageError
 from graphcoder.models import capabilities, catalog
+from graphcoder.redaction import known
 from graphcoder.workspace.copies import copy
 from graphcoder.workspace.recording import order
 from tests.support import postgres
@@ -26,7 +27,7 @@ def home(tmp_path_factory):
     """A private home folder, and an environment with none of the developer's keys or settings."""
     folder = tmp_path_factory.mktemp("home").resolve()
     saved = dict(os.environ)
-    keyless = command_environment()
+    keyless = server_environment()
     for name in saved:
         is_setting = name.startswith(_OUTSIDE_SETTINGS) or name.endswith(_PROVIDER_ADDRESSES)
         if is_setting or name not in keyless:
@@ -36,6 +37,7 @@ def home(tmp_path_factory):
     # Otherwise every launch of the command compiles the whole package again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     yield folder / "graphcoder"
+    known.forget()
     os.environ.clear()
     os.environ.update(saved)
 

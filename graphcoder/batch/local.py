@@ -15,7 +15,6 @@ from graphcoder.batch.results import Outcome, failed_outcome, outcome_of
 from graphcoder.batch.tasks import Task
 from graphcoder.config.options import Options
 from graphcoder.config.settings import Settings
-from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event, Result, Usage
 from graphcoder.graph.control import Control
@@ -25,6 +24,7 @@ from graphcoder.models.catalog import check_model
 from graphcoder.models.client import close_connections
 from graphcoder.models.prices import require_prices
 from graphcoder.models.routes import models_of
+from graphcoder.redaction import redact
 from graphcoder.storage.images import inert
 from graphcoder.storage.settings import choose_store
 from graphcoder.storage.store import new_id

@@ -5,8 +5,8 @@ from typing import Any
 
 from graphcoder.batch.tasks import Task
 from graphcoder.config.options import Options
-from graphcoder.environment import redact
 from graphcoder.errors import UsageError
+from graphcoder.redaction import redact, redact_values
 
 GRAPH_NAME = "graphcoder_worker"
 TOKEN = "GRAPHCODER_API_TOKEN"
@@ -23,7 +23,7 @@ def request_for(task: Task, options: Options) -> dict[str, Any]:
         "task": redact(task.task),
         "repository": task.repository,
         "commit": task.commit,
-        "checks": [redact(check) for check in (*(options.checks or ()), *task.checks)],
+        "checks": [redact_values(check) for check in (*(options.checks or ()), *task.checks)],
     }
 
 

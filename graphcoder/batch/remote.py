@@ -19,9 +19,10 @@ from graphcoder.batch.results import OUTCOME, Outcome, failed_outcome, identity_
 from graphcoder.batch.tasks import Task
 from graphcoder.config import sources
 from graphcoder.config.options import Options
-from graphcoder.environment import keys_file, load_keys, redact
+from graphcoder.environment import keys_file, load_keys
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Event
+from graphcoder.redaction import redact
 from graphcoder.text import one_line
 from graphcoder.workspace.copies.checkout import Checkout
 

@@ -18,9 +18,9 @@ from typing import BinaryIO, Literal
 from pydantic import TypeAdapter
 
 from graphcoder.batch.tasks import Task
-from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Check, Result, Review, Status, Usage
+from graphcoder.redaction import redact
 from graphcoder.storage.disk import replace_privately
 from graphcoder.text import count, one_line, storable
 

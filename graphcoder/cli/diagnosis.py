@@ -14,7 +14,7 @@ from typing import Literal
 from graphcoder.config import layers, sources
 from graphcoder.config.options import Options
 from graphcoder.config.settings import RunSettings, Settings
-from graphcoder.environment import is_key, keys_file, redact
+from graphcoder.environment import is_key, keys_file
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import data_dir, private_dir
 from graphcoder.models import routes
@@ -23,6 +23,7 @@ from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import NoListError
 from graphcoder.models.routes import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
+from graphcoder.redaction import redact
 from graphcoder.storage.settings import choose_store
 from graphcoder.storage.store import this_machine
 from graphcoder.text import count, one_line

@@ -13,9 +13,9 @@ from typer.exceptions import TyperException
 
 from graphcoder.cli import batch, config, run, search, serve, threads, verify
 from graphcoder.cli.output import print_event, say, warn
-from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.events import Result
+from graphcoder.redaction import redact
 
 _SHORTEST_COMMAND = 3
 

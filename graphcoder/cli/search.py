@@ -91,10 +91,12 @@ def index(
 
 def _open(root: Path, options: Options, announce: Callable[[str], None]) -> "Index":
     from graphcoder.policy.policy import Policy
+    from graphcoder.policy.secret_files import secret_files
     from graphcoder.search.index import Index
 
     settings = _settings(existing_folder(root), options)
-    return Index.of(Policy(root, settings).workspace, settings, announce)
+    secret_files(policy := Policy(root, settings))
+    return Index.of(policy.workspace, settings, announce)
 
 
 def _settings(root: Path, options: Options) -> "RunSettings":

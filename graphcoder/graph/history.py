@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
-from graphcoder.environment import redact
+from graphcoder.redaction import redact
 from graphcoder.storage import images
 from graphcoder.text import NOTE, storable, storable_data
 from graphcoder.tools.base import ToolResult
@@ -19,12 +19,23 @@ _KIND = "graphcoder_kind"
 
 
 def clean(text: str) -> str:
-    """Return outside text as it may be stored and shown: valid, and without keys."""
+    """Return outside text as it may be stored and shown: valid, and without secrets."""
     return redact(storable(text))
 
 
 def clean_data(value: Any) -> Any:
     return storable_data(value, redact)
+
+
+def cleaned(message: AnyMessage) -> AnyMessage:
+    """Return a stored message without the secrets that have become known since.
+
+    This is for exports only: a request must repeat what was sent. A model's reply stays as it is,
+    since its reasoning may be signed.
+    """
+    if isinstance(message, AIMessage) or not isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": clean(message.content)})
 
 
 def new_id() -> str:

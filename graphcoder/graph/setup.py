@@ -10,13 +10,16 @@ from graphcoder.config.markdown import agent_types
 from graphcoder.config.options import Options
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import RunSettings
-from graphcoder.environment import load_keys, redact
+from graphcoder.environment import load_keys
 from graphcoder.errors import ActionError, UsageError
 from graphcoder.graph import machine_change, sticky_settings
 from graphcoder.graph.state import Setup
 from graphcoder.models import routes
 from graphcoder.models.routes import hide_keys
 from graphcoder.policy.policy import Policy
+from graphcoder.policy.secret_files import learn_secrets
+from graphcoder.redaction import known as known_secrets
+from graphcoder.redaction import redact_values
 from graphcoder.text import storable
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
@@ -69,6 +72,7 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
     setup["flags"] = sticky_settings.flags_to_keep(remembered | given)
     setup["mode"] = sticky_settings.mode_to_keep(known.permissions.default_mode, earlier)
+    learn_secrets(policy_of(setup))
     workspace = policy_of(setup).workspace
     setup["agents"], skipped = agent_types(root, partial(_is_own_file, workspace))
     setup["skills"], unread = find_skills(workspace)
@@ -76,20 +80,22 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
 
 
 def peek_settings(options: Options, earlier: Setup | None) -> RunSettings:
-    """Read the settings ahead of a run, and learn from them which variables hold keys.
+    """Read the settings ahead of a run, and learn the secrets that they and the workspace tell of.
 
-    The driver needs that before it stores a task, which may quote a key, and to pick the graph.
+    The driver needs that before it stores a task, which may quote one, and to pick the graph.
     """
     load_keys()
     try:
         named = sticky_settings.config_layer(options.config, earlier)
-        standing, _ = layers.folder_layers(_workspace(options, earlier), named)
+        root = _workspace(options, earlier)
+        standing, _ = layers.folder_layers(root, named)
         settings = RunSettings.model_validate(
             sources.overlay([*standing, sources.from_options(options)])
         )
     except UsageError:
         return RunSettings()  # Whatever is wrong with them, `set_up` reports it.
     hide_keys(settings)
+    learn_secrets(Policy(root, settings))
     return settings
 
 
@@ -153,10 +159,12 @@ def _make_workspace(root: Path) -> None:
 
 def _refuse_keys(settings: sources.Layer) -> None:
     for key, value in settings.items():
-        if redact(text := json.dumps(value)) != text:
+        # A check can name a variable. A rule or an address cannot, and must keep working.
+        secrets = known_secrets.in_environment() if key == "checks" else known_secrets.our_own()
+        if redact_values(text := json.dumps(value), secrets) != text:
             raise UsageError(
-                f"`{key}` holds an API key, and settings are stored with the thread.",
-                "Refer to its variable instead, and name that in pass_env.",
+                f"`{key}` holds a secret, and settings are stored with the thread.",
+                "Refer to its variable instead. If it is a model's key, name that in pass_env.",
             )
 
 

@@ -18,6 +18,8 @@ from graphcoder.graph.state import Loop, Redirect, Ticket
 from graphcoder.models.reply import call_problems
 from graphcoder.policy.access import Access
 from graphcoder.policy.gate import Decision, decide
+from graphcoder.policy.screen import watching
+from graphcoder.redaction import refuse_markers
 from graphcoder.text import clip
 from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult, parse_arguments
 from graphcoder.tools.conversation import EXIT_PLAN_MODE
@@ -104,6 +106,8 @@ class PreparedCall:
     async def judge(self, *, yes: bool, hook: Decision | None = None) -> Decision:
         """Ask the policy. Raises ActionError for a path that is unusable."""
         given = self.arguments.model_dump(by_alias=True)
+        if self.access.kind == "external":
+            await asyncio.to_thread(refuse_markers, "", str(self.call.arguments))
         policy, name = self.run.policy, self.tool.name
         return await asyncio.to_thread(decide, policy, name, self.access, given, yes=yes, hook=hook)
 
@@ -117,11 +121,12 @@ class PreparedCall:
         """Run the tool. Whatever goes wrong becomes the result."""
         try:
             context = await self._context(self.call.ticket, conversation)
-            if self.access.kind == "write":
-                # A write cannot be stopped half way, and is soon over.
-                return await self.tool.run(self.arguments, context)
-            with self.run.control.cancellable():
-                return await self.tool.run(self.arguments, context)
+            async with watching(self.run.policy, self.access):
+                if self.access.kind == "write":
+                    # A write cannot be stopped half way, and is soon over.
+                    return await self.tool.run(self.arguments, context)
+                with self.run.control.cancellable():
+                    return await self.tool.run(self.arguments, context)
         except (ActionError, OSError) as error:
             return ToolResult(str(error), ok=False)
         except Cancelled as stop:

@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from graphcoder.environment import keys_file, redact
+from graphcoder.environment import keys_file
 from graphcoder.errors import GraphcoderError
 from graphcoder.models.spec import ModelSpec
+from graphcoder.redaction import redact
 from graphcoder.text import one_line, storable
 
 _LONGEST_LINE = 500

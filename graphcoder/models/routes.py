@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphcoder.config import sources
 from graphcoder.config.settings import ProviderSettings, Role, RoleSettings, RunSettings, Settings
 from graphcoder.config.sources import Layer
-from graphcoder.environment import keys_file, treat_as_keys
+from graphcoder.environment import keys_file, treat_as_keys, treat_as_models
 from graphcoder.errors import UsageError
 from graphcoder.models.local import names as local
 from graphcoder.models.spec import ModelSpec
@@ -156,6 +156,10 @@ def providers_of(settings: Settings) -> dict[str, ProviderSettings]:
 def hide_keys(settings: Settings) -> None:
     """Keep the providers' keys out of commands and stored text, whatever their variables' names."""
     treat_as_keys(entry.api_key_env for entry in settings.providers.values())
+    is_served = settings.base_url or settings.provider
+    roles = (role.model for role in settings.roles.values() if not is_served or role.provider == "")
+    names = [None if is_served else settings.model, settings.rag_embedder, *roles]
+    treat_as_models(filter(None, names))
 
 
 def provider_named(name: str, settings: Settings) -> ProviderSettings:

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from graphcoder.addresses import is_loopback
-from graphcoder.environment import redact
+from graphcoder.redaction import redact
 from graphcoder.search.chroma_process import COSINE
 from graphcoder.search.embedders import VectorsError
 from graphcoder.search.folder import DamagedError

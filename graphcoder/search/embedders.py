@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any
 
-from graphcoder.environment import redact, set_for_ourselves
+from graphcoder.environment import set_for_ourselves
 from graphcoder.errors import GraphcoderError
+from graphcoder.redaction import redact
 from graphcoder.text import one_line
 
 LOCAL = "Xenova/all-MiniLM-L6-v2"

@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from graphcoder.environment import redact
 from graphcoder.errors import ActionError, GraphcoderError, UsageError
+from graphcoder.redaction import redact
 from graphcoder.search.chunks import kind_of
 from graphcoder.search.results import Report
 from graphcoder.search.store import Store

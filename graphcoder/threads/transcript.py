@@ -12,12 +12,13 @@ from typing import Any, cast
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
-from graphcoder.environment import load_keys
+from graphcoder.config.options import Options
 from graphcoder.errors import UsageError
 from graphcoder.graph import history
 from graphcoder.graph.context.size import FIRST_CHARS_PER_TOKEN, UNKNOWN_WINDOW
 from graphcoder.graph.machine_change import missing_images, stamped
 from graphcoder.graph.nodes.finish import reported_attempts
+from graphcoder.graph.setup import peek_settings
 from graphcoder.graph.state import Mark, Setup, State, Turn, View, fresh_loop
 from graphcoder.graph.transcript import OWN_KEY, Record, as_lines, records
 from graphcoder.graph.turns import new_turn
@@ -30,7 +31,7 @@ from graphcoder.threads.turns import StoredTurn, turns_of
 
 async def describe(store: ThreadStore, thread: str) -> dict[str, Any]:
     """Return the thread as plain data, for people and scripts to read."""
-    state = await read_state(store, thread)
+    state = await _for_export(store, thread)
     turns, entries = turns_of(state), [_entry(message) for message in state["messages"]]
     for turn in turns:
         # The first message of the user in each turn says which turn it begins.
@@ -45,6 +46,14 @@ async def describe(store: ThreadStore, thread: str) -> dict[str, Any]:
         "turns": len(turns),
         "messages": entries,
     } | ({"attempts": attempts} if attempts else {})
+
+
+async def _for_export(store: ThreadStore, thread: str) -> State:
+    """Read a thread, and hide the secrets that were not known as such when it was stored."""
+    state = await read_state(store, thread)
+    await asyncio.to_thread(peek_settings, Options(), state["setup"])
+    messages = await asyncio.to_thread(list, map(history.cleaned, state["messages"]))
+    return state | {"messages": messages}
 
 
 def _attempts(turn: StoredTurn) -> Iterator[dict[str, Any]]:
@@ -118,7 +127,7 @@ class Outline(BaseModel):
 
 async def export_jsonl(store: ThreadStore, thread: str) -> tuple[str, list[str]]:
     """Return the thread as a transcript, and what the user should be told about it."""
-    state, folder = await read_state(store, thread), store.folder(thread)
+    state, folder = await _for_export(store, thread), store.folder(thread)
     written = list(records(thread, state["setup"], state["messages"], images_from=folder))
     starts = [
         {"first": turn.mark["messages"], "task": turn.record["start"], "view": turn.mark["view"]}
@@ -147,8 +156,8 @@ class Imported:
 
 async def import_file(store: ThreadStore, path: Path, thread: str, workspace: Path) -> Imported:
     await require_unused(store, thread)
-    # A key can be hidden only once it is known.
-    await asyncio.to_thread(load_keys)
+    # A value can be hidden only once it is known.
+    await asyncio.to_thread(peek_settings, Options(workspace=workspace), None)
     found, broken = await asyncio.to_thread(read_records, path.expanduser())
     async with hold(store, thread) as held:
         messages = await asyncio.to_thread(history_of, found, held.folder)

@@ -15,8 +15,9 @@ from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.transcript import OWN_KEY, Record
 from graphcoder.locations import read_named_file
+from graphcoder.redaction import redact_values
 from graphcoder.storage import images
-from graphcoder.text import dict_or_empty
+from graphcoder.text import dict_or_empty, storable_data
 from graphcoder.tools.base import ToolResult
 
 MAX_MEGABYTES = 500
@@ -49,7 +50,7 @@ def read_records(path: Path) -> tuple[list[Record], int]:
 
 def _record(line: str) -> Record | None:
     try:
-        record = history.clean_data(json.loads(line, parse_int=_integer))
+        record = _cleaned(json.loads(line, parse_int=_integer))
     except (ValueError, RecursionError):
         return None
     if not isinstance(record, dict):
@@ -59,6 +60,13 @@ def _record(line: str) -> Record | None:
         return record if has_content else None
     # Other types are metadata, unless they hold something that was said.
     return None if has_content and record.get("type") not in _LINKS else record
+
+
+def _cleaned(record: Any) -> Any:
+    """Hide secrets. Replies in our own export may hold made-up ones, and signed reasoning."""
+    if not (isinstance(record, dict) and record.get("type") == "assistant" and OWN_KEY in record):
+        return history.clean_data(record)
+    return storable_data(record) | {"message": storable_data(record.get("message"), redact_values)}
 
 
 def _integer(digits: str) -> int | str:

@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from graphcoder.encoding import Charset
-from graphcoder.environment import added_marker
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
+from graphcoder.redaction import redact, refuse_markers, restore
 from graphcoder.text import clip, count, storable
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.tools.matching import find_spans
-from graphcoder.tools.notebook import Notebook, is_notebook
+from graphcoder.tools.notebook import Notebook, cells_or_none, is_notebook
 from graphcoder.tools.syntax import introduced_error
 from graphcoder.workspace import files
 from graphcoder.workspace.diff import changes, unified
@@ -32,6 +32,7 @@ from graphcoder.workspace.walk import not_found
 
 MAX_REPORT_CHARS = 4000
 _DIFF_LINE_CHARS = 300
+_TEXTS = ("content", "old_string", "new_string", "new_source")
 _DIFF_CUT = "[The rest of the diff is not shown.]"
 
 # Edits run in threads. Without this, two could pass the last check and one would be lost.
@@ -126,10 +127,11 @@ class Proposal:
     def diff(self) -> str:
         before = self.target.file
         old = split_lines(before.text) if before else None
-        return unified(self.target.name, old, split_lines(self.after.text))
+        return redact(unified(self.target.name, old, split_lines(self.after.text)))
 
 
 FileArgumentsT = TypeVar("FileArgumentsT", bound=FileArguments)
+ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
 Propose = Callable[[FileArgumentsT, Target], Proposal]
 
 
@@ -142,8 +144,12 @@ def editing_tool(
     """Make a tool that opens a file, has `propose` work out its new text, and writes that."""
 
     def proposal(given: FileArgumentsT, ctx: ToolContext) -> Proposal:
-        proposed = propose(given, _open_target(given.file_path, ctx))
-        proposed.after.encode()  # Nobody should be asked to approve what cannot be written.
+        target = _open_target(given.file_path, ctx)
+        before = target.file.text if target.file else ""
+        proposed = propose(_with_secrets(given, target), target)
+        # Nobody should be asked to approve what cannot be written.
+        refuse_markers(before, proposed.after.text)
+        proposed.after.encode()
         return proposed
 
     async def run(given: FileArgumentsT, ctx: ToolContext) -> ToolResult:
@@ -158,6 +164,21 @@ def editing_tool(
         return Access("write", given.file_path)
 
     return Tool(name, description, arguments, access, run, preview)
+
+
+def _with_secrets(given: ArgumentsT, target: Target) -> ArgumentsT:
+    """Return the arguments with the file's own secrets in place of the markers that Read showed."""
+    if target.file is None:
+        return given
+    text = target.file.text
+    if isinstance(given, NotebookArguments):
+        text = cells_or_none(target.path, text) or text
+    changes: dict[str, Any] = {
+        name: restore(value, text) for name, value in given if name in _TEXTS and value
+    }
+    if isinstance(given, MultiEditArguments):
+        changes["edits"] = [_with_secrets(edit, target) for edit in given.edits]
+    return given.model_copy(update=changes)
 
 
 def _open_target(file_path: str, ctx: ToolContext) -> Target:
@@ -185,11 +206,6 @@ def _open_target(file_path: str, ctx: ToolContext) -> Target:
 def _apply(proposal: Proposal, max_chars: int) -> ToolResult:
     """Write the proposal, unless the file has changed meanwhile, and report the change."""
     target = proposal.target
-    if marker := added_marker(target.file.text if target.file else "", proposal.after.text):
-        raise ActionError(
-            f"{marker} stands for a secret that you cannot see, and writing it would destroy the "
-            "real one. Use Edit on other lines only."
-        )
     data, diff = proposal.after.encode(), proposal.diff()
     sighting = Sighting(
         path=str(target.path), digest=files.digest(data), shown=False, lines=_kept_lines(proposal)

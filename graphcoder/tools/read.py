@@ -9,6 +9,7 @@ from pydantic import Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
+from graphcoder.redaction import redact
 from graphcoder.storage import images
 from graphcoder.text import count
 from graphcoder.tools.base import Sighting, Tool, ToolContext, ToolResult
@@ -19,6 +20,7 @@ from graphcoder.workspace.text import count_lines, each_line
 
 DEFAULT_LINES = 500
 MAX_LINE_CHARS = 2000
+_LONGEST_KEY_LINES = 200
 _NOTE_CHARS = 100
 _CUT_MARK_CHARS = 50
 _NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)
@@ -80,7 +82,7 @@ def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> tu
     room = max_chars - _NOTE_CHARS
     width = max(min(MAX_LINE_CHARS, room - _CUT_MARK_CHARS), 1)
     rows: list[str] = []
-    for number, line in islice(enumerate(each_line(text), 1), first - 1, first - 1 + limit):
+    for number, line in enumerate(_redacted(text, first - 1, limit, room), first):
         row = numbered(number, line, width)
         room -= len(row) + 1
         if rows and room < 0:
@@ -92,6 +94,13 @@ def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> tu
     elif first > 1:
         rows.append(f"[Lines {first}-{last} of {total}.]")
     return "\n".join(rows), [first, last]
+
+
+def _redacted(text: str, start: int, limit: int, room: int) -> list[str]:
+    """Return a page's lines. A secret is recognised only whole, so this comes before any cut."""
+    margin = min(start, _LONGEST_KEY_LINES)
+    lines = islice(each_line(text), start - margin, start + min(limit, room // 2 + 1))
+    return redact("\n".join(lines)).split("\n")[margin:]
 
 
 READ = Tool(

@@ -8,6 +8,7 @@ from pydantic import Field
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.policy.access import Access
 from graphcoder.policy.policy import Policy
+from graphcoder.policy.secret_files import secret_files
 from graphcoder.search.results import Found
 from graphcoder.text import clip
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
@@ -41,6 +42,7 @@ async def find_code(
 
         # Attempts share the project's index, since each copy's own would take minutes to build.
         origin = policy.of_origin
+        secret_files(origin)
         index = Index.of(origin.workspace, origin.settings, announce)
         return index.search(query, MOST_HITS, deadline=deadline, quick=quick)
 

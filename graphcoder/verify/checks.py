@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from graphcoder.environment import redact
 from graphcoder.errors import ActionError
+from graphcoder.redaction import redact
 from graphcoder.text import clip, one_line
 from graphcoder.tools.shell import sandbox_limit
 from graphcoder.verify.findings import CheckRun

@@ -12,6 +12,7 @@ from graphcoder.config.settings import RunSettings
 from graphcoder.errors import ActionError
 from graphcoder.events import Checked, Event, Experimenting, Notice, Result, Review, Status
 from graphcoder.policy.policy import Policy
+from graphcoder.policy.secret_files import secret_files
 from graphcoder.text import clip_middle, storable
 from graphcoder.verify.checks import Judge
 from graphcoder.verify.findings import CheckRun, Excuses, Findings, has_results
@@ -139,4 +140,5 @@ def _policy(options: Options, emit: Callable[[Event], None]) -> Policy:
     known = RunSettings.model_validate(settings)
     if known.sandbox:
         bubblewrap([root])
-    return Policy(root, known)
+    secret_files(policy := Policy(root, known))
+    return policy

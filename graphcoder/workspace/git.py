@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from graphcoder.environment import command_environment, redact
+from graphcoder.environment import command_environment
 from graphcoder.errors import GraphcoderError
+from graphcoder.redaction import redact
 from graphcoder.text import clip, count, one_line
 from graphcoder.workspace.cleanup import end_sessions
 from graphcoder.workspace.paths import find_program

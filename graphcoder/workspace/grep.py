@@ -19,6 +19,7 @@ import regex  # type: ignore[import-untyped, unused-ignore]
 from graphcoder.encoding import SNIFFED_BYTES, looks_binary
 from graphcoder.environment import command_environment
 from graphcoder.errors import ActionError
+from graphcoder.redaction import redact
 from graphcoder.workspace.files import MAX_FILE_BYTES, read_bytes, read_start
 from graphcoder.workspace.paths import find_program
 from graphcoder.workspace.text import TextFile, each_line
@@ -71,6 +72,7 @@ class Search:
         text = self._text(path)
         if not self._may_match(text):
             return
+        shown: list[str] = []
         for number, line in enumerate(each_line(text), 1):
             if self._deadline.passed():
                 return
@@ -80,7 +82,9 @@ class Search:
                 self.too_slow.append(path)
                 return
             if match:
-                yield Hit(number, _around(line, match.start()))
+                # Alone, one line of a private key or part of a long line would pass for ordinary.
+                shown = shown or redact(text).split("\n")
+                yield Hit(number, _around(shown[number - 1], match.start()))
 
     def _may_match(self, text: str) -> bool:
         """Search the whole file once, which is many times faster than searching each line."""

@@ -13,6 +13,7 @@ from graphcoder.workspace.git import Git
 from tests.support.batches import patched
 from tests.support.provider import KEY
 from tests.support.repositories import commit, fill, fingerprint, git, tree
+from tests.support.secrets import github_token
 
 
 @pytest.fixture
@@ -69,6 +70,14 @@ def test_by_products_and_keys_stay_out_of_a_patch(source, checkout):
     files = patched(source, result(checkout, ["meant.log", "/etc/hostname"], ["report.xml"]))
     assert sorted(files) == [".gitignore", "a.txt", "meant.log", "new"]
     assert files["new"][0] == b"[OPENAI_API_KEY hidden]"
+
+
+def test_a_patch_keeps_the_secrets_of_the_repository_and_those_made_up(source, checkout):
+    os.environ["OPENAI_API_KEY"] = KEY
+    commit(source, {"conf": f"key={KEY} retries=1\n"})
+    check_out(Git(), str(source), "HEAD", checkout)
+    fill(checkout.root, {"conf": f"key={KEY} retries=2\n", "test.py": github_token("made up")})
+    assert patched(source, result(checkout)) == tree(checkout.root)
 
 
 def test_what_commands_do_to_git_has_no_say_in_the_patch(source, checkout, tmp_path):

@@ -21,6 +21,7 @@ from graphcoder.batch.guard import guard_worker
 from graphcoder.batch.protocol import GRAPH_NAME, TOKEN
 from graphcoder.batch.server import hide_stores
 from graphcoder.batch.worker import VARIABLE, Terms, build_worker_graph
+from graphcoder.redaction import added_marker, redact
 from tests.support.batches import contents, obeying, read_results, task, write_tasks
 from tests.support.processes import eventually, free_port
 from tests.support.provider import Provider
@@ -184,9 +185,9 @@ def test_the_stores_reach_no_command_and_only_their_passwords_are_hidden(
     ordinary = f"{redis} postgresql://postgres@db/app"
     result = work(task("a", source, f"echo {ordinary} [$REDIS_URL$DATABASE_URL] > b"))
     assert contents(source, result)["b"] == f"{ordinary} []\n".encode()
-    hidden = environment.redact(database)
+    hidden = redact(database)
     assert hidden == database.replace("hunter2", "[DATABASE_URL hidden]")
-    assert environment.added_marker(database, hidden) == "[DATABASE_URL hidden]"
+    assert added_marker(database, hidden) == "[DATABASE_URL hidden]"
 
 
 def test_the_guard_wants_the_token_or_else_a_local_program():

@@ -158,9 +158,9 @@ def test_a_hidden_key_is_never_written_over_the_real_one(agent, provider, projec
     os.environ["LLM_API_KEY"] = KEY
     fill(project, {"settings.ini": f"key={KEY}\n"})
     write = call("Write", file_path="settings.ini", content="key=[LLM_API_KEY hidden]\ndebug=1\n")
-    provider.script(call("Read", file_path="settings.ini"), write, say("Could not."))
+    provider.script(call("Read", file_path="settings.ini"), write, say("Done."))
     agent.run("go")
-    assert (project / "settings.ini").read_text() == f"key={KEY}\n"
+    assert (project / "settings.ini").read_text() == f"key={KEY}\ndebug=1\n"
 
 
 def test_a_key_in_a_check_is_refused_rather_than_stored(agent):

@@ -14,6 +14,7 @@ from graphcoder import GraphcoderError, UsageError, environment
 from graphcoder.cli import diagnosis
 from graphcoder.cli.config import trust
 from graphcoder.config import sources, storage_url
+from graphcoder.redaction import redact
 from graphcoder.storage.settings import choose_store
 from graphcoder.storage.store import find_thread
 from graphcoder.threads.lifecycle import delete
@@ -65,7 +66,7 @@ def test_a_short_password_is_hidden_only_where_it_is_one():
     os.environ.update(APP_DB="postgres://a:postgres@db/app", PGPASSWORD="postgres", X="postgres")
     storage_url.hide_password("postgresql://me:postgres@db/threads")
     text = "postgres://a:postgres@db/app postgres://a:postgres@other"
-    assert environment.redact(text) == text.replace("postgres@db", "[storage_url hidden]@db")
+    assert redact(text) == text.replace("postgres@db", "[storage_url hidden]@db")
     assert {"APP_DB", "PGPASSWORD", "X"} & environment.command_environment().keys() == {"X"}
 
 
@@ -75,7 +76,7 @@ def test_a_password_that_libpq_takes_from_its_variable_is_hidden_too():
     assert "PGPASSWORD" in environment.command_environment()
     storage_url.hide_password("postgresql://me@db/threads")
     assert "PGPASSWORD" not in environment.command_environment()
-    assert environment.redact("is of-the-project") == "is [storage_url hidden]"
+    assert redact("is of-the-project") == "is [storage_url hidden]"
 
 
 @pytest.mark.parametrize("place", ["127.0..1/x", "127.0.0.1:{port}/%ff"])

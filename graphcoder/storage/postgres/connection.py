@@ -22,8 +22,8 @@ from psycopg.rows import DictRow, dict_row
 from psycopg.types.json import set_json_dumps
 
 from graphcoder.config.storage_url import Address
-from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.redaction import redact
 from graphcoder.storage.store import this_machine
 from graphcoder.text import one_line
 

@@ -17,8 +17,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types import Implementation
 
 from graphcoder.config.mcp_servers import Entry
-from graphcoder.environment import command_environment, redact
+from graphcoder.environment import server_environment
 from graphcoder.errors import ActionError
+from graphcoder.redaction import redact
 from graphcoder.text import one_line, storable, storable_data
 from graphcoder.tools.mcp.convert import resource_text
 from graphcoder.workspace.commands.process import SERVER_LAUNCHER, ServerSupervisor, wait
@@ -178,7 +179,7 @@ class Connection:
             process = StdioServerParameters(
                 command=SERVER_LAUNCHER[0],
                 args=[*SERVER_LAUNCHER[1:], entry.command, *entry.args],
-                env=command_environment() | entry.env,
+                env=server_environment() | entry.env,
                 cwd=self._root,
             )
             try:

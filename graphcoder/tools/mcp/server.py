@@ -13,10 +13,11 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 from graphcoder.config.settings import RunSettings
-from graphcoder.environment import redact
 from graphcoder.errors import ActionError
 from graphcoder.policy.gate import Decision, decide
 from graphcoder.policy.policy import Policy
+from graphcoder.policy.screen import watching
+from graphcoder.redaction import redact
 from graphcoder.storage.store import local_folder
 from graphcoder.text import clip, storable
 from graphcoder.tools.base import (
@@ -113,7 +114,8 @@ class _Handlers:
             raise ActionError(decision.reason)
         if decision.verdict == "ask":
             raise ActionError(f"{decision.reason} That needs approval, which cannot be given here.")
-        result = await tool.run(arguments, self._context(decision))
+        async with watching(self._policy, access):
+            result = await tool.run(arguments, self._context(decision))
         if sighting := result.sighting:
             path = Path(sighting["path"])
             self._seen[path] = Seen.after(sighting, self._seen.get(path))

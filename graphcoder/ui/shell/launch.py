@@ -10,9 +10,9 @@ from pathlib import Path
 from prompt_toolkit.history import FileHistory
 
 from graphcoder.config.options import Options
-from graphcoder.environment import redact
 from graphcoder.gc_pause import pause_gc
 from graphcoder.locations import data_dir, private_dir
+from graphcoder.redaction import redact
 from graphcoder.text import storable
 from graphcoder.ui.shell.layout import Status
 from graphcoder.ui.shell.terminal import Terminal

@@ -9,13 +9,13 @@ from typing import Any
 
 from prompt_toolkit.completion import ThreadedCompleter
 
-from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.graph.hooks.runner import end_async_hooks
 from graphcoder.graph.slash_commands import COMMAND, command_for
 from graphcoder.models.client import close_connections
 from graphcoder.models.local import names as local
 from graphcoder.models.routes import NoModelError
+from graphcoder.redaction import redact
 from graphcoder.text import attach, clip
 from graphcoder.ui.shell.attachments import mentioned_files, run_user_command
 from graphcoder.ui.shell.commands import BY_NAME, find_command, info, show_help, switches, threads

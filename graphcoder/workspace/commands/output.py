@@ -3,8 +3,11 @@
 import codecs
 import re
 import threading
+from collections.abc import Callable
+from contextvars import ContextVar
 
-from graphcoder.environment import redact
+from graphcoder.redaction import redact
+from graphcoder.redaction.door import unfinished
 from graphcoder.text import clip_middle
 
 STREAM_CHARS = 10_000
@@ -21,6 +24,9 @@ _ESCAPE = re.compile(
 )
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,64})?\Z")
 _CONTROL = re.compile(r"[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+
+screen: ContextVar[Callable[[str], str]] = ContextVar("screen", default=str)
+"""Takes out of a command's output what the call that shows it may not read."""
 
 
 class Capture:
@@ -59,13 +65,13 @@ class Capture:
 
 
 def clean(data: bytes) -> str:
-    """Return what a terminal would be left showing, without colours, control codes or API keys."""
+    """Return what a terminal would be left showing, without colours, control codes or secrets."""
     text = _TO_FIRST_COLUMN.sub("\r", data.decode(errors="replace"))
     text = _CONTROL.sub("", _ESCAPE.sub("", text))
     if "\r" in text or "\b" in text:
         text = "\n".join(map(_last_version, text.split("\n")))
-    # Before any cut, which could leave half of a key that nothing would recognise.
-    return redact(text)
+    # Before any cut, which could leave half of a secret that nothing would recognise.
+    return redact(screen.get()(text))
 
 
 def combine(stdout: str, stderr: str) -> str:
@@ -90,7 +96,9 @@ def _last_version(line: str) -> str:
 
 
 def _complete_length(data: bytes) -> int:
-    """Return where a character or colour code starts whose remainder has not arrived yet."""
+    """Return where a secret, character or colour code starts whose remainder is yet to come."""
+    if start := unfinished(data[-4096:].decode("latin-1")):
+        return len(data) - len(start)
     if escape := _UNFINISHED_ESCAPE.search(data, max(len(data) - 80, 0)):
         return escape.start()
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from graphcoder.environment import redact
 from graphcoder.errors import GraphcoderError
 from graphcoder.locations import private_dir
+from graphcoder.redaction import known, redact_values
 from graphcoder.workspace.cleanup import remove_tree
 from graphcoder.workspace.copies.editable import note_imports
 from graphcoder.workspace.copies.origins import is_local
@@ -141,7 +141,7 @@ def patch_of(
         raise _too_large(checkout.root)
     if not _is_text(patch):
         patch = _as_text(patch, checkout, run)
-    return _without_keys(patch.decode(errors="replace"))
+    return _without_secrets(patch.decode(errors="replace"))
 
 
 def _as_text(patch: bytes, checkout: Checkout, run: Callable[..., bytes]) -> bytes:
@@ -160,11 +160,18 @@ def _is_text(data: bytes) -> bool:
     return b"\0" not in data and data.decode(errors="replace").encode() == data
 
 
-def _without_keys(patch: str) -> str:
-    """Hide API keys in added lines. If other lines changed, the patch would no longer apply."""
-    if redact(patch) == patch:
+def _without_secrets(patch: str) -> str:
+    """Hide this machine's secrets in added lines, unless the repository had them already.
+
+    A marker in a line that was merely changed or moved would take the real value's place.
+    """
+    secrets = known.of_machine()
+    if redact_values(patch, secrets) == patch:
         return patch
-    return "\n".join(redact(line) if line[:1] == "+" else line for line in patch.split("\n"))
+    lines = patch.split("\n")
+    old = "\n".join(line for line in lines if line[:1] != "+")
+    new = [secret for secret in secrets if not any(secret.places(old))]
+    return "\n".join(redact_values(line, new) if line[:1] == "+" else line for line in lines)
 
 
 def _without_by_products(root: Path, names: set[str]) -> set[str]:
