@@ -1,35 +1,32 @@
-"""Checks every part of a shell command, and the files that it reaches, against the rules."""
+"""Checks every part of a shell command, and the files that it names, against the rules.
+
+What a command merely comes upon is left to the sandbox, and to `screen`, which reads its output.
+"""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from graphcoder.errors import ActionError
 from graphcoder.policy.policy import Findings
-from graphcoder.policy.shell import git, listings, programs
-from graphcoder.policy.shell.listings import traverse
+from graphcoder.policy.shell import git, programs
 from graphcoder.policy.shell.script import Part, Redirect, Script, parse
-from graphcoder.policy.shell.usage import Traversal, Usage
-from graphcoder.policy.shell.words import Word, expand
+from graphcoder.policy.shell.usage import Usage
+from graphcoder.policy.shell.words import Word, entries_of, expand
 from graphcoder.policy.shell.wrappers import program_of
+from graphcoder.redaction import refuse_markers
 from graphcoder.text import storable
 from graphcoder.workspace.paths import real_path
-from graphcoder.workspace.sandbox.guarded import is_searched
 from graphcoder.workspace.walk import Deadline
 
 LOOK_SECONDS = 2
 """For expanding globs and looking through folders. A command that needs more is not read-only."""
 _STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
 _RUNS = "It runs a command."
-_GIT_NEEDS = (
-    "In the sandbox, git fails on {path}, which may not be read. `git status` may show it as "
-    "changed when it is not. Name the files that you mean, as in `git add FILE` and then "
-    "`git commit` without -a. If it holds no secret, tell the user that they can add "
-    'unreadable = ["!{path}"] under [permissions] in their settings.'
-)
-_SPLITS = re.compile(r"""^-|[\s'"\\]""")
+_SPLITS = re.compile(r"""[\s'"\\]""")
 _HARMLESS_WORD = re.compile(r"""(?:\$\?|\$PWD\b|\$\{PWD\}|[^$`*?[{}<>\\])*""")
 
 Forms = tuple[Path, Path]
@@ -42,7 +39,7 @@ def examine(command: str, found: Findings, *, sandboxed: bool) -> None:
     script = parse(storable(command), policy.workspace.root)
     whole = [command.strip()]
     found.match(policy.deny.for_command(whole), policy.ask.for_command(whole))
-    examiner = _Examiner(script, found, sandboxed)
+    examiner = _Examiner(script, found)
     for part in script.parts:
         examiner.match_rules(part)
     for index, part in enumerate(script.parts):
@@ -55,18 +52,20 @@ def examine(command: str, found: Findings, *, sandboxed: bool) -> None:
         found.commands.append(_RUNS)
     if not script.parsed:
         found.doubts.insert(0, "It runs a command that cannot be parsed with certainty.")
+    try:
+        refuse_markers("", command if found.changes else "")
+    except ActionError as error:
+        found.too_wide.append(str(error))
     if policy.allow.names_exactly(command):
         found.doubts, found.edits, found.commands, found.by_rule = [], [], [], True
 
 
 class _Examiner:
-    def __init__(self, script: Script, found: Findings, sandboxed: bool) -> None:
+    def __init__(self, script: Script, found: Findings) -> None:
         self._script = script
-        self._sandboxed = sandboxed
         self._found = found
         self._policy = found.policy
         self._deadline = Deadline(LOOK_SECONDS)
-        self._has_changed = False
 
     def match_rules(self, part: Part) -> None:
         spellings = [text for layer in part.layers for text in _every_spelling(layer)]
@@ -83,6 +82,7 @@ class _Examiner:
             is_plain = part.bare == len(part.layers) - 1 and not part.is_fed
         is_plain = is_plain and part.words[0].text == program_of(part.words)
         outside: list[Path] = []
+        could_show_denied = False
         for folder in sorted(part.folders):
             arguments, is_certain = expand(part.words, folder, self._deadline)
             usage = self._usage(arguments, folder)
@@ -93,15 +93,11 @@ class _Examiner:
             paths = _files([*usage.reads, *usage.looks, *listed])
             touched = [_forms_of(folder, path) for path in dict.fromkeys(paths)]
             outside += [forms[-1] for forms in touched if not self._may_read(forms)]
-            if usage.traversal:
-                outside += self._read(traverse(usage.traversal, folder, self._deadline))
-            shows_content = usage.is_reader and program_of(part.words) != "wc"
-            if shows_content and (part.is_fed or not is_certain):
-                self._follow_feed(usage)
+            outside += self._note_searched(usage, folder)
+            could_show_denied |= usage.is_unlabelled and self._has_own_denials
             if not all(word.certain for word in part.words):
                 is_certain = _echoes_nothing_secret(part) and not listed
             is_plain = is_plain and usage.plain and is_certain and not self._deadline.reached
-        self._has_changed |= not is_plain
         self._found.changes |= not is_plain
         allowed = (text for layer in part.layers[: part.bare + 1] for text in _spellings(layer))
         if self._policy.allow.for_command(allowed):
@@ -111,6 +107,12 @@ class _Examiner:
             self._found.commands.append(_RUNS)
         elif outside:
             self._found.commands.append(f"It reads {outside[0]}, outside the workspace.")
+        elif could_show_denied:
+            self._found.commands.append("It could print a denied file without naming it.")
+
+    @property
+    def _has_own_denials(self) -> bool:
+        return self._policy.deny.has_paths("Read") or self._policy.credentials.has_additions
 
     def redirect(self, redirect: Redirect) -> None:
         found, policy = self._found, self._policy
@@ -134,10 +136,9 @@ class _Examiner:
 
     def _usage(self, arguments: list[str], folder: Path) -> Usage:
         program, words = arguments[0].rpartition("/")[2], arguments[1:]
-        if program != "git":
-            return programs.usage_of(program, words)
-        hidden, is_stale = self._policy.stops_search, self._has_changed
-        return git.usage_of(words, folder, hidden, sandboxed=self._sandboxed, is_stale=is_stale)
+        return (
+            git.usage_of(words, folder) if program == "git" else programs.usage_of(program, words)
+        )
 
     def _note_opened(self, usage: Usage, folder: Path) -> None:
         for path in _files(usage.reads):
@@ -145,26 +146,29 @@ class _Examiner:
         for path in _files(usage.writes):
             self._found.note_write(_forms_of(folder, path), by_program=True)
         self._note_written_inside(usage, folder)
-        for path in usage.needed_by_git[:1]:
-            self._found.too_wide.append(_GIT_NEEDS.format(path=path))
-        for path in usage.shown_by_git[:1]:
-            self._found.too_wide.append(
-                f"This could print {path}, which may not be read. Name the paths that you need."
-            )
 
     def _may_read(self, forms: Forms) -> bool:
         policy = self._policy
         return policy.workspace.contains(forms[-1]) or bool(policy.allow.for_path("Read", *forms))
 
-    def _follow_feed(self, usage: Usage) -> None:
-        """Check the files that other parts list, since a reader gets its names from them."""
-        for index, part in enumerate(self._script.parts):
-            for folder in sorted(part.folders):
-                if not (self._found.too_wide or self._deadline.passed()):
-                    self._read(self._fed(index, folder, usage.traversal))
+    def _note_searched(self, usage: Usage, folder: Path) -> list[Path]:
+        """Match ask rules in the folders of a search. Return a link out of the workspace."""
+        ask = self._policy.ask
+        if not (usage.follows_links or ask.has_paths("Read")):
+            return []
+        for start in usage.searched:
+            for path, is_link in _inside(real_path(folder / start), self._deadline):
+                if is_link and usage.follows_links:
+                    forms = (path, real_path(path))
+                    self._found.note_read(forms, by_program=True)
+                    if not self._may_read(forms):
+                        return [forms[-1]]
+                elif rule := ask.for_path("Read", path):
+                    self._found.match(None, rule)
+        return []
 
     def _is_fed_plainly(self, index: int) -> bool:
-        """Return whether `find` is piped into this part, and gives only paths in the workspace."""
+        """Return whether `find` is piped into this part, and gives only whole paths."""
         if index - 1 not in self._script.pipes:
             return False
         source = self._script.parts[index - 1]
@@ -172,9 +176,10 @@ class _Examiner:
             words, _ = expand(source.words, folder, self._deadline)
             if words[0] != "find" or not {"-printf", "-ls"}.isdisjoint(words):
                 return False
-            for name in listings.named_by(words, folder, self._deadline):
+            for start in programs.usage_of("find", words[1:]).looks:
+                names = (path.name for path, _ in _inside(folder / start, self._deadline))
                 # xargs would make other paths, or options, of such a name.
-                if _SPLITS.search(name) or not self._may_read(_forms_of(folder, name)):
+                if any(map(_SPLITS.search, [start, *names])):
                     return False
         return True
 
@@ -189,7 +194,7 @@ class _Examiner:
             pairs.append((source, f"{target}/{Path(source).name}" if is_into else target))
         for source, target in pairs:
             start, places = _forms_of(folder, source)[1], _forms_of(folder, target)
-            for path, _ in traverse(Traversal([source]), folder, self._deadline):
+            for path, _ in _inside(start, self._deadline):
                 forms = [place / path.relative_to(start) for place in places]
                 denial = policy.edit_denial(*forms)
                 if denial or policy.ask.for_path("Edit", *forms):
@@ -197,47 +202,15 @@ class _Examiner:
                 if denial:
                     return
 
-    def _fed(self, index: int, folder: Path, traversal: Traversal | None) -> Iterator[Forms]:
-        script, deadline = self._script, self._deadline
-        words, _ = expand(script.parts[index].words, folder, deadline)
-        sources = [listings.named_by(words, folder, deadline)]
-        if index in script.captured:
-            sources.append(listings.listed_by(words, folder, deadline))
-        passes = None
-        # `ls a` prints other names than the paths that we know.
-        if index in script.pipes and words[0] in ("find", "git"):
-            passes = listings.filter_of([word.text for word in script.parts[index + 1].words])
-        for name in (name for source in sources for name in source):
-            if deadline.passed():
-                return
-            if passes and not passes(name):
-                continue
-            forms = _forms_of(folder, name)
-            if not os.path.isdir(forms[1]):  # noqa: PTH112
-                yield forms
-            elif traversal:
-                yield from traverse(replace(traversal, starts=[name]), folder, deadline)
 
-    def _read(self, files: Iterable[Forms]) -> list[Path]:
-        """Check the files that a reader comes upon. Return one outside the workspace, if any."""
-        policy = self._policy
-        outside: list[Path] = []
-        for path, real in files:
-            forms = (path,) if path is real else (path, real)
-            if policy.stops_search(*forms):
-                root = policy.workspace.root
-                if self._sandboxed and all(is_searched(form, root) for form in forms):
-                    continue
-                self._found.too_wide.append(
-                    f"This would read {policy.workspace.name(path)}, which is denied. "
-                    "Use Grep, which leaves it out, or name narrower paths."
-                )
-                return []
-            if rule := policy.ask.for_path("Read", *forms):
-                self._found.match(None, rule)
-            if not outside and not self._may_read((path, real)):
-                outside.append(real)
-        return outside
+def _inside(start: Path, deadline: Deadline) -> Iterator[tuple[Path, bool]]:
+    """Yield all that is in a folder, shallow paths first, and whether each is a link."""
+    pending = deque([start])
+    while pending and not deadline.passed():
+        for entry in entries_of(pending.popleft()):
+            yield Path(entry.path), entry.is_symlink()
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(Path(entry.path))
 
 
 def _only_counts(part: Part) -> bool:

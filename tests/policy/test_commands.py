@@ -279,14 +279,6 @@ def test_readers_of_denied_files_are_refused_even_with_yes(gate, project):
         sed -n p .env
         grep -e a .env
         grep --file=.env a.txt
-        grep -r a
-        grep -rn a src
-        rg a
-        rg --hidden a -g '!private.txt'
-        diff -r src ../outside
-        echo .env | xargs cat
-        find . -name '*.txt' -exec cat {} +
-        find src -type f | xargs grep a
         git show HEAD:.env
     """
     gate.expect("deny", table, yes=True)
@@ -309,29 +301,16 @@ def test_commands_that_only_come_near_a_denied_file_run(gate, project):
     gate.expect("allow", "cp .env.example .env \n find . -name '*.py' | xargs cat", yes=True)
 
 
-def test_rg_is_judged_by_what_it_would_really_search(gate, project):
-    commit(project, {".gitignore": "*.key\n"})
-    fill(project, {".env": "", "a.key": ""})
-    gate.expect("allow", "rg a \n rg a -g '*.py' \n rg -t py a")
-    gate.expect("deny", "rg -u a \n rg --no-ignore a \n rg -. a \n rg a -g '*'")
-    fill(project, {".gitignore": "*.key\n!.env\n"})
-    assert gate("Bash", "rg a") == "deny"
-
-
-def test_git_does_not_print_a_denied_file_that_it_tracks(gate, project):
+def test_git_is_refused_a_denied_file_that_it_names(gate, project):
     commit(project, {".env": "old", "a.txt": "a\n"})
-    gate.expect("allow", "git diff \n git log \n git show --stat \n git show HEAD -- a.txt")
-    gate.expect("deny", "git show \n git log -p \n git grep old \n git blame .env", yes=True)
-    fill(project, {".env": "newer"})
-    gate.expect("deny", "git diff \n cd src && git diff HEAD", yes=True)
     gate.set(deny=["Read(src/b.py)"])
-    gate.expect("deny", "cd src && git show HEAD:src/b.py", yes=True)
+    gate.expect("deny", "git blame .env \n cd src && git show HEAD:src/b.py", yes=True)
     gate.expect("allow", "git diff a.txt \n git diff --stat \n git diff -- . ':!.env'")
 
 
 def test_a_folder_too_large_to_look_through_asks(gate, monkeypatch):
     monkeypatch.setattr(commands, "LOOK_SECONDS", 0)
-    gate.expect("ask", "grep -r a . \n cat src/*")
+    gate.expect("ask", "grep -R a . \n cat src/*")
 
 
 def test_redirects_are_writes_but_programs_may_change_their_own_folders(gate):

@@ -8,16 +8,7 @@ from itertools import pairwise, product, takewhile
 from pathlib import Path
 from string import digits
 
-from graphcoder.policy.shell.usage import (
-    Arguments,
-    Grammar,
-    Traversal,
-    Usage,
-    reader,
-    searcher,
-    split,
-)
-from graphcoder.policy.shell.words import without_braces
+from graphcoder.policy.shell.usage import Arguments, Grammar, Usage, reader, split
 
 _NO_FILES = (
     *("echo", "true", "false", ":", "pwd", "whoami", "id", "uname", "nproc", "seq", "tr"),
@@ -69,7 +60,7 @@ _GREP = Grammar(
     "word-regexp invert-match fixed-strings extended-regexp quiet no-messages binary-files=",
 )
 _RG = Grammar(
-    "abcFHiIlLnNopPqsSuUvwx0.",
+    "abcFHiIlnNopPqsSuUvwx0.",
     "eABCgmMtTrdj",
     "regexp= glob= type= type-not= context= after-context= before-context= max-count= max-depth= "
     "max-columns= color= sort= replace= files hidden no-ignore line-number no-line-number count "
@@ -78,7 +69,7 @@ _RG = Grammar(
 )
 _SORT = Grammar("bdfghinMrRsuVz", "kto", "reverse unique numeric-sort key= output=")
 _DIFF = Grammar("abBciNqrsuwy", "UCx", "brief recursive unified color exclude=")
-_MOST_GLOBS = 32
+_RG_UNLABELLED = ("I", "p", "0", "heading", "json")
 _FILTERS = Grammar(long="exclude= include= filter=")
 _JQ = Grammar(
     "acCejMnrRsS", "", "raw-output compact-output sort-keys slurp exit-status tab indent="
@@ -127,9 +118,7 @@ def _copier(program: str, given: Arguments) -> Usage:
     moves = program == "mv"
     if given.has("t", "target-directory"):
         paths = [*given.operands, *given.values("target-directory")]
-        return Usage(
-            is_reader=True, reads=given.operands, writes=paths, trees=paths if moves else []
-        )
+        return Usage(reads=given.operands, writes=paths, trees=paths if moves else [])
     sources, targets = given.operands[:-1], given.operands[-1:]
     inside = [
         f"{target}/{path.rstrip('/').rpartition('/')[2]}" for target in targets for path in sources
@@ -138,7 +127,6 @@ def _copier(program: str, given: Arguments) -> Usage:
     # To rsync, `a/` means what is in the folder, as `a/.` does to all of them.
     contents = [re.sub(r"/$", "/.", path) for path in sources] if program == "rsync" else sources
     return Usage(
-        is_reader=True,
         reads=sources,
         writes=[*targets, *inside, *moved],
         trees=moved,
@@ -177,7 +165,7 @@ def _sed(words: Sequence[str]) -> Usage:
 
 
 def _find(words: Sequence[str]) -> Usage:
-    starts = starts_in(words)
+    starts = _starts_in(words)
     tests = iter(words[len(starts) :])
     for word in tests:
         if _FIND_VALUED.fullmatch(word):
@@ -187,7 +175,7 @@ def _find(words: Sequence[str]) -> Usage:
     return Usage(plain=True, looks=starts or ["."])
 
 
-def starts_in(words: Sequence[str]) -> list[str]:
+def _starts_in(words: Sequence[str]) -> list[str]:
     """Return the paths that come before the expression of `find`."""
     return list(takewhile(lambda word: not word.startswith(("-", "(", "!")), words))
 
@@ -205,7 +193,7 @@ def _printf(words: Sequence[str]) -> Usage:
 
 def _dd(words: Sequence[str]) -> Usage:
     reads = [word[3:] for word in words if word.startswith("if=")]
-    return Usage(is_reader=True, reads=reads, writes=[w[3:] for w in words if w.startswith("of=")])
+    return Usage(reads=reads, writes=[w[3:] for w in words if w.startswith("of=")])
 
 
 def _download(words: Sequence[str]) -> Usage:
@@ -233,80 +221,33 @@ def _grep(words: Sequence[str]) -> Usage:
     files = _after_pattern(given)
     if not given.has("r", "R", "recursive", "dereference-recursive", "d", "directories"):
         return reader(given, files)
-    # The last one that matches wins. If none does, a file is read unless the first is an include.
-    filters = [option for option in given.options if option[0] in ("include", "exclude")]
-    last = takewhile(lambda option: option[0] == "exclude", reversed(filters))
-    wanted = given.values("include") if filters and filters[0][0] == "include" else []
-    traversal = Traversal(
-        files or ["."],
-        only=wanted if _names(wanted) == wanted else [],
-        skipped_files=_names([glob for _, glob in last]),
-        skipped_folders=_names(given.values("exclude-dir")),
-        follows_links=given.has("R", "dereference-recursive"),
-    )
-    return searcher(given, traversal)
+    follows = given.has("R", "dereference-recursive")
+    usage = _search(given, files or ["."], follows_links=follows)
+    return replace(usage, is_unlabelled=given.has("h", "z", "Z"))
 
 
 def _rg(words: Sequence[str]) -> Usage:
     given = split(words, _RG)
+    is_usual = not given.unlisted and not os.environ.get("RIPGREP_CONFIG_PATH")
     if given.has("files"):
-        return Usage(plain=_is_usual(given) and not given.has("L"), looks=given.operands or ["."])
-    traversal = _rg_traversal(given, _after_pattern(given) or ["."])
-    return searcher(given, traversal, plain=_is_usual(given))
-
-
-def listed_by_rg(words: Sequence[str]) -> Traversal | None:
-    given = split(words, _RG)
-    return _rg_traversal(given, given.operands or ["."]) if given.has("files") else None
+        return Usage(plain=is_usual, looks=given.operands or ["."])
+    usage = _search(given, _after_pattern(given) or ["."])
+    return replace(usage, plain=is_usual, is_unlabelled=given.has(*_RG_UNLABELLED))
 
 
 def _other_search(words: Sequence[str]) -> Usage:
     given = split(words, Grammar())
-    return searcher(given, Traversal(given.operands[1:] or ["."]), plain=False)
+    return replace(_search(given, given.operands[1:] or ["."]), plain=False)
 
 
 def _diff(words: Sequence[str]) -> Usage:
     given = split(words, _DIFF)
-    skipped = _names(given.values("x", "exclude"))
-    return searcher(given, Traversal(given.operands, [], skipped, skipped, follows_links=True))
+    usage = _search(given, given.operands, follows_links=True)
+    return replace(usage, is_unlabelled=given.has("c", "C", "y"))
 
 
-def _is_usual(given: Arguments) -> bool:
-    return not given.unlisted and not os.environ.get("RIPGREP_CONFIG_PATH")
-
-
-def _rg_traversal(given: Arguments, starts: list[str]) -> Traversal:
-    globs = given.values("g", "glob") if _is_usual(given) else []
-    wanted = [_rg_globs(glob, starts) for glob in globs if not glob.startswith("!")]
-    # A later glob wins, so only exclusions at the end are sure to hold.
-    skipped = [glob[1:] for glob in takewhile(lambda glob: glob.startswith("!"), reversed(globs))]
-    is_picky = _is_usual(given) and not wanted and not given.has("u")
-    # The shell type has names with a leading dot in it, such as .env.
-    shows_dots = given.has(".", "hidden") or {"sh", "all"} & set(given.values("t", "type"))
-    return Traversal(
-        starts,
-        only=[glob for choices in wanted for glob in choices] if all(wanted) else [],
-        skipped_files=[each for glob in skipped for each in _rg_globs(glob, starts)],
-        skipped_folders=[each for glob in skipped for each in _rg_globs(glob.rstrip("/"), starts)],
-        skips_dot_files=is_picky and not shows_dots,
-        skips_ignored=is_picky and not given.has("no-ignore"),
-        follows_links=given.has("L", "follow"),
-    )
-
-
-def _rg_globs(glob: str, starts: list[str]) -> list[str]:
-    """Expand the glob's braces. Return nothing if rg may read it otherwise than we do."""
-    choices = [re.sub(r"^\*\*/(?=[^/]+$)", "", each) for each in without_braces([glob])]
-    is_odd = any(re.search(r"[{[\\]|/$|^$", each) for each in choices)
-    if is_odd or len(choices) > _MOST_GLOBS:
-        return []
-    is_below = not any(start.startswith("/") or ".." in start for start in starts)
-    return choices if is_below or _names(choices) == choices else []
-
-
-def _names(globs: list[str]) -> list[str]:
-    """Return the globs that are for a bare name, and that every program reads as we do."""
-    return [glob for glob in globs if not re.search(r"[/{[\\]", glob)]
+def _search(given: Arguments, starts: list[str], follows_links: bool = False) -> Usage:
+    return replace(reader(given, starts), searched=starts, follows_links=follows_links)
 
 
 _SPECIAL: dict[str, Callable[[Sequence[str]], Usage]] = {

@@ -1,12 +1,7 @@
 """Describes one simple command: its options and operands, and what it does with files."""
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
-from functools import lru_cache
-
-from graphcoder.workspace.patterns import translate
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -68,42 +63,9 @@ def _letters(letters: str, rest: Iterator[str], grammar: Grammar, found: Argumen
 
 
 @dataclass(frozen=True)
-class Traversal:
-    """A recursive read of some folders, as by `grep -r`."""
-
-    starts: list[str]
-    only: list[str] = field(default_factory=list)
-    """If there are any, a file's name must match one of these."""
-    skipped_files: list[str] = field(default_factory=list)
-    skipped_folders: list[str] = field(default_factory=list)
-    skips_dot_files: bool = False
-    skips_ignored: bool = False
-    follows_links: bool = False
-
-    def takes(self, path: str, is_folder: bool) -> bool:
-        """Return whether the globs let `path` through. It begins with one of `starts`."""
-        skipped = self.skipped_folders if is_folder else self.skipped_files
-        if any(_matches(glob, path) for glob in skipped):
-            return False
-        return is_folder or not self.only or any(_matches(glob, path) for glob in self.only)
-
-
-def _matches(glob: str, path: str) -> bool:
-    if "/" in glob:
-        return _regex(glob).fullmatch(path) is not None
-    return fnmatchcase(path.rpartition("/")[2], glob)
-
-
-@lru_cache
-def _regex(glob: str) -> re.Pattern[str]:
-    return re.compile(translate(glob.removeprefix("/")), re.DOTALL)
-
-
-@dataclass(frozen=True)
 class Usage:
     plain: bool = False
     """It changes nothing and runs nothing, and touches no paths but those named here."""
-    is_reader: bool = False
     reads: list[str] = field(default_factory=list)
     """Paths whose content it may show or copy."""
     looks: list[str] = field(default_factory=list)
@@ -113,18 +75,14 @@ class Usage:
     """Folders that it changes along with all that is inside."""
     copies: list[tuple[str, str]] = field(default_factory=list)
     """Each a folder, and the place or folder that gets all of its files."""
-    traversal: Traversal | None = None
-    shown_by_git: list[str] = field(default_factory=list)
-    """Denied files that it would print from a repository."""
-    needed_by_git: list[str] = field(default_factory=list)
-    """Denied files without which git fails, as it does in the sandbox."""
+    searched: list[str] = field(default_factory=list)
+    """Folders in which it reads every file."""
+    follows_links: bool = False
+    is_unlabelled: bool = False
+    """It prints from files that it does not name, and not in the usual form of a search or diff."""
 
 
 def reader(given: Arguments, files: list[str], *, plain: bool = True) -> Usage:
     """Describe a command that shows `files`. An unlisted option may name one too, or do harm."""
     reads = [*files, *filter(None, given.unlisted)]
-    return Usage(plain=plain and not given.unlisted, is_reader=True, reads=reads)
-
-
-def searcher(given: Arguments, traversal: Traversal, *, plain: bool = True) -> Usage:
-    return replace(reader(given, traversal.starts, plain=plain), traversal=traversal)
+    return Usage(plain=plain and not given.unlisted, reads=reads)
