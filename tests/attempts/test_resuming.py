@@ -105,7 +105,7 @@ def test_an_attempt_whose_copy_is_gone_begins_again(agent, provider, project, ho
         os.environ["GRAPHCODER_HOME"] = str(home.rename(home.with_name("moved")))
     script(provider, [], ["echo 3 >> a.txt"])
     assert (agent.run().usage.requests, (project / "a.txt").read_text()) == (2, "3\n")
-    assert agent.state()["spent"]["executor scripted"]["requests"] == 5
+    assert agent.state()["spent"]["executor scripted"]["requests"] == 6, "the cancelled one too"
 
 
 @pytest.mark.parametrize("way", ["new task", "undo"])

@@ -13,6 +13,7 @@ from graphcoder.threads.review import review_change
 from graphcoder.threads.runner import drive
 from tests.models.asking import data, delta, run
 from tests.support.agent import APPROVE, EXECUTOR, PLANNER, REVIEWER, SUBAGENT, SUMMARIZER
+from tests.support.attempts import COMPARER, script, write
 from tests.support.catalogs import configure, listed, offer
 from tests.support.provider import MODELS, call, calls, drop, fail, raw_call, say, verbatim
 from tests.support.repositories import commit, fill
@@ -124,6 +125,25 @@ def test_with_money_enough_subagents_do_not_wait_for_each_other(agent, provider)
     provider.script(explorers(3), say("Done."))
     assert agent.run("go", max_cost=6).usage.requests == 5
     assert not all_asking.broken
+
+
+def test_a_comparison_that_the_cap_cuts_off_leaves_the_smaller_diff(agent, provider, project):
+    script(provider, [write("a.txt", "long\nlonger\n")], [write("a.txt", "short\n")])
+    provider.when(REVIEWER, lambda asked: rambling(asked) if COMPARER in asked.system else APPROVE)
+    result = agent.run("change it", attempts=2, max_cost=1)
+    assert (result.status, (project / "a.txt").read_text()) == ("done", "short\n")
+    assert 0.98 < result.usage.cost_usd <= 1
+
+
+def test_a_compaction_that_cannot_be_paid_for_changes_nothing(agent, provider):
+    provider.script(say("Hello."))
+    cost = agent.run("hi", max_cost=1).usage.cost_usd
+    job = agent.job(
+        options=agent.options(max_cost=cost + OUTPUT), manual_action={"name": "compact", "text": ""}
+    )
+    assert run(drive(job, agent.events.append, Control())).status == "done"
+    assert "Nothing was compacted" in agent.seen("notice")[-1].text
+    assert (len(provider.requests), agent.state()["view"].get("cut", 0)) == (1, 0)
 
 
 def test_a_cancelled_request_counts(agent, provider):
