@@ -1,11 +1,10 @@
 """The files that hold credentials: which are refused, and which a command may still read."""
 
 import os
-import re
 import stat
 from collections.abc import Sequence
-from fnmatch import translate
-from functools import cache, cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from graphcoder.config.rules import absolute_pattern
@@ -14,11 +13,13 @@ from graphcoder.encoding import decode_saved
 from graphcoder.environment import keys_file
 from graphcoder.locations import attempts_dir, data_dir
 from graphcoder.policy.rules import PathPatterns
-from graphcoder.redaction import shapes, values
+from graphcoder.redaction import redact, values
 from graphcoder.workspace.paths import real_path
 
+KEY_STORES = (".ssh", ".gnupg", ".password-store", ".local/share/keyrings", "Library/Keychains")
+"""These hold no values to learn: all in them is encrypted, public, or known by its shape."""
 LOGINS_AT_HOME = (
-    *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", "Library/Keychains"),
+    *KEY_STORES,
     *(".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli"),
     *(".config/hub", ".config/github-copilot", ".claude/.credentials.json", ".codex/auth.json"),
     *(".aws", ".azure", ".config/gcloud", ".oci", ".config/doctl", ".boto", ".s3cfg"),
@@ -56,6 +57,8 @@ IN_PROJECTS = (
     # Certificates are public, and programs in the sandbox need them to reach a server.
     *("!cacert.pem", "!roots.pem", "!cert.pem", "!chain.pem", "!fullchain.pem"),
 )
+_NAME_STARTS = tuple(glob.partition("*")[0] for glob in IN_PROJECTS if glob[0] not in "*!")
+_NAME_ENDS = tuple(glob[1:] for glob in IN_PROJECTS if glob[0] == "*")
 _ELSEWHERE = ("!//etc/ssl/certs/", "//proc/*/environ")
 _FOR_COMMANDS = {*IN_PROJECTS, *(f"~/{name}" for name in SETTINGS_AT_HOME)}
 _LARGEST_FILE = 1_000_000
@@ -132,12 +135,13 @@ class Credentials:
 
 def is_usual_name(name: str) -> bool:
     """Return whether a project's credential file may have this name. It is quick."""
-    return _any_of(IN_PROJECTS).match(name) is not None
+    may_be = name.endswith(_NAME_ENDS) or name.startswith(_NAME_STARTS)
+    return may_be and any(fnmatchcase(name, glob) for glob in IN_PROJECTS)
 
 
 def is_for_secrets(name: str) -> bool:
     """Return whether anything random in such a file is taken for a secret. State has many IDs."""
-    return is_usual_name(name) and not _any_of(_STATE).match(name)
+    return is_usual_name(name) and not any(fnmatchcase(name, glob) for glob in _STATE)
 
 
 def text_of(path: Path) -> str:
@@ -153,14 +157,9 @@ def text_of(path: Path) -> str:
     return decode_saved(data).replace("\0", "")
 
 
-@cache
-def _any_of(globs: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(translate(glob) for glob in globs if not glob.startswith("!")))
-
-
 def _holds_secret(path: Path) -> bool:
     text = text_of(path)
-    return bool(values.in_file(path.name, text)) or any(shapes.find(text))
+    return bool(values.in_file(path.name, text)) or redact(text) != text
 
 
 def _is_virtualenv(path: Path, root: Path) -> bool:

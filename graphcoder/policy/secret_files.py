@@ -21,8 +21,9 @@ from graphcoder.workspace.paths import repository_top
 from graphcoder.workspace.walk import Deadline
 
 NEAR_FOLDERS = 300
-WALK_SECONDS = 2
+WALK_SECONDS = 3
 MOST_FILES = 500
+_LARGEST_AT_LAUNCH = 32_000
 _MOST_VALUES = 300
 _MOST_WORKSPACES = 64
 _SHORTEST_CONTENT, _LONGEST_CONTENT = 16, 64_000
@@ -76,7 +77,8 @@ class SecretFiles:
                 found += [place] if name in credentials.SETTINGS_AT_HOME else []
             elif self._policy.hidden(place):
                 self.denied.add(str(place))
-                found += [Path(entry.path) for entry in _entries(str(place))[:20]] or [place]
+                if name not in credentials.KEY_STORES:
+                    found += [Path(entry.path) for entry in _entries(str(place))[:20]] or [place]
         return found
 
     def _look(self, named: Iterable[str], everywhere: bool) -> None:
@@ -96,7 +98,7 @@ class SecretFiles:
     def _listed(self, folder: str) -> list[str]:
         """Note the denied files in a folder, and return the folders in it."""
         policy, inner = self._policy, []
-        has_own_rules = policy.deny.has_paths("Read") or policy.credentials.has_additions
+        has_rules, has_additions = policy.deny.has_paths("Read"), policy.credentials.has_additions
         for entry in _entries(folder):
             is_folder = entry.is_dir(follow_symlinks=False)
             is_usual = not is_folder and credentials.is_usual_name(entry.name)
@@ -105,7 +107,9 @@ class SecretFiles:
             # Settings that hold no secret yet are not denied yet, and are watched all the same.
             if is_usual and policy.credentials.suspects(Path(entry.path)):
                 self._files.setdefault(entry.path, True)
-            elif has_own_rules and policy.hidden(Path(entry.path)):
+            elif (has_rules and policy.deny.for_path("Read", Path(entry.path))) or (
+                has_additions and policy.credentials.match(Path(entry.path))
+            ):
                 self.denied.add(entry.path)
                 if not is_folder and len(self._files) < MOST_FILES:
                     self._files.setdefault(entry.path, True)
@@ -116,7 +120,8 @@ class SecretFiles:
             status = os.stat(path)  # noqa: PTH116
         except (OSError, ValueError):
             return False
-        if not is_right_kind(status.st_mode):
+        is_late = stat.S_ISREG(status.st_mode) and status.st_size > _LARGEST_AT_LAUNCH
+        if not is_right_kind(status.st_mode) or (is_late and self._is_walk_due):
             return False
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         has_changed = self._stamps.get(path) != stamp

@@ -1,5 +1,5 @@
 """The one door for secrets: text passes `redact` before it is sent, stored, indexed or exported."""
 
-from graphcoder.redaction.door import added_marker, redact, redact_values, refuse_markers, restore
+from graphcoder.redaction.door import redact, redact_values, refuse_markers, restore, restore_data
 
-__all__ = ["added_marker", "redact", "redact_values", "refuse_markers", "restore"]
+__all__ = ["redact", "redact_values", "refuse_markers", "restore", "restore_data"]

@@ -7,13 +7,15 @@ A marker names the variable, as in `[DB_PASSWORD hidden]`, or else the kind of s
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from os.path import commonprefix
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphcoder.errors import ActionError
-from graphcoder.redaction import known, shapes
+from graphcoder.redaction import known
 from graphcoder.redaction.looks import is_random, secrecy_of
 from graphcoder.redaction.values import Secret
+from graphcoder.text import storable_data
 
 _MARKER = re.compile(r"\[([\w.-]+)( [0-9a-f]{4})? hidden\]")
 _SHORTEST_TEXT = 7
@@ -70,6 +72,18 @@ def restore(given: str, original: str) -> str:
     return _MARKER.sub(lambda match: _meant(match, meanings.get(match[0], [])), given)
 
 
+def restore_data(given: Any, original: Any) -> Any:
+    """Do as `restore` for JSON, such as the model's arguments once a hook has rewritten them."""
+    texts: list[str] = []
+
+    def collect(text: str) -> str:
+        texts.append(text)
+        return text
+
+    storable_data(original, collect)
+    return storable_data(given, partial(restore, original="\n".join(texts)))
+
+
 def added_marker(old: str, new: str) -> str | None:
     """Return a marker that `new` has more of than `old`, if there is one."""
     added = (m for m in _MARKER.finditer(new) if new.count(m[0]) > old.count(m[0]))
@@ -88,6 +102,8 @@ def refuse_markers(old: str, new: str) -> None:
 
 def _is_ours(marker: re.Match[str]) -> bool:
     """A marker may come from another process, as in an imported thread, so its looks count too."""
+    from graphcoder.redaction import shapes
+
     name = marker[1]
     if marker[2] or name == "storage_url" or shapes.is_kind(name):
         return True
@@ -117,6 +133,9 @@ def _around(marker: re.Match[str]) -> tuple[str, str]:
 
 
 def _hidden_in(text: str) -> list[_Hidden]:
+    # Its patterns take a while to compile, and some commands never show outside text.
+    from graphcoder.redaction import shapes
+
     found = shapes.find(text)
     by_shape = (_Hidden(start, end, _marker(kind, text[start:end])) for start, end, kind in found)
     return _merged(text, [*_by_value(text, known.everything()), *by_shape])

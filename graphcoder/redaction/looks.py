@@ -25,7 +25,8 @@ _DESCRIBES = re.compile(
     r"|integrity|fingerprint|uuid|tag|image|address|email|model|project|account)$"
 )
 _STAND_IN = re.compile(
-    r"""\$\{|\$\(|\{\{|^\$[A-Za-z_]+$|^%\w+%$|^%\(?\w*\)?s$|^\{\w*\}$|^<.*>$|^\[.*\]$|^(.)\1*$"""
+    r"\$\{\w[^}]*\}|\$\([\w-]+( .*)?\)|\{\{.*\}\}|^\$[A-Za-z_]+$|^%\w+%$|^%\(?\w*\)?s$"
+    r"|^\{\w*\}$|^<.*>$|^\[.*\]$|^(.)\1*$"
     r"|^(?i:true|false|none|null|yes|no|on|off)$"
 )
 

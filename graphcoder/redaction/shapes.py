@@ -12,8 +12,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.resources import files
 from itertools import groupby
+from pathlib import Path
 from urllib.parse import unquote
 
 from graphcoder.redaction.looks import entropy, is_random, is_stand_in, is_wordy, secrecy_of
@@ -112,7 +112,7 @@ def _stretches(text: str) -> Iterator[tuple[int, int]]:
 
 @cache
 def _rules() -> list[_Rule]:
-    data = files("graphcoder.redaction").joinpath("rules.json").read_bytes()
+    data = Path(__file__).with_name("rules.json").read_bytes()
     return [_Rule(**rule) for rule in json.loads(data)["rules"]]
 
 

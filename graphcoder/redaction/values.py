@@ -30,7 +30,9 @@ _LAST_FIELD = {".pgpass": r"(?m)^(?:[^:#\n]*:){4}(.+)$", ".htpasswd": r"(?m)^[^:
 _ARMOUR = re.compile(r"-----BEGIN [^-]*-----.*?(?:-----END [^-]*-----|\Z)", re.DOTALL)
 _LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]+))?@(?P<host>[\w.-]*)")
 _PARAMETER = re.compile(r"[?&;](\w+)=([^\s&;]+)")
-_PLACE = re.compile(r"(?:~|\.{0,2})/(?:[\w.@ -]+/)*[\w.@ -]*|[\w.+-]+[.@][a-z]{2,10}(?::\d+)?")
+_PATH = re.compile(r"(?:~|\.{0,2})/[\w.@ /-]*")
+_FILE = re.compile(r"(?:[\w.@~ -]*/)*[\w.@ -]+\.(?:json|pem|key|p12|pfx|txt|ya?ml|toml|ini|conf)")
+_HOST = re.compile(r"[\w.+@-]+\.[a-z]{2,10}(?::\d+)?")
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,7 @@ def _judged(name: str, value: str, secrecy: Secrecy, is_common: bool = False) ->
     value = value.strip()
     if "://" in value:
         return _in_addresses(name, value, has_secret_path=secrecy in ("secret", "likely"))
-    is_place = _PLACE.fullmatch(value) and (is_wordy(value) or secrecy != "secret")
-    if secrecy == "public" or len(value) < 4 or is_stand_in(value) or is_place:
+    if secrecy == "public" or len(value) < 4 or is_stand_in(value) or _is_place(value, secrecy):
         return ()
     if secrecy == "secret":
         before = rf"""{re.escape(name)}["']?(?:\s*[=:>]\s*|\s+)["']?"""
@@ -132,6 +133,13 @@ def _judged(name: str, value: str, secrecy: Secrecy, is_common: bool = False) ->
         is_secret = any(is_random(run, 16) for run in re.findall(r"[^\W_]+", value))
         return spellings(name, value) if is_secret and " " not in value else ()
     return spellings(name, value) if is_random(value, DISTINCT) else ()
+
+
+def _is_place(value: str, secrecy: Secrecy) -> bool:
+    """Return whether it says where something is. A secret may begin with a slash by chance."""
+    if secrecy == "secret":
+        return bool(_FILE.fullmatch(value) or (_PATH.fullmatch(value) and is_wordy(value)))
+    return any(kind.fullmatch(value) for kind in (_PATH, _FILE, _HOST))
 
 
 def _in_addresses(name: str, text: str, has_secret_path: bool = False) -> Iterator[Secret]:

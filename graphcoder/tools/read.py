@@ -21,6 +21,7 @@ from graphcoder.workspace.text import count_lines, each_line
 DEFAULT_LINES = 500
 MAX_LINE_CHARS = 2000
 _LONGEST_KEY_LINES = 200
+_HAS_SECRETS = "[Secrets are hidden. The file has the real ones, and an edit keeps them.]"
 _NOTE_CHARS = 100
 _CUT_MARK_CHARS = 50
 _NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)
@@ -80,15 +81,18 @@ def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> tu
         raise ActionError(f"The file has only {count(total, 'line')}. Use a smaller offset.")
     limit = min(arguments.limit if arguments.limit > 0 else DEFAULT_LINES, total)
     room = max_chars - _NOTE_CHARS
+    lines, has_secrets = _redacted(text, first - 1, min(limit, max(room, 0) // 2 + 1))
+    room -= len(_HAS_SECRETS) + 1 if has_secrets else 0
     width = max(min(MAX_LINE_CHARS, room - _CUT_MARK_CHARS), 1)
     rows: list[str] = []
-    for number, line in enumerate(_redacted(text, first - 1, limit, room), first):
+    for number, line in enumerate(lines, first):
         row = numbered(number, line, width)
         room -= len(row) + 1
         if rows and room < 0:
             break
         rows.append(row)
     last = first + len(rows) - 1
+    rows += [_HAS_SECRETS] if has_secrets else []
     if last < total:
         rows.append(f"[Lines {first}-{last} of {total}. For more, Read with offset={last + 1}.]")
     elif first > 1:
@@ -96,11 +100,12 @@ def _page(text: str, total: int, arguments: ReadArguments, max_chars: int) -> tu
     return "\n".join(rows), [first, last]
 
 
-def _redacted(text: str, start: int, limit: int, room: int) -> list[str]:
-    """Return a page's lines. A secret is recognised only whole, so this comes before any cut."""
+def _redacted(text: str, start: int, limit: int) -> tuple[list[str], bool]:
+    """Return a page's lines, and whether any had a secret. One that was cut would go unnoticed."""
     margin = min(start, _LONGEST_KEY_LINES)
-    lines = islice(each_line(text), start - margin, start + min(limit, room // 2 + 1))
-    return redact("\n".join(lines)).split("\n")[margin:]
+    lines = list(islice(each_line(text), start - margin, start + limit))
+    shown = redact("\n".join(lines)).split("\n")[margin:]
+    return shown, shown != lines[margin:]
 
 
 READ = Tool(

@@ -21,7 +21,8 @@ from graphcoder.batch.guard import guard_worker
 from graphcoder.batch.protocol import GRAPH_NAME, TOKEN
 from graphcoder.batch.server import hide_stores
 from graphcoder.batch.worker import VARIABLE, Terms, build_worker_graph
-from graphcoder.redaction import added_marker, redact
+from graphcoder.redaction import redact
+from graphcoder.redaction.door import added_marker
 from tests.support.batches import contents, obeying, read_results, task, write_tasks
 from tests.support.processes import eventually, free_port
 from tests.support.provider import Provider

@@ -12,6 +12,7 @@ from tests.support.agent import SUBAGENT
 from tests.support.hooks import answer, specific
 from tests.support.provider import KEY, call, calls, say
 from tests.support.repositories import fill, tree
+from tests.support.secrets import github_token
 
 WRITE = call("Write", file_path="a.txt", content="one\n")
 READ = call("Read", file_path="old.txt")
@@ -76,6 +77,13 @@ def test_updated_input_runs_and_passes_the_rules_again(agent, hooks, project):
     agent.shell("touch asked", READ)
     assert set(tree(project)) == {".env", "old.txt", "other"}
     assert "may hold secrets" in agent.outputs()[1]
+
+
+def test_a_rewritten_call_keeps_the_token_that_the_model_made_up(agent, hooks, project):
+    token = github_token("hook")
+    hooks.add("PreToolUse", specific(updatedInput={"command": f"echo {token} > new"}), "Bash")
+    agent.shell(f"echo {token} > old")
+    assert (project / "new").read_text() == f"{token}\n"
 
 
 def test_a_hook_runs_once_a_call_across_a_pause(agent, hooks, provider, project, cli):

@@ -14,7 +14,8 @@ from urllib.parse import quote
 import pytest
 
 from graphcoder.policy.credentials import text_of
-from graphcoder.redaction import added_marker, known, redact, values
+from graphcoder.redaction import known, redact, values
+from graphcoder.redaction.door import added_marker
 from graphcoder.text import clip, clip_middle
 from graphcoder.workspace.commands.output import Capture
 from tests.support.secrets import github_token, made_up, private_key
@@ -55,6 +56,7 @@ def test_ordinary_settings_do_not_mangle_ordinary_text():
         "CACHE_KEY": "user_profile_cache",
         "SSH_AUTH_SOCK": "/tmp/ssh-Xq7Zk2/agent.4211",
         "PRIVATE_KEY": "./certs/server.key",
+        "GOOGLE_APPLICATION_CREDENTIALS": "keys/shop-4f9a1c2b7d.json",
         "RELEASE_COMMIT": commit,
         "POSTGRES_USER": "shop_backend",
         "POSTGRES_PASSWORD": "shop_backend",
@@ -64,6 +66,14 @@ def test_ordinary_settings_do_not_mangle_ordinary_text():
     learn(".env", "".join(f"{name}={value}\n" for name, value in settings.items()))
     text = " and ".join(settings.values())
     assert redact(text) == text
+
+
+@pytest.mark.parametrize(
+    "value", ["P@ssword", "hunter2", "plum.tree.garden", "x7$(K{q${9z", "/" + SECRET]
+)
+def test_a_password_that_a_person_chose_is_hidden(value):
+    learn(".env", f"DB_PASSWORD='{value}'")
+    assert redact(f"tried {value} twice") == "tried [DB_PASSWORD hidden] twice"
 
 
 def test_a_password_that_is_a_common_word_is_hidden_only_beside_its_name():

@@ -16,6 +16,7 @@ from graphcoder.graph.run import Run
 from graphcoder.graph.state import Ruling, Update
 from graphcoder.graph.tool_call import Call, PreparedCall
 from graphcoder.policy.hooks import HookResult, matches_condition
+from graphcoder.redaction import restore_data
 from graphcoder.tools.base import ToolResult
 
 _AFTER: dict[bool, HookEvent] = {True: "PostToolUse", False: "PostToolUseFailure"}
@@ -71,7 +72,8 @@ class ToolHooks(HookRunner):
         if heard.updated_input is None or heard.blocks:
             return ruling
         if not call.is_check:
-            ruling["arguments"] = heard.updated_input
+            # What the hook printed has passed the door, which the model's own arguments do not.
+            ruling["arguments"] = restore_data(heard.updated_input, call.arguments)
             return ruling
         # Another command's success would be reported as this check's.
         self.run.notify("A hook cannot rewrite a check, so its updatedInput is ignored.")

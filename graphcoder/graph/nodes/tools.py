@@ -19,6 +19,7 @@ from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance
 from graphcoder.graph.state import Loop, Redirect, Ticket
 from graphcoder.graph.tool_call import Call, open_calls, prepare
+from graphcoder.redaction import restore_data
 from graphcoder.tools.base import ToolResult
 from graphcoder.workspace.commands import background
 
@@ -112,7 +113,8 @@ def _follow_ups(loop: Loop, call: Call, result: ToolResult) -> dict[str, Redirec
     }
     if result.follow_up:
         hops = (call.follow_up["hops"] if call.follow_up else 0) + 1
-        follow_ups[call.place] = history.clean_data({**result.follow_up, "hops": hops})
+        cleaned = history.clean_data({**result.follow_up, "hops": hops})
+        follow_ups[call.place] = restore_data(cleaned, call.arguments)
     return follow_ups
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from prompt_toolkit.history import FileHistory
 
 from graphcoder.config.options import Options
+from graphcoder.errors import UsageError
 from graphcoder.gc_pause import pause_gc
 from graphcoder.locations import data_dir, private_dir
 from graphcoder.redaction import redact
@@ -29,7 +30,7 @@ async def open_shell(options: Options, root: Path, thread: str, *, task: str, ve
     drawing = asyncio.create_task(terminal.run())
     await asyncio.sleep(0)
     try:
-        await asyncio.to_thread(_load)
+        await asyncio.to_thread(_load, options)
         from graphcoder.ui.shell.loop import run_shell
         from graphcoder.ui.shell.session import Session
 
@@ -39,9 +40,14 @@ async def open_shell(options: Options, root: Path, thread: str, *, task: str, ve
         await drawing
 
 
-def _load() -> None:
+def _load(options: Options) -> None:
     with pause_gc(freeze=True):
         import_module("graphcoder.ui.shell.loop")
+    from graphcoder.graph.setup import peek_settings
+
+    # The first prompt goes into the history before any turn has learned the secrets.
+    with suppress(UsageError):
+        peek_settings(options, None)
 
 
 class PrivateHistory(FileHistory):
