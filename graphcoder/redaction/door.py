@@ -107,7 +107,9 @@ def _is_ours(marker: re.Match[str]) -> bool:
     name = marker[1]
     if marker[2] or name == "storage_url" or shapes.is_kind(name):
         return True
-    is_variable = name.isupper() and (secrecy_of(name) == "secret" or name.endswith("_URL"))
+    # A program may well print `[password hidden]` itself.
+    is_name = name.isupper() or not re.fullmatch("[A-Za-z][a-z]*", name)
+    is_variable = is_name and (secrecy_of(name) == "secret" or name.endswith("_URL"))
     return is_variable or any(_marker(each.name) == marker[0] for each in known.everything())
 
 

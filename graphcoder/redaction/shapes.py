@@ -21,7 +21,7 @@ from graphcoder.redaction.looks import entropy, is_random, is_stand_in, is_wordy
 Found = tuple[int, int, str]
 """Where a secret starts and ends, and the name of its kind."""
 
-_OWN_KINDS = ("private-key", "password", "secret")
+_OWN_KINDS = ("private-key", "url-password", "secret-value")
 _LONGEST_TOKEN = 10_000
 _CONTEXT = 100
 _LONG_WORD = re.compile(r"""[^\s"'`()<>[\]{},;]{14,}""")
@@ -182,9 +182,9 @@ def _chained(lines: list[tuple[int, int]], edge: re.Match[str]) -> list[tuple[in
 def _passwords_in_addresses(text: str) -> Iterator[Found]:
     for match in _IN_ADDRESS.finditer(text):
         if is_random(match[1], 20) and "." not in match[1]:
-            yield *match.span(1), "password"
+            yield *match.span(1), "url-password"
         if _is_password(unquote(match[2] or "")):
-            yield *match.span(2), "password"
+            yield *match.span(2), "url-password"
 
 
 def _is_password(text: str) -> bool:
@@ -210,9 +210,9 @@ def _assigned(text: str, lower: str) -> Iterator[Found]:
         while at >= 0:
             if header := _HEADER.match(text, at):
                 if _is_credential(header[1], header[2]):
-                    yield *header.span(2), "secret"
+                    yield *header.span(2), "secret-value"
             elif (match := _ASSIGNED.match(text, at)) and _is_secret(match):
-                yield *match.span("quoted" if match["quoted"] else "bare"), "secret"
+                yield *match.span("quoted" if match["quoted"] else "bare"), "secret-value"
             at = lower.find(word, at + len(word))
 
 

@@ -174,7 +174,7 @@ def test_a_vendors_token_is_hidden_by_its_shape(kind, token):
 )
 def test_random_text_in_a_secrets_place_is_hidden(frame):
     shown = redact(frame.format(SECRET))
-    assert re.sub(r"\[\w+ \w+ hidden\]", "{}", shown) == frame
+    assert re.sub(r"\[\S+ \w+ hidden\]", "{}", shown) == frame
 
 
 def test_a_private_key_is_hidden_line_by_line_even_if_one_end_is_missing():
@@ -204,7 +204,9 @@ def test_code_hashes_and_data_pass_untouched():
 
 
 def test_text_that_only_resembles_a_marker_is_none():
-    assert added_marker("", "input[aria hidden] [3 hidden] [DETAILS hidden]") is None
+    assert (
+        added_marker("", "input[aria hidden] [3 hidden] [password hidden] [DETAILS hidden]") is None
+    )
     assert added_marker("", "[FORMER_API_KEY hidden]") == "[FORMER_API_KEY hidden]"
 
 

@@ -111,7 +111,7 @@ def test_a_file_with_secrets_can_be_edited_and_keeps_them(agent, project):
     (project / "conf").write_bytes(text.replace("\n", "\r\n").encode())
     shown = redact(text)
     a, b, c, *_, x, y = shown.splitlines()
-    assert shown.count("[password hidden]") == 2
+    assert shown.count("[url-password hidden]") == 2
     swap = [{"old_string": f"{b}\n{c}", "new_string": f"{c}\n{b}"}]
     agent.shell(
         call("Read", file_path="conf"),

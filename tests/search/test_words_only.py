@@ -15,6 +15,7 @@ from graphcoder.workspace.walk import Deadline
 from tests.search.shop import many, paths, shop, view
 from tests.support.provider import KEY
 from tests.support.repositories import fill, git
+from tests.support.secrets import github_token
 
 
 def find(index, query):
@@ -52,6 +53,14 @@ def test_any_query_is_only_text(project, query):
     index = shop(project)
     assert find(index, f"smtp {query}")[0] == "mail.js"
     assert "mail.js" not in find(index, query)
+
+
+def test_a_token_in_the_source_is_not_indexed(project, home):
+    token = github_token("indexed")
+    (hit,) = shop(project, {"a.txt": f"needle {token}"}).search("needle", quick=True).hits
+    stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file()).lower()
+    assert "github-pat" in hit.preview and b"needle" in stored
+    assert token[4:].lower().encode() not in stored
 
 
 def test_what_is_not_source_is_left_out(project):

@@ -137,10 +137,10 @@ def test_a_pager_does_not_hold_a_command_up(project, monkeypatch):
     assert run("git --paginate log --patch | $PAGER", project).output.endswith("+line")
 
 
-def test_only_the_keys_that_are_passed_reach_a_command(project, monkeypatch):
-    monkeypatch.setenv("ONE_API_KEY", "one")
-    monkeypatch.setenv("TWO_API_KEY", "two")
-    result = run('echo "[$ONE_API_KEY][$TWO_API_KEY]"', project, passed=["TWO_API_KEY"])
+def test_only_the_models_keys_that_are_passed_reach_a_command(project, monkeypatch):
+    monkeypatch.setenv("LLM_API_KEY", "one")
+    monkeypatch.setenv("XAI_API_KEY", "two")
+    result = run('echo "[$LLM_API_KEY][$XAI_API_KEY]"', project, passed=["XAI_API_KEY"])
     assert result.output == "[][two]"
 
 
