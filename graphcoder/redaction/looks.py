@@ -55,7 +55,9 @@ def is_wordy(value: str) -> bool:
     numbers = [piece for piece in pieces if piece.isdigit()]
     if len(numbers) > 2 or sum(map(letters.count, "aeiouy")) < 0.22 * len(letters):
         return False
-    return len(letters) >= 0.7 * sum(len(piece) for piece in pieces if len(piece) > 1)
+    # A name may have a letter or two on their own, as in `is_a_key` and `v2`.
+    loose = min(sum(len(piece) == 1 for piece in pieces), 2)
+    return len(letters) >= 0.7 * (sum(map(len, pieces)) - loose)
 
 
 def is_random(value: str, shortest: int) -> bool:

@@ -22,6 +22,7 @@ Found = tuple[int, int, str]
 """Where a secret starts and ends, and the name of its kind."""
 
 _OWN_KINDS = ("private-key", "url-password", "secret-value")
+_SHORTEST_TOKEN = 12
 _LONGEST_TOKEN = 10_000
 _CONTEXT = 100
 _LONG_WORD = re.compile(r"""[^\s"'`()<>[\]{},;]{14,}""")
@@ -61,8 +62,9 @@ class _Rule:
 
     def find(self, text: str, start: int, end: int) -> Iterator[Found]:
         for match in self._compiled.finditer(text, start, end):
-            groups = (number for number in range(1, len(match.groups()) + 1) if match[number])
-            first, last = match.span(next(groups, 0))
+            groups = map(match.span, range(1, len(match.groups()) + 1))
+            longest = max(groups, key=lambda span: span[1] - span[0], default=(0, 0))
+            first, last = longest if longest[1] - longest[0] >= _SHORTEST_TOKEN else match.span()
             secret = text[first:last]
             if entropy(secret) < self.entropy or is_wordy(secret) or _is_in_data(text, first, last):
                 continue
@@ -218,7 +220,9 @@ def _assigned(text: str, lower: str) -> Iterator[Found]:
 
 def _is_secret(assignment: re.Match[str]) -> bool:
     value = unquote(assignment["quoted"] or assignment["bare"])
-    if not (re.search(r"\d", value) and re.search(r"[A-Za-z]", value)) or _NO_SECRET.match(value):
+    is_mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+    is_jumbled = len(re.findall(r"[a-z][A-Z]", value)) >= 3 and assignment["quoted"]
+    if not (is_mixed or is_jumbled) or _NO_SECRET.match(value):
         return False
     end = assignment.end("end")
     name = _NAME_START.search(assignment.string, max(end - 60, 0), end)
