@@ -16,6 +16,7 @@ from tests.support.agent import Agent
 from tests.support.cli import Cli
 from tests.support.programs import needs
 from tests.support.provider import Provider
+from tests.support.sandboxes import means, pretend_missing  # noqa: F401
 from tests.support.terminal import Terminals
 
 _OUTSIDE_SETTINGS = ("GRAPHCODER_", "LANGSMITH_", "LANGCHAIN_", "GIT_", "LLM_")
@@ -155,4 +156,5 @@ def route(request, monkeypatch):
 
     if request.param == "moved":
         monkeypatch.setattr(copy, "bubblewrap", missing)
+        pretend_missing(monkeypatch, "bwrap")
     return request.param

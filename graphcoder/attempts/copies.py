@@ -125,7 +125,7 @@ async def _with_copies(state: NodeState, run: Run, record: Attempts) -> Attempts
     root, control = Path(record["origin"]), run.control
     await asyncio.to_thread(remove_copies, control.folder, [attempt["key"] for attempt in each])
     if missing:
-        mounted = await asyncio.to_thread(can_mount, root)
+        mounted = await asyncio.to_thread(can_mount, root, run.policy.sandbox())
         await _bounded(control, partial(measure, root, mounted=mounted))
         run.notify(f"Copying the workspace for {count(len(missing), 'attempt')}.")
     for number in missing:

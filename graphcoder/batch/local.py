@@ -42,7 +42,7 @@ from graphcoder.workspace.snapshots.history import Snapshots
 
 _WOULD_ASK = (
     "Nobody is asked in a batch, so a task stops at its first call that needs approval. "
-    "--yes approves those, and so does --sandbox with --permission-mode acceptEdits."
+    "--yes approves those, and --permission-mode auto those that the sandbox confines."
 )
 _TO_RAISE_CAP = "Run the batch again with a higher --max-cost."
 _TO_RETRY = "To try it afresh, remove its line from the output and run the batch again."

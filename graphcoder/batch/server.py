@@ -147,9 +147,9 @@ def _require_stores() -> None:
 
 def _cautions(options: Options, settings: Settings) -> list[str]:
     mode = settings.permissions.default_mode
-    if not settings.sandbox and (options.yes or mode == "bypassPermissions"):
+    if settings.sandbox is not True and (options.yes or mode == "bypassPermissions"):
         return [
-            "Without --sandbox, every client can run any command as you, and so read your keys."
+            "Without --sandbox, every client can read most of your files, and send them anywhere."
         ]
     if asks_for_every_edit(options, settings):
         return [

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
@@ -30,9 +31,14 @@ from graphcoder.text import count, one_line
 from graphcoder.ui.models import BASE_URL, Listing, in_use, listing_of
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.paths import find_program
-from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.sandbox import landlock
+from graphcoder.workspace.sandbox.self_test import can_isolate, means_for, self_test
 
 _LITTLE_ROOM = 500_000_000
+_BETTER_SANDBOX = (
+    "Install bubblewrap (on Debian: apt install bubblewrap), and allow user namespaces. "
+    "Ubuntu needs an AppArmor profile for that, which docs/sandbox.md has."
+)
 
 Health = Literal["ok", "warning", "broken"]
 
@@ -54,8 +60,7 @@ def diagnose(root: Path, options: Options) -> list[Finding]:
     settings = RunSettings.model_validate(layer)
     findings += _keys(settings)
     findings += asyncio.run(_models_and_providers(layer))
-    sandbox = _tried("sandbox", bubblewrap, "broken" if settings.sandbox else "warning")
-    findings += [_git(), _ripgrep(), sandbox, _storage()]
+    findings += [_git(), _ripgrep(), _sandbox(root, settings), _storage()]
     if settings.storage_url:
         findings.append(_tried("database", lambda: _database(root, options), "broken"))
     if settings.chroma_url:
@@ -150,6 +155,27 @@ def _ripgrep() -> Finding:
         return Finding("rg", "ok", program)
     text = "rg is not on PATH, so Grep is slower."
     return Finding("rg", "warning", text, "Install it (on Debian: apt install ripgrep).")
+
+
+def _sandbox(root: Path, settings: Settings) -> Finding:
+    if settings.sandbox is True:
+        return _tried("sandbox", lambda: f"{means_for(root, settings)}, strict", "broken")
+    if settings.sandbox is False:
+        text = "It is switched off, so a command can do all that you can."
+        return Finding("sandbox", "warning", text, 'Set `sandbox = "auto"`.')
+    trial = self_test([root])
+    reach = "the host's network" if settings.sandbox_network else "network through a proxy"
+    if not trial.problems and trial.means != "none":
+        return Finding("sandbox", "ok", f"{trial.means}, with {reach}")
+    why = " ".join(f"No {means}: {why.rstrip('.')}." for means, why in trial.problems.items())
+    remedy = _BETTER_SANDBOX if sys.platform == "linux" else "Work in a Linux container."
+    if trial.means == "none":
+        return Finding("sandbox", "warning", f"There is none, so commands ask. {why}", remedy)
+    if not (settings.sandbox_network or can_isolate()):
+        has_ports = landlock.version() >= landlock.PORTS
+        reach = "network closed only by port" if has_ports else "a proxy that programs can bypass"
+    text = f"landlock, with {reach}. It leaves the host's Unix sockets open. {why}"
+    return Finding("sandbox", "warning", text, remedy)
 
 
 def _storage() -> Finding:

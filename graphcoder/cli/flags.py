@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 
 from graphcoder.cli.output import OutputFormat, warn
-from graphcoder.config.options import MOST_ATTEMPTS, ModeName, Options, Profile
+from graphcoder.config.options import MOST_ATTEMPTS, Mode, Options, Profile
 from graphcoder.errors import UsageError
 from graphcoder.storage.settings import StoreSetting, read_store_setting
 from graphcoder.storage.store import ThreadStore, find_thread
@@ -72,9 +72,11 @@ _FLAGS_OF_OPTIONS = {
     "mini_agent": _work(list[str], "NAME", "Follow Mini-Agent's conventions for this server."),
     "max_iterations": _bounds(int, "N", "The most model calls. Default: 100.", min=1),
     "max_cost": _bounds(float, "USD", "Stop once the thread has cost this much."),
-    "yes": _bounds(bool, "--yes -y", "Approve all that would ask."),
-    "permission_mode": _bounds(ModeName, "MODE", f"One of: {', '.join(get_args(ModeName))}."),
-    "sandbox": _bounds(bool, "--sandbox/--no-sandbox", "Run commands in a sandbox, unasked."),
+    "yes": _bounds(bool, "--yes -y", "Approve what would ask, but not leaving the sandbox."),
+    "permission_mode": _bounds(Mode, "MODE", f"One of: {', '.join(get_args(Mode))}."),
+    "sandbox": _bounds(
+        bool, "--sandbox/--no-sandbox", "The strict sandbox, or none. Default: auto."
+    ),
 }
 """The flag that sets each field of Options."""
 

@@ -40,7 +40,7 @@ AcceptTest = Annotated[
 Format = Annotated[ReportFormat, option("--output-format", "How to print the result.", "Output")]
 
 
-@with_options("checks", "sandbox")
+@with_options("checks", "sandbox", "yes")
 def verify(
     root: Path,
     options: Options,
@@ -66,7 +66,9 @@ def verify(
     _show(work, output_format)
 
 
-@with_options("checks", "sandbox", "model", "provider", "base_url", "context_window", "max_cost")
+@with_options(
+    "checks", "sandbox", "yes", "model", "provider", "base_url", "context_window", "max_cost"
+)
 def review(
     root: Path,
     options: Options,

@@ -4,12 +4,14 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 from graphcoder.config.rules import parse_rule
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.locations import private_dir, read_user_file, settings_dir
 
 _TRUSTED = "trusted.txt"
+_MODE = "mode.txt"
 
 
 def consents_dir() -> Path:
@@ -70,6 +72,17 @@ def chosen_check(root: Path) -> str | None:
 
 def choose_check(root: Path, command: str) -> None:
     _write_record(_record_file(root, "check.txt"), f"{command}\n")
+
+
+def chosen_mode(root: Path) -> Literal["auto", ""] | None:
+    """Return the user's mode for a project: None if they were not offered one, "" if declined."""
+    if not (path := _record_file(root, _MODE)).exists():
+        return None
+    return "auto" if read_user_file(path).strip() == "auto" else ""
+
+
+def choose_mode(root: Path, mode: Literal["auto", ""]) -> None:
+    _write_record(_record_file(root, _MODE), f"{mode}\n")
 
 
 def _record_file(root: Path, name: str) -> Path:

@@ -1,12 +1,13 @@
 """The settings that hold in a folder, of which the project's own need the user's trust."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphcoder.config import claude, consents, mcp_servers, sources, storage_url
-from graphcoder.config.rules import unconsulted
+from graphcoder.config.rules import from_above, unconsulted
 from graphcoder.config.settings import NEED_NO_TRUST, unsupported_hooks
 from graphcoder.config.sources import Layer
 from graphcoder.environment import load_keys
@@ -24,7 +25,8 @@ def folder_layers(root: Path, named: Layer) -> tuple[list[Layer], list[str]]:
     project = Project.read(root)
     usable, notices = project.settings()
     users = sources.from_file(sources.user_file())
-    layers = [users, usable, _saved_rules(root), named, sources.from_variables()]
+    layers = [users, *map(_inherited, folders_above(root)), usable, _saved(root), named]
+    layers += [sources.from_variables()]
     for url in filter(None, (layer.get("storage_url") for layer in layers)):
         storage_url.hide_password(url)
     notices += project.problems
@@ -43,9 +45,28 @@ def command_layers(root: Path, config: str | Path | None) -> tuple[list[Layer], 
     return layers, notices + unconsulted([*rules.get("deny", []), *rules.get("ask", [])])
 
 
-def _saved_rules(root: Path) -> Layer:
-    rules, path = consents.saved_rules(root), consents.saved_rules_file(root)
-    return sources.validate({"permissions": {"allow": rules}}, str(path)) if rules else {}
+def folders_above(root: Path) -> list[Path]:
+    """Return the folders from the top of the repository down to the parent of `root`."""
+    lineage = [root, *root.parents]
+    top = next((at for at, folder in enumerate(lineage) if os.path.lexists(folder / ".git")), 0)
+    # What a repository of settings has in the home folder is the user's, and no project's.
+    return [folder for folder in lineage[top:0:-1] if folder != Path.home()]
+
+
+def _inherited(folder: Path) -> Layer:
+    """Return the restrictions of a folder above the workspace. They need no trust."""
+    layer = restrictions(sources.overlay(Project.read(folder).layers.values()))
+    for kind, rules in layer.get("permissions", {}).items():
+        layer["permissions"][kind] = [each for rule in rules for each in from_above(rule, folder)]
+    return layer
+
+
+def _saved(root: Path) -> Layer:
+    """Return what the user has chosen for the project while approving calls."""
+    saved = {"allow": consents.saved_rules(root), "defaultMode": consents.chosen_mode(root)}
+    table = {key: value for key, value in saved.items() if value}
+    source = str(consents.saved_rules_file(root))
+    return sources.validate({"permissions": table}, source) if table else {}
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Literal
 Switch = Literal["on", "auto", "off"]
 Profile = Literal["auto", "compact", "full"]
 Calling = Literal["auto", "native", "text", "schema"]
-Mode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
-ModeName = Literal[Mode, "auto"]
-"""`auto` is read as `acceptEdits`."""
+Mode = Literal["default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermissions"]
+Means = Literal["bubblewrap", "landlock", "seatbelt", "none"]
+"""What confines commands."""
 MOST_ATTEMPTS = 8
 
 
@@ -50,13 +50,13 @@ class Options:
     """`compact` suits small models. `auto` chooses by the model and its window."""
     config: str | Path | None = None
     """A settings file, TOML or JSON."""
-    permission_mode: ModeName | None = None
+    permission_mode: Mode | None = None
     """What happens to calls that no rule covers. Never remembered."""
     sandbox: bool | None = None
-    """Whether commands run in the sandbox. A thread stays in it until this is False."""
+    """True is the strict sandbox, which a thread stays in until this is False. False is none."""
     mcp: Sequence[str] | None = None
     """More MCP servers, each a command or a URL. `[""]` drops those that the thread remembers."""
     mini_agent: Sequence[str] | None = None
     """The names of the MCP servers that may use Mini-Agent's conventions."""
     yes: bool = False
-    """Approve every call that would ask. Never remembered."""
+    """Approve the calls that would ask, but not leaving the sandbox. Never remembered."""

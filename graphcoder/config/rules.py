@@ -82,6 +82,17 @@ def anchored_pattern(pattern: str, folder: Path) -> str:
     return f"{mark}/{escaped(folder).rstrip('/')}{rest}"
 
 
+def from_above(text: str, folder: Path) -> list[str]:
+    """Return a restriction of `folder` as the rules that say the same in a folder below it."""
+    rule = parse_rule(anchored_rule(text, "deny", folder), "deny")
+    if rule.tool not in _PATH_TOOLS or rule.specifier[:1] in ("", "/", "~"):
+        return [str(rule)]
+    pattern = rule.specifier.removeprefix("./")
+    is_name = "/" not in pattern.removeprefix("**/").removesuffix("/**").rstrip("/")
+    anchored = anchored_pattern(f"/**/{pattern}" if is_name else f"/{pattern}", folder)
+    return [*([text] if is_name else []), str(Rule(rule.tool, anchored))]
+
+
 def anchored_rule(text: str, kind: RuleKind, folder: Path) -> str:
     rule = parse_rule(text, kind)
     if rule.tool not in _PATH_TOOLS:

@@ -49,9 +49,11 @@ def _switched(value: Any) -> Any:
     return ("on" if value else "off") if isinstance(value, bool) else value
 
 
-def _our_mode(mode: Any) -> Any:
-    """Read Claude Code's `auto` as `acceptEdits`. There a model judges the rest; here the user."""
-    return "acceptEdits" if mode == "auto" else mode
+def _true_false_or_auto(value: Any) -> Any:
+    words = {"on": True, "yes": True, "1": True, "off": False, "no": False, "0": False}
+    if (word := str(_switched(value))) != "auto" and word not in words:
+        raise ValueError('must be "auto", true or false')
+    return words.get(word, word)
 
 
 def _by_our_names(tools: Any) -> Any:
@@ -148,7 +150,7 @@ class Permissions(Section):
     allow: Words = Field(default=(), description="Rules for calls that run without asking.")
     ask: Words = Field(default=(), description="Rules for calls that ask first.")
     deny: Words = Field(default=(), description="Rules for calls that are refused.")
-    default_mode: Annotated[Mode, BeforeValidator(_our_mode)] = Field(
+    default_mode: Mode = Field(
         default="default", alias="defaultMode", description="What happens where no rule applies."
     )
     additional_directories: Words = Field(
@@ -346,8 +348,10 @@ class Settings(Section):
     linkup_url: Endpoint = Field(
         default="https://api.linkup.so/v1", description="Where WebSearch finds LinkUp."
     )
-    sandbox: bool = Field(default=False, description="Run commands and checks in the sandbox.")
-    sandbox_network: bool = Field(default=False, description="Let the sandbox use the network.")
+    sandbox: Annotated[bool | Literal["auto"], BeforeValidator(_true_false_or_auto)] = Field(
+        default="auto", description="The [sandbox](sandbox.md). `true` is the strict one."
+    )
+    sandbox_network: bool = Field(default=False, description="Give commands the host's network.")
     sandbox_writable: Words = Field(
         default=(), description="More folders that sandboxed commands may write to."
     )

@@ -190,4 +190,9 @@ class Proof:
 
     def _lab(self) -> AbstractAsyncContextManager[Lab]:
         run = self.run
-        return open_lab(run.policy, run.owner, lambda text: run.emit(Experimenting(text=text)))
+        return open_lab(
+            run.policy,
+            run.owner,
+            lambda text: run.emit(Experimenting(text=text)),
+            yes=run.options.yes is True,
+        )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graphcoder.config import layers, sources
 from graphcoder.config.markdown import agent_types
-from graphcoder.config.options import Options
+from graphcoder.config.options import Means, Options
 from graphcoder.config.rules import unconsulted
 from graphcoder.config.settings import RunSettings
 from graphcoder.environment import load_keys
@@ -22,7 +22,7 @@ from graphcoder.redaction import known as known_secrets
 from graphcoder.redaction import redact_values
 from graphcoder.text import storable
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.sandbox.self_test import means_for
 from graphcoder.workspace.skills import find_skills
 
 STUDIO_WORKSPACE = "GRAPHCODER_STUDIO_WORKSPACE"
@@ -58,18 +58,14 @@ def set_up(options: Options, earlier: Setup | None) -> tuple[Setup, list[str]]:
     permissions = settings.get("permissions", {})
     resolve_folders(permissions, "additionalDirectories", root)
     resolve_folders(settings, "sandbox_writable", root)
-    if settings.get("sandbox"):
-        writable = [
-            *permissions.get("additionalDirectories", []),
-            *settings.get("sandbox_writable", []),
-        ]
-        bubblewrap([root, *map(Path, writable)])
+    means = means_for(root, RunSettings.model_validate(settings))
     notices += unconsulted([*permissions.get("deny", []), *permissions.get("ask", [])])
     _make_workspace(root)
     # A policy has resolved links and the user's folders, which may have moved since the last run.
     _policy.cache_clear()
     grants = list(earlier.get("grants", [])) if earlier else []
     setup = Setup(workspace=str(root), settings=settings, grants=grants, config=named)
+    setup["sandbox"] = means
     setup["flags"] = sticky_settings.flags_to_keep(remembered | given)
     setup["mode"] = sticky_settings.mode_to_keep(known.permissions.default_mode, earlier)
     learn_secrets(policy_of(setup))
@@ -104,15 +100,18 @@ def policy_of(setup: Setup) -> Policy:
         tuple(setup.get("grants", [])),
         setup["copy"]["origin"] if "copy" in setup else "",
     )
-    return _policy(setup["workspace"], json.dumps(setup["settings"]), grants, origin)
+    settings = json.dumps(setup["settings"])
+    return _policy(setup["workspace"], settings, grants, origin, setup.get("sandbox"))
 
 
 @lru_cache(maxsize=512)
-def _policy(root: str, settings: str, grants: tuple[str, ...], origin: str) -> Policy:
+def _policy(
+    root: str, settings: str, grants: tuple[str, ...], origin: str, means: Means | None
+) -> Policy:
     known = RunSettings.model_validate(json.loads(settings))
     # A server may resume a paused run in a new process, where `set_up` has not run.
     hide_keys(known)
-    return Policy(Path(origin or root), known, grants, Path(root) if origin else None)
+    return Policy(Path(origin or root), known, grants, Path(root) if origin else None, means)
 
 
 def _is_own_file(workspace: Workspace, path: Path) -> bool:

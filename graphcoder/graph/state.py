@@ -11,6 +11,7 @@ from langgraph.channels.delta import DeltaChannel
 from typing_extensions import TypedDict
 
 from graphcoder.config.markdown import AgentType
+from graphcoder.config.options import Means
 from graphcoder.config.settings import Role
 from graphcoder.events import Review, Status
 from graphcoder.graph.reducers import REWIND, append, append_messages, merge, merge_all
@@ -44,6 +45,8 @@ class Setup(TypedDict, total=False):
     """Someone is there to answer a question."""
     grants: list[str]
     """Allow rules that the user gave for this thread."""
+    sandbox: Means
+    """What confines commands in this run, as the self-test found."""
     machine: str
     folders: dict[str, str]
     """In a shared store: the machine of that run, and the thread's workspace on each machine."""

@@ -33,6 +33,8 @@ def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
         return {}
     before = earlier["settings"]
     kept = {key: before[key] for key in _FROM_ANY_SOURCE if before.get(key)}
+    if kept.get("sandbox") == "auto":
+        del kept["sandbox"]
     # A model's name means something only together with its endpoint, or lack of one.
     kept = {"base_url": "", "provider": ""} | kept | earlier.get("flags", {})
     named = new_config | given
@@ -43,7 +45,7 @@ def remembered(earlier: Setup | None, given: Layer, new_config: Layer) -> Layer:
         del kept["model"], kept["base_url"]
     if new_config.get("base_url"):
         del kept["provider"]
-    # Only --no-sandbox takes a thread out of the sandbox.
+    # Only --no-sandbox takes a thread out of the strict sandbox.
     return {key: value for key, value in kept.items() if key not in new_config or key == "sandbox"}
 
 
@@ -89,6 +91,6 @@ def config_layer(path: str | Path | None, earlier: Setup | None) -> Layer:
     if rules := layer.get("permissions"):
         lists = {key: [*dict.fromkeys(rules[key])] for key in ("deny", "ask") if key in rules}
         # Like --yes, a mode that approves more is for one run only.
-        is_loose = rules.get("defaultMode") in ("acceptEdits", "bypassPermissions")
+        is_loose = rules.get("defaultMode") in ("acceptEdits", "auto", "bypassPermissions")
         layer["permissions"] = rules | lists | ({"defaultMode": "default"} if is_loose else {})
     return layer

@@ -23,6 +23,7 @@ from graphcoder.redaction import refuse_markers
 from graphcoder.text import clip
 from graphcoder.tools.base import Seen, Tool, ToolContext, ToolResult, parse_arguments
 from graphcoder.tools.conversation import EXIT_PLAN_MODE
+from graphcoder.tools.network import NETWORK
 from graphcoder.tools.search import find_code
 from graphcoder.verify.observed import observed
 
@@ -147,7 +148,7 @@ class PreparedCall:
             seen=seen,
             max_chars=longest_result(run),
             passed_variables=run.settings.pass_env,
-            sandbox=policy.sandbox,
+            sandbox=policy.sandbox(yes=run.options.yes is True),
             takes_images=not run.agent.text_only,
             search=partial(find_code, policy, run.notify),
             addresses=ticket.get("addresses", {}) if ticket else {},
@@ -167,11 +168,13 @@ def prepare(run: Run, call: Call) -> PreparedCall:
     if call.follow_up and run.agent.role == "executor":
         # A server may put a plan to the user in any mode.
         tools = tools | {EXIT_PLAN_MODE.name: EXIT_PLAN_MODE}
+    if call.follow_up and call.original["name"] == "Bash":
+        tools = tools | {NETWORK.name: NETWORK}
     if (tool := tools.get(call.name)) is None:
         names = ", ".join(tools)
         raise ActionError(f"There is no tool {clip(call.name, 80)!r}. The tools are: {names}.")
     arguments = parse_arguments(tool, call.arguments)
-    if call.is_check:
+    if call.is_check and not call.follow_up:
         keep = partial(run.control.check_runs.__setitem__, arguments.command)
         tool = observed(tool, run.policy, keep)
     return PreparedCall(run, call, tool, arguments, tool.access(arguments))

@@ -44,7 +44,7 @@ def _for_work(policy: Policy, setup: Setup) -> Iterator[Tool[Any]]:
     # A rule against all reading covers search too, which shows the content of files.
     searches = policy.settings.search != "off" and not policy.deny.for_tool("Read")
     yield from (tool for tool in ALL_TOOLS if searches or tool is not SEARCH_CODE)
-    if policy.settings.sandbox:
+    if policy.means != "none":
         yield SANDBOXED_BASH  # It has Bash's name, and so takes its place.
     if web_search := web_search_tool(policy.settings):
         yield web_search

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["read", "write", "run", "manage", "external", "fetch", "delegate", "talk", "plan"]
+Kind = Literal[
+    "read", "write", "run", "manage", "external", "fetch", "connect", "delegate", "talk", "plan"
+]
 """
 `manage` waits for or stops a command that has already passed the gate.
 `external` is a tool of an MCP server, which may do anything.
 `fetch` reads from the web.
+`connect` lets sandboxed commands reach some addresses.
 `delegate` starts a subagent, each of whose calls passes the gate in turn.
 `talk` touches nothing outside the conversation.
 `plan` asks the user to end plan mode.

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from graphcoder.config.rules import absolute_pattern, escaped
 from graphcoder.errors import ActionError
-from graphcoder.policy import commands, web
+from graphcoder.policy import commands, network, web
 from graphcoder.policy.access import Access
 from graphcoder.policy.policy import Findings, Policy
 from graphcoder.policy.shell.script import parse
@@ -66,11 +66,14 @@ def decide(
             found.denied.append(f"An attempt cannot change {resolved}, which is not in its copy.")
         outside = None if workspace.contains(resolved) else resolved
     elif access.kind == "run":
-        sandboxed = access.is_discarded or (policy.settings.sandbox and not access.leaves_sandbox)
+        # Only the strict sandbox hides every denied file.
+        sandboxed = access.is_discarded or (policy.is_strict and not access.leaves_sandbox)
         commands.examine(access.target, found, sandboxed=sandboxed)
         _examine_from_origin(access.target, found, sandboxed)
     elif access.kind == "fetch":
         addresses = web.examine(tool, access.target, found, yes=yes)
+    elif access.kind == "connect":
+        _examine_addresses(access.target, found)
     elif access.kind == "external":
         _examine_mcp_tool(access.target, arguments, found)
     elif access.kind == "delegate":
@@ -109,6 +112,14 @@ def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None
         found.asked += also.asked
 
 
+def _examine_addresses(target: str, found: Findings) -> None:
+    policy, addresses = found.policy, network.parse(target)
+    for address in addresses:
+        found.match(network.matching(policy.deny, address), None)
+    if new := [str(address) for address in addresses if not policy.admits(address)]:
+        found.doubts.append(f"A command tried to reach {', '.join(new)}.")
+
+
 def _examine_mcp_tool(name: str, arguments: Mapping[str, Any], found: Findings) -> None:
     """Match the tool by its server's own spelling of `name`, which a rule may use too."""
     policy = found.policy
@@ -130,6 +141,8 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool, hook_allows:
     policy = found.policy
     if found.powerful:
         return found.powerful[0]
+    if access.leaves_sandbox and (policy.mode != "bypassPermissions" or found.asked):
+        return "It runs a command outside the sandbox."
     if yes:
         return ""
     if access.kind == "plan":
@@ -138,9 +151,8 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool, hook_allows:
         return found.asked[0]
     if policy.mode == "bypassPermissions":
         return ""
-    if access.leaves_sandbox:
-        return "It runs a command outside the sandbox."
-    if hook_allows or access.is_discarded or (access.kind == "run" and policy.settings.sandbox):
+    is_confined = policy.is_strict or (policy.mode == "auto" and policy.means != "none")
+    if hook_allows or access.is_discarded or (access.kind in ("run", "manage") and is_confined):
         return ""
     return found.doubts[0] if found.doubts else _why_ask_by_default(found, tool, access)
 
@@ -149,7 +161,7 @@ def _why_ask_by_default(found: Findings, tool: str, access: Access) -> str:
     policy = found.policy
     if found.by_rule or policy.allow.for_tool(tool):
         return ""
-    may_edit = policy.mode == "acceptEdits" or policy.allow.for_tool("Edit")
+    may_edit = policy.mode in ("acceptEdits", "auto") or policy.allow.for_tool("Edit")
     if may_edit and access.kind == "write":
         return ""
     approval = policy.approval(tool)

@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from graphcoder.config.consents import consents_dir
-from graphcoder.config.layers import PROJECT_FILES
+from graphcoder.config.layers import PROJECT_FILES, folders_above
+from graphcoder.config.options import Means
 from graphcoder.config.rules import absolute_pattern
 from graphcoder.config.settings import RunSettings
 from graphcoder.config.sources import user_file
 from graphcoder.environment import keys_file
 from graphcoder.locations import SOURCE_DIR, settings_dir
+from graphcoder.policy import network
 from graphcoder.policy.credentials import KEY_FILES, Credentials
 from graphcoder.policy.rules import PathPatterns, RuleList
 from graphcoder.policy.shell import programs, wrappers
 from graphcoder.workspace.environments import Environment, find_environment
-from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
-from graphcoder.workspace.sandbox.guarded import POWERFUL
+from graphcoder.workspace.paths import Workspace, real_path
+from graphcoder.workspace.sandbox.bounds import Address, Guarded, Leeway, Sandbox
+from graphcoder.workspace.sandbox.guarded import POWERFUL, find_ruled
+from graphcoder.workspace.sandbox.self_test import means_for
 
 UNWRITABLE = (".git/", ".venv/", "node_modules/", "__pycache__/", "*.pyc")
 _LIKE_EDIT = ("MultiEdit", "ReplaceLines", "NotebookEdit")
@@ -38,9 +41,14 @@ class Policy:
         settings: RunSettings,
         grants: Sequence[str] = (),
         copy: Path | None = None,
+        tested: Means | None = None,
     ) -> None:
-        """If `copy` is given, it is the workspace, and all rules about `root` hold in it."""
-        self._root, self._copy = root, copy
+        """If `copy` is given, it is the workspace, and all rules about `root` hold in it.
+
+        `tested` is what the sandbox's self-test has found, if it has run.
+        """
+        self._tested = tested
+        self._root, self._copy, self._grants = root, copy, grants
         permissions = settings.permissions
         self.settings = settings
         self.mode = permissions.default_mode
@@ -51,17 +59,46 @@ class Policy:
         self.workspace = Workspace(copy or root, also, self.hidden, root if copy else None)
 
     @property
-    def sandbox(self) -> Sandbox | None:
-        settings = self.settings
-        if not settings.sandbox:
+    def is_strict(self) -> bool:
+        """Whether the sandbox was asked for by name."""
+        return self.settings.sandbox is True
+
+    @cached_property
+    def means(self) -> Means:
+        """What confines commands. If the self-test has yet to run, this blocks."""
+        if self.settings.sandbox != "auto":
+            return "bubblewrap" if self.is_strict else "none"
+        return self._tested or means_for(self._root, self.settings)
+
+    def sandbox(self, *, yes: bool = False) -> Sandbox | None:
+        """Return the sandbox of commands, if any. `yes` approves every address for them."""
+        if self.means == "none":
             return None
-        writable = tuple(map(Path, settings.sandbox_writable))
-        return Sandbox(self.workspace, settings.sandbox_network, writable, self.read_only)
+        shared, writable = self.settings.sandbox_network, self.settings.sandbox_writable
+        strict = Sandbox(self.workspace, shared, tuple(map(Path, writable)), self.read_only)
+        if self.is_strict:
+            return strict
+        leeway = Leeway(
+            guarded=self._guarded,
+            settings_files=self._settings_files,
+            admits=self.admits,
+            asks_about=lambda address: network.matching(self.ask, address) is not None,
+            yes=yes or self.mode == "bypassPermissions",
+        )
+        return replace(self._ruled, network=shared, writable=strict.writable, leeway=leeway)
+
+    def admits(self, address: Address) -> bool | None:
+        """Return whether a command may connect there, or None if no deny or allow rule says."""
+        if network.matching(self.deny, address):
+            return False
+        return True if network.matching(self.allow, address) else None
 
     @cached_property
     def of_origin(self) -> "Policy":
         """The same restrictions, in the folder of which the workspace is a copy."""
-        return Policy(self._root, self.settings) if self._copy else self
+        if not self._copy:
+            return self
+        return Policy(self._root, self.settings, self._grants, tested=self._tested)
 
     def environment(self, package: str = "") -> Environment:
         """Return the environment of the project, or of a package in it."""
@@ -136,6 +173,42 @@ class Policy:
     def credentials(self) -> Credentials:
         listed = self.settings.permissions.unreadable
         return Credentials(self._root, self.workspace.also, listed, self._copy)
+
+    @property
+    def _ruled(self) -> Sandbox:
+        """A sandbox that protects what the user's rules name, and logins."""
+        workspace = replace(self.workspace, hidden=self.hidden_from_commands)
+        return Sandbox(workspace, False, (), lambda path: bool(self.edit_denial(path)), self.means)
+
+    def _guarded(self) -> Guarded:
+        """Return what the default sandbox protects. Plain paths are looked at afresh each time."""
+        unreadable, unwritable = (
+            [self.workspace.locate(name) for name in self.deny.plain_paths(tool)]
+            for tool in ("Read", "Edit")
+        )
+        searched = self._searched
+        hidden = [*self._logins, *unreadable, *searched.hidden]
+        return Guarded(
+            [real_path(path) for path in hidden if os.path.lexists(path)],
+            [*unwritable, *searched.read_only],
+        )
+
+    @cached_property
+    def _logins(self) -> list[Path]:
+        return self.credentials.logins()
+
+    @cached_property
+    def _searched(self) -> Guarded:
+        """What the user's own patterns match. Most users have none, and are spared the search."""
+        listed = [each for each in self.settings.permissions.unreadable if each[0] != "!"]
+        has_rules = listed or self.deny.has_paths("Read") or self.deny.has_paths("Edit")
+        return find_ruled(self._ruled) if has_rules else Guarded((), ())
+
+    def _settings_files(self) -> list[Path]:
+        root, named = self.workspace.root, self.settings.config_file
+        folders = (root, *self.workspace.also, *([] if self._copy else folders_above(root)))
+        files = (folder / name for folder in folders for name in PROJECT_FILES)
+        return [*files, *([Path(named)] if named else [])]
 
     @cached_property
     def _unwritable(self) -> PathPatterns:

@@ -98,6 +98,7 @@ class RuleList:
         self, texts: Iterable[str], kind: RuleKind, root: Path, copy: Path | None = None
     ) -> None:
         self._rules = [parse_rule(text, kind) for text in dict.fromkeys(texts)]
+        self.kind = kind
         self._restricts = kind != "allow"
         self._patterns = partial(PathPatterns, root=root, broad=self._restricts, copy=copy)
         self._commands = [rule for rule in self._rules if rule.tool == "Bash" and rule.specifier]
@@ -127,6 +128,23 @@ class RuleList:
         named = (rule for rule in self._rules if rule.tool == "WebFetch")
         matching = [str(rule) for rule in named if _covers(rule.specifier, host)]
         return max(matching, key=len, default=None)
+
+    def for_address(self, host: str, port: int) -> str | None:
+        """Match `Network(host)`, which covers every port, and `Network(host:port)`."""
+        name = f"[{host}]" if ":" in host else host
+        for rule in self._rules:
+            pattern = rule.specifier.lower()
+            if rule.tool == "Network" and (
+                _fits(pattern, name) or _fits(pattern, f"{name}:{port}")
+            ):
+                return str(rule)
+        return None
+
+    def plain_paths(self, tool: PathTool) -> list[str]:
+        """Return the files and folders that rules name without a wildcard, as tools take paths."""
+        named = (rule.specifier.removesuffix("/**") for rule in self._rules if rule.tool == tool)
+        plain = (unescaped(pattern) for pattern in named if pattern and is_fixed(pattern))
+        return [path.removeprefix("/") for path in plain]
 
     def names_exactly(self, command: str) -> bool:
         return "*" not in command and Rule("Bash", command.strip()) in self._rules

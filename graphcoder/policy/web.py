@@ -71,7 +71,7 @@ def examine(tool: str, target: str, found: Findings, *, yes: bool) -> Addresses:
     rule = policy.allow.for_domain(host) if is_page else None
     found.by_rule = rule is not None
     is_allowed = rule or policy.allow.for_tool(tool) or policy.approval(tool) == "auto"
-    if policy.settings.sandbox and not (policy.settings.sandbox_network or is_allowed):
+    if policy.is_strict and not (policy.settings.sandbox_network or is_allowed):
         found.doubts.append(f"It contacts {host}, and the sandbox allows no network.")
     if not is_page:
         # The user chose the search service, wherever it is.

@@ -1,6 +1,6 @@
 """What every tool is made of, its schema for the model, and the check of its arguments."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from graphcoder.search.results import Found
 from graphcoder.workspace.copies.working import WorkingCopy
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.recording.recorder import Recorder
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.bounds import Sandbox
 
 ArgumentsT = TypeVar("ArgumentsT", bound=BaseModel)
 
@@ -45,6 +45,7 @@ class FollowUp(TypedDict):
     """Task takes `system` (its prompt) and `tools` (their names, or None for all).
 
     ExitPlanMode takes `on_accept` and `on_reject`, the result's text in each case.
+    Network takes `command`, the result of the command that it follows.
     """
 
 
@@ -114,6 +115,10 @@ class ToolResult:
     """What the user decided or said during the call, for the reviewer."""
     image: str = ""
     """The marker of a stored image, which the model is shown after the result."""
+    blocked: Sequence[str] = ()
+    """What the sandbox kept a command from, for the user."""
+    wanted: Sequence[str] = ()
+    """The addresses among that which the user could allow."""
     follow_up: FollowUp | None = None
     """Another call that takes this one's place: it passes the gate, and gives the result."""
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from functools import partial
 
 from pydantic import Field
@@ -12,11 +13,12 @@ from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.output import STREAM_CHARS
-from graphcoder.workspace.commands.process import Process, wait
+from graphcoder.workspace.commands.process import Process, Wrapper, wait
 from graphcoder.workspace.commands.shell import run_command, start_command
 from graphcoder.workspace.copies.editable import with_own_imports
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
-from graphcoder.workspace.sandbox.mounts import confined
+from graphcoder.workspace.sandbox.bounds import Sandbox
+from graphcoder.workspace.sandbox.confinement import Confinement
+from graphcoder.workspace.sandbox.powers import Witness
 
 DEFAULT_TIMEOUT_MS = 120_000
 MAX_TIMEOUT_MS = 3_600_000
@@ -24,17 +26,6 @@ MAX_TIMEOUT_MS = 3_600_000
 _NOTICE_CHARS = 400
 _ADVICE_CHARS = 350
 _RUNS_TESTS = re.compile(r"\b(npm|pnpm|yarn|bun|npx|react-scripts)\b[^;&|]*\b(test|jest|vitest)\b")
-_BLOCKED_FILE = re.compile(
-    r"read-only file system|permission denied|operation not permitted|resource busy"
-    r"|\b(EROFS|EACCES|EPERM|EBUSY)\b|can only add regular files|^bwrap: ",
-    re.IGNORECASE | re.MULTILINE,
-)
-_BLOCKED_NETWORK = re.compile(
-    r"network is unreachable|connection refused|name resolution|name or service not known"
-    r"|could(n't| not) (resolve|connect)|failed to (connect|lookup)|dns error"
-    r"|\b(ENETUNREACH|ECONNREFUSED|ENOTFOUND|EAI_AGAIN)\b",
-    re.IGNORECASE,
-)
 
 
 class Bash(LenientArguments):
@@ -66,19 +57,18 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
     leaves = isinstance(arguments, SandboxedBash) and arguments.outside_sandbox
     sandbox, root = None if leaves else ctx.sandbox, ctx.workspace.root
     owner, command, copy = ctx.owner, arguments.command, ctx.copy
-    if copy:
-        command, wrapper = copy.command(command), copy.wrapper(sandbox, owner)
-    else:
-        wrapper = confined(sandbox, owner, root) if sandbox else None
+    command, wrapper = copy.command(command) if copy else command, _wrapper(sandbox, ctx)
 
     def adjust(usual: dict[str, str]) -> dict[str, str]:
         own = with_own_imports(copy.root if copy else root, ctx.adjust(usual))
         if _RUNS_TESTS.search(command):
             own.setdefault("CI", "true")  # Or some runners would wait for files to change.
-        return copy.environment(own) if copy else own
+        own = copy.environment(own) if copy else own
+        return wrapper.variables(own) if isinstance(wrapper, Confinement) else own
 
-    recorder = ctx.recorder
-    spawner = partial(recorder.spawner, command, confined=bool(sandbox)) if recorder else None
+    # Only bubblewrap also keeps a command from the daemons that would write on its behalf.
+    recorder, confined = ctx.recorder, bool(sandbox and sandbox.means == "bubblewrap")
+    spawner = partial(recorder.spawner, command, confined=confined) if recorder else None
     if arguments.run_in_background:
         name = await start_command(
             command,
@@ -108,13 +98,11 @@ async def _bash(arguments: Bash, ctx: ToolContext) -> ToolResult:
     report = result.output or "[no output]"
     if not result.ok:
         ending = _timeout_notice(timeout) if result.timed_out else _ending(result.exit_code)
-        report = _report(result.output, ending) + _advice(result.output, sandbox)
-    return ToolResult(
-        report,
-        result.ok,
-        exit_code=result.exit_code,
-        streams=result.streams,
-    )
+        report = _report(result.output, ending)
+    ran = ToolResult(report, result.ok, exit_code=result.exit_code, streams=result.streams)
+    # What a command that succeeds has printed to stdout is no error, whatever its words.
+    errors = result.streams[1] if result.ok else result.output
+    return await _with_blocked(ran, wrapper, command, errors)
 
 
 async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
@@ -124,10 +112,11 @@ async def _bash_output(arguments: BashOutput, ctx: ToolContext) -> ToolResult:
     over = process.gone.done()
     output = process.take_output(_stream_chars(ctx))
     if not over:
-        return ToolResult(_report(output, _progress(process)), waiting=True)
+        waiting = ToolResult(_report(output, _progress(process)), waiting=True)
+        return await _with_blocked(waiting, process.wrapper, "", "")
     code = process.exit_code
-    advice = _advice(output, ctx.sandbox) if code and process.wrapper else ""
-    return ToolResult(_report(output, _ending(code)) + advice, ok=code == 0, exit_code=code)
+    ended = ToolResult(_report(output, _ending(code)), ok=code == 0, exit_code=code)
+    return await _with_blocked(ended, process.wrapper, "", output if code else "")
 
 
 async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
@@ -135,7 +124,8 @@ async def _kill_shell(arguments: KillShell, ctx: ToolContext) -> ToolResult:
     ending = f"already over: {_ending(process.exit_code)}" if process.gone.done() else "stopped"
     process.stop()
     await wait(process.gone)
-    return ToolResult(_report(process.take_output(_stream_chars(ctx)), ending))
+    stopped = ToolResult(_report(process.take_output(_stream_chars(ctx)), ending))
+    return await _with_blocked(stopped, process.wrapper, "", "")
 
 
 def _stream_chars(ctx: ToolContext) -> int:
@@ -143,25 +133,23 @@ def _stream_chars(ctx: ToolContext) -> int:
     return max(min(STREAM_CHARS, room // 2), 100)
 
 
-def sandbox_limit(output: str, sandbox: Sandbox | None) -> str:
-    """Return the limit of the sandbox that a failure looks like, if any."""
-    if sandbox and _BLOCKED_FILE.search(output):
-        return (
-            "only the workspace and /tmp are writable, secrets are unreadable, "
-            "and git's and graphcoder's settings are read-only"
-        )
-    if sandbox and not sandbox.network and _BLOCKED_NETWORK.search(output):
-        return "it has no network, and reaches only servers that the same command started"
-    return ""
+async def _with_blocked(
+    result: ToolResult, wrapper: Wrapper | None, command: str, errors: str
+) -> ToolResult:
+    if not isinstance(wrapper, Confinement):
+        return result
+    blocked = await asyncio.to_thread(wrapper.blocked, command, errors)
+    content = f"{result.content}{blocked}"
+    return replace(result, content=content, blocked=blocked.notes, wanted=blocked.wanted)
 
 
-def _advice(output: str, sandbox: Sandbox | None) -> str:
-    if not (limit := sandbox_limit(output, sandbox)):
-        return ""
-    return (
-        f"\n[The sandbox may have blocked this: {limit}. Work within that, or if the task "
-        "needs more, run it again with outside_sandbox set, which the user must approve.]"
-    )
+def _wrapper(sandbox: Sandbox | None, ctx: ToolContext) -> Wrapper | None:
+    if sandbox is None:
+        return ctx.copy.wrapper() if ctx.copy else None
+    witness = Witness(ctx.recorder, ctx.folder)
+    if ctx.copy:
+        return ctx.copy.confinement(sandbox, ctx.owner, witness)
+    return Confinement(sandbox, ctx.owner, ctx.workspace.root, None, witness)
 
 
 def _report(output: str, ending: str) -> str:
@@ -196,7 +184,7 @@ SANDBOXED_BASH = Tool(
     name="Bash",
     description=(
         f"{BASH.description} It runs in a sandbox: "
-        "write to the workspace or /tmp, and expect no network unless the user allowed it."
+        "write to the workspace or /tmp. Its result says what was blocked."
     ),
     arguments=SandboxedBash,
     access=lambda arguments: Access(

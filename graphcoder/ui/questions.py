@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import termios
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from graphcoder.config.consents import save_allow_rule
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.events import ApprovalNeeded
 from graphcoder.graph.approvals import Answer
+from graphcoder.policy import network
 from graphcoder.policy.gate import narrow_rule
 from graphcoder.text import one_line
 from graphcoder.tools.base import parse_arguments
@@ -37,26 +39,46 @@ class Prompter(Protocol):
         """Open the text in the user's editor. Raise GraphcoderError if that fails."""
 
 
-async def ask_approval(question: ApprovalNeeded, prompter: Prompter, root: Path) -> Answer:
-    """Ask whether a call may run. The call itself has been shown already."""
-    rule = ""
+async def ask_approval(
+    question: ApprovalNeeded,
+    prompter: Prompter,
+    root: Path,
+    go_auto: Callable[[], Awaitable[None]] | None = None,
+) -> Answer:
+    """Ask whether a call may run. The call itself has been shown already.
+
+    With `go_auto`, the user is also offered auto mode.
+    """
+    rules: list[str] = []
     if question.tool == "ExitPlanMode":
         asked, keys = "Accept this plan? [Y/n/m]", "ynm"
         help = "y accept · n stop · m ask for changes"
+    elif question.tool == network.TOOL:
+        rules = [*map(network.rule_for, network.parse(question.arguments["addresses"]))]
+        asked, keys = "Allow it? [Y/n/m/s/a]", "ynmsa"
+        help = "y allow in this thread · n stop · m deny with a message · a allow all addresses"
+        help += f"\ns allow, and save the rule {', '.join(rules)}"
     else:
         rule = await asyncio.to_thread(_rule_for, question, root)
+        rules = [rule]
         asked, keys = "Run it? [Y/n/e/m/a]", "ynemas" if rule else "ynema"
         help = f"y run · n stop · e edit · m deny with a message · a allow all {question.tool}"
         help += f"\ns run, and save the rule {rule}" if rule else ""
+        if go_auto:
+            keys += "u"
+            help += "\nu run, and from now on let edits and sandboxed commands run unasked here"
     while (key := await prompter.key(asked, help, keys)) != "n":
         try:
             if key == "m":
                 return Answer("deny", await prompter.line("Message"))
             if key == "e":
                 return Answer("approve", arguments=await _edited(question, prompter))
-            if key == "s":
+            if key == "u" and go_auto:
+                await go_auto()
+            for rule in rules if key == "s" else ():
                 await asyncio.to_thread(save_allow_rule, root, rule)
-            return Answer("approve", grant={"a": question.tool, "s": rule}.get(key, ""))
+            granted = {"a": question.tool, "s": "".join(rules[:1])}
+            return Answer("approve", grant=granted.get(key, ""))
         except GraphcoderError as error:
             prompter.say(str(error), "red")
     return Answer("stop")

@@ -26,6 +26,7 @@ _SUBJECTS = (
     "bash_id",
     "shell_id",
     "url",
+    "addresses",
     "description",
     "prompt",
 )

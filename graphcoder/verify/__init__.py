@@ -21,8 +21,8 @@ def verify(
 ) -> "Result":
     """Judge a repository's working files against `base`, as `graphcoder verify` does.
 
-    Of the options, `workspace`, `checks`, `sandbox` and `config` count. Raises UsageError if there
-    is no repository or no such base.
+    Of the options, `workspace`, `checks`, `sandbox`, `yes` and `config` count. Raises UsageError if
+    there is no repository or no such base.
     """
     import asyncio
     from concurrent.futures import ThreadPoolExecutor

@@ -7,7 +7,6 @@ from typing import Literal
 from graphcoder.errors import ActionError
 from graphcoder.redaction import redact
 from graphcoder.text import clip, one_line
-from graphcoder.tools.shell import sandbox_limit
 from graphcoder.verify.findings import CheckRun
 from graphcoder.verify.lab import EVERY_TEST, Lab
 from graphcoder.verify.reports import Focus, TestResult
@@ -20,6 +19,7 @@ from graphcoder.verify.suite import (
     new_failures,
 )
 from graphcoder.verify.variants import Change
+from graphcoder.workspace.sandbox.blocked import limit_in
 
 MOST_LISTED = 20
 _NO_TESTS = 5
@@ -62,8 +62,7 @@ class Judge:
             return f"it cannot start ({one_line(run.output, 200)})"
         if run.failures and not run.ran:
             return f"no test can be loaded ({one_line(run.failures[0].message, 200)})"
-        limit = sandbox_limit(run.output, self.lab.policy.sandbox)
-        return f"the sandbox may block it, where {limit}" if limit and self.named else ""
+        return limit_in(run.output) if self.named else ""
 
     async def _compare(
         self, command: str, now: SuiteRun, trouble: str

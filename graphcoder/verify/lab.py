@@ -18,6 +18,7 @@ from graphcoder.verify.suite import SuiteRun
 from graphcoder.workspace import cleanup, scratch
 from graphcoder.workspace.copies.copy import Copy
 from graphcoder.workspace.copies.temporary import run_in, temporary_copy
+from graphcoder.workspace.sandbox.bounds import Sandbox
 
 EVERY_TEST = Focus()
 _PRELOAD = "no-linting.cjs"
@@ -32,7 +33,8 @@ class Shared(NamedTuple):
     @classmethod
     def named(cls, name: str, policy: Policy, owner: str) -> "Shared":
         folder = scratch.folder_of(owner) / f"graphcoder-{name}"
-        return cls(folder, Path("/tmp", folder.name) if policy.sandbox else folder)
+        has_own_tmp = (sandbox := policy.sandbox()) and sandbox.has_own_tmp
+        return cls(folder, Path("/tmp", folder.name) if has_own_tmp else folder)
 
 
 def reporters_for(name: str, policy: Policy, owner: str, *copies: Path) -> Reporters:
@@ -48,6 +50,7 @@ class Lab:
     policy: Policy
     owner: str
     progress: Callable[[str], None]
+    sandbox: Sandbox | None
     _stack: contextlib.AsyncExitStack
     _deadline: float | None = None
     _copy: Copy | None = None
@@ -94,7 +97,7 @@ class Lab:
     ) -> SuiteRun:
         policy = self.policy
         try:
-            making = temporary_copy(policy.workspace.root, policy.sandbox)
+            making = temporary_copy(policy.workspace.root, self.sandbox)
             copy = self._copy = self._copy or await self._stack.enter_async_context(making)
             reporters = await asyncio.to_thread(self._prepare, copy, files, focus)
         except OSError as error:
@@ -109,7 +112,7 @@ class Lab:
             return reporters.environment(policy.activated(usual))
 
         began, passed = time.monotonic(), policy.settings.pass_env
-        result = await run_in(copy, command, seconds, passed, policy.sandbox, self.owner, adjust)
+        result = await run_in(copy, command, seconds, passed, self.sandbox, self.owner, adjust)
         took = time.monotonic() - began
         tests = await asyncio.to_thread(reporters.read, result.output)
         reached = await asyncio.to_thread(lambda: [p.name for p in self.probes.folder.iterdir()])
@@ -120,7 +123,7 @@ class Lab:
         for path, version in sorted(files.items(), key=lambda item: item[1] is not None):
             if version is None:
                 copy.remove(path)
-            elif not (self.policy.sandbox and self.policy.hidden(copy.root / path)):
+            elif not (self.sandbox and self.sandbox.workspace.hidden(copy.root / path)):
                 copy.put(path, *version)
         cleanup.remove_tree(self.probes.folder)
         self.probes.folder.mkdir()
@@ -132,9 +135,9 @@ class Lab:
 
 @contextlib.asynccontextmanager
 async def open_lab(
-    policy: Policy, owner: str, progress: Callable[[str], None]
+    policy: Policy, owner: str, progress: Callable[[str], None], *, yes: bool = False
 ) -> AsyncIterator[Lab]:
-    """Give a lab, and remove its copy however the block ends."""
+    """Give a lab, and remove its copy however the block ends. `yes` approves any address."""
     async with contextlib.AsyncExitStack() as stack:
         # An attempt's changes are all in the overlays, and its origin has the real packages.
-        yield Lab(policy.of_origin, owner, progress, stack)
+        yield Lab(policy.of_origin, owner, progress, policy.of_origin.sandbox(yes=yes), stack)

@@ -11,6 +11,7 @@ from graphcoder.policy.policy import Policy
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.verify.lab import reporters_for
 from graphcoder.verify.suite import CANNOT_START, SuiteRun
+from graphcoder.workspace.sandbox.blocked import Blocked
 
 
 def observed(bash: Tool[Any], policy: Policy, keep: Callable[[SuiteRun], None]) -> Tool[Any]:
@@ -32,6 +33,7 @@ def observed(bash: Tool[Any], policy: Policy, keep: Callable[[SuiteRun], None]) 
             keep(SuiteRun(CANNOT_START, str(error), None))
             raise
         seconds, output = time.monotonic() - began, "".join(outputs)
+        output += "" if result.ok else str(Blocked(tuple(result.blocked)))
         tests = await asyncio.to_thread(reporters.read, output)
         keep(SuiteRun(result.exit_code, output, tests, seconds))
         return result

@@ -28,7 +28,7 @@ from graphcoder.verify.plan import Planner
 from graphcoder.verify.prover import gather_evidence
 from graphcoder.verify.suite import SuiteRun
 from graphcoder.verify.verdict import Outcome, check_fields, give_verdict, is_named
-from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.sandbox.self_test import means_for
 
 _STATUSES: dict[Outcome, Status] = {
     "verified": "done",
@@ -89,7 +89,8 @@ async def examine(base: str | None, options: Options, emit: Callable[[Event], No
 
     checks, runs, findings = [], dict[str, SuiteRun](), None
     owner = f"verify-{uuid4().hex}"
-    async with open_lab(policy, owner, lambda text: emit(Experimenting(text=text))) as lab:
+    opening = open_lab(policy, owner, lambda text: emit(Experimenting(text=text)), yes=options.yes)
+    async with opening as lab:
         for command in commands:
             try:
                 run = await lab.run(command, change.overlay(code="new", tests="new"), "")
@@ -138,7 +139,5 @@ def _policy(options: Options, emit: Callable[[Event], None]) -> Policy:
         emit(Notice(text=notice))
     settings = sources.overlay([*standing, sources.from_options(options)])
     known = RunSettings.model_validate(settings)
-    if known.sandbox:
-        bubblewrap([root])
-    secret_files(policy := Policy(root, known))
+    secret_files(policy := Policy(root, known, tested=means_for(root, known)))
     return policy

@@ -1,5 +1,6 @@
 """The reviewer's Bash, whose every command runs in a sandbox, on a copy that is thrown away."""
 
+import asyncio
 from dataclasses import replace
 
 from graphcoder.errors import ActionError
@@ -8,8 +9,9 @@ from graphcoder.policy.policy import Policy
 from graphcoder.text import clip_middle
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
+from graphcoder.workspace.copies.copy import can_mount
 from graphcoder.workspace.copies.temporary import run_in, temporary_copy
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.bounds import Sandbox
 
 _LONGEST_OUTPUT = 10_000
 
@@ -18,9 +20,20 @@ class Trial(LenientArguments):
     command: str
 
 
+def can_try(policy: Policy, *, yes: bool) -> bool:
+    """Return whether the reviewer gets its Bash, which never asks. Reads the disk.
+
+    A sandbox that is weaker than bubblewrap will do only where other commands run unasked in it.
+    """
+    is_unasked = yes or policy.mode in ("auto", "bypassPermissions")
+    return can_mount(policy.workspace.root) or (is_unasked and policy.means != "none")
+
+
 def trial_tool(policy: Policy) -> Tool[Trial]:
     async def run(arguments: Trial, ctx: ToolContext) -> ToolResult:
-        sandbox = Sandbox(replace(policy.workspace, also=()), False, (), policy.read_only)
+        workspace = replace(policy.workspace, also=())
+        means = "bubblewrap" if await asyncio.to_thread(can_mount, workspace.root) else policy.means
+        sandbox = Sandbox(workspace, False, (), policy.read_only, means)
         seconds, owner = policy.settings.check_timeout, f"{ctx.owner}/review"
         if not arguments.command.strip():
             raise ActionError("The command is empty. Give the shell command to run.")

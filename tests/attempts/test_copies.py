@@ -22,7 +22,7 @@ AS_TESTER = "git -c user.name=T -c user.email=t@example.com"
 def kind(request, monkeypatch):
     """Both kinds of copy: the second is what a system without bubblewrap gets."""
     if request.param == "rewritten":
-        monkeypatch.setattr(copies, "can_mount", lambda root: False)
+        monkeypatch.setattr(copies, "can_mount", lambda root, sandbox: False)
     return request.param
 
 
@@ -80,7 +80,7 @@ def test_checks_import_the_copy_despite_an_editable_install(agent, provider, pro
 def test_without_a_mount_a_check_that_reads_the_original_fails(
     agent, provider, project, monkeypatch
 ):
-    monkeypatch.setattr(copies, "can_mount", lambda root: False)
+    monkeypatch.setattr(copies, "can_mount", lambda root, sandbox: False)
     fill(project, {"a.txt": "right"})
     script(provider, ["echo wrong > a.txt"], [])
     check = f"{PYTHON} -c \"assert open('{project.parent}' + '/project/a.txt').read() == 'right'\""

@@ -117,6 +117,12 @@ def test_doctor_goes_on_after_a_broken_settings_file(command, home):
     assert found["storage"]["state"] == "ok"
 
 
+def test_doctor_names_the_sandbox_and_how_to_get_a_better_one(command, local, means):
+    sandbox = findings(command)[1]["sandbox"]
+    assert sandbox["text"].startswith(means)
+    assert ("apt install bubblewrap" in sandbox["remedy"]) == (means == "landlock")
+
+
 def test_doctor_says_how_to_mend_programs_and_storage(command, local, project):
     os.environ["PATH"] = str(project)
     code, found = findings(command)

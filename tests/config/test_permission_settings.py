@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -9,7 +10,7 @@ from graphcoder.config.sources import from_file
 from graphcoder.graph.setup import policy_of, set_up
 from tests.support.programs import needs
 from tests.support.provider import call
-from tests.support.repositories import fill
+from tests.support.repositories import commit, fill
 
 PROJECT = ".graphcoder/config.toml"
 
@@ -57,6 +58,33 @@ def test_a_thread_stays_sandboxed_until_the_flag_says_otherwise(project):
     assert not start(project, earlier, sandbox=False)[0]["settings"]["sandbox"]
 
 
+@pytest.mark.parametrize("stored", [False, "auto"])
+def test_a_thread_remembers_no_other_sandbox_than_the_strict_one(project, stored):
+    earlier, _ = start(project)
+    del earlier["sandbox"]
+    earlier["settings"]["sandbox"] = stored
+    assert policy_of(earlier).settings.sandbox == stored
+    assert policy_of(start(project, earlier)[0]).settings.sandbox == "auto"
+    os.environ["GRAPHCODER_SANDBOX"] = "false"
+    assert policy_of(start(project, earlier)[0]).sandbox() is None
+
+
+def test_restrictions_at_the_top_of_the_repository_hold_in_a_subfolder(project):
+    rules = ["Bash(touch *)", "Read(/a/b/one)", "Read(a/b/two)", "Read(./a/b/three)", "Read(*.db)"]
+    rules += ["Read(/four)", "Read(b/five)", "Edit(a/)"]
+    settings = {"permissions": {"deny": rules, "allow": ["Bash"]}, "hooks": {"Stop": []}}
+    commit(project, {".claude/settings.json": json.dumps(settings)})
+    fill(project, {f"a/{PROJECT}": 'permissions.ask = ["Bash(make *)"]'})
+    fill(project.parent, {PROJECT: 'permissions.deny = ["Bash(ls *)"]'})
+    policy = policy_of(start(here := project / "a/b")[0])
+    names = ["one", "two", "three", "deep/x.db", "four", "five"]
+    assert [name for name in names if policy.hidden(here / name)] == names[:4]
+    assert policy.edit_denial(here / "any")
+    assert policy.deny.for_command(["touch x"])
+    assert policy.ask.for_command(["make"])
+    assert not (policy.deny.for_command(["ls"]) or policy.allow.for_tool("Bash"))
+
+
 def test_a_sandbox_that_is_unavailable_refuses_the_run(project):
     os.environ["PATH"] = str(project)
     with pytest.raises(UsageError, match="bubblewrap"):
@@ -67,6 +95,7 @@ def test_a_sandbox_that_is_unavailable_refuses_the_run(project):
     ("text", "words"),
     [
         ('permissions.deny = ["Bash(rm"]', "'Bash(rm'"),
+        ('sandbox = "always"', '"auto", true or false'),
         ('permissions.ask = ["Bash()"]', "'Bash()'"),
         ('permissions.allow = ["*"]', "must name its tool"),
         ('permissions.deny = ["Read(!a)"]', "no exceptions"),
@@ -140,7 +169,7 @@ def test_a_saved_rule_holds_for_that_project_and_is_kept_outside_it(home, projec
             save_allow_rule(project, rule)
 
 
-def test_the_auto_mode_accepts_edits_and_asks_about_commands(cli, provider, project):
+def test_without_a_sandbox_the_auto_mode_asks_about_commands(cli, provider, project):
     provider.script(call("Write", file_path="a.txt", content=""), call("Bash", command="touch b"))
-    code, result = cli.result("go", "--permission-mode", "auto", *cli.model)
+    code, result = cli.result("go", "--permission-mode", "auto", "--no-sandbox", *cli.model)
     assert (code, result["changed_files"], result["waiting"]["tool"]) == (5, ["a.txt"], "Bash")

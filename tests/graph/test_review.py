@@ -19,7 +19,7 @@ def test_the_reviewer_has_a_fresh_context_and_changes_nothing(agent, provider, p
     provider.when(
         REVIEWER, call("Bash", command="touch m"), call("Read", file_path="b.py"), APPROVE
     )
-    result = agent.run("set x")
+    result = agent.run("set x", sandbox=False)
     first, _, last = agent.requests(REVIEWER)
     assert set(first.tools) == {"Glob", "Grep", "LS", "Read", *["Bash"] * (route == "mounted")}
     assert "set x" in first.last

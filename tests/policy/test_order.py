@@ -75,7 +75,7 @@ def test_leaving_the_sandbox_asks_whatever_is_allowed(gate):
         return gate("Bash", "ls", sandbox=True, leaves=True, outside_sandbox=True, **options)
 
     gate.set(allow=["Bash", "Bash(ls)"], defaultMode="acceptEdits")
-    assert (leaving(), leaving(yes=True)) == ("ask", "allow")
+    assert (leaving(), leaving(yes=True)) == ("ask", "ask")
     gate.set(defaultMode="bypassPermissions")
     assert leaving() == "allow"
     gate.set(deny=["Bash(outside_sandbox:true)"])

@@ -1,6 +1,7 @@
 """The real command is killed, interrupted, or left without a working disk."""
 
 import json
+import os
 import resource
 import signal
 import sqlite3
@@ -50,6 +51,8 @@ def test_undo_after_a_kill_spares_what_the_user_did_since(
     cli, agent, provider, project, resumes, is_scanned
 ):
     fill(project, {"b.py": "old"})
+    if is_scanned:
+        os.environ["GRAPHCODER_SANDBOX"] = "false"  # The sandbox keeps a command from any daemon.
     process, _ = start_slow_command(cli, agent, slow=BY_A_DAEMON if is_scanned else SLOW)
     process.kill()
     process.wait()

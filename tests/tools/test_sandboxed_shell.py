@@ -9,7 +9,7 @@ from graphcoder.storage.store import local_folder
 from graphcoder.tools.base import ToolContext
 from graphcoder.tools.shell import BASH, BASH_OUTPUT, SANDBOXED_BASH
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.bounds import Sandbox
 from tests.support.programs import needs
 
 pytestmark = needs("bwrap")

@@ -280,5 +280,5 @@ def test_files_that_change_meanwhile_are_not_verified(judge, project):
     with (project / "calc.py").open("a") as file:
         # The copy covers the project's path, so the check reaches the file through its descriptor.
         edit = f"python3 -m unittest && echo '# more' >> /proc/{os.getpid()}/fd/{file.fileno()}"
-        result = judge({}, {"calc.py": FIXED}, edit)
+        result = judge({}, {"calc.py": FIXED}, edit, sandbox=False)
     assert result.evidence.reasons == ("Files changed meanwhile.",)

@@ -18,8 +18,9 @@ from graphcoder.workspace.commands import background
 from graphcoder.workspace.commands.shell import CommandCancelled, run_command, start_command
 from graphcoder.workspace.paths import Workspace
 from graphcoder.workspace.sandbox import guarded, mounts
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
-from graphcoder.workspace.sandbox.mounts import confined
+from graphcoder.workspace.sandbox.bounds import Sandbox
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.sandbox.confinement import Confinement
 from tests.support.agent import PYTHON
 from tests.support.processes import eventually
 from tests.support.programs import needs
@@ -45,7 +46,10 @@ def box(project):
 
 def running(command, box, timeout=20, thread="t"):
     root = box.workspace.root
-    return run_command(command, root, timeout, thread=thread, wrapper=confined(box, thread, root))
+    wrapper = Confinement(box, thread, root)
+    return run_command(
+        command, root, timeout, thread=thread, wrapper=wrapper, adjust=wrapper.variables
+    )
 
 
 def run(command, box, **options):
@@ -123,7 +127,7 @@ def test_files_that_grant_power_stay_as_they_are(box, project, exists):
 
 def test_a_placeholder_stays_while_any_command_needs_it_and_keeps_the_users_files(box, project):
     waits = "touch up; until [ -e go ]; do sleep 0.01; done; mkdir -p .claude; touch .claude/x"
-    asyncio.run(start_command(waits, project, thread="t", wrapper=confined(box, "t", project)))
+    asyncio.run(start_command(waits, project, thread="t", wrapper=Confinement(box, "t", project)))
     assert eventually((project / "up").exists)
     run("true", box)
     fill(project, {".graphcoder/config.toml": "mine", "go": ""})
@@ -232,13 +236,13 @@ def test_nothing_is_left_after_graphcoder_is_killed(project, tmp_path):
     (tmp_path / "temp").mkdir()
     script = f"""
 import asyncio, pathlib
-from graphcoder.workspace.sandbox import mounts
+from graphcoder.workspace.sandbox.confinement import Confinement
 from graphcoder.workspace import paths
-from graphcoder.workspace.sandbox import bubblewrap
+from graphcoder.workspace.sandbox import bounds
 from graphcoder.workspace.commands import shell
 root = pathlib.Path({str(project)!r})
-box = bubblewrap.Sandbox(paths.Workspace(root), False, (), lambda path: path.name == ".claude")
-asyncio.run(shell.run_command({HEARTBEAT!r}, root, 60, wrapper=mounts.confined(box, "t", root)))
+box = bounds.Sandbox(paths.Workspace(root), False, (), lambda path: path.name == ".claude")
+asyncio.run(shell.run_command({HEARTBEAT!r}, root, 60, wrapper=Confinement(box, "t", root)))
 """
     environment = os.environ | {"TMPDIR": str(tmp_path / "temp")}
     with subprocess.Popen([sys.executable, "-c", script], env=environment) as process:

@@ -110,9 +110,7 @@ class HookRunner:
             command = shlex.join(word.replace(f"${{{_PROJECT_DIR}}}", root) for word in words)
         usual = PROMPT_TIMEOUT_SECONDS if event == "UserPromptSubmit" else TIMEOUT_SECONDS
         text = json.dumps(given, ensure_ascii=False) + "\n"
-        command, wrapper = (
-            (copy.command(command), copy.wrapper(None, "")) if copy else (command, None)
-        )
+        command, wrapper = (copy.command(command), copy.wrapper()) if copy else (command, None)
 
         def adjust(variables: dict[str, str]) -> dict[str, str]:
             return (copy.environment(variables) if copy else variables) | {_PROJECT_DIR: root}

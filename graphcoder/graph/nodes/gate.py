@@ -46,8 +46,8 @@ async def _next_batch(state: NodeState, run: Run, calls: list[Call]) -> list[Tic
     loop, conversation = state.loop, Conversation(state.messages, state.view)
     hooks = ToolHooks(run, state.messages, loop.get("rulings", {}))
     reply, _ = history.last_exchange(state.messages)
-    # Naming a check is the user's approval of it.
-    yes = run.options.yes is True or (reply is not None and history.kind_of(reply) == "named_check")
+    # Naming a check is the user's approval of it, though not of the addresses that it tries.
+    is_named = reply is not None and history.kind_of(reply) == "named_check"
     is_near_limit = len(calls) > loop["last_step"] - loop["steps"]
 
     batch: list[Ticket] = []
@@ -65,7 +65,8 @@ async def _next_batch(state: NodeState, run: Run, calls: list[Call]) -> list[Tic
                 return [_refused(each, why) for each in calls]
             # A subagent that has begun was approved then.
             has_begun = call.key in loop.get("stints", {})
-            ticket = await _judge(prepared, ruling, conversation, yes=yes or has_begun)
+            yes = run.options.yes is True or has_begun or (is_named and not call.follow_up)
+            ticket = await _judge(prepared, ruling, conversation, yes=yes)
         except ActionError as error:
             batch.append(_refused(call, str(error)))
             continue

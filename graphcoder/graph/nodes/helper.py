@@ -15,6 +15,7 @@ from graphcoder.config.settings import Role
 from graphcoder.errors import ActionError
 from graphcoder.graph import history
 from graphcoder.graph.child import Checkpoint, Child
+from graphcoder.graph.connections import command_before
 from graphcoder.graph.context.system_prompt import subagent_prompt
 from graphcoder.graph.effects import EffectRecorder, unrecorded
 from graphcoder.graph.node_state import NodeState, combine
@@ -209,7 +210,7 @@ async def close_open_calls(state: NodeState, run: Run, skip_reason: str | None =
                 continue  # The tools node takes it from the journal, and follows it up.
             state.write(**update)
         elif skip_reason:
-            result = ToolResult(skip_reason, ok=False, refused=True)
+            result = command_before(call) or ToolResult(skip_reason, ok=False, refused=True)
         else:
             continue
         state.append(history.result_message(call.original, result))

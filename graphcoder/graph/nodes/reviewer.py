@@ -28,7 +28,7 @@ from graphcoder.text import clip, clip_middle, one_line
 from graphcoder.tools.registry import READING_TOOLS
 from graphcoder.verify.findings import Excuses
 from graphcoder.verify.review import describe_change, is_tiny, parse_excuses, parse_verdict
-from graphcoder.workspace.copies.copy import can_mount
+from graphcoder.verify.trial import can_try
 
 MOST_REVIEW_STEPS = 12
 _LONGEST_FINDINGS = 6000
@@ -125,8 +125,7 @@ async def _first_entry(run: Run, loop: Loop, brief: str) -> Update:
     instructions = await asyncio.to_thread(project_instructions, run.policy)
     system = prompt(run.plugins.profile(compact=compact).reviewer_prompt, instructions=instructions)
     view = View(system=system, compact=compact, text_only=bool(info and info.images is False))
-    # Its Bash needs bubblewrap, and a workspace that is no copy itself.
-    if run.copy or not await asyncio.to_thread(can_mount, run.policy.workspace.root):
+    if run.copy or not await asyncio.to_thread(can_try, run.policy, yes=run.options.yes is True):
         loop = loop | Loop(tools=[tool.name for tool in READING_TOOLS])
     return first_entry(history.task_message(inert(brief)), view, loop)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 
 from graphcoder.events import ToolFinished, ToolStarted
-from graphcoder.graph import cycles, history
+from graphcoder.graph import connections, cycles, history
 from graphcoder.graph.context.request import Conversation
 from graphcoder.graph.control import Skip
 from graphcoder.graph.effects import EffectRecorder
@@ -57,7 +57,8 @@ async def _run_and_report(
 ) -> ToolResult | None:
     """Return the result as the model will see it. Without one, the call stays open."""
     role, call_id, tool = call.caller, call.id, call.name
-    if "answer" not in ticket:
+    is_question = connections.command_before(call) is not None
+    if "answer" not in ticket and not is_question:
         run.emit(ToolStarted(role=role, call_id=call_id, tool=tool, arguments=call.arguments))
     if ticket["verdict"] != "allow":
         denied = ticket.get("denied", False)
@@ -67,13 +68,18 @@ async def _run_and_report(
     else:
         result = ran
     result = _amended(call, ticket, result)
+    if is_question:
+        state.grant(connections.approved_rules(call) if result.ok else [])
+        return connections.with_answer(run, call, result)
     if not result.follow_up:
         output = history.text_of(history.result_message(call.original, result))
         ok, diff = result.ok, history.clean(result.diff)
         run.emit(
             ToolFinished(role=role, call_id=call_id, tool=tool, ok=ok, output=output, diff=diff)
         )
-    return result
+    for note in result.blocked:
+        run.notify(history.clean(note))
+    return connections.with_question(run, result)
 
 
 async def _run(state: NodeState, run: Run, call: Call) -> ToolResult | None:

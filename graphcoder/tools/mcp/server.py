@@ -129,7 +129,7 @@ class _Handlers:
             folder=local_folder(_THREAD),
             seen=self._seen,
             passed_variables=policy.settings.pass_env,
-            sandbox=policy.sandbox,
+            sandbox=policy.sandbox(),
             takes_images=False,
             adjust=policy.activated,
             search=partial(find_code, policy, partial(print, file=sys.stderr)),

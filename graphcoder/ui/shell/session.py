@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,9 +13,11 @@ from rich.text import Text
 
 from graphcoder import events
 from graphcoder.agent import PLUGINS
+from graphcoder.config import consents
 from graphcoder.config.options import Mode, Options, Switch
 from graphcoder.config.settings import RunSettings, Settings
 from graphcoder.errors import GraphcoderError, UsageError
+from graphcoder.graph.approvals import Answer
 from graphcoder.graph.context.compaction import Context
 from graphcoder.graph.control import Control
 from graphcoder.graph.mcp import McpServers
@@ -26,6 +28,7 @@ from graphcoder.models.catalog import check_model, context_window
 from graphcoder.models.prices import require_prices
 from graphcoder.models.routes import model_for
 from graphcoder.policy.policy import Policy
+from graphcoder.policy.rules import WRITING_TOOLS
 from graphcoder.storage.settings import StoreSetting, read_store_setting
 from graphcoder.storage.store import ThreadStore
 from graphcoder.threads.review import review_change
@@ -192,7 +195,11 @@ class Session:
 
     def next_mode(self) -> None:
         now = [str(mode) for mode in self._modes].index(self.status.mode)
-        self.status.mode = mode = self._modes[(now + 1) % len(self._modes)]
+        self._enter(self._modes[(now + 1) % len(self._modes)])
+
+    def _enter(self, mode: Mode) -> None:
+        self.status.mode = mode
+        self._modes += [] if mode in self._modes else [mode]
         self.options = replace(self.options, permission_mode=mode)
         if self.control:
             self.control.mode = mode
@@ -248,11 +255,30 @@ class Session:
         self._has_started, display.hint = False, _CANCEL_HINT
         self.terminal.show("Starting")
         try:
-            ask = partial(ask_approval, prompter=self.terminal, root=self.root)
-            return await drive(job, report, control, ask)
+            return await drive(job, report, control, self._ask)
         finally:
             self.control = None
             self.terminal.show("")
+
+    async def _ask(self, question: events.ApprovalNeeded) -> Answer:
+        """Ask for an approval. The project's first that auto mode would spare offers that mode."""
+        is_spared = (
+            question.tool in ("Bash", *WRITING_TOOLS)
+            and not question.arguments.get("outside_sandbox")
+            and self.status.mode in ("default", "acceptEdits")
+            and self.policy.means != "none"
+        )
+        offers = is_spared and await asyncio.to_thread(consents.chosen_mode, self.root) is None
+        if offers:
+            with suppress(GraphcoderError):
+                await asyncio.to_thread(consents.choose_mode, self.root, "")
+        go_auto = self._go_auto if offers else None
+        return await ask_approval(question, self.terminal, self.root, go_auto)
+
+    async def _go_auto(self) -> None:
+        await asyncio.to_thread(consents.choose_mode, self.root, "auto")
+        self._enter("auto")
+        self.say("This project is now in auto mode. /permissions default ends that.", "dim")
 
     def _follow(self, event: events.Event) -> None:
         status, display = self.status, self.terminal.display

@@ -9,6 +9,7 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,8 +20,11 @@ from graphcoder.workspace.commands.process import Wrapper
 from graphcoder.workspace.copies.editable import Redirect
 from graphcoder.workspace.environments import is_python_environment
 from graphcoder.workspace.paths import real_path
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox, bubblewrap
-from graphcoder.workspace.sandbox.mounts import MountedCopy, confined, swapped
+from graphcoder.workspace.sandbox.bounds import Sandbox
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.sandbox.confinement import Confinement
+from graphcoder.workspace.sandbox.mounts import MountedCopy, swapped
+from graphcoder.workspace.sandbox.powers import Witness
 
 T = TypeVar("T")
 
@@ -96,7 +100,9 @@ def _is_rebuilt(folder: Path) -> bool:
     return folder.name in _CACHES or any((folder.parent / name).is_file() for name in recipes)
 
 
-def can_mount(root: Path) -> bool:
+def can_mount(root: Path, sandbox: Sandbox | None = None) -> bool:
+    if sandbox:
+        return sandbox.means == "bubblewrap"
     try:
         bubblewrap((root,))
     except UsageError:
@@ -195,11 +201,19 @@ class Copy:
         del changed["POETRY_VIRTUALENVS_CREATE"]
         return changed
 
-    def wrapper(self, sandbox: Sandbox | None, owner: str) -> Wrapper | None:
-        """Return what shows a command the copy at the workspace's path, if it is mounted."""
-        if sandbox:
-            return confined(sandbox, owner, self.root, self._stand_in())
+    def wrapper(self) -> Wrapper | None:
+        """Return what shows a command the copy at the workspace's path, and confines nothing."""
         return swapped(self.root, self._stand_in()) if self.mounted else None
+
+    def confinement(
+        self, sandbox: Sandbox, owner: str, witness: Witness | None = None
+    ) -> Confinement:
+        """Return what keeps a command to the copy."""
+        if self.mounted:
+            return Confinement(sandbox, owner, self.root, self._stand_in(), witness)
+        workspace = replace(sandbox.workspace, root=self.folder, origin=self.root)
+        moved = replace(sandbox, workspace=workspace, writable=(*sandbox.writable, self.home))
+        return Confinement(moved, owner, self.folder, None, witness)
 
     def _stand_in(self) -> MountedCopy:
         return MountedCopy(self.folder, tuple(self.shared))

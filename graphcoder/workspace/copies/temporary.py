@@ -14,7 +14,7 @@ from graphcoder.workspace.commands.output import WHOLE_CHARS, combine
 from graphcoder.workspace.commands.shell import Adjust, CommandResult, run_command
 from graphcoder.workspace.copies.copy import Budget, Copy, can_mount, in_thread
 from graphcoder.workspace.copies.editable import with_own_imports
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.bounds import Sandbox
 
 
 @contextlib.asynccontextmanager
@@ -26,7 +26,7 @@ async def temporary_copy(root: Path, sandbox: Sandbox | None) -> AsyncIterator[C
 
     def make() -> Copy:
         homes.append(scratch.new_folder())
-        copy = Copy(root, homes[0], mounted=sandbox is not None or can_mount(root))
+        copy = Copy(root, homes[0], mounted=can_mount(root, sandbox))
         copy.fill(budget, hidden)
         return copy
 
@@ -50,27 +50,36 @@ async def run_in(
 
     Raises ActionError if the command may have used the workspace's own files.
     """
-    wrapper = copy.wrapper(sandbox, owner)
-    if wrapper is None:
+    confinement = copy.confinement(sandbox, owner) if sandbox else None
+    if not copy.mounted:
         await asyncio.to_thread(copy.redirect.install)
+
+    def variables(usual: dict[str, str]) -> dict[str, str]:
+        own = copy.environment(with_own_imports(copy.root, adjust(usual)))
+        return confinement.variables(own) if confinement else own
+
     try:
         result = await run_command(
-            command if wrapper else os.fsdecode(copy.relocated(os.fsencode(command))),
-            copy.root if wrapper else copy.folder,
+            os.fsdecode(copy.relocated(os.fsencode(command))),
+            copy.root if copy.mounted else copy.folder,
             timeout,
             passed_variables,
             thread=str(copy.home),
             max_chars=WHOLE_CHARS,
-            wrapper=wrapper,
-            adjust=lambda usual: copy.environment(with_own_imports(copy.root, adjust(usual))),
+            wrapper=confinement or copy.wrapper(),
+            adjust=variables,
         )
     finally:
         await background.stop_all(str(copy.home))
-    if wrapper and result.output.startswith(combine(stdout="", stderr="bwrap: ")):
+    if copy.mounted and result.output.startswith(combine(stdout="", stderr="bwrap: ")):
         raise ActionError(f"the copy could not be mounted ({result.output.splitlines()[1]})")
-    if not wrapper and await asyncio.to_thread(_has_strayed, copy, result.output):
+    if not copy.mounted and await asyncio.to_thread(_has_strayed, copy, result.output):
         raise ActionError("it may have used the workspace's files instead of the copy's")
-    return replace(result, output=result.output.replace(str(copy.folder), str(copy.root)))
+    output = result.output
+    if confinement:
+        blocked = await asyncio.to_thread(confinement.blocked, command, "" if result.ok else output)
+        output += "" if result.ok else str(blocked)
+    return replace(result, output=output.replace(str(copy.folder), str(copy.root)))
 
 
 def _has_strayed(copy: Copy, output: str) -> bool:

@@ -1,1 +1,1 @@
-"""Confines commands with bubblewrap. Start at `mounts.py`."""
+"""Confines commands, with bubblewrap, Landlock or Seatbelt. Start at `confinement.py`."""

@@ -1,29 +1,17 @@
-"""What a sandboxed command may touch, and whether this system can enforce that."""
+"""Finds a bubblewrap that works."""
 
 import functools
-import subprocess
 import sys
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 
 from graphcoder.errors import UsageError
 from graphcoder.text import one_line
-from graphcoder.workspace.paths import Workspace, distrust, find_program
+from graphcoder.workspace.paths import distrust, find_program
+from graphcoder.workspace.sandbox.launching import failure_of
 
 ISOLATION = ("--unshare-all", "--cap-drop", "ALL")
-_TRIAL_SECONDS = 20
 _OR_WITHOUT = "or run with --no-sandbox."
-
-
-@dataclass(frozen=True)
-class Sandbox:
-    workspace: Workspace
-    network: bool
-    writable: tuple[Path, ...]
-    """Places besides the workspace that commands may change."""
-    read_only: Callable[[Path], bool]
-    """True for an absolute path that stays as it is, even in a writable place."""
 
 
 def bubblewrap(distrusted: Collection[Path] = ()) -> str:
@@ -52,18 +40,5 @@ def bubblewrap(distrusted: Collection[Path] = ()) -> str:
 
 @functools.cache
 def _trial(program: str) -> str:
-    """Try to make a sandbox, and return what went wrong, if anything."""
     mounts = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
-    try:
-        done = subprocess.run(
-            [program, *ISOLATION, *mounts, "/bin/sh", "-c", ":"],
-            env={},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TRIAL_SECONDS,
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        return str(error)
-    if done.returncode == 0:
-        return ""
-    return done.stderr.decode(errors="replace").strip() or f"exit code {done.returncode}"
+    return failure_of([program, *ISOLATION, *mounts], ":")

@@ -13,7 +13,7 @@ from graphcoder.locations import SOURCE_DIR, attempts_dir, data_dir, private_dir
 from graphcoder.workspace import scratch
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.paths import real_path
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.bounds import Guarded, Sandbox
 
 SEARCH_SECONDS = 10.0
 POWERFUL = (".graphcoder", ".claude", ".mcp.json")
@@ -25,8 +25,8 @@ _GIT_BULK = frozenset({"objects", "refs", "logs", "hooks", "lfs"})
 
 
 @dataclass
-class Guarded:
-    """The paths that a sandbox protects. They are absolute, with symlinks resolved."""
+class Found:
+    """The paths that the strict sandbox protects. They are absolute, with symlinks resolved."""
 
     hidden: set[Path] = field(default_factory=set)
     read_only: set[Path] = field(default_factory=set)
@@ -35,23 +35,22 @@ class Guarded:
     forbidden: set[Path] = field(default_factory=set)
     """Files that must not appear, and that no placeholder can stand in for."""
 
-    def moved(self, copy: Path, origin: Path) -> "Guarded":
+    def moved(self, copy: Path, origin: Path) -> "Found":
         """Return the paths as a command sees them when `copy` is mounted at `origin`."""
 
         def seen(path: Path) -> Path:
             return origin / path.relative_to(copy) if path.is_relative_to(copy) else path
 
         kinds = (self.hidden, self.read_only, self.reserved, self.forbidden)
-        return Guarded(*(set(map(seen, paths)) for paths in kinds))
+        return Found(*(set(map(seen, paths)) for paths in kinds))
 
 
-def find_guarded(sandbox: Sandbox) -> Guarded:
+def find_guarded(sandbox: Sandbox) -> Found:
     """Search the disk for the paths to protect. Raises ActionError rather than miss any."""
     search = _Search(sandbox)
     found, workspace = search.found, sandbox.workspace
     found.read_only.add(SOURCE_DIR)
-    found.hidden |= {real_path(private_dir(own)) for own in (settings_dir(), data_dir())}
-    found.hidden |= {scratch.root(), attempts_dir()}
+    found.hidden |= {*own_folders(), scratch.root()}
     for place in (workspace.root, *workspace.also):
         search.look_in(place, math.inf)
         names = (place / name for name in POWERFUL)
@@ -65,6 +64,20 @@ def find_guarded(sandbox: Sandbox) -> Guarded:
     return found.moved(workspace.root, workspace.origin) if workspace.origin else found
 
 
+def find_ruled(sandbox: Sandbox) -> Guarded:
+    """Search the disk for the paths that the user's rules name. Raises ActionError."""
+    search, workspace = _Search(sandbox, guards_git=False), sandbox.workspace
+    for place in (workspace.root, *workspace.also):
+        search.look_in(place, math.inf)
+    search.look_around(workspace.origin or workspace.root)
+    return Guarded(search.found.hidden, search.found.read_only)
+
+
+def own_folders() -> set[Path]:
+    """Return where graphcoder keeps its keys, threads and attempts."""
+    return {attempts_dir(), *(real_path(private_dir(own)) for own in (settings_dir(), data_dir()))}
+
+
 def is_searched(path: Path, root: Path) -> bool:
     """Return whether the sandbox finds, and so hides, a denied file at `path`."""
     if not path.is_relative_to(root):
@@ -74,8 +87,9 @@ def is_searched(path: Path, root: Path) -> bool:
 
 
 class _Search:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.found = Guarded()
+    def __init__(self, sandbox: Sandbox, *, guards_git: bool = True) -> None:
+        self.found = Found()
+        self._guards_git = guards_git
         self._sandbox = sandbox
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
@@ -88,7 +102,8 @@ class _Search:
                 if self._hides(path):
                     continue
                 if changeable and entry.name == ".git":
-                    self.guard_repository(real_path(path))
+                    if self._guards_git:
+                        self.guard_repository(real_path(path))
                     continue
                 is_kept = changeable and self._sandbox.read_only(path)
                 if is_kept:

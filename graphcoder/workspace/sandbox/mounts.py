@@ -1,6 +1,7 @@
 """Plans a sandbox's mounts, and turns them into bubblewrap's arguments."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,19 +9,19 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from graphcoder.errors import ActionError, UsageError
+from graphcoder.errors import UsageError
 from graphcoder.locations import SOURCE_DIR
 from graphcoder.workspace import scratch
 from graphcoder.workspace.paths import real_path, repository_top
-from graphcoder.workspace.sandbox.bubblewrap import ISOLATION, Sandbox, bubblewrap
-from graphcoder.workspace.sandbox.guarded import Guarded, find_guarded
+from graphcoder.workspace.sandbox.bounds import Sandbox
+from graphcoder.workspace.sandbox.bubblewrap import ISOLATION, bubblewrap
+from graphcoder.workspace.sandbox.guarded import Found, find_guarded
+from graphcoder.workspace.sandbox.places import ROOTS_CAPABILITIES, Places, devices
 from graphcoder.workspace.snapshots.coverage import git_folders
 
 MAX_MOUNTS = 1000
 _TMP = Path("/tmp")
-_EMPTIED = ("/run", "/var/run", "/var/tmp")
-# These tools fail outright if they cannot write to their cache.
-_CACHES = {"UV_CACHE_DIR": ".cache/uv", "GOCACHE": ".cache/go-build", "npm_config_cache": ".npm"}
+_SOCKET_FOLDERS = ("/run", "/var/run")
 _PACKAGE_CACHES = (".cache", ".vite", ".vite-temp")
 
 
@@ -62,26 +63,34 @@ class MountedCopy:
         return arguments
 
 
-@contextlib.contextmanager
-def confined(
-    sandbox: Sandbox, thread: str, cwd: Path, stand_in: MountedCopy | None = None
-) -> Iterator[list[str]]:
-    """Give the arguments that put a command in the sandbox. They are valid until the block ends.
+def strict_arguments(
+    sandbox: Sandbox, tmp: Path, stand_in: MountedCopy | None, held: contextlib.ExitStack
+) -> list[str]:
+    """Return the arguments of the strict sandbox. They are valid until `held` is closed."""
+    guarded = find_guarded(sandbox)
+    plan = _StrictPlan(sandbox, guarded, tmp, stand_in)
+    plan.guard(guarded, held)
+    return [*ISOLATION, *plan.arguments()]
 
-    Reads the disk, and raises ActionError if the command cannot be confined.
+
+def default_arguments(root: Path, places: Places, stand_in: MountedCopy | None) -> list[str]:
+    """Return the arguments of the default sandbox.
+
+    It has no process IDs of its own, so that one command can stop the server of another.
     """
-    with contextlib.ExitStack() as held:
-        try:
-            workspace = sandbox.workspace
-            program = bubblewrap((cwd, workspace.root, *workspace.also, *sandbox.writable))
-            guarded = find_guarded(sandbox)
-            plan = _Plan(sandbox, guarded, scratch.folder_of(thread), stand_in)
-            plan.guard(guarded, held)
-            mounts = plan.arguments()
-        except (UsageError, OSError) as error:
-            raise ActionError(f"The command did not run: the sandbox failed. {error}") from error
-        network = ["--share-net"] if sandbox.network else []
-        yield [program, *ISOLATION, *network, *mounts, *_variables(plan), "--chdir", str(cwd), "--"]
+    shown = [part for path in devices() for part in ("--dev-bind-try", str(path), str(path))]
+    return [*_capabilities(), *_DefaultPlan(root, places, stand_in).arguments(), *shown]
+
+
+def trial_arguments(writable: Iterable[Path]) -> list[str]:
+    """Return as much of the default sandbox as shows whether the system allows it."""
+    binds = [part for path in writable for part in ("--bind", str(path), str(path))]
+    return [*_capabilities(), "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", *binds]
+
+
+def _capabilities() -> list[str]:
+    kept = ROOTS_CAPABILITIES if os.geteuid() == 0 else ()
+    return ["--cap-drop", "ALL", *(part for name in kept for part in ("--cap-add", f"CAP_{name}"))]
 
 
 @contextlib.contextmanager
@@ -94,29 +103,116 @@ def swapped(root: Path, stand_in: MountedCopy) -> Iterator[list[str]]:
 class _Plan:
     """What is mounted where. The deepest mount over a path decides what a command can do there."""
 
-    def __init__(
-        self, sandbox: Sandbox, guarded: Guarded, tmp: Path, stand_in: MountedCopy | None
-    ) -> None:
-        self._root = sandbox.workspace.origin or sandbox.workspace.root
-        self._tmp = tmp
+    def __init__(self, root: Path, stand_in: MountedCopy | None, emptied: Iterable[str]) -> None:
+        self._root = root
         self._stand_in = stand_in
         self._kept: set[Path] = set()
-        self._mounts = {Path("/"): _Kind.READ_ONLY, _TMP: _Kind.PRIVATE}
+        self._mounts = {Path("/"): _Kind.READ_ONLY}
         self._mounts |= {Path("/dev"): _Kind.SYSTEM, Path("/proc"): _Kind.SYSTEM}
-        for folder in filter(Path.is_dir, map(Path, _EMPTIED)):
+        for folder in filter(Path.is_dir, map(Path, emptied)):
             self._mounts[folder.resolve()] = _Kind.PRIVATE
-        self._mounts[self._root] = _Kind.WRITABLE
-        for path in _outermost_first(needed_paths(self._root)):
-            if self.kind_at(path) is _Kind.PRIVATE:
-                self._mounts.setdefault(path, _Kind.READ_ONLY)
-        for path in _outermost_first(_other_places(sandbox, guarded)):
-            if self.kind_at(path) is not _Kind.WRITABLE:
-                self._mounts[path] = _Kind.WRITABLE
 
     def kind_at(self, path: Path) -> _Kind:
         return next(self._mounts[at] for at in (path, *path.parents) if at in self._mounts)
 
-    def guard(self, guarded: Guarded, held: contextlib.ExitStack) -> None:
+    def arguments(self) -> list[str]:
+        if len(self._mounts) + len(self._kept) > MAX_MOUNTS:
+            raise UsageError(
+                f"It would take over {MAX_MOUNTS:,} mounts to protect this workspace's files.",
+                "Deny whole folders instead of their files, or work in a smaller folder.",
+            )
+        arguments = [part for path in _outermost_first(self._mounts) for part in self._mount(path)]
+        # Last, because a mount inside one of these needs a folder made for it.
+        for path, kind in self._mounts.items():
+            if kind is _Kind.HIDDEN and self._real(path).is_dir():
+                arguments += ["--remount-ro", str(path)]
+        return arguments
+
+    def _show(self, needed: Iterable[Path]) -> None:
+        for path in _outermost_first(needed):
+            if self.kind_at(path) is _Kind.PRIVATE and os.access(path, os.F_OK):
+                self._mounts.setdefault(path, _Kind.READ_ONLY)
+
+    def _can_change(self, path: Path) -> bool:
+        """Return whether a change at `path` is possible, and could reach the user's files."""
+        is_discarded = self._stand_in is not None and not self._stand_in.is_kept
+        if is_discarded and path.is_relative_to(self._root):
+            return False
+        return self.kind_at(path) is _Kind.WRITABLE
+
+    def _real(self, path: Path) -> Path:
+        stand_in = self._stand_in
+        return stand_in.behind(self._root, path) if stand_in and stand_in.is_kept else path
+
+    def _mount(self, path: Path) -> Sequence[str]:
+        name, real = str(path), self._real(path)
+        match self._mounts[path]:
+            case _Kind.SYSTEM if name == "/dev":
+                return ("--dev", name)
+            case _Kind.SYSTEM:
+                # Root needs no capability to change the kernel's settings.
+                return ("--proc", name, "--ro-bind", "/proc/sys", "/proc/sys")
+            case _Kind.PRIVATE:
+                return ("--tmpfs", name)
+            case _Kind.HIDDEN:
+                # A device cannot be opened through this mount, so reading it is refused.
+                return ("--tmpfs", name) if real.is_dir() else ("--ro-bind", os.devnull, name)
+            case _Kind.READ_ONLY:
+                return ("--ro-bind", str(real), name)
+        if self._stand_in and path == self._root:
+            pins = ("--bind", str(real), name, *self._pins(path)) if self._stand_in.is_kept else ()
+            return (*pins, *self._stand_in.arguments(path))
+        return (*self._pins(path), "--bind", name, name)
+
+    def _pins(self, place: Path) -> Iterator[str]:
+        """Stop commands from moving a guarded path away by renaming a folder above it.
+
+        A mount point cannot be renamed, even once another mount covers it. Covering these keeps
+        the place one file system, within which other files can be renamed and linked.
+        """
+        for folder in _outermost_first(self._kept):
+            if folder.is_relative_to(place):
+                yield from ("--ro-bind", str(self._real(folder)), str(folder))
+
+
+class _DefaultPlan(_Plan):
+    def __init__(self, root: Path, places: Places, stand_in: MountedCopy | None) -> None:
+        super().__init__(root, stand_in, _SOCKET_FOLDERS)
+        if stand_in:
+            self._mounts[root] = _Kind.WRITABLE
+        self._show(_needed_once(root, os.environ.get("PATH", "")))
+        sockets = {path for path in listening_sockets() if not places.is_work(path)}
+        hidden = places.hidden | sockets
+        for path in _outermost_first({*places.writable, *places.read_only, *hidden}):
+            if path in hidden:
+                is_open = self.kind_at(path) in (_Kind.READ_ONLY, _Kind.WRITABLE)
+                kind = _Kind.HIDDEN if is_open else None
+            elif path in places.read_only:
+                kind = _Kind.READ_ONLY if self._can_change(path) else None
+            else:
+                # A mount that changes nothing would still keep its folder from being renamed.
+                kind = None if self.kind_at(path) is _Kind.WRITABLE else _Kind.WRITABLE
+            if kind and os.access(self._real(path), os.F_OK):
+                is_movable = path not in sockets and self._can_change(path)
+                self._kept.update(path.parents if is_movable else ())
+                self._mounts[path] = kind
+
+
+class _StrictPlan(_Plan):
+    def __init__(
+        self, sandbox: Sandbox, guarded: Found, tmp: Path, stand_in: MountedCopy | None
+    ) -> None:
+        root = sandbox.workspace.origin or sandbox.workspace.root
+        super().__init__(root, stand_in, (*_SOCKET_FOLDERS, "/var/tmp"))
+        self._tmp = tmp
+        self._mounts |= {_TMP: _Kind.PRIVATE}
+        self._mounts[root] = _Kind.WRITABLE
+        self._show(needed_paths(root))
+        for path in _outermost_first(_other_places(sandbox, guarded)):
+            if self.kind_at(path) is not _Kind.WRITABLE:
+                self._mounts[path] = _Kind.WRITABLE
+
+    def guard(self, guarded: Found, held: contextlib.ExitStack) -> None:
         """Cover what is guarded. `held` undoes what that takes in the user's folders."""
         for path in map(self._real, filter(self._can_change, _outermost_first(guarded.reserved))):
             if _could_be_created_in(path.parent):
@@ -142,28 +238,7 @@ class _Plan:
         for path in list(self._mounts):
             if path.is_relative_to(_TMP) and path != _TMP and self._mounts[_TMP] is _Kind.PRIVATE:
                 self._clear_the_way(_TMP / path.relative_to(_TMP).parts[0])
-        if len(self._mounts) + len(self._kept) > MAX_MOUNTS:
-            raise UsageError(
-                f"It would take over {MAX_MOUNTS:,} mounts to protect this workspace's files.",
-                "Deny whole folders instead of their files, or work in a smaller folder.",
-            )
-        arguments = [part for path in _outermost_first(self._mounts) for part in self._mount(path)]
-        # Last, because a mount inside one of these needs a folder made for it.
-        for path, kind in self._mounts.items():
-            if kind is _Kind.HIDDEN and self._real(path).is_dir():
-                arguments += ["--remount-ro", str(path)]
-        return arguments
-
-    def _can_change(self, path: Path) -> bool:
-        """Return whether a change at `path` is possible, and could reach the user's files."""
-        is_discarded = self._stand_in is not None and not self._stand_in.is_kept
-        if is_discarded and path.is_relative_to(self._root):
-            return False
-        return self.kind_at(path) is _Kind.WRITABLE
-
-    def _real(self, path: Path) -> Path:
-        stand_in = self._stand_in
-        return stand_in.behind(self._root, path) if stand_in and stand_in.is_kept else path
+        return super().arguments()
 
     def _clear_the_way(self, top: Path) -> None:
         """Remove any link that a command put at a mount point: bubblewrap would follow it."""
@@ -172,53 +247,18 @@ class _Plan:
             (self._tmp / top.name).unlink()
 
     def _mount(self, path: Path) -> Sequence[str]:
-        name, real = str(path), self._real(path)
-        match self._mounts[path]:
-            case _Kind.SYSTEM if name == "/dev":
-                return ("--dev", name)
-            case _Kind.SYSTEM:
-                # Root needs no capability to change the kernel's settings.
-                return ("--proc", name, "--ro-bind", "/proc/sys", "/proc/sys")
-            case _Kind.PRIVATE:
-                return ("--bind", str(self._tmp), name) if path == _TMP else ("--tmpfs", name)
-            case _Kind.HIDDEN:
-                # A device cannot be opened through this mount, so reading it is refused.
-                return ("--tmpfs", name) if real.is_dir() else ("--ro-bind", os.devnull, name)
-            case _Kind.READ_ONLY:
-                return ("--ro-bind", str(real), name)
-        if self._stand_in and path == self._root:
-            pins = ("--bind", str(real), name, *self._pins(path)) if self._stand_in.is_kept else ()
-            return (*pins, *self._stand_in.arguments(path))
-        return (*self._pins(path), "--bind", name, name)
-
-    def _pins(self, place: Path) -> Iterator[str]:
-        """Stop commands from moving a guarded path away by renaming a folder above it.
-
-        A mount point cannot be renamed, even once another mount covers it. Covering these keeps
-        the place one file system, within which other files can be renamed and linked.
-        """
-        for folder in _outermost_first(self._kept):
-            if folder.is_relative_to(place):
-                yield from ("--ro-bind", str(self._real(folder)), str(folder))
+        if path == _TMP and self._mounts[path] is _Kind.PRIVATE:
+            return ("--bind", str(self._tmp), str(path))
+        return super()._mount(path)
 
 
-def _other_places(sandbox: Sandbox, guarded: Guarded) -> Iterator[Path]:
+def _other_places(sandbox: Sandbox, guarded: Found) -> Iterator[Path]:
     closed = guarded.hidden | guarded.read_only
     for given in (*sandbox.workspace.also, *sandbox.writable):
         path = real_path(given)
         is_closed = sandbox.workspace.hidden(path) or sandbox.read_only(path)
         if path.exists() and not is_closed and closed.isdisjoint(path.parents):
             yield path
-
-
-def _variables(plan: _Plan) -> Iterator[str]:
-    yield from ("--setenv", "TMPDIR", str(_TMP))
-    for name in ("TMP", "TEMP", "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS"):
-        yield from ("--unsetenv", name)
-    for name, usual in _CACHES.items():
-        cache = real_path(os.environ.get(name) or Path.home() / usual)
-        if plan.kind_at(cache) is not _Kind.WRITABLE:
-            yield from ("--setenv", name, str(_TMP / usual))
 
 
 def _could_be_created_in(folder: Path) -> bool:
@@ -247,6 +287,12 @@ def needed_paths(root: Path) -> set[Path]:
     needed |= set(_repository(root))
     needed |= {real_path(path) for path in needed}
     return {path for path in needed if os.access(path, os.F_OK)}
+
+
+@functools.lru_cache(maxsize=64)
+def _needed_once(root: Path, programs: str) -> list[Path]:
+    """Return the needed paths that the default sandbox would hide, for one value of PATH."""
+    return [path for path in needed_paths(root) if any(map(path.is_relative_to, _SOCKET_FOLDERS))]
 
 
 def listening_sockets() -> set[Path]:

@@ -2,10 +2,13 @@
 
 import threading
 
+from graphcoder.config.consents import chosen_mode
 from tests.support.agent import REVIEWER
 from tests.support.processes import eventually, is_running, written_pid
+from tests.support.programs import needs
 from tests.support.provider import call, calls, say
 from tests.support.repositories import commit, fill
+from tests.support.sandboxes import serving
 from tests.support.terminal import CTRL_C, CTRL_D, CTRL_S, ENTER, ESCAPE, QUESTION, SHIFT_TAB
 
 ODD = "[/x] list[int] [red]"
@@ -50,6 +53,33 @@ def test_every_approval_key(shell, provider, project, home):
     terminal.answer("n", "echo eight")
     terminal.see("Stopped at your denial.")
     assert (project / "log").read_text().split()[-2:] == ["seven", "saved"]
+
+
+@needs("bwrap")
+@needs("curl")
+def test_the_first_approval_offers_auto_mode_and_an_address_can_be_saved(shell, provider, project):
+    terminal = shell("--no-review")
+    with serving() as server:
+        get = call("Bash", command=f"curl -fs {server.url} >> log")
+        provider.script(append("one"), append("two"), get, say("Finished."))
+        terminal.type("go")
+        terminal.answer("u", "echo one")
+        terminal.see("[Y/n/m/s/a]", after=f"tried to reach localhost:{server.server_port}")
+        terminal.press("s")
+        terminal.see("Finished.")
+        terminal.idle()
+
+        later = shell("--no-review")
+        provider.script(get, say("All done."))
+        later.type("again")
+        later.see("All done.")
+    assert (project / "log").read_text().split() == ["one", "two", "PLOVER"]
+    later.idle()
+    later.do("/permissions default", "more folders")
+    provider.script(append("three"))
+    later.type("once more")
+    assert "from now on" not in later.see(QUESTION, after="echo three")
+    assert chosen_mode(project) == ""
 
 
 def test_typing_a_message_or_a_late_enter_approves_nothing(shell, provider, project):

@@ -6,7 +6,7 @@ from graphcoder.errors import ActionError
 from graphcoder.workspace.copies.copy import Budget, Copy
 from graphcoder.workspace.copies.temporary import run_in, temporary_copy
 from graphcoder.workspace.paths import Workspace
-from graphcoder.workspace.sandbox.bubblewrap import Sandbox
+from graphcoder.workspace.sandbox.bounds import Sandbox
 from tests.support.programs import needs
 from tests.support.repositories import commit, fill, fingerprint
 

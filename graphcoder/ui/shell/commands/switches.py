@@ -2,7 +2,7 @@
 
 import asyncio
 import difflib
-from typing import cast
+from typing import Literal, cast
 
 from graphcoder.config import consents
 from graphcoder.config.markdown import prompt_names, prompts_dir, read_prompt
@@ -153,11 +153,16 @@ async def plan(session: Session, task: str) -> None:
 async def permissions(session: Session, argument: str) -> None:
     if argument:
         await session.switch(permission_mode=argument)
+        # What is remembered for the project follows what the user last asked for by name.
+        remembered = await asyncio.to_thread(consents.chosen_mode, session.root)
+        if argument == "auto" or (remembered and argument != "plan"):
+            chosen: Literal["auto", ""] = "auto" if argument == "auto" else ""
+            await asyncio.to_thread(consents.choose_mode, session.root, chosen)
     settings = session.policy.settings
     rules = settings.permissions
     rows = {
         "mode": [session.status.mode + (" with --yes" if session.options.yes else "")],
-        "sandbox": ["on" if settings.sandbox else "off"],
+        "sandbox": [session.policy.means + (", strict" if session.policy.is_strict else "")],
         "deny": rules.deny,
         "ask": rules.ask,
         "allow": rules.allow,

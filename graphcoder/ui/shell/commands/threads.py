@@ -31,7 +31,8 @@ async def clear(session: Session, argument: str) -> None:
     kept |= {"provider": settings.provider, "base_url": settings.base_url}
     # A thread that was resumed here has brought these along. Without them the next would be looser.
     config = session.options.config or getattr(settings, "config_file", None)
-    kept |= {"config": config, "sandbox": settings.sandbox or None, "max_cost": settings.max_cost}
+    kept |= {"config": config, "max_cost": settings.max_cost}
+    kept |= {"sandbox": True} if settings.sandbox is True else {}
     left = session.thread if session.state else ""
     options = replace(session.options, workspace=session.root, **kept)
     await session.move_to(new_id(), options)

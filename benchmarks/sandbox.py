@@ -1,0 +1,131 @@
+"""Shows whether ordinary work notices the default sandbox, and what the sandbox costs.
+
+Run it as `uv run python -m benchmarks.sandbox work|command|install`. `work` and `install` download
+packages. Each takes a new home folder, and `--without bwrap nsenter` gives the weaker sandboxes.
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from graphcoder import Options
+from graphcoder.graph.setup import policy_of, set_up
+from graphcoder.tools.base import ToolContext
+from graphcoder.tools.shell import BASH
+from graphcoder.workspace.cleanup import remove_tree
+from tests.support.agent import Agent
+from tests.support.provider import Provider, call, say
+from tests.support.repositories import commit, fill, git
+from tests.support.sandboxes import pretend_missing
+
+FILES = 80_000
+COMMIT = "git add -A && git -c user.name=T -c user.email=t@example.com commit -qm work"
+LOADS_DOTENV = """import dotenv, os
+def test_it():
+    dotenv.load_dotenv(".env")
+    assert os.environ["COLOUR"] == "teal"
+"""
+PROJECTS = {
+    "uv": (
+        {"test_it.py": LOADS_DOTENV},
+        "uv init -q --lib --name demo && uv add -q pytest python-dotenv",
+        "uv run pytest -q && uv build -q",
+        "uvx -q pyflakes test_it.py",
+    ),
+    "pip": (
+        {"test_it.py": LOADS_DOTENV},
+        "python3 -m venv .venv && .venv/bin/pip install -q pytest python-dotenv",
+        ".venv/bin/pytest -q",
+    ),
+    "npm": (
+        {"app.js": "require('express')().get('/', (_, r) => r.send('up')).listen(8931)"},
+        "npm init -y && npm install express esbuild",
+        "npx esbuild app.js --bundle --platform=node --outfile=dist/app.js",
+        "node dist/app.js >/dev/null 2>&1 & echo $! > dist/pid",
+        "curl -fs --retry 9 --retry-connrefused localhost:8931 && kill $(cat dist/pid)",
+    ),
+    "cargo": ({}, "cargo init -q --name demo && cargo add -q itoa", "cargo build && cargo test -q"),
+    "go": (
+        {"main.go": 'package main\nimport "github.com/google/uuid"\nfunc main() { uuid.New() }\n'},
+        "go mod init demo && go mod tidy",
+        "go build -o dist/demo . && go test ./...",
+    ),
+}
+IGNORED = ".env\n.venv\nnode_modules\ndist\ntarget\n__pycache__\n"
+
+
+def work(folder: Path, names: list[str]) -> None:
+    """Do each project's work in auto mode, at a repository's top, in a subfolder or a worktree."""
+    for index, name in enumerate(names or PROJECTS):
+        files, *commands = PROJECTS[name]
+        commit(top := folder / name, {".gitignore": IGNORED})
+        git(top, "worktree", "add", "-q", str(folder / f"{name}-linked"))
+        root = (top, top / "package", folder / f"{name}-linked")[index % 3]
+        fill(root, files | {".env": "COLOUR=teal\n"})
+        with Provider() as provider:
+            agent = Agent(provider, root)
+            agent.thread = name
+            steps = [call("Bash", command=each, timeout=600_000) for each in (*commands, COMMIT)]
+            provider.script(*steps, say("Done."))
+            result = agent.run("Go.", yes=False, permission_mode="auto", review=False)
+        ended = agent.seen("tool_finished")
+        noticed = [each.output for each in ended if not each.ok or "sandbox" in each.output]
+        print(f"{root.relative_to(folder)}: {result.status}, {len(ended)} commands", *noticed)
+
+
+def seconds(root: Path, command: str, sandbox: bool | None) -> float:
+    """Time a command from the tool's start to its result. Undo's record is left out."""
+    policy = policy_of(set_up(Options(workspace=root, model="m", sandbox=sandbox), None)[0])
+    context = ToolContext(policy.workspace, "t", sandbox=policy.sandbox(), folder=root)
+
+    async def timed(text: str) -> float:
+        began = time.perf_counter()
+        result = await BASH.run(BASH.arguments(command=text, timeout=600_000), context)
+        assert result.ok, result.content
+        return time.perf_counter() - began
+
+    asyncio.run(timed("true"))
+    return asyncio.run(timed(command))
+
+
+def compare(root: Path, command: str, rounds: int) -> None:
+    pairs = [[seconds(root, command, each) for each in (False, None)] for _ in range(rounds)]
+    without, within = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
+    print(f"median of {rounds}: {without:,.1f} ms without the sandbox, {within:,.1f} ms in it")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["work", "command", "install"])
+    parser.add_argument("projects", nargs="*")
+    parser.add_argument("--without", nargs="*", default=[])
+    given = parser.parse_args()
+    pretend_missing(pytest.MonkeyPatch(), *given.without)
+    os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
+    # In a temporary folder, everything would be writable.
+    folder = Path(tempfile.mkdtemp(dir=Path.home())).resolve()
+    os.environ.update(HOME=str(folder), GRAPHCODER_HOME=str(folder / ".graphcoder-home"))
+    root = folder / "project"
+    try:
+        if given.what == "work":
+            work(folder, given.projects)
+        elif given.what == "command":
+            commit(root, {"README": ""})
+            fill(root, {f"{n // 400}/{n // 20}/{n}.py": "" for n in range(FILES)})
+            compare(root, "true", 40)
+        else:
+            fill(root, {"package.json": '{"dependencies": {"express": "5", "eslint": "9"}}'})
+            seconds(root, "npm install --no-audit", False)
+            compare(root, "rm -rf node_modules ~/.npm/_cacache && npm install --no-audit", 5)
+    finally:
+        remove_tree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""What a sandboxed command may touch."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from graphcoder.config.options import Means
+from graphcoder.workspace.paths import Workspace
+
+LOOPBACK = "localhost"
+WEB_PORTS = (80, 443)
+
+
+class Address(NamedTuple):
+    host: str
+    """In lower case, and LOOPBACK for any spelling of this machine."""
+    port: int
+
+    def __str__(self) -> str:
+        """Return the address as a rule names it."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port in WEB_PORTS and host != LOOPBACK else f"{host}:{self.port}"
+
+
+class Guarded(NamedTuple):
+    hidden: Iterable[Path]
+    read_only: Iterable[Path]
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What sets the default sandbox apart from the strict one, so that ordinary work goes on."""
+
+    guarded: Callable[[], Guarded]
+    """Gives the paths to protect, without searching for them each time. It reads the disk."""
+    settings_files: Callable[[], Iterable[Path]]
+    """Gives the files that decide what agents may do. Changes to them are taken back."""
+    admits: Callable[[Address], bool | None]
+    """What the rules say of a connection, or None if they say nothing."""
+    asks_about: Callable[[Address], bool]
+    """True if an address needs approval even though it is a package registry."""
+    yes: bool = False
+    """Every address that no rule denies is approved."""
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    workspace: Workspace
+    """What it counts as hidden, commands cannot read."""
+    network: bool
+    """Commands share the host's network."""
+    writable: tuple[Path, ...]
+    """Places besides the workspace that commands may change."""
+    read_only: Callable[[Path], bool]
+    """True for an absolute path that stays as it is, even in a writable place."""
+    means: Means = "bubblewrap"
+    leeway: Leeway | None = None
+    """The strict sandbox has none."""
+
+    @property
+    def has_own_tmp(self) -> bool:
+        """Whether commands see their owner's scratch folder at /tmp."""
+        return self.means == "bubblewrap" and self.leeway is None

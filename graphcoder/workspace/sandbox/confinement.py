@@ -1,0 +1,131 @@
+"""Puts one command in the sandbox, and tells afterwards what was blocked. Everything blocks."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+from graphcoder.errors import ActionError, UsageError
+from graphcoder.workspace import scratch
+from graphcoder.workspace.paths import distrust, find_program, real_path
+from graphcoder.workspace.sandbox import blocked, landlock, mounts, seatbelt
+from graphcoder.workspace.sandbox.blocked import Blocked
+from graphcoder.workspace.sandbox.bounds import Sandbox
+from graphcoder.workspace.sandbox.bubblewrap import bubblewrap
+from graphcoder.workspace.sandbox.mounts import MountedCopy
+from graphcoder.workspace.sandbox.network import Network, joined
+from graphcoder.workspace.sandbox.places import Places, default_places, strict_places
+from graphcoder.workspace.sandbox.powers import Powers, Witness
+from graphcoder.workspace.sandbox.self_test import can_isolate
+from graphcoder.workspace.sandbox.variables import with_folders, with_proxy
+
+
+class Confinement:
+    """Entering it gives the arguments that go before the command, or raises ActionError.
+
+    Leave it once the command's last process is gone.
+    """
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        owner: str,
+        cwd: Path,
+        stand_in: MountedCopy | None = None,
+        witness: Witness | None = None,
+    ) -> None:
+        """`witness` is needed wherever the command's changes are kept."""
+        self._sandbox, self._owner, self._cwd = sandbox, owner, cwd
+        self._stand_in, self._witness = stand_in, witness
+        self._held = contextlib.ExitStack()
+        self._lock = threading.Lock()
+        self._places: Places | None = None
+        self._network: Network | None = None
+        self._powers: Powers | None = None
+        self._taken_back: list[str] = []
+
+    def __enter__(self) -> list[str]:
+        with contextlib.ExitStack() as held:
+            try:
+                arguments = self._arguments(held)
+            except (UsageError, OSError) as error:
+                message = f"The command did not run: the sandbox failed. {error}"
+                raise ActionError(message) from error
+            self._held = held.pop_all()
+        return arguments
+
+    def __exit__(self, *_: object) -> None:
+        with self._held:
+            self._take_back()
+            self._powers = None
+
+    def variables(self, usual: dict[str, str]) -> dict[str, str]:
+        """Return the command's variables. Call this once it is entered."""
+        sandbox, network = self._sandbox, self._network
+        if self._places is None:
+            workspace = sandbox.workspace
+            named = (workspace.origin or workspace.root, *workspace.also, *sandbox.writable)
+            own = Places(set(map(real_path, named)), set(), set(), set())
+            return with_folders(usual | {"TMPDIR": "/tmp"}, Path("/tmp"), own.is_writable)
+        changed = with_folders(usual, scratch.folder_of(self._owner), self._places.is_writable)
+        if sandbox.means == "bubblewrap":
+            # No hard link crosses a mount, and uv would warn of that at each install.
+            changed.setdefault("UV_LINK_MODE", "copy")
+        return with_proxy(changed, network) if network and network.proxy_port else changed
+
+    def blocked(self, command: str, errors: str) -> Blocked:
+        """Return what has been blocked since the last call. `errors` may show more of that."""
+        sandbox, network, leeway = self._sandbox, self._network, self._sandbox.leeway
+        if leeway is None or self._places is None:
+            return Blocked(tuple(blocked.by_strict_sandbox(errors, sandbox)))
+        self._take_back()
+        notes, self._taken_back = self._taken_back, []
+        notes += blocked.by_default_sandbox(errors, self._places, self._cwd, proxied=bool(network))
+        refused = network.take_refused() if network else []
+        if network and not network.namespace and errors:
+            refused += blocked.ports_named(f"{command}\n{errors}", network.closed_ports())
+        wanted = [each for each in dict.fromkeys(refused) if leeway.admits(each) is None]
+        denied = [each for each in refused if leeway.admits(each) is False]
+        notes += blocked.of_connections(wanted, denied)
+        return Blocked(tuple(notes), tuple(map(str, wanted)))
+
+    def _take_back(self) -> None:
+        with self._lock:
+            self._taken_back += self._powers.take_back() if self._powers else []
+
+    def _arguments(self, held: contextlib.ExitStack) -> list[str]:
+        sandbox, leeway, workspace = self._sandbox, self._sandbox.leeway, self._sandbox.workspace
+        tmp, network = scratch.folder_of(self._owner), None
+        if leeway:
+            is_copy = bool(self._stand_in or workspace.origin)
+            self._places = default_places(sandbox, leeway, tmp, is_copy=is_copy)
+            distrust(self._places.work - {Path("/")})
+            if self._witness:
+                self._powers = Powers(workspace.root, leeway.settings_files(), self._witness)
+        if not sandbox.network and (can_isolate() or not sandbox.has_own_tmp):
+            joining = joined(self._owner, leeway, isolated=can_isolate())
+            self._network = network = held.enter_context(joining)
+        entry = network.namespace.prefix if network and network.namespace else []
+        if sandbox.means == "bubblewrap":
+            return [*entry, *self._bubblewrap(tmp, held), "--chdir", str(self._cwd), "--"]
+        if self._stand_in or sandbox.means == "none":
+            raise UsageError("This needs bubblewrap, which no longer works here.")
+        places = self._places = self._places or strict_places(sandbox, tmp)
+        if sandbox.means == "seatbelt":
+            return seatbelt.arguments(places, network.closed_ports() if network else None)
+        self._places, ports = landlock.enforceable(places), ""
+        if network and not entry and landlock.version() >= landlock.PORTS:
+            rules = landlock.port_rules(network.closed_ports(), network.opened_ports())
+            ports = held.enter_context(rules)
+        return [*entry, *landlock.arguments(self._places, ports)]
+
+    def _bubblewrap(self, tmp: Path, held: contextlib.ExitStack) -> list[str]:
+        sandbox, stand_in, workspace = self._sandbox, self._stand_in, self._sandbox.workspace
+        if self._places is None:
+            program = bubblewrap((self._cwd, workspace.root, *workspace.also, *sandbox.writable))
+            shares = ["--share-net"] if sandbox.network or self._network else []
+            return [program, *mounts.strict_arguments(sandbox, tmp, stand_in, held), *shares]
+        root = workspace.root
+        if stand_in and workspace.origin:
+            self._places, root = self._places.moved(root, workspace.origin), workspace.origin
+        program = find_program("bwrap") or bubblewrap()
+        return [program, *mounts.default_arguments(root, self._places, stand_in)]

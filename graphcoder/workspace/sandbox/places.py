@@ -1,0 +1,155 @@
+"""Where a command may write: the work, temporary folders, and what tools can make again."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graphcoder.locations import SOURCE_DIR
+from graphcoder.workspace import scratch
+from graphcoder.workspace.paths import real_path, repository_top
+from graphcoder.workspace.sandbox.bounds import Leeway, Sandbox
+from graphcoder.workspace.sandbox.guarded import find_guarded, own_folders
+from graphcoder.workspace.snapshots.coverage import git_folders
+
+ROOTS_CAPABILITIES = {"CHOWN": 0, "DAC_OVERRIDE": 1, "FOWNER": 3, "KILL": 5}
+ROOTS_CAPABILITIES |= {"SETGID": 6, "SETUID": 7, "NET_BIND_SERVICE": 10}
+"""What root needs to work in a folder that another user owns, with the kernel's numbers."""
+
+# For each program: the variable that moves its folder, the usual folder, and the caches in it.
+_CACHES = (
+    ("npm", "npm_config_cache", ".npm", ("",)),
+    ("cargo", "CARGO_HOME", ".cargo", ("registry", "git")),
+    ("go", "GOPATH", "go", ("pkg",)),
+    ("pnpm", "PNPM_HOME", ".local/share/pnpm", ("store",)),
+    ("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry", ("",)),
+    ("bun", "BUN_INSTALL", ".bun", ("install/cache",)),
+    ("mvn", "MAVEN_USER_HOME", ".m2", ("repository", "wrapper")),
+    ("gradle", "GRADLE_USER_HOME", ".gradle", ("caches", "wrapper", "daemon", "native", ".tmp")),
+)
+_NAMED_CACHES = (
+    *("UV_CACHE_DIR", "PIP_CACHE_DIR", "POETRY_CACHE_DIR", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER"),
+    *("GOCACHE", "GOMODCACHE", "CARGO_TARGET_DIR", "CCACHE_DIR", "SCCACHE_DIR", "HF_HOME"),
+)
+_DEVICES = ("nvidia", "dri", "kfd", "dxg", "kvm")
+
+
+@dataclass(frozen=True)
+class Places:
+    """The deepest entry over a path decides what a command can do there. None holds a symlink."""
+
+    work: set[Path]
+    """The workspace, and what else the user has made writable."""
+    shared: set[Path]
+    """Temporary folders and caches, which other programs write to as well."""
+    read_only: set[Path]
+    hidden: set[Path]
+
+    @property
+    def writable(self) -> set[Path]:
+        return self.work | self.shared
+
+    def is_work(self, path: Path) -> bool:
+        return not self.work.isdisjoint((path, *path.parents))
+
+    def is_writable(self, path: Path) -> bool:
+        deepest = self._deepest(path)
+        return deepest in self.writable and deepest not in self.read_only | self.hidden
+
+    def is_hidden(self, path: Path) -> bool:
+        return self._deepest(path) in self.hidden
+
+    def moved(self, copy: Path, origin: Path) -> "Places":
+        """Return the places as a command sees them when `copy` is mounted at `origin`."""
+
+        def seen(path: Path) -> Path:
+            return origin / path.relative_to(copy) if path.is_relative_to(copy) else path
+
+        kinds = (self.work, self.shared, self.read_only - {origin}, self.hidden)
+        return Places(*(set(map(seen, paths)) for paths in kinds))
+
+    def _deepest(self, path: Path) -> Path | None:
+        entries = self.writable | self.read_only | self.hidden
+        return next((place for place in (path, *path.parents) if place in entries), None)
+
+
+def default_places(sandbox: Sandbox, leeway: Leeway, tmp: Path, *, is_copy: bool) -> Places:
+    """Work out the default sandbox's places. A copy's commands must leave its origin alone."""
+    workspace, home = sandbox.workspace, real_path(Path.home())
+    root, guarded = workspace.root, leeway.guarded()
+    ours = own_folders()
+    hidden = {*guarded.hidden, *(folder for folder in ours if not home.is_relative_to(folder))}
+    # The home folder is no temporary one, wherever it lies.
+    read_only = {*guarded.read_only, SOURCE_DIR, scratch.root(), home}
+    work = {root, tmp, *map(real_path, (*workspace.also, *sandbox.writable))}
+    around = set(_around(origin := workspace.origin or root, home))
+    if is_copy:
+        read_only |= {origin, *(each for each in around if origin not in each.parents)} - work
+    else:
+        work |= {place for place in around if hidden.isdisjoint(place.parents)}
+    if any(map(home.is_relative_to, work)):
+        read_only.remove(home)
+    named = {*map(real_path, _temporary_folders()), *map(real_path, _caches(home))}
+    shared = {place for place in named if place.is_dir() and place not in (home, Path("/"))}
+    own = real_path(sys.prefix)
+    if any(map(own.is_relative_to, shared)) and not any(map(own.is_relative_to, work)):
+        read_only.add(own)
+    return Places(work, shared, read_only, hidden - work)
+
+
+def strict_places(sandbox: Sandbox, tmp: Path) -> Places:
+    """Work out the strict sandbox's places, for a means that has no mounts."""
+    workspace = sandbox.workspace
+    original = replace(workspace, root=workspace.origin or workspace.root, origin=None)
+    found = find_guarded(replace(sandbox, workspace=original))
+    work = {workspace.root, tmp, *map(real_path, (*workspace.also, *sandbox.writable))}
+    return Places(work, set(), found.read_only, found.hidden)
+
+
+def devices() -> list[Path]:
+    """Return the graphics cards and the like, which a project's tests may compute on."""
+    return [path for path in Path("/dev").iterdir() if path.name.startswith(_DEVICES)]
+
+
+def _around(root: Path, home: Path) -> Iterator[Path]:
+    """Yield the repository and the virtual environment that the workspace belongs to."""
+    if top := repository_top(root):
+        # A repository of settings may span the whole home folder.
+        if not home.is_relative_to(top):
+            yield top
+        own, common = map(real_path, git_folders(top))
+        # A command can write the pointers, so they count only if they lead to a repository.
+        if (common / "HEAD").is_file() and (common / "objects").is_dir():
+            yield from [common] if own.is_relative_to(common) else ()
+    for variable in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"):
+        environment = real_path(root / os.environ.get(variable, ""))
+        if (environment / "pyvenv.cfg").is_file() and environment != real_path(sys.prefix):
+            yield environment
+
+
+def _temporary_folders() -> list[str]:
+    return ["/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir()]
+
+
+def _caches(home: Path) -> Iterator[Path]:
+    """Yield the caches. Those of installed programs are made, since no command could make them."""
+    wanted = [_named("XDG_CACHE_HOME") or home / ".cache"]
+    wanted += filter(None, map(_named, _NAMED_CACHES))
+    for program, variable, usual, names in _CACHES:
+        folder = _named(variable) or home / usual
+        missing = [folder / name for name in names if not (folder / name).is_dir()]
+        yield from (folder / name for name in names)
+        wanted += missing if missing and (folder.is_dir() or shutil.which(program)) else ()
+    for folder in wanted:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+    yield from (*wanted, home / "Library/Caches", home / "Library/pnpm/store")
+
+
+def _named(variable: str) -> Path | None:
+    first = os.environ.get(variable, "").partition(os.pathsep)[0]
+    return Path(first) if first.startswith("/") else None
