@@ -78,14 +78,6 @@ def own_folders() -> set[Path]:
     return {attempts_dir(), *(real_path(private_dir(own)) for own in (settings_dir(), data_dir()))}
 
 
-def is_searched(path: Path, root: Path) -> bool:
-    """Return whether the sandbox finds, and so hides, a denied file at `path`."""
-    if not path.is_relative_to(root):
-        return False
-    folders = path.relative_to(root).parts[:-1]
-    return ".git" not in folders and _BULK.isdisjoint(folders[:-1])
-
-
 class _Search:
     def __init__(self, sandbox: Sandbox, *, guards_git: bool = True) -> None:
         self.found = Found()
