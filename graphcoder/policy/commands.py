@@ -33,7 +33,7 @@ Forms = tuple[Path, Path]
 """A path as it is spelled and as it resolves."""
 
 
-def examine(command: str, found: Findings, *, sandboxed: bool) -> None:
+def examine(command: str, found: Findings) -> None:
     """Note what the rules say of each part, and of each file that the command would open."""
     policy = found.policy
     script = parse(storable(command), policy.workspace.root)

@@ -38,7 +38,6 @@ SETTINGS_AT_HOME = (
     *(".composer/auth.json", ".config/composer/auth.json"),
 )
 """Settings of package managers and database clients, which ordinary work needs."""
-KEY_FILES = ("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem", "*.jks")
 _SAMPLES = ("example", "sample", "template", "dist")
 _SETTINGS = (
     *(".npmrc", ".yarnrc.yml", "*.tfvars", "gradle.properties", "local.settings.json"),
@@ -53,7 +52,7 @@ IN_PROJECTS = (
     *(".pypirc", ".netrc", ".pgpass", ".git-credentials", ".htpasswd"),
     *(*_STATE, "secrets.toml", "kubeconfig"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk", ".ssh/"),
-    *KEY_FILES,
+    *("*.key", "*.p12", "*.pfx", "*.ppk", "*.pem", "*.jks"),
     # Certificates are public, and programs in the sandbox need them to reach a server.
     *("!cacert.pem", "!roots.pem", "!cert.pem", "!chain.pem", "!fullchain.pem"),
 )

@@ -66,10 +66,8 @@ def decide(
             found.denied.append(f"An attempt cannot change {resolved}, which is not in its copy.")
         outside = None if workspace.contains(resolved) else resolved
     elif access.kind == "run":
-        # Only the strict sandbox hides every denied file.
-        sandboxed = access.is_discarded or (policy.is_strict and not access.leaves_sandbox)
-        commands.examine(access.target, found, sandboxed=sandboxed)
-        _examine_from_origin(access.target, found, sandboxed)
+        commands.examine(access.target, found)
+        _examine_from_origin(access.target, found)
     elif access.kind == "fetch":
         addresses = web.examine(tool, access.target, found, yes=yes)
     elif access.kind == "connect":
@@ -97,7 +95,7 @@ def verdict_on_reading(policy: Policy, path: str) -> Verdict:
     return decide(policy, "Read", Access("read", path), {"file_path": path}, yes=False).verdict
 
 
-def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None:
+def _examine_from_origin(command: str, found: Findings) -> None:
     """Add the restrictions on what a command in a copy reaches by the origin's path, or by `..`."""
     policy = found.policy
     if policy.workspace.origin is None:
@@ -105,7 +103,7 @@ def _examine_from_origin(command: str, found: Findings, sandboxed: bool) -> None
     relocated = command.replace(str(policy.workspace.origin), str(policy.workspace.root))
     readings = [(relocated, policy)] if relocated != command else []
     for text, where in readings + ([(command, policy.of_origin)] if ".." in command else []):
-        commands.examine(text, also := Findings(where), sandboxed=sandboxed)
+        commands.examine(text, also := Findings(where))
         found.denied += also.denied
         found.too_wide += also.too_wide
         found.powerful += also.powerful

@@ -15,7 +15,7 @@ from graphcoder.config.sources import user_file
 from graphcoder.environment import keys_file
 from graphcoder.locations import SOURCE_DIR, settings_dir
 from graphcoder.policy import network
-from graphcoder.policy.credentials import KEY_FILES, Credentials
+from graphcoder.policy.credentials import Credentials
 from graphcoder.policy.rules import PathPatterns, RuleList
 from graphcoder.policy.shell import programs, wrappers
 from graphcoder.workspace.environments import Environment, find_environment
@@ -120,21 +120,6 @@ class Policy:
         """Return whether the default sandbox hides `path`. It hides less than file tools refuse."""
         is_denied = self.deny.for_path("Read", path) is not None
         return is_denied or not self.credentials.commands_may_read(path)
-
-    def stops_search(self, *forms: Path) -> bool:
-        """Return whether a search that merely passes by must be refused.
-
-        Installed packages come with certificates and test keys, which are nobody's secret.
-        """
-        if self.read_denial(*forms) is None:
-            return False
-        own = self.settings.permissions.unreadable
-        for path in forms:
-            pattern = self.credentials.match(path)
-            is_default = pattern in KEY_FILES and pattern not in own
-            if not (is_default and _is_installed(path, self.workspace.root)):
-                return True
-        return self.deny.for_path("Read", *forms) is not None
 
     def read_denial(self, *forms: Path) -> str | None:
         """Return why the path may not be read, as the end of a sentence."""
@@ -289,11 +274,6 @@ class Findings:
 
 def _may_run_unasked(program: str) -> bool:
     return program == "git" or programs.is_known(program) or wrappers.is_transparent(program)
-
-
-def _is_installed(path: Path, root: Path) -> bool:
-    names = path.relative_to(root).parts if path.is_relative_to(root) else ()
-    return not {".venv", "site-packages", "node_modules"}.isdisjoint(names)
 
 
 def _powerful_files(root: Path, config_file: str) -> list[str]:
