@@ -1,4 +1,4 @@
-"""Times a snapshot after a one-file change against `git status`, on a copy of a folder.
+"""Times a scan after a one-file change against `git status`, on a copy of a folder.
 
 Run it as `uv run python -m benchmarks.snapshot FOLDER`. All but the first figure are medians.
 """
@@ -70,15 +70,11 @@ def measure(root: Path, target: Path, rounds: int) -> None:
         with timed(STATUS):
             git(root, "status")
         with timed(SNAPSHOT):
-            token, change = snapshots.change_since(token)
+            change = snapshots.change_since(token)
         if change is None or change["count"] != 1:
             sys.exit(f"Expected one changed file, and got {change}.")
         with timed("snapshot after no change"):
-            snapshots.take()
-        with timed("before and after one named file"):
-            before = snapshots.take(only=[target])
-            append(target)
-            snapshots.change_since(before, only=[target])
+            token = snapshots.take()
     for _ in range(3):
         seconds = subprocess.check_output([sys.executable, "-c", NEW_PROCESS, root])
         timings["first snapshot of a later process"].append(float(seconds))

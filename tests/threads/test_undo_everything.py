@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tempfile
 import threading
 from pathlib import Path
 
@@ -156,6 +157,19 @@ def test_without_a_sandbox_files_elsewhere_come_back_too(agent):
     assert agent.shell("rm -r ~/thesis.txt ~/.cache/pip").changed_files == ()
     assert [file.path for file in agent.undo().files] == [str(home / "thesis.txt")]
     assert (home / "thesis.txt").read_text() == "mine"
+
+
+@pytest.mark.usefixtures("watched")
+def test_in_a_temporary_folder_only_tools_scratch_files_are_passed_over(agent):
+    with (
+        tempfile.TemporaryDirectory(prefix="notes-") as own,
+        tempfile.TemporaryDirectory() as tools,
+    ):
+        for folder in (own, tools):
+            fill(Path(folder), {"f": "mine"})
+        agent.shell(f"rm {own}/f {tools}/f")
+        agent.undo()
+        assert (list(tree(Path(own))), tree(Path(tools))) == (["f"], {})
 
 
 @pytest.mark.usefixtures("watched")

@@ -1,4 +1,4 @@
-"""Which of a command's writes are kept: all but those to caches, packages and temporary folders.
+"""Which of a command's writes are kept: all but those to caches, packages and tools' scratch files.
 
 Paths are absolute bytes, without symlinks.
 """
@@ -12,7 +12,12 @@ from pathlib import Path
 from graphcoder.workspace.git import read_git
 from graphcoder.workspace.snapshots.coverage import is_remade
 
-_SYSTEM = (b"/dev", b"/proc", b"/sys", b"/run", b"/tmp", b"/var/tmp", b"/var/cache")
+_SYSTEM = (b"/dev", b"/proc", b"/sys", b"/run", b"/var/cache")
+_SCRATCH = re.compile(
+    rb"tmp.*|\..*|.*cache.*|cc\w{6}(\.\w+)*|sh-thd.*|rustc\w+|go-(build|link).*|hsperfdata_.*|jest.*"
+    rb"|(graphcoder|pytest|pip|uv|npm|yarn|vitest|playwright|cargo|build-env|xfs|v8)[-_].*"
+)
+"""The names under which tools work in a temporary folder."""
 _CACHES_AT_HOME = re.compile(
     rb"\.(cache|npm|pnpm-store|node-gyp|rustup/(downloads|tmp)|cargo/(registry|git|\.[\w-]+)"
     rb"|yarn/berry/cache|bun/install/cache|m2/repository|gradle/(caches|daemon|wrapper)"
@@ -27,10 +32,11 @@ class Reach:
     elsewhere: bool
     """Whether writes outside it count too."""
     also: tuple[bytes, ...] = ()
-    """Folders that count even if they lie in a temporary folder or a cache."""
+    """Folders that count even if they lie in a cache."""
     home: bytes = b""
     never: tuple[bytes, ...] = ()
-    """Our own folders, and the user's temporary one."""
+    """Our own folders."""
+    temporary: tuple[bytes, ...] = ()
     _exempt: dict[bytes, bytes] = field(default_factory=dict)
 
     def exemption(self, path: bytes) -> bytes:
@@ -56,7 +62,7 @@ class Reach:
             return b""
         if path in self.never:
             return path
-        if path in self.also or path in (self.home, b""):
+        if path in (*self.also, *self.temporary, self.home, b""):
             return b"" if self.elsewhere else b"/"
         return path if path in _SYSTEM else None
 
@@ -64,6 +70,8 @@ class Reach:
         folder, _, name = path.rpartition(b"/")
         if path.startswith(self.root + b"/"):
             return is_remade(folder + b"/", name) and not self._is_tracked(path)
+        if folder in self.temporary and _SCRATCH.fullmatch(name):
+            return True
         if self.home and _CACHES_AT_HOME.fullmatch(path.removeprefix(self.home + b"/")):
             return True
         # These hold settings too when they lie in the home folder.

@@ -175,7 +175,8 @@ class Recorder:
             elsewhere=self.elsewhere and workspace.origin is None,
             also=encoded(*workspace.also, *([top, *git_folders(top)] if top else [])),
             home=encoded(Path.home())[0].rstrip(b"/"),
-            never=encoded(*ours, tempfile.gettempdir()),
+            never=encoded(*ours),
+            temporary=encoded("/tmp", "/var/tmp", tempfile.gettempdir()),
         )
 
     @cached_property
