@@ -6,10 +6,17 @@ packages. Each takes a new home folder, and `--without bwrap nsenter` gives the 
 
 import argparse
 import asyncio
+import hashlib
+import json
 import os
+import shutil
 import statistics
 import tempfile
+import threading
 import time
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -36,7 +43,7 @@ PROJECTS = {
         {"test_it.py": LOADS_DOTENV},
         "uv init -q --lib --name demo && uv add -q pytest python-dotenv",
         "uv run pytest -q && uv build -q",
-        "uvx -q pyflakes test_it.py",
+        "uv tool run -q pyflakes test_it.py",
     ),
     "pip": (
         {"test_it.py": LOADS_DOTENV},
@@ -50,9 +57,9 @@ PROJECTS = {
         "node dist/app.js >/dev/null 2>&1 & echo $! > dist/pid",
         "curl -fs --retry 9 --retry-connrefused localhost:8931 && kill $(cat dist/pid)",
     ),
-    "cargo": ({}, "cargo init -q --name demo && cargo add -q itoa", "cargo build && cargo test -q"),
+    "cargo": ({}, "cargo init -q --name demo && cargo add -q tiny", "cargo build && cargo test -q"),
     "go": (
-        {"main.go": 'package main\nimport "github.com/google/uuid"\nfunc main() { uuid.New() }\n'},
+        {"main.go": 'package main\nimport _ "example.com/tiny"\nfunc main() {}\n'},
         "go mod init demo && go mod tidy",
         "go build -o dist/demo . && go test ./...",
     ),
@@ -60,8 +67,34 @@ PROJECTS = {
 IGNORED = ".env\n.venv\nnode_modules\ndist\ntarget\n__pycache__\n"
 
 
+def publish(folder: Path) -> None:
+    """Serve one crate and one Go module on the loopback, and name that as the user's index."""
+    handler = partial(SimpleHTTPRequestHandler, directory=(index := folder / "index"))
+    SimpleHTTPRequestHandler.log_message = lambda *_: None
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    url, module = f"http://127.0.0.1:{server.server_port}", "example.com/tiny"
+    manifest = '[package]\nname = "tiny"\nversion = "1.0.0"\n'
+    fill(index / "tiny-1.0.0", {"Cargo.toml": manifest, "src/lib.rs": ""})
+    fill(index / f"{module}@v1.0.0", {"go.mod": f"module {module}\n", "a.go": "package tiny\n"})
+    crate = Path(shutil.make_archive(str(index / "tiny"), "gztar", index, "tiny-1.0.0"))
+    entry = {"name": "tiny", "vers": "1.0.0", "deps": [], "features": {}, "yanked": False}
+    entry["cksum"] = hashlib.sha256(crate.read_bytes()).hexdigest()
+    download = {"dl": f"{url}/{{crate}}.tar.gz"}
+    fill(index, {"config.json": json.dumps(download), "ti/ny/tiny": json.dumps(entry)})
+    versions = {"list": "v1.0.0\n", "v1.0.0.info": '{"Version": "v1.0.0"}'}
+    fill(index / module / "@v", versions | {"v1.0.0.mod": f"module {module}\n"})
+    with zipfile.ZipFile(index / module / "@v/v1.0.0.zip", "w") as archive:
+        for path in (index / f"{module}@v1.0.0").iterdir():
+            archive.write(path, path.relative_to(index))
+    source = f'[source]\ncrates-io.replace-with = "own"\nown.registry = "sparse+{url}/"\n'
+    fill(folder, {".cargo/config.toml": source})
+    os.environ.update(GOPROXY=url, GOSUMDB="off")
+
+
 def work(folder: Path, names: list[str]) -> None:
     """Do each project's work in auto mode, at a repository's top, in a subfolder or a worktree."""
+    publish(folder)
     for index, name in enumerate(names or PROJECTS):
         files, *commands = PROJECTS[name]
         commit(top := folder / name, {".gitignore": IGNORED})

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from graphcoder.tools.conversation import EXIT_PLAN_MODE
 from graphcoder.tools.network import NETWORK
 from graphcoder.tools.search import find_code
 from graphcoder.verify.observed import observed
+from graphcoder.workspace.sandbox.powers import approved_change
 
 NOT_RUN = "Cancelled by the user. It did not run."
 _RESULT_SHARE = 0.2
@@ -122,7 +124,9 @@ class PreparedCall:
         """Run the tool. Whatever goes wrong becomes the result."""
         try:
             context = await self._context(self.call.ticket, conversation)
-            async with watching(self.run.policy, self.access):
+            is_unconfined = self.access.leaves_sandbox or self.access.kind in ("write", "external")
+            approved = approved_change(context.workspace.root) if is_unconfined else nullcontext()
+            async with watching(self.run.policy, self.access), approved:
                 if self.access.kind == "write":
                     # A write cannot be stopped half way, and is soon over.
                     return await self.tool.run(self.arguments, context)

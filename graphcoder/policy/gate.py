@@ -140,7 +140,8 @@ def _why_ask(found: Findings, tool: str, access: Access, yes: bool, hook_allows:
     if found.powerful:
         return found.powerful[0]
     if access.leaves_sandbox and (policy.mode != "bypassPermissions" or found.asked):
-        return "It runs a command outside the sandbox."
+        hint = " --yes approves that only with --no-sandbox." if yes else ""
+        return f"It runs a command outside the sandbox.{hint}"
     if yes:
         return ""
     if access.kind == "plan":

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from graphcoder.errors import ActionError
 from graphcoder.policy.access import Access
+from graphcoder.redaction import redact
 from graphcoder.tools.base import Tool, ToolContext, ToolResult
 from graphcoder.tools.lenient import LenientArguments
 from graphcoder.workspace.commands import background
@@ -140,7 +141,9 @@ async def _with_blocked(
         return result
     blocked = await asyncio.to_thread(wrapper.blocked, command, errors)
     content = f"{result.content}{blocked}"
-    return replace(result, content=content, blocked=blocked.notes, wanted=blocked.wanted)
+    # These are stored beside the result, and a host's name may have been made of a secret.
+    notes, wanted = [*map(redact, blocked.notes)], [a for a in blocked.wanted if redact(a) == a]
+    return replace(result, content=content, blocked=notes, wanted=wanted)
 
 
 def _wrapper(sandbox: Sandbox | None, ctx: ToolContext) -> Wrapper | None:

@@ -10,6 +10,7 @@ import pytest
 import graphcoder
 from graphcoder.workspace.sandbox import landlock, self_test
 from tests.support.agent import APPROVE, REVIEWER
+from tests.support.processes import eventually
 from tests.support.programs import needs
 from tests.support.provider import call, calls, say
 from tests.support.repositories import commit, fill, git
@@ -119,6 +120,26 @@ def test_a_setting_that_the_user_saves_during_a_command_stays(agent, provider, p
     )
     agent.run("go", review=False)
     assert (project / ".claude/settings.json").read_text() == DENYING
+
+
+@needs("bwrap")
+def test_a_running_command_loses_its_own_change_and_not_an_approved_one(agent, provider, project):
+    commit(project, {"a.txt": "a"})
+    plant = "git config core.pager evil; touch planted; sleep 30"
+    provider.script(
+        call("Bash", command=plant, run_in_background=True),
+        call("Read", file_path="a.txt"),
+        lambda request: (
+            eventually((project / "planted").exists)
+            and call("Write", file_path=".mcp.json", content="{}")
+        ),
+        call("Bash", command="git config core.hooksPath .husky", outside_sandbox=True),
+        say("Done."),
+    )
+    agent.run("go", lambda question: True, review=False)
+    settings = (project / ".git/config").read_text()
+    assert ("evil" in settings, ".husky" in settings) == (False, True)
+    assert (project / ".mcp.json").exists()
 
 
 @needs("bwrap")

@@ -1,7 +1,6 @@
 """Puts one command in the sandbox, and tells afterwards what was blocked. Everything blocks."""
 
 import contextlib
-import threading
 from pathlib import Path
 
 from graphcoder.errors import ActionError, UsageError
@@ -37,11 +36,9 @@ class Confinement:
         self._sandbox, self._owner, self._cwd = sandbox, owner, cwd
         self._stand_in, self._witness = stand_in, witness
         self._held = contextlib.ExitStack()
-        self._lock = threading.Lock()
         self._places: Places | None = None
         self._network: Network | None = None
         self._powers: Powers | None = None
-        self._taken_back: list[str] = []
 
     def __enter__(self) -> list[str]:
         with contextlib.ExitStack() as held:
@@ -54,9 +51,7 @@ class Confinement:
         return arguments
 
     def __exit__(self, *_: object) -> None:
-        with self._held:
-            self._take_back()
-            self._powers = None
+        self._held.close()
 
     def variables(self, usual: dict[str, str]) -> dict[str, str]:
         """Return the command's variables. Call this once it is entered."""
@@ -77,8 +72,7 @@ class Confinement:
         sandbox, network, leeway = self._sandbox, self._network, self._sandbox.leeway
         if leeway is None or self._places is None:
             return Blocked(tuple(blocked.by_strict_sandbox(errors, sandbox)))
-        self._take_back()
-        notes, self._taken_back = self._taken_back, []
+        notes = self._powers.take_notes() if self._powers else []
         notes += blocked.by_default_sandbox(errors, self._places, self._cwd, proxied=bool(network))
         refused = network.take_refused() if network else []
         if network and not network.namespace and errors:
@@ -87,10 +81,6 @@ class Confinement:
         denied = [each for each in refused if leeway.admits(each) is False]
         notes += blocked.of_connections(wanted, denied)
         return Blocked(tuple(notes), tuple(map(str, wanted)))
-
-    def _take_back(self) -> None:
-        with self._lock:
-            self._taken_back += self._powers.take_back() if self._powers else []
 
     def _arguments(self, held: contextlib.ExitStack) -> list[str]:
         sandbox, leeway, workspace = self._sandbox, self._sandbox.leeway, self._sandbox.workspace
@@ -101,8 +91,11 @@ class Confinement:
             distrust(self._places.work - {Path("/")})
             if self._witness:
                 self._powers = Powers(workspace.root, leeway.settings_files(), self._witness)
-        if not sandbox.network and (can_isolate() or not sandbox.has_own_tmp):
-            joining = joined(self._owner, leeway, isolated=can_isolate())
+                held.callback(self._powers.close)
+        # The self-test chooses bubblewrap only where it can have a network of its own.
+        isolated = bool(leeway and sandbox.means == "bubblewrap") or can_isolate()
+        if not sandbox.network and (isolated or not sandbox.has_own_tmp):
+            joining = joined(self._owner, leeway, isolated=isolated)
             self._network = network = held.enter_context(joining)
         entry = network.namespace.prefix if network and network.namespace else []
         if sandbox.means == "bubblewrap":

@@ -170,9 +170,9 @@ class _Plan:
         A mount point cannot be renamed, even once another mount covers it. Covering these keeps
         the place one file system, within which other files can be renamed and linked.
         """
-        for folder in _outermost_first(self._kept):
-            if folder.is_relative_to(place):
-                yield from ("--ro-bind", str(self._real(folder)), str(folder))
+        inside = [folder for folder in _outermost_first(self._kept) if place in folder.parents]
+        for folder in [place, *inside] if inside else ():
+            yield from ("--ro-bind", str(self._real(folder)), str(folder))
 
 
 class _DefaultPlan(_Plan):

@@ -1,6 +1,7 @@
 """Where a command may write: the work, temporary folders, and what tools can make again."""
 
 import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -35,6 +36,7 @@ _NAMED_CACHES = (
     *("UV_CACHE_DIR", "PIP_CACHE_DIR", "POETRY_CACHE_DIR", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER"),
     *("GOCACHE", "GOMODCACHE", "CARGO_TARGET_DIR", "CCACHE_DIR", "SCCACHE_DIR", "HF_HOME"),
 )
+_VARIABLES = ("PATH", "XDG_CACHE_HOME", *_NAMED_CACHES, *(each[1] for each in _CACHES))
 _DEVICES = ("nvidia", "dri", "kfd", "dxg", "kvm")
 
 
@@ -93,8 +95,7 @@ def default_places(sandbox: Sandbox, leeway: Leeway, tmp: Path, *, is_copy: bool
         work |= {place for place in around if hidden.isdisjoint(place.parents)}
     if any(map(home.is_relative_to, work)):
         read_only.remove(home)
-    named = {*map(real_path, _temporary_folders()), *map(real_path, _caches(home))}
-    shared = {place for place in named if place.is_dir() and place not in (home, Path("/"))}
+    shared = _shared(home)
     own = real_path(sys.prefix)
     if any(map(own.is_relative_to, shared)) and not any(map(own.is_relative_to, work)):
         read_only.add(own)
@@ -131,8 +132,19 @@ def _around(root: Path, home: Path) -> Iterator[Path]:
             yield environment
 
 
-def _temporary_folders() -> list[str]:
-    return ["/tmp", "/var/tmp", "/dev/shm", tempfile.gettempdir()]
+def _shared(home: Path) -> set[Path]:
+    """Return the temporary folders and the caches. They are looked for again if one has gone."""
+    variables = tuple(map(os.environ.get, _VARIABLES))
+    if not all(map(Path.is_dir, _found_shared(home, variables))):
+        _found_shared.cache_clear()
+    return set(_found_shared(home, variables))
+
+
+@functools.lru_cache(maxsize=1)
+def _found_shared(home: Path, variables: tuple[str | None, ...]) -> frozenset[Path]:
+    temporary = map(Path, ("/tmp", "/var/tmp", tempfile.gettempdir()))
+    named = map(real_path, (*temporary, *_caches(home)))
+    return frozenset(place for place in named if place.is_dir() and place not in (home, Path("/")))
 
 
 def _caches(home: Path) -> Iterator[Path]:

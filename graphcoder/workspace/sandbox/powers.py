@@ -2,16 +2,18 @@
 
 Those are agents' settings, git's hooks, and git's settings that name a program. The default sandbox
 cannot make them read-only: git could then not add a remote, switch branches or clean up.
-Everything blocks.
+All but `approved_change` blocks.
 """
 
+import asyncio
 import contextlib
 import os
 import re
 import stat
 import tempfile
+import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +49,22 @@ _seen: defaultdict[Path, set[_State]] = defaultdict(set)
 """How each file has been before a command. Going back to that, as a stash does, grants nothing."""
 
 
+_watching: set["Powers"] = set()
+
+
+@contextlib.asynccontextmanager
+async def approved_change(root: Path) -> AsyncIterator[None]:
+    """Keep the watch on a command that still runs from taking back what the block does."""
+    running = [powers for powers in _watching.copy() if powers.root == root]
+    for powers in running:
+        await asyncio.to_thread(powers.take_back)
+    try:
+        yield
+    finally:
+        for powers in running:
+            await asyncio.to_thread(powers.accept)
+
+
 @dataclass(frozen=True)
 class Witness:
     recorder: Recorder | None
@@ -56,9 +74,10 @@ class Witness:
 
 
 class Powers:
-    """Notes how the files are. Make it just before a command."""
+    """Notes how the files are. Make it just before a command, and close it after."""
 
     def __init__(self, root: Path, settings_files: Iterable[Path], witness: Witness) -> None:
+        self.root = root
         self._top, self._witness = repository_top(root) or root, witness
         self._own, common = map(real_path, git_folders(self._top))
         self._git_dirs = {self._own, common, root / ".git"}
@@ -69,24 +88,45 @@ class Powers:
             names = (*_GIT_SETTINGS, "commondir", "hooks")
             self._named |= {form for name in names for form in _forms(folder / name)}
         self._hook_folders = {real_path(folder / "hooks") for folder in self._git_dirs}
-        self._before = {path: _state(path) for path in self._paths()}
-        self._log_start = witness.recorder.end() if witness.recorder else 0
-        self._reflog = _content(self._own / "logs/HEAD")
-        for path, state in self._before.items():
-            _seen[path].update([state] if state else [])
+        self._notes: list[str] = []
+        self._lock = threading.RLock()
+        self.accept()
+        _watching.add(self)
 
-    def take_back(self) -> list[str]:
-        """Take back the changes so far, and return a note on each."""
-        notes = []
-        for path in sorted({*self._paths(), *self._before}, key=lambda path: path.parts):
-            before, now = self._before.get(path), _state(path)
-            if now != before and self._grants_power(path, now):
-                try:
-                    notes += self._restore(path, before, now)
-                except (OSError, ActionError, GraphcoderError) as error:
-                    notes.append(f"The sandbox could not take back a change to {path}: {error}")
-            self._before[path] = _state(path)
+    def accept(self) -> None:
+        """Take the files as they now are for the user's own."""
+        with self._lock:
+            self._before = {path: _state(path) for path in self._paths()}
+            self._log_start = self._witness.recorder.end() if self._witness.recorder else 0
+            self._reflog = _content(self._own / "logs/HEAD")
+            for path, state in self._before.items():
+                _seen[path].update([state] if state else [])
+
+    def take_notes(self) -> list[str]:
+        """Take back the changes so far, and return a note on each since the last call."""
+        self.take_back()
+        with self._lock:
+            notes, self._notes = self._notes, []
         return notes
+
+    def close(self) -> None:
+        with self._lock:
+            self.take_back()
+            _watching.discard(self)
+
+    def take_back(self) -> None:
+        with self._lock:
+            paths = {*self._paths(), *self._before} if self in _watching else set()
+            for path in sorted(paths, key=lambda path: path.parts):
+                before, now = self._before.get(path), _state(path)
+                if now == before or not self._grants_power(path, now):
+                    self._before[path] = now
+                    continue
+                try:
+                    self._notes += self._restore(path, before, now)
+                except (OSError, ActionError, GraphcoderError) as error:
+                    self._notes.append(f"The sandbox could not take back {path}: {error}")
+                self._before[path] = _state(path)
 
     def _paths(self) -> Iterator[Path]:
         yield from self._named
@@ -120,7 +160,11 @@ class Powers:
         moves = _content(self._own / "logs/HEAD").removeprefix(self._reflog)
         if b"\tcommit" in moves or not (now or moves):
             return False
-        return read_git(self._top, "status", "--porcelain", "--ignored", "--", str(path)) == b""
+        # Unlike `status`, this runs no filter that the command may have set.
+        stored = read_git(self._top, "cat-file", "blob", f"HEAD:{os.path.relpath(path, self._top)}")
+        if now is None or stored is None:
+            return now is None and stored is None
+        return stored.splitlines() == now.content.splitlines()
 
     def _restore(self, path: Path, before: _State | None, now: _State | None) -> list[str]:
         what, wanted = f"a change to {path}", before

@@ -7,8 +7,9 @@ from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.sandbox.network import Network
 
 _HOSTS_SERVICES = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS")
-# These tools fail outright if they cannot write to their cache.
+# These tools fail outright if they cannot write there. `uvx` locks the folder of installed tools.
 _CACHES = {"UV_CACHE_DIR": ".cache/uv", "GOCACHE": ".cache/go-build", "npm_config_cache": ".npm"}
+_CACHES |= {"UV_TOOL_DIR": ".local/share/uv/tools"}
 _USUAL_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _YARNS_PROXIES = ("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY")
 _TOOLS_PROXIES = ("npm_config_proxy", "npm_config_https_proxy", "PIP_PROXY", "CARGO_HTTP_PROXY")
