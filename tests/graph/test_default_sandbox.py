@@ -53,6 +53,15 @@ def test_the_model_and_the_user_are_told_of_a_blocked_write(agent, means):
 
 
 @needs("bwrap")
+@pytest.mark.parametrize("place", ["project", ""])
+def test_a_hidden_login_does_not_fail_a_program_that_looks_for_one(agent, place):
+    fill(Path.home(), {".cache/huggingface/token": "CANARY", ".ssh/id": "CANARY"})
+    looks = "touch new && cat ~/.cache/huggingface/token; echo $?; ls ~/.ssh"
+    output = script(agent, looks, workspace=Path.home() / place)
+    assert output == "0" if place else "CANARY" not in output and "Permission denied" in output
+
+
+@needs("bwrap")
 def test_file_tools_and_commands_share_the_temporary_folder(agent):
     with tempfile.NamedTemporaryFile("w+") as file:
         print("from outside", file=file, flush=True)

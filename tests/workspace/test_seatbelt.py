@@ -12,9 +12,7 @@ def test_deeper_paths_come_later_and_no_path_is_part_of_the_profile():
     places = Places({work}, {Path("/private/tmp")}, {home}, {work / "secrets"})
     _, _, profile, *parameters, _ = seatbelt.arguments(places, [5432])
     assert parameters[:3] == [f"-DP0={home}", f"-DP1={work}", f"-DP2={work}/secrets"]
-    rules = [
-        line.split()[0] for line in profile.splitlines() if "file-" in line and "param" in line
-    ]
+    rules = re.findall(r"^(\(\w+) file-.*param", profile, re.MULTILINE)
     assert rules == ["(deny", "(allow", "(deny", "(allow"]
     assert "/Users" not in profile
     assert profile.endswith('(deny network-outbound (remote tcp "localhost:5432"))')

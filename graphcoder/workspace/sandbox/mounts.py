@@ -178,6 +178,7 @@ class _Plan:
 class _DefaultPlan(_Plan):
     def __init__(self, root: Path, places: Places, stand_in: MountedCopy | None) -> None:
         super().__init__(root, stand_in, _SOCKET_FOLDERS)
+        self._places = places
         if stand_in:
             self._mounts[root] = _Kind.WRITABLE
         self._show(_needed_once(root, os.environ.get("PATH", "")))
@@ -196,6 +197,13 @@ class _DefaultPlan(_Plan):
                 is_movable = path not in sockets and self._can_change(path)
                 self._kept.update(path.parents if is_movable else ())
                 self._mounts[path] = kind
+
+    def _mount(self, path: Path) -> Sequence[str]:
+        """Show a login as empty: a program that may do without one still fails on a refusal."""
+        is_file = self._mounts[path] is _Kind.HIDDEN and not self._real(path).is_dir()
+        if is_file and not self._places.is_work(path):
+            return ("--dev-bind", os.devnull, str(path))
+        return super()._mount(path)
 
 
 class _StrictPlan(_Plan):
