@@ -172,7 +172,7 @@ def prepare(run: Run, call: Call) -> PreparedCall:
     if call.follow_up and run.agent.role == "executor":
         # A server may put a plan to the user in any mode.
         tools = tools | {EXIT_PLAN_MODE.name: EXIT_PLAN_MODE}
-    if call.follow_up and call.original["name"] == "Bash":
+    if call.follow_up and "command" in call.follow_up["extra"]:
         tools = tools | {NETWORK.name: NETWORK}
     if (tool := tools.get(call.name)) is None:
         names = ", ".join(tools)

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import socket
 import threading
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder.workspace.sandbox import namespace, network, self_test
-from tests.support.agent import PYTHON
+from tests.support.agent import PYTHON, SUBAGENT
 from tests.support.programs import needs
 from tests.support.provider import call, calls, say
 from tests.support.repositories import fill
@@ -98,6 +99,25 @@ def test_a_waiting_question_outlasts_the_run_and_the_command_is_not_repeated(
     assert agent.run("", lambda question: False, **AUTO).status == "done"
     assert ((project / "runs").read_text(), server.seen) == (".\n", [])
     assert "did not allow that." in agent.requests()[-1].text
+
+
+@needs("bwrap")
+def test_a_background_command_gets_its_question_when_it_is_read(agent, provider, server):
+    def read(request):
+        return call("BashOutput", bash_id=re.search(r"bash_\w+", request.last)[0], timeout=20_000)
+
+    late = f"sleep 0.2; curl -fsS {server.url}"
+    provider.script(call("Bash", command=late, run_in_background=True), read)
+    assert agent.run("go", **AUTO).waiting.tool == "Network"
+
+
+@needs("bwrap")
+def test_a_subagents_approval_holds_for_the_thread(agent, provider, server):
+    provider.when(SUBAGENT, get(server.url), say("It was blocked."))
+    provider.script(call("Task", description="look", prompt="Look."), get(server.url), say("Done."))
+    asked = []
+    agent.run("go", lambda question: asked.append(question.tool) or True, **AUTO)
+    assert (asked, agent.outputs()[-1]) == (["Network"], "PLOVER")
 
 
 @needs("bwrap")
