@@ -18,7 +18,8 @@ from graphcoder.workspace.copies.working import Layout, WorkingCopy
 from graphcoder.workspace.recording.order import server
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Snapshots
-from graphcoder.workspace.snapshots.objects import Entry
+from graphcoder.workspace.snapshots.objects import Entry, is_folder, is_marker
+from graphcoder.workspace.undo.merge import steps_by_path
 
 _MOST_UNSTORED = 20
 
@@ -62,6 +63,8 @@ def take_in_changes(
     inside = (file for file in ChangeSet(own, effects).files() if not file.path.startswith("/"))
     files = [FileChange(file.path, moved(file.before), moved(file.after)) for file in inside]
     changes = [effect["change"] for effect in effects if effect["source"] != "check"]
+    if elsewhere := _changed_elsewhere(own, snapshots, effects):
+        attempt = attempt | {"elsewhere": snapshots.pin([], {}, elsewhere)}
     return attempt | {
         "change": snapshots.pin(files, {}) if files else None,
         "files": [storable(file.path) for file in files],
@@ -72,6 +75,19 @@ def take_in_changes(
         },
         "unstored": list(map(storable, own.unstored(changes)[:_MOST_UNSTORED])),
     }
+
+
+def _changed_elsewhere(
+    own: Snapshots, into: Snapshots, effects: Sequence[Effect]
+) -> list[FileChange]:
+    def copied(entry: Entry | None) -> Entry | None:
+        is_stored = entry and not (is_folder(entry) or is_marker(entry))
+        return into.add(entry.mode, own.read(entry)) if entry and is_stored else entry
+
+    found = own.compare([effect["change"] for effect in effects])
+    steps = own.resolved(step for one in found for step in one.aside if step.path.startswith("/"))
+    chains = steps_by_path(steps).items()
+    return [FileChange(path, copied(c[0].before), copied(c[-1].after)) for path, c in chains]
 
 
 def relocated(messages: Sequence[AnyMessage], old: str, new: str) -> list[AnyMessage]:

@@ -81,7 +81,7 @@ class EffectRecorder:
             # The files here say nothing of what the call did there, and its log is there.
             blind = f"A call was cut short on {machine}, and what it changed there is not known."
             is_known = "before" in entry and "update" in entry
-            return result, update if is_known else combine(update, unrecorded(blind))
+            return result, update if is_known else combine(update, _unrecorded(blind))
         self.state.write(**update)
         known = len(self.state.effects)
         await asyncio.to_thread(remove_temporaries, map(Path, entry["only"]))
@@ -142,8 +142,10 @@ class EffectRecorder:
             is_running=is_running,
         )
         state.write(loop={"logged": found.end})
-        if found.gap and not state.turn.get("unrecorded"):
-            state.write(**unrecorded(found.gap))
+        if found.gap and found.gap != state.turn.get("unrecorded"):
+            state.write(**_unrecorded(found.gap))
+        elif found.note and not state.turn.get("unrecorded"):
+            state.write(turn={"unrecorded": found.note})
         unsure = []
         for change, is_sure in found.changes:
             effect = self.record(source or ("call" if is_sure else "background"), change)
@@ -165,7 +167,7 @@ class EffectRecorder:
         return [storable(path) for path in paths if changed_after(root / path, moment_ns)]
 
 
-def unrecorded(why: str) -> Update:
+def _unrecorded(why: str) -> Update:
     return {"turn": {"blind": why, "unrecorded": why}}
 
 

@@ -22,6 +22,7 @@ from graphcoder.graph.spending import Allowance
 from graphcoder.graph.state import Setup, State, Turn
 from graphcoder.graph.toolbox import offered_tools
 from graphcoder.policy.policy import Policy
+from graphcoder.policy.shell.script import programs_of
 from graphcoder.storage.store import local_folder
 from graphcoder.tools.base import Tool, function_schema
 from graphcoder.verify.changes import ChangeSet, Effect
@@ -145,7 +146,7 @@ class Run:
     def recorder(self) -> Recorder:
         is_mounted = bool(self.copy and self.copy.mounted)
         budget = self.settings.undo_budget_mb
-        return Recorder(self.snapshots, self.policy.workspace, budget, is_mounted)
+        return Recorder(self.snapshots, self.policy.workspace, budget, programs_of, is_mounted)
 
     @cached_property
     def copy(self) -> WorkingCopy | None:

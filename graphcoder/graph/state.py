@@ -125,6 +125,8 @@ class Attempt(TypedDict):
     """True for one that it made, false for one that it removed."""
     unstored: list[str]
     """What it changed that cannot be applied."""
+    elsewhere: NotRequired[Change]
+    """What its commands changed outside its copy."""
     question: NotRequired[dict[str, Any]]
     answer: NotRequired[dict[str, Any]]
 
@@ -338,7 +340,7 @@ class Loop(TypedDict, total=False):
     """Why the run ends."""
     summary_due: bool
     logged: int
-    """How many bytes of the thread's log of writes have become effects."""
+    """The position up to which the thread's log of writes has become effects."""
     rulings: dict[str, Ruling]
     """By call key, for the open calls."""
     follow_ups: dict[str, Redirect]

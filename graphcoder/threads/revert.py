@@ -22,8 +22,8 @@ from graphcoder.workspace.files import remove_temporaries
 from graphcoder.workspace.recording.keeper import MEGABYTE
 from graphcoder.workspace.snapshots.compare import FileChange
 from graphcoder.workspace.snapshots.history import Change, Snapshots
-from graphcoder.workspace.snapshots.objects import as_file, is_folder
-from graphcoder.workspace.undo.git_state import is_in_git, is_telling
+from graphcoder.workspace.snapshots.objects import is_folder
+from graphcoder.workspace.undo.git_state import is_telling
 from graphcoder.workspace.undo.plan import Plan, plan_revert
 from graphcoder.workspace.undo.restore import restore
 
@@ -71,7 +71,7 @@ class Revert:
         """Work out what to write. Unless forced, raise GraphcoderError if that would lose work."""
         if not (steps := self.work.steps):
             return Plan()
-        if not self.root.is_dir():
+        if not (self.root.is_dir() or str(self.root) in self.work.aside):
             raise GraphcoderError(f"The folder {self.root} is gone.", "Move it back first.")
         if interrupted := await self._interrupted():
             steps = await asyncio.to_thread(self._still_to_do, interrupted)
@@ -98,7 +98,7 @@ class Revert:
         own = [
             s for s in steps if not (s.path in self.work.aside or is_folder(s.before or s.after))
         ]
-        aside = list(set(steps) - set(own))
+        aside = [*set(steps) - set(own), *plan.lasting]
         change = await asyncio.to_thread(snapshots.pin, own, {}, _joined(aside)) if steps else None
         async with self.thread.journal.running(await self._key(), {"change": change}):
             await asyncio.to_thread(restore, snapshots, self.root, plan)
@@ -106,7 +106,7 @@ class Revert:
 
     def report(self, plan: Plan, task: str, *, conversation: bool) -> Report:
         def is_told(path: str) -> bool:
-            return not is_in_git(path) or is_telling(path)
+            return path not in plan.git_names or is_telling(plan.git_names[path])
 
         left = plan.left | plan.blocked
         return Report(
@@ -116,18 +116,18 @@ class Revert:
             task=task,
             files=outside_git(plan),
             conversation=conversation,
-            git=[file.path for file in plan.files if is_in_git(file.path) and is_told(file.path)],
+            git=[f.path for f in plan.files if f.path in plan.git_names and is_told(f.path)],
             overridden=list(filter(is_told, plan.conflicts)),
             doubtful=sorted(filter(is_told, self.work.doubtful)),
             gaps=[*self.work.gaps, *(f"{path} ({left[path]})" for path in filter(is_told, left))],
-            installed=sorted(self.work.installed),
+            installed=sorted({*self.work.installed, *plan.remade}),
         )
 
     def _still_to_do(self, interrupted: Change) -> list[FileChange]:
         """Clear up after a kill, and leave out what is done: a merge cannot be made twice."""
         [begun] = self._snapshots.compare([interrupted])
         remove_temporaries(self.root / step.path for step in begun.steps)
-        written = [step for step in begun.steps if as_file(step.after) and not is_in_git(step.path)]
+        written = [step for step in begun.files if step.after]
         now = self._snapshots.look([step.path for step in written])
         done = {step.path for step in written if now[step.path] == step.after}
         return [step for step in self.work.steps if step.path not in done]
@@ -164,4 +164,4 @@ def _joined(steps: Sequence[FileChange]) -> list[FileChange]:
 
 
 def outside_git(plan: Plan) -> list[FileChange]:
-    return [file for file in plan.files if not is_in_git(file.path)]
+    return [file for file in plan.files if file.path not in plan.git_names]

@@ -69,7 +69,8 @@ class Thread:
     async def with_calls_closed(self, skip_reason: str) -> tuple[State, Update]:
         """Return the state with every call and attempt closed, and the update that stores that."""
         state = NodeState(await self.state())
-        await asyncio.to_thread(self.run.given(state.before).recorder.await_stragglers)
+        if state.turn.get("status") == "running":
+            await asyncio.to_thread(self.run.given(state.before).recorder.await_stragglers)
         await abandon(state, self.run.given(state.before))
         await close_open_calls(state, self.run.given(state.before), skip_reason)
         return state.now, state.update

@@ -9,10 +9,12 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from graphcoder.errors import GraphcoderError, UsageError
 from graphcoder.graph.state import Attempts, Mark, State, Turn, Undo, View
+from graphcoder.policy.shell.git import after_globals
+from graphcoder.policy.shell.script import parse
 from graphcoder.storage.store import ThreadStore, this_machine
 from graphcoder.text import storable
 from graphcoder.threads.thread import recovered_state
@@ -23,8 +25,6 @@ from graphcoder.workspace.snapshots.coverage import INSTALLED
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.objects import LostSnapshot, as_file, is_ignored
 from graphcoder.workspace.snapshots.store import store_path
-
-_PUSHES = re.compile(r"\bgit\s+push\b")
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,16 @@ class StoredTurn:
         return [e for e in _made_here(self.effects) if e["workspace"] == self.workspace]
 
     @property
-    def commands(self) -> list[str]:
-        calls = [call for m in self.messages if isinstance(m, AIMessage) for call in m.tool_calls]
-        return [str(call["args"].get("command", "")) for call in calls]
+    def has_pushed(self) -> bool:
+        results = (m for m in self.messages if isinstance(m, ToolMessage) and m.status != "error")
+        worked = {result.tool_call_id for result in results}
+        calls = (call for m in self.messages if isinstance(m, AIMessage) for call in m.tool_calls)
+        texts = (str(call["args"].get("command", "")) for call in calls if call["id"] in worked)
+        parts = (part for text in texts if "push" in text for part in parse(text, Path()).parts)
+        words = ([word.text for word in part.words] for part in parts)
+        return any(
+            one[0] == "git" and one[1:][after_globals(one[1:]) :][:1] == ["push"] for one in words
+        )
 
     def view_before(self, now: View) -> View:
         """Return the view as the turn found it, but with today's system prompt."""
@@ -220,6 +227,9 @@ def turn_files(turn: StoredTurn, snapshots: Snapshots, *, doubtful_too: bool) ->
             found.gaps += [f"{name} (its snapshot is lost)" for name in names]
         else:
             found.add(each, (lambda _: False) if doubtful_too else partial(_is_unsure, effect))
+    for attempt in turn.record.get("attempts", {}).get("each", []):
+        if (elsewhere := attempt.get("elsewhere")) and snapshots.has(elsewhere):
+            found.add(snapshots.compare([elsewhere])[0], lambda _: False)
     forced = turn.mark.get("forced")
     if forced and snapshots.has(forced):
         overwritten = {step.path: step for step in snapshots.compare([forced])[0].steps}
@@ -235,7 +245,7 @@ def _is_unsure(effect: Effect, step: FileChange) -> bool:
 def other_gaps(turn: StoredTurn) -> list[str]:
     """Name what the turn may have done that no snapshot of its workspace shows."""
     gaps = list(filter(None, [turn.record.get("unrecorded", turn.record["blind"])]))
-    if any(map(_PUSHES.search, turn.commands)):
+    if turn.has_pushed:
         gaps.append("what `git push` sent")
     if machines := other_machines(turn.effects):
         gaps.append(f"what the turn did on {machines}")

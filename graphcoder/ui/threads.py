@@ -86,7 +86,7 @@ def undo_summary(report: "Report") -> str:
     sections = {
         "Git's state went back too:": [path.rpartition(".git/")[2] for path in report.git],
         f"Other edits were overwritten. `{opposite}` brings them back:": report.overridden,
-        "Packages are not covered. Install again to bring these into line:": report.installed,
+        "Not covered, since a tool can make these again:": report.installed,
         "Left, since these also changed outside the agent's calls:": report.doubtful,
         "Left as it is:": report.gaps,
     }

@@ -20,7 +20,7 @@ from tests.support.provider import call, calls, say
 from tests.support.repositories import fill, tree
 
 SLOW = "echo x >> log; echo early; sleep 0.2; echo $$ > ../pid; sleep 30"
-BY_A_DAEMON = f": docker; {SLOW}"
+BY_A_DAEMON = f"false && docker ps; {SLOW}"
 
 
 def start_slow_command(cli, agent, *others, slow=SLOW):

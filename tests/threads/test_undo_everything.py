@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from graphcoder import GraphcoderError
 from graphcoder.workspace.snapshots import scan
 from graphcoder.workspace.snapshots.store import MAX_FILE_BYTES, store_path
+from tests.support import attempts
 from tests.support.agent import PYTHON, Agent
 from tests.support.processes import eventually
 from tests.support.programs import needs, unprivileged
@@ -189,7 +191,9 @@ def test_what_cannot_be_kept_is_not_changed(agent, project, tmp_path):
 def test_without_privileges_modes_do_not_get_in_the_way(agent, project):
     fill(project, {"d/f": "mine", "locked": "mine"})
     (project / "locked").chmod(0)
-    agent.shell("echo agent > d/f; touch d/new; chmod -R a-w d; rm -f locked")
+    (project / "d").chmod(0o555)
+    modes = "chmod 0 d/f; chmod 644 d/f; chmod u+w d"
+    agent.shell(f"{modes}; echo agent > d/f; touch d/new; chmod -R a-w d; rm -f locked")
     assert "locked was not changed" in agent.outputs()[0]
     (project / "locked").chmod(0o600)
     assert agent.undo().is_complete
@@ -197,7 +201,7 @@ def test_without_privileges_modes_do_not_get_in_the_way(agent, project):
         ["d", "d/f", "locked"],
         "mine",
     )
-    assert os.access(project / "d", os.W_OK)
+    assert (os.access(project / "d", os.W_OK), os.access(project / "d/f", os.W_OK)) == (False, True)
 
 
 @pytest.mark.usefixtures("recording")
@@ -285,3 +289,85 @@ def test_a_damaged_store_costs_a_new_turn_nothing(agent, project, damage):
     assert (agent.undo().is_complete, (project / "a").read_text()) == (True, "precious")
     first = agent.undo()
     assert first.is_complete == (damage is remove_empty_folders) != (project / "b").exists()
+
+
+@pytest.mark.usefixtures("watched")
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ln -f d/f other",
+        "echo agent > linked",
+        "ln d/f new; echo agent >> new",
+        "cp -a d copy",
+        "cd ..; rm -rf project",
+        "echo the login screen; mkdir docker; rm other",
+        "kill $PPID; rm other",
+    ],
+)
+def test_odd_commands_are_undone_exactly(agent, project, command):
+    fill(project, {"d/f": "mine", "d/inner/g": "", "other": "old", "pair": "both"})
+    (project / "linked").hardlink_to(project / "pair")
+    before, agent.defaults["sandbox"] = tree(project), False
+    agent.shell(command)
+    assert tree(project) != before
+    assert (agent.undo().is_complete, tree(project)) == (True, before)
+    assert (project / "linked").samefile(project / "pair") or "rm -rf" in command
+
+
+@pytest.mark.usefixtures("recording")
+def test_a_folders_mode_comes_back(agent, project):
+    fill(project, {"shared/f": ""})
+    (project / "shared").chmod(0o2770)
+    agent.shell("rm -r shared")
+    agent.undo()
+    assert (project / "shared").stat().st_mode & 0o7777 == 0o2770
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_step_ends_while_its_program_computes(agent, project):
+    def save():
+        log = next(store_path(project).glob("logs/*"))
+        eventually(lambda: '"after"' in log.read_text(), 5)
+        fill(project, {"started": "mine"})
+
+    meanwhile(project, save)
+    agent.shell(": > started; while [[ ! -e go ]]; do :; done")
+    with pytest.raises(GraphcoderError, match=r"started: .* edited since"):
+        agent.undo()
+
+
+@pytest.mark.parametrize("since", ["db", "db-wal"])
+def test_a_database_and_its_journal_go_back_together_or_not_at_all(agent, project, since):
+    fill(project, {".gitignore": "db*\n", "db": "old", "db-shm": "old"})
+    agent.shell("echo agent > db; rm db-shm")
+    fill(project, {since: "mine"})
+    mine = tree(project)
+    assert (agent.undo().is_complete, tree(project)) == (False, mine)
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_new_virtualenv_is_not_left_half_there(agent, project):
+    agent.shell(f"{PYTHON} -m venv --without-pip venv")
+    made = tree(project)
+    assert (agent.undo().installed, tree(project)) == (["venv"], made)
+
+
+@pytest.mark.usefixtures("watched")
+def test_a_store_that_is_lost_during_a_command_still_keeps_what_follows(agent, project):
+    fill(project, {"a": "precious"})
+    agent.shell("touch f{1..50}")
+    meanwhile(project, lambda: store_path(project).rename(project.parent / "lost"))
+    agent.shell(f"{AWAIT_USER}; rm a")
+    agent.undo()
+    assert (project / "a").read_text() == "precious"
+
+
+@pytest.mark.usefixtures("watched")
+def test_what_an_attempt_changes_outside_its_copy_comes_back(agent, project):
+    commit(project, {"a": "1"})
+    fill(Path.home(), {"thesis.txt": "mine"})
+    attempts.script(agent.provider, ["rm ~/thesis.txt"], ["echo 2 > a"])
+    agent.provider.when(attempts.COMPARER, say("1"))
+    agent.run("go", attempts=2, review=False, sandbox=False)
+    assert not (Path.home() / "thesis.txt").exists()
+    assert (agent.undo().is_complete, (Path.home() / "thesis.txt").read_text()) == (True, "mine")

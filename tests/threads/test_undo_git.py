@@ -10,6 +10,7 @@ from tests.support.repositories import IDENTITY, commit, fill, git, git_state, t
 
 pytestmark = needs("git")
 COMMIT = "echo agent > a; git commit -qam agent"
+MINE = "echo mine > mine; git add mine; git commit -qm mine"
 
 
 @pytest.fixture(autouse=True)
@@ -110,3 +111,62 @@ def test_a_repository_that_the_turn_made_goes_unless_it_has_been_used(agent, pro
         commit(project / "new", {"mine": "1"}, "mine")
     assert agent.undo().is_complete != is_used
     assert subjects(project / "new") == ["mine"] if is_used else not (project / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "since", "question", "answer"),
+    [
+        ("git gc -q", f"{MINE}; git gc -q", "log -1 --format=%s", "mine"),
+        ("echo agent > a; git add a", "git commit -qm mine", "diff --cached --name-only", ""),
+        ("git stash drop", "git gc -q --prune=now", "log -1 --all --format=%s --grep=WIP", ""),
+        ("git worktree add -q linked wip", f"cd linked; {MINE}", "-C linked status -s", ""),
+        (
+            "git clone -q --bare . out.git",
+            f"{MINE}; git push -q out.git main",
+            "-C out.git log --format=%s main",
+            "mine Second Start",
+        ),
+    ],
+)
+def test_what_the_user_has_built_on_is_left_in_working_order(
+    agent, project, command, since, question, answer
+):
+    fill(project, {".git/info/exclude": "linked\nout.git\n"})
+    agent.shell(command)
+    user(project, since)
+    assert not agent.undo().is_complete
+    assert git(project, *question.split()).decode().split() == answer.split()
+    git(project, "fsck")
+
+
+def test_a_merge_that_the_user_has_moved_on_from_is_not_reopened(agent, project):
+    user(project, f"git commit -m staged; git switch packed; {COMMIT}; git merge main || true")
+    agent.shell("git merge --abort")
+    user(project, MINE)
+    agent.undo()
+    assert not (project / ".git/MERGE_HEAD").exists()
+
+
+def test_a_git_folder_of_another_name_keeps_its_objects(agent, project):
+    user(project, "git clone --bare . ../.bare; git -C ../.bare worktree add ../main main")
+    agent.defaults["workspace"] = place = project.parent / "main"
+    agent.shell(COMMIT)
+    user(place, MINE)
+    agent.undo()
+    assert subjects(place) == ["mine", "agent", "Second", "Start"]
+
+
+def test_redo_brings_back_objects_that_git_has_pruned(agent, project):
+    agent.shell(COMMIT)
+    agent.undo()
+    user(project, "git prune")
+    assert (agent.redo().is_complete, subjects(project)[0]) == (True, "agent")
+
+
+@pytest.mark.parametrize(
+    ("command", "has_pushed"),
+    [("echo 'Then git push' >> a", False), ("git -C . push -q . main:other", True)],
+)
+def test_a_push_is_admitted(agent, command, has_pushed):
+    agent.shell(command)
+    assert agent.undo().gaps == ["what `git push` sent"] * has_pushed

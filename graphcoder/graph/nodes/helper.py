@@ -17,7 +17,7 @@ from graphcoder.graph import history
 from graphcoder.graph.child import Checkpoint, Child
 from graphcoder.graph.connections import command_before
 from graphcoder.graph.context.system_prompt import subagent_prompt
-from graphcoder.graph.effects import EffectRecorder, unrecorded
+from graphcoder.graph.effects import EffectRecorder
 from graphcoder.graph.node_state import NodeState, combine
 from graphcoder.graph.run import Run
 from graphcoder.graph.spending import Allowance
@@ -114,7 +114,7 @@ class Helper:
             parent.write(effects=effects)
         parent.write(turn=Turn(blind=turn["blind"] or parent.turn["blind"]))
         if gap := turn.get("unrecorded"):
-            parent.write(**unrecorded(gap))
+            parent.write(turn={"unrecorded": gap})
         parent.write(loop={"logged": _logged(parent.loop, child["loop"])})
         parent.spend(child.get("spent", {}), steps)
         parent.grant(child["setup"].get("grants", []))

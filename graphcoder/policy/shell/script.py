@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphcoder.policy.shell import wrappers
 from graphcoder.policy.shell.syntax import REDIRECTS, SUBSTITUTIONS, Source, outermost
 from graphcoder.policy.shell.words import Word, literal
+from graphcoder.text import storable
 from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.patterns import is_fixed
 
@@ -80,6 +81,12 @@ class _After(NamedTuple):
 
     success: Folders
     anyhow: Folders
+
+
+def programs_of(command: str) -> set[str]:
+    """Return the programs that a command line runs, and the wrappers around them."""
+    parts = parse(storable(command), Path()).parts
+    return {layer[0].text for part in parts for layer in part.layers if layer}
 
 
 def parse(command: str, folder: Path) -> Script:

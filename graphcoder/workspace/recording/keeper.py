@@ -8,12 +8,16 @@ import errno
 import fcntl
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.workspace.recording.log import Step, WriteLog, begun, finished
+from graphcoder.workspace.snapshots.coverage import LEFT_OUT
 from graphcoder.workspace.snapshots.objects import Entry, is_marker
 from graphcoder.workspace.snapshots.store import Store, describe, open_store
 
@@ -44,10 +48,13 @@ class Keeper:
     def is_waiting(self) -> bool:
         return bool(self._open)
 
-    def before(self, paths: Iterable[bytes], is_over: IsOver = lambda: False) -> None:
+    def before(
+        self, paths: Iterable[bytes], is_over: IsOver = lambda: False, *, keeps_bytes: bool = False
+    ) -> None:
         """Begin a step for each path that has none. Raises CannotKeep.
 
-        `is_over` tells whether the change that is about to happen has happened.
+        `is_over` tells whether the change that is about to happen has happened. One that
+        `keeps_bytes`, such as a change of mode, is never refused for a file's size or secrecy.
         """
         new = []
         for path in paths:
@@ -57,10 +64,10 @@ class Keeper:
                 new.append(path)
         if not new:
             return
-        self._check_budget(new)
+        self._check_budget([] if keeps_bytes else new)
         try:
             with open_store(self._store) as store:
-                states = {path: self._keep(store, path) for path in new}
+                states = {path: self._keep(store, path, keeps_bytes) for path in new}
                 self._log.append(begun(path, entry) for path, entry in states.items())
         except GraphcoderError as error:
             raise CannotKeep(new[0], f"{error.cause} {error.remedy}", errno.ENOSPC) from error
@@ -92,8 +99,10 @@ class Keeper:
             if path not in quiet:
                 self._open[path] = (after, is_over)
 
-    def _keep(self, store: Store, path: bytes) -> Entry | None:
+    def _keep(self, store: Store, path: bytes, keeps_bytes: bool) -> Entry | None:
         entry = describe(store.objects, path)
+        if keeps_bytes and (_size(path) > self._room or not os.access(path, os.R_OK)):
+            return entry
         # What the command itself has left there is not needed to take the command back.
         if entry and is_marker(entry) and entry != self._left_as.get(path):
             try:
@@ -112,6 +121,35 @@ class Keeper:
                 errno.EDQUOT,
             )
         self._room -= total
+
+
+@dataclass
+class HardLinks:
+    """Finds a file's other names in the workspace, which change along with it."""
+
+    root: bytes
+
+    def names(self, path: bytes) -> list[bytes]:
+        with suppress(OSError):
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                return list({path, *self._by_inode.get(status.st_ino, ())})
+        return [path]
+
+    def look_again(self) -> None:
+        vars(self).pop("_by_inode", None)
+
+    @cached_property
+    def _by_inode(self) -> dict[int, list[bytes]]:
+        found, pending = defaultdict(list), [self.root]
+        while pending:
+            with suppress(OSError), os.scandir(pending.pop()) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        found[entry.inode()].append(entry.path)
+                    elif entry.name not in LEFT_OUT:
+                        pending.append(entry.path)
+        return found
 
 
 def moving(source: bytes, target: bytes, counts: Callable[[bytes], bool]) -> Iterator[bytes]:

@@ -1,7 +1,10 @@
 """A thread's log of writes, which several processes append to.
 
 A line is JSON. `before` alone says that a path is about to change, and its old bytes are stored.
-With `after` it is a finished step. `gap` says what could not be recorded.
+With `after` it is a finished step. `gap` and `note` say what could not be recorded.
+
+The first line is the time at which the log was made, and positions count from that number. So one
+that takes the place of a lost log lies wholly after it.
 """
 
 import fcntl
@@ -12,10 +15,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from graphcoder.locations import private_dir
-from graphcoder.workspace.snapshots.objects import Entry
+from graphcoder.workspace.snapshots.objects import Entry, write_whole
 
 Line = dict[str, Any]
 
@@ -36,6 +39,7 @@ class Reading:
     unfinished: dict[bytes, Entry | None] = field(default_factory=dict)
     """How each path was whose step has begun and not ended."""
     gap: str = ""
+    note: str = ""
 
 
 def begun(path: bytes, before: Entry | None) -> Line:
@@ -52,9 +56,10 @@ def finished(step: Step) -> Line:
 class WriteLog:
     path: Path
 
-    def size(self) -> int:
+    def end(self) -> int:
         try:
-            return self.path.stat().st_size
+            with self.path.open("rb") as file:
+                return _origin(file) + file.seek(0, os.SEEK_END)
         except OSError:
             return 0
 
@@ -66,13 +71,14 @@ class WriteLog:
                     data = data[file.write(data) :]
 
     def read(self, start: int) -> Reading:
-        """Read the whole lines from `start` on. A log that has been lost begins again."""
-        if (size := self.size()) <= start:
-            return Reading(size)
+        """Read the whole lines from `start` on."""
+        if (end := self.end()) <= start:
+            return Reading(end)
         with self.path.open("rb") as file:
-            file.seek(start)
+            origin = _origin(file)
+            file.seek(max(start - origin, file.tell()))
             *lines, rest = file.read().split(b"\n")
-            reading = Reading(file.tell() - len(rest))
+            reading = Reading(origin + file.tell() - len(rest))
         for text in filter(None, lines):
             try:
                 _take_in(reading, json.loads(text))
@@ -98,13 +104,26 @@ class WriteLog:
                 time.sleep(0.005)
 
     def _open(self) -> int:
-        private_dir(self.path.parent)
-        return os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        with suppress(FileNotFoundError):
+            return os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        folder = os.open(private_dir(self.path.parent), os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if not self.path.exists():
+                write_whole(self.path.parents[1], self.path, b"%d\n" % (time.time_ns() // 1000))
+        finally:
+            os.close(folder)
+        return os.open(self.path, os.O_WRONLY | os.O_APPEND)
+
+
+def _origin(file: BinaryIO) -> int:
+    first = file.readline(32).strip()
+    return int(first) if first.isdigit() else 0
 
 
 def _take_in(reading: Reading, line: Line) -> None:
-    if "gap" in line:
-        reading.gap = line["gap"]
+    if "path" not in line:
+        reading.gap, reading.note = line.get("gap", reading.gap), line.get("note", reading.note)
         return
     path, before = line["path"].encode("latin-1"), line["before"] and Entry(*line["before"])
     if "after" not in line:

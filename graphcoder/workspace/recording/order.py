@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from graphcoder.locations import SOURCE_DIR
+from graphcoder.workspace.cleanup import end_sessions
 from graphcoder.workspace.recording.log import WriteLog
 from graphcoder.workspace.recording.reach import Reach
 
@@ -115,8 +116,9 @@ class Supervised:
 
     def poll(self) -> int | None:
         if self.returncode is None and self._channel.poll():
-            ended = self._receive(-signal.SIGKILL)
-            self.returncode = ended if isinstance(ended, int) else None
+            if not isinstance(ended := self._receive(EOFError()), int):
+                end_sessions({self.pid})  # Without its supervisor, it could write nothing.
+            self.returncode = ended if isinstance(ended, int) else -signal.SIGKILL
         return self.returncode
 
     def __enter__(self) -> "Supervised":

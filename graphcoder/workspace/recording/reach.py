@@ -62,7 +62,7 @@ class Reach:
             return b""
         if path in self.never:
             return path
-        if path in (*self.also, *self.temporary, self.home, b""):
+        if path in (*self.also, *self.temporary, self.home, b"/run/media", b""):
             return b"" if self.elsewhere else b"/"
         return path if path in _SYSTEM else None
 

@@ -4,37 +4,33 @@ Every method blocks, and raises GraphcoderError if the store fails.
 """
 
 import os
-import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 
 from graphcoder.errors import ActionError, GraphcoderError
 from graphcoder.locations import attempts_dir, data_dir, settings_dir
 from graphcoder.workspace.paths import Workspace, find_program, real_path, repository_top
-from graphcoder.workspace.recording.keeper import CannotKeep, Keeper
+from graphcoder.workspace.recording.keeper import CannotKeep, HardLinks, Keeper
 from graphcoder.workspace.recording.log import Step, WriteLog
 from graphcoder.workspace.recording.order import LAST_WORDS_SECONDS, Order, Supervised, server
 from graphcoder.workspace.recording.reach import Reach
 from graphcoder.workspace.recording.scans import Scans
 from graphcoder.workspace.snapshots.compare import FileChange
-from graphcoder.workspace.snapshots.coverage import OwnFiles, Tracked, git_folders
+from graphcoder.workspace.snapshots.coverage import HEAD_LOGS, OwnFiles, Tracked, git_folders
 from graphcoder.workspace.snapshots.history import Change, Snapshots
 from graphcoder.workspace.snapshots.objects import as_file
 from graphcoder.workspace.snapshots.store import describe, log_path, open_store
 from graphcoder.workspace.watchdog import Child, Spawn, spawn
 
-_WORD = re.compile(r"[\w./+-]+")
-_MOST_WORDS = 60
-_DELEGATING = frozenset(
-    {"docker", "docker-compose", "podman", "buildah", "tmux", "screen", "systemd-run", "bazel"}
-)
-"""Programs that have a daemon, or a privileged helper, do the work."""
+_DELEGATING = frozenset({"docker", "docker-compose", "tmux", "screen", "systemd-run", "bazel"})
+"""Programs that have a daemon do the work."""
+_ROOTLESS = ("podman", "buildah")
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,10 @@ class Collected:
     """Where the next collection begins."""
     changes: list[tuple[Change, bool]]
     """Each with whether it is certainly the thread's."""
-    gap: str
+    gap: str = ""
+    """Why the changes may lack some of the project's own files."""
+    note: str = ""
+    """What else they may lack."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,8 @@ class Recorder:
     snapshots: Snapshots
     workspace: Workspace
     budget_mb: int
+    programs_of: Callable[[str], Collection[str]]
+    """Gives the programs that a command line runs."""
     is_mounted: bool = False
     """The workspace is a copy, which commands see at the path of its origin."""
     elsewhere: bool = True
@@ -61,13 +62,20 @@ class Recorder:
 
     def spawner(self, command: str, *, confined: bool) -> Spawn:
         """Get ready for a command, and return what starts it. Raises ActionError."""
-        if (confined or not _escapes_watching(command)) and server.works():
-            return partial(self._start_watched, self._reach(), confined or self.is_mounted)
+        programs = () if confined else self.programs_of(command)
+        privileged = next(filter(_needs_privileges, programs), "") if os.geteuid() else ""
+        is_watched = not privileged and server.works()
         try:
-            self.begin_scanning()
-        except GraphcoderError as error:
+            if not is_watched or not _DELEGATING.isdisjoint(Path(one).name for one in programs):
+                self.begin_scanning()
+            if privileged and self.elsewhere:
+                note = f"what a command with {privileged} did outside the workspace"
+                self._log.append([{"note": note}])
+        except (GraphcoderError, OSError) as error:
             raise ActionError(f"The command did not run. {error}") from error
-        return spawn
+        if not is_watched:
+            return spawn
+        return partial(self._start_watched, self._reach(), confined or self.is_mounted)
 
     def begin_scanning(self) -> None:
         """Count whatever changes in the workspace, until the next collection."""
@@ -80,13 +88,14 @@ class Recorder:
         self.snapshots.include(path)
         missing = [folder for folder in path.parents if not os.path.lexists(folder)]
         try:
-            keeper.before(map(os.fsencode, [path, *missing]))
+            links = HardLinks(os.fsencode(self.workspace.root)).names(os.fsencode(path))
+            keeper.before([*links, *map(os.fsencode, missing)])
         except CannotKeep as refusal:
             raise ActionError(str(refusal)) from refusal
         return keeper
 
     def end(self) -> int:
-        return self._log.size()
+        return self._log.end()
 
     def unread(self, start: int) -> list[str]:
         """Return the project's files that have changed since `start`. This writes nothing."""
@@ -107,7 +116,7 @@ class Recorder:
         scans go on.
         """
         if not (self.end() or self._scans.are_on):  # The store is gone, and need not be made again.
-            return Collected(0, [], "")
+            return Collected(0, [])
         with open_store(self.snapshots.store) as store:
             if self._scans.are_on:
                 self._scans.cut(store, is_sure=after_call, go_on=is_running)
@@ -118,11 +127,11 @@ class Recorder:
                     now = describe(store.objects, path)
                     reading.steps.append(Step(path, before, now, is_sure=after_call))
         changes = [
-            (self.snapshots.pin_sorted(files), is_sure)
+            (self.snapshots.pin_sorted([*files, *self._witnesses(files)]), is_sure)
             for is_sure, steps in groupby(reading.steps, lambda step: step.is_sure)
             for files in self._layers(list(steps))
         ]
-        return Collected(reading.end, changes, reading.gap)
+        return Collected(reading.end, changes, reading.gap, reading.note)
 
     def await_stragglers(self) -> None:
         """After a crash, wait until the supervisors of the dead process have finished the log."""
@@ -139,6 +148,16 @@ class Recorder:
                 chain.append(FileChange(os.fsdecode(path.removeprefix(root)), first, after))
         for depth in range(max(map(len, chains.values()), default=0)):
             yield [chain[depth] for chain in chains.values() if len(chain) > depth]
+
+    def _witnesses(self, files: Sequence[FileChange]) -> list[FileChange]:
+        """Note where HEAD stood when git's index changed, as steps that change nothing."""
+        indexes = (file.path for file in files if file.path.endswith("/index"))
+        folders = (path.removesuffix("index") for path in indexes)
+        logs = {folder + log for folder in folders for log in HEAD_LOGS}
+        logs = {log for log in logs if (self.workspace.root / log).is_file()}
+        if not (logs := logs - {file.path for file in files}):
+            return []
+        return [FileChange(log, now, now) for log, now in self.snapshots.look(sorted(logs)).items()]
 
     def _start_watched(
         self,
@@ -171,8 +190,7 @@ class Recorder:
         ours = (data_dir(), settings_dir(), attempts_dir(), self.snapshots.store.parent)
         return Reach(
             root=os.fsencode(workspace.root).rstrip(b"/"),
-            # An attempt's record goes when its copy does.
-            elsewhere=self.elsewhere and workspace.origin is None,
+            elsewhere=self.elsewhere,
             also=encoded(*workspace.also, *([top, *git_folders(top)] if top else [])),
             home=encoded(Path.home())[0].rstrip(b"/"),
             never=encoded(*ours),
@@ -191,16 +209,9 @@ class Recorder:
         return Scans(self._log, folders, self.workspace.hidden)
 
 
-def _escapes_watching(command: str) -> bool:
-    """Return whether the command names a program that a filter would miss, or would break.
-
-    Under a filter no program gains privileges, which `sudo` and snaps need to.
-    """
-    words = list(islice(dict.fromkeys(_WORD.findall(command)), _MOST_WORDS))
-    if not _DELEGATING.isdisjoint(word.rpartition("/")[2] for word in words):
-        return True
-    programs = filter(None, map(shutil.which, words)) if os.geteuid() else ()
-    return any(
-        program.startswith("/snap/") or Path(program).stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
-        for program in programs
-    )
+def _needs_privileges(name: str) -> bool:
+    """Return whether a filter would break the program: under one, none gains privileges."""
+    if not (program := shutil.which(name)):
+        return False
+    is_set = Path(program).stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
+    return bool(is_set) or program.startswith("/snap/") or Path(name).name in _ROOTLESS

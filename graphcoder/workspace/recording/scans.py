@@ -42,7 +42,8 @@ class Scans:
                 if name and (is_loss(old, new) or not (is_marker(old) or is_marker(new))):
                     scanner.release(store, old, new)
                     path = os.fsencode(folder).rstrip(b"/") + b"/" + name
-                    before, after = (FOLDER if is_folder(one) else one for one in (old, new))
+                    known = FOLDER._replace(mode=scanner.folder_modes.get(path + b"/", FOLDER.mode))
+                    before, after = (known if is_folder(one) else one for one in (old, new))
                     lines.append(finished(Step(path, before, after, is_sure)))
         self.log.append(lines)
         if go_on:

@@ -9,10 +9,11 @@ import fcntl
 import os
 import struct
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-Kind = Literal["open", "open2", "write", "create", "remove", "move"]
-"""`write` follows a last symlink, `create` fails on what exists, and `open` has flags that tell."""
+Kind = Literal["open", "open2", "write", "mode", "create", "link", "remove", "move"]
+"""`write` and `mode` follow a last symlink. `create` and `link` fail on what exists."""
 Place = tuple[int | None, int | None]
 """The arguments that hold a path's folder and its name."""
 
@@ -23,16 +24,19 @@ _CALLS: dict[str, tuple[int, int | None, Kind, tuple[Place, ...]]] = {
     "openat2": (437, 437, "open2", ((0, 1),)),
     "creat": (85, None, "write", ((None, 0),)),
     "truncate": (76, 45, "write", ((None, 0),)),
-    "chmod": (90, None, "write", ((None, 0),)),
-    "fchmod": (91, 52, "write", ((0, None),)),
-    "fchmodat": (268, 53, "write", ((0, 1),)),
-    "fchmodat2": (452, 452, "write", ((0, 1),)),
+    "chmod": (90, None, "mode", ((None, 0),)),
+    "fchmod": (91, 52, "mode", ((0, None),)),
+    "fchmodat": (268, 53, "mode", ((0, 1),)),
+    "fchmodat2": (452, 452, "mode", ((0, 1),)),
+    # An access list sets the mode too.
+    "setxattr": (188, 5, "mode", ((None, 0),)),
+    "fsetxattr": (190, 7, "mode", ((0, None),)),
     "mkdir": (83, None, "create", ((None, 0),)),
     "mkdirat": (258, 34, "create", ((0, 1),)),
     "mknod": (133, None, "create", ((None, 0),)),
     "mknodat": (259, 33, "create", ((0, 1),)),
-    "link": (86, None, "create", ((None, 1),)),
-    "linkat": (265, 37, "create", ((2, 3),)),
+    "link": (86, None, "link", ((None, 1),)),
+    "linkat": (265, 37, "link", ((2, 3),)),
     "symlink": (88, None, "create", ((None, 1),)),
     "symlinkat": (266, 36, "create", ((1, 2),)),
     "rmdir": (84, None, "remove", ((None, 0),)),
@@ -58,7 +62,7 @@ _MOST_LINKS = 40
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _PAUSE, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _SET_FILTER, _NEW_LISTENER, _KEEP_SPECULATION, _IGNORE_SIGNALS = 1, 8, 4, 32
-_NO_NEW_PRIVILEGES, _ADOPT_ORPHANS = 38, 36
+_NO_NEW_PRIVILEGES, _ADOPT_ORPHANS, _SET_NAME = 38, 36, 15
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _WAKE_ON_THIS_CORE = 1
 _NOTICE = struct.Struct("QIIiIQ6Q")
@@ -86,6 +90,10 @@ class Target(NamedTuple):
 def adopt_orphans() -> None:
     """Stay the ancestor of all that is started. Many systems let only those read its memory."""
     _libc.prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
+
+
+def set_name(name: bytes) -> None:
+    _libc.prctl(_SET_NAME, name, 0, 0, 0)
 
 
 def pause_writes() -> int:
@@ -126,7 +134,7 @@ def _filter(machine: int) -> list[tuple[int, int, int, int]]:
 
 
 def receive(listener: int) -> Call | None:
-    """Return the next call, or None if its thread has died or been interrupted meanwhile."""
+    """Wait for the next call. Return None if its thread has died or been interrupted meanwhile."""
     notice = bytearray(_NOTICE.size)
     try:
         fcntl.ioctl(listener, _RECEIVE, notice)
@@ -143,14 +151,29 @@ def answer(listener: int, call: Call, error: int = 0) -> None:
         fcntl.ioctl(listener, _SEND, reply)
 
 
-def is_over(call: Call) -> bool:
-    """Return True only if the call has certainly been carried out."""
-    try:
-        with open(f"/proc/{call.task}/syscall", "rb", buffering=0) as file:  # noqa: PTH123
-            doing = file.read(32).split()[0]
-    except (OSError, IndexError):
-        return True
-    return doing not in (b"running", b"%d" % call.number)
+class Progress:
+    """Tells which calls have certainly been carried out. The kernel does not say."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, tuple[int, int | None]] = {}
+        """By thread: its latest call, and its processor time when that was first asked about."""
+
+    def note(self, call: Call) -> None:
+        self._latest[call.task] = (call.key, None)
+
+    def is_over(self, call: Call) -> bool:
+        key, earlier = self._latest[call.task]
+        if key != call.key:
+            return True
+        try:
+            doing = Path(f"/proc/{call.task}/syscall").read_bytes().split()[0]
+            status = Path(f"/proc/{call.task}/task/{call.task}/stat").read_bytes()
+        except (OSError, IndexError):
+            return True
+        ticks = int(status.rpartition(b")")[2].split()[11])
+        self._latest[call.task] = (key, ticks if earlier is None else earlier)
+        has_computed = earlier is not None and ticks > earlier + 1
+        return has_computed or doing not in (b"running", b"%d" % call.number)
 
 
 def intent_of(call: Call) -> tuple[Kind, list[Target]]:
@@ -172,7 +195,9 @@ def intent_of(call: Call) -> tuple[Kind, list[Target]]:
         for folder, name in places:
             text = b"" if name is None else os.pread(memory, 4096, call.arguments[name])
             start = _AT_FDCWD if folder is None else ctypes.c_int(call.arguments[folder]).value
-            targets.append(_resolved(call.task, start, text.partition(b"\0")[0], kind == "write"))
+            targets.append(
+                _resolved(call.task, start, text.partition(b"\0")[0], kind in ("write", "mode"))
+            )
     except (OSError, OverflowError) as error:
         for target in targets:
             os.close(target.folder)

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,7 +20,7 @@ from multiprocessing.connection import Connection
 
 from graphcoder.errors import GraphcoderError
 from graphcoder.workspace.recording import seccomp
-from graphcoder.workspace.recording.keeper import CannotKeep, Keeper, moving
+from graphcoder.workspace.recording.keeper import CannotKeep, HardLinks, Keeper, moving
 from graphcoder.workspace.recording.log import Step, finished
 from graphcoder.workspace.recording.order import LAST_WORDS_SECONDS, Order
 from graphcoder.workspace.snapshots.coverage import CACHE_MARKS, INSTALLED
@@ -36,6 +37,9 @@ _filtered = ThreadPoolExecutor(1)
 def serve(descriptor: int) -> None:
     """Say whether commands can be watched here, then start them until graphcoder is gone."""
     control = socket.socket(fileno=descriptor)
+    # A command's `pkill python` is not meant for us. A handler, since commands inherit SIG_IGN.
+    seccomp.set_name(b"graphcoder-undo")
+    signal.signal(signal.SIGTERM, lambda *_: None)
     if (trial := os.fork()) == 0:
         try:
             os._exit(0 if _can_watch() else 1)
@@ -73,6 +77,9 @@ class _Supervisor:
         self._channel = channel
         self._keeper: Keeper | None = Keeper(order.store, order.log, order.budget_mb)
         self._server, self._last_seen = os.getppid(), time.monotonic()
+        self._lock = threading.Lock()
+        self._progress = seccomp.Progress()
+        self._links = HardLinks(order.reach.root)
         self._stderr = -1
         self._told: set[object] = set()
         self._refusals = 0
@@ -107,27 +114,42 @@ class _Supervisor:
         os.close(stdout)
         self._stderr = stderr
         self._send(shell.pid)
-        self._watch(listener, exits, shell.pid, held)
+        threading.Thread(target=self._answer, args=(listener, wake), daemon=True).start()
+        self._watch(exits, shell.pid, held)
 
-    def _watch(self, listener: int, exits: int, shell: int, held: int) -> None:
-        """Answer calls until the command's last process is gone."""
-        poller = select.poll()
-        poller.register(listener, select.POLLIN)
-        poller.register(exits, select.POLLIN)
-        due = 0.0
+    def _answer(self, listener: int, wake: int) -> None:
+        """Answer calls. Until one is received, a signal can make it fail, so this does no more."""
+        try:
+            while True:
+                if call := seccomp.receive(listener):
+                    with self._lock:
+                        was_idle = not self._is_waiting
+                        error = self._admit(call)
+                        if was_idle and self._is_waiting:
+                            with suppress(BlockingIOError):
+                                os.write(wake, b".")
+                    seccomp.answer(listener, call, error)
+        finally:
+            os._exit(1)  # Or the command would wait for ever.
+
+    @property
+    def _is_waiting(self) -> bool:
+        return bool(self._keeper and self._keeper.is_waiting)
+
+    def _watch(self, wakes: int, shell: int, held: int) -> None:
+        """End steps as they fall quiet, until the command's last process is gone."""
+        poller, due = select.poll(), time.monotonic() + _SETTLE_MS / 1000
+        poller.register(wakes, select.POLLIN)
         while True:
-            is_waiting = self._keeper and self._keeper.is_waiting
-            for descriptor, _ in poller.poll(_SETTLE_MS if is_waiting else _IDLE_MS):
-                if descriptor == exits:
-                    os.read(exits, 4096)
-                    if not self._reap(shell):
-                        return
-                elif call := seccomp.receive(listener):
-                    seccomp.answer(listener, call, self._admit(call))
-            if self._keeper and time.monotonic() >= due:
-                self._settle()
-                self._retire_if_orphaned(held)
-                due = time.monotonic() + _SETTLE_MS / 1000
+            if poller.poll(_SETTLE_MS if self._is_waiting else _IDLE_MS):
+                os.read(wakes, 4096)
+            with self._lock:
+                if not self._reap(shell):
+                    return
+                if self._keeper and time.monotonic() >= due:
+                    self._settle()
+                    self._retire_if_orphaned(held)
+                    due = time.monotonic() + _SETTLE_MS / 1000
 
     def _retire_if_orphaned(self, held: int) -> None:
         """Stop logging soon after graphcoder has gone. A daemon works on, but is no thread's."""
@@ -161,8 +183,11 @@ class _Supervisor:
         """Keep what the call is about to change. Return the error that it must fail with, or 0."""
         if not self._keeper:
             return 0
+        self._progress.note(call)
         try:
-            self._keeper.before(self._paths_of(call), partial(seccomp.is_over, call))
+            kind, paths = self._paths_of(call)
+            is_over = partial(self._progress.is_over, call)
+            self._keeper.before(paths, is_over, keeps_bytes=kind == "mode")
         except CannotKeep as refusal:
             self._refusals += 1
             if self._refusals <= _MOST_REFUSALS_TOLD:
@@ -176,7 +201,7 @@ class _Supervisor:
             return errno.ENAMETOOLONG if error.errno == errno.ENAMETOOLONG else 0
         return 0
 
-    def _paths_of(self, call: seccomp.Call) -> list[bytes]:
+    def _paths_of(self, call: seccomp.Call) -> tuple[seccomp.Kind, list[bytes]]:
         if self._has_marked:
             self._has_marked = False
             self._order.reach.look_again()
@@ -185,13 +210,17 @@ class _Supervisor:
             paths = [self._order.real_path(target.path) for target in targets]
             counted = [pair for pair in zip(paths, targets, strict=True) if self._counts(pair[0])]
             if not any(_is_reached(path, target.folder) for path, target in counted):
-                return []
+                return kind, []
         finally:
             for target in targets:
                 os.close(target.folder)
         if kind == "move":
-            return list(dict.fromkeys(moving(paths[0], paths[1], self._counts)))
-        return [] if kind == "create" and os.path.lexists(paths[0]) else paths
+            return kind, list(dict.fromkeys(moving(paths[0], paths[1], self._counts)))
+        if kind in ("write", "mode") and b"/.git/" not in paths[0]:
+            return kind, self._links.names(paths[0])
+        if kind == "link":
+            self._links.look_again()
+        return kind, [] if kind in ("create", "link") and os.path.lexists(paths[0]) else paths
 
     def _counts(self, path: bytes) -> bool:
         reach = self._order.reach

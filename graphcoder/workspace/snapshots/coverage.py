@@ -23,6 +23,8 @@ LEFT_OUT = {
 # Not the whole folder: after `python -m venv .` it holds the user's code too.
 _VIRTUALENV_PARTS = (b"bin", b"etc", b"include", b"lib", b"lib64", b"pyvenv.cfg", b"share")
 HISTORIES = (b".git", b".hg", b".jj", b".svn")
+HEAD_LOGS = ("logs/HEAD", "reftable/tables.list")
+"""In a git folder, the last line of one of these changes with every commit or switch."""
 INSTALLED = (b"/.venv", b"/node_modules")
 CACHE_MARKS = (b"/CACHEDIR.TAG", b"/pyvenv.cfg")
 _BUILT_BESIDE = {

@@ -110,6 +110,8 @@ class Scanner:
 
     def __init__(self, root: Path, *, wide: bool) -> None:
         self._wide = wide
+        self.folder_modes: dict[bytes, int] = {}
+        """By each folder's path, with a last slash: its mode when it was last seen."""
         self.limitation: str | None = None
         self._root = root
         self._lock = threading.Lock()
@@ -139,6 +141,7 @@ class Scanner:
                 )
                 return UNSEEN
             self._top, self._hashes = top, hashes
+            self.folder_modes |= _modes_under(top) if self._wide else {}
             self.limitation = self._describe_gaps()
             return tree
 
@@ -387,3 +390,13 @@ def _files_under(folder: _Folder) -> Iterator[bytes]:
         yield from folder.listing.watched
     for child in folder.folders.values():
         yield from _files_under(child)
+
+
+def _modes_under(top: _Folder) -> dict[bytes, int]:
+    modes, pending = {}, [top]
+    while pending:
+        folder = pending.pop()
+        pending += folder.folders.values()
+        if folder.listing:
+            modes[folder.path] = folder.listing.stamps[0][-1]
+    return modes

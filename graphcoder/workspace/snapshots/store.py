@@ -86,7 +86,8 @@ class Store:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         with os.fdopen(descriptor, "rb") as file:
             status, known = os.fstat(descriptor), self.resolved(marker)
-            is_known = known != marker and is_settled(stamp_of(status), time.time_ns())
+            kept_ns = self._alias(marker.blob).stat().st_mtime_ns if known != marker else 0
+            is_known = is_settled(stamp_of(status), kept_ns)
             if not (is_known and self.objects.has(known.blob)):
                 entry = Entry(FILE | status.st_mode & PERMISSIONS, self.objects.write_large(file))
                 write_whole(self.path, self._alias(marker.blob), json.dumps(entry).encode())
@@ -263,7 +264,7 @@ def _entry(path: bytes, keep: Callable[[bytes], str], *, folders: bool) -> Entry
             # A Path would tidy the target up.
             mode, content = SYMLINK, os.readlink(path)  # noqa: PTH115
         elif folders and stat.S_ISDIR(status.st_mode):
-            return FOLDER._replace(mode=TREE | status.st_mode & PERMISSIONS)
+            return FOLDER._replace(mode=status.st_mode)
         elif not stat.S_ISREG(status.st_mode):
             return None
         else:
@@ -274,7 +275,8 @@ def _entry(path: bytes, keep: Callable[[bytes], str], *, folders: bool) -> Entry
     except OSError:
         return unstored("unreadable")
     if max(status.st_size, len(content)) > MAX_FILE_BYTES:
-        return unstored(stamp_of(status))
+        # Without the time of the last change of owner or links, which leaves the bytes alone.
+        return unstored(stamp_of(status)[1:])
     return Entry(mode, keep(content))
 
 

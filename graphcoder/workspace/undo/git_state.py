@@ -1,4 +1,4 @@
-"""The rules for taking back what was done inside `.git`.
+"""The rules for taking back what was done inside a git folder, whatever that is called.
 
 No object is deleted, a ref or the index goes back only if it is unchanged since, and a checkout
 that the user has moved on stays whole.
@@ -7,102 +7,158 @@ that the user has moved on stays whole.
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from graphcoder.errors import GraphcoderError
+from graphcoder.workspace.git import ask_git
 from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.coverage import HEAD_LOGS
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.objects import Entry
 
-_PATH = re.compile(
-    r"(?P<folder>(?:.*?/)?\.git/(?:modules/.+?/|worktrees/[^/]+/)*?)"
-    r"(?P<name>[A-Z_]*HEAD|index|packed-refs|config|(?:refs|logs|objects|lfs)/.+)",
-    re.DOTALL,
-)
-_CHANGED = "it has changed since"
+CHANGED = "it has changed since"
 _MOVED_ON = "the checkout has moved on since"
+_OBJECTS = ("objects/", "lfs/")
+_SHARED = re.compile(r"(refs|logs|objects|lfs|hooks|info|reftable)/.*|config.*|packed-refs", re.S)
+_TELLING = re.compile(
+    r"HEAD|index|packed-refs|config|(logs/)?refs/stash|(refs|hooks)/.*|reftable/tables\.list", re.S
+)
+_ID = re.compile(rb"\b(?!0+\b)[0-9a-f]{40,64}\b")
+_SUBMODULE = 0o160000
 
 
-def is_in_git(path: str) -> bool:
-    return "/.git/" in f"/{path}"
-
-
-def is_telling(path: str) -> bool:
+def is_telling(name: str) -> bool:
     """Return whether a person would care about this file of git's, as opposed to its logs."""
-    name = _split(path)[1]
-    is_state = name in ("HEAD", "index", "packed-refs", "config", "logs/refs/stash")
-    return is_state or name.startswith("refs/") or "/.git/hooks/" in f"/{path}"
-
-
-def _split(path: str) -> tuple[str, str]:
-    """Return the git folder that a path of git's state lies in, and its name there."""
-    match = _PATH.fullmatch(path)
-    return (match["folder"], match["name"]) if match else ("", "")
+    return bool(_TELLING.fullmatch(name))
 
 
 @dataclass(frozen=True)
 class Repositories:
     snapshots: Snapshots
     root: Path
+    steps: Sequence[FileChange]
+    """All steps, also those that only show how a file was."""
     chains: Mapping[str, Sequence[FileChange]]
+
+    @cached_property
+    def places(self) -> dict[str, tuple[str, str]]:
+        """For each path of git's: the git folder, with its last slash, and the name there."""
+        named = {up for step in self.steps for up in (step.path, *_folders_above(step.path))}
+
+        def has(*paths: str) -> bool:
+            return all(path in named or os.path.lexists(self.root / path) for path in paths)
+
+        folders = {
+            f"{up}/"
+            for up in {up for step in self.steps for up in _folders_above(step.path)}
+            if up.rpartition("/")[2] == ".git"
+            or (
+                has(f"{up}/HEAD") and (has(f"{up}/objects", f"{up}/refs") or has(f"{up}/commondir"))
+            )
+        }
+        places = {}
+        for path in (step.path for step in self.steps):
+            if up := next((up for up in _folders_above(path) if f"{up}/" in folders), None):
+                places[path] = (f"{up}/", path[len(up) + 1 :])
+        return places
 
     def revert(self, path: str, now: Entry | None) -> tuple[Entry | None, str] | None:
         """Do what `revert_file` does, for a file that must not be merged. Else return None."""
-        (folder, name), chain = _split(path), self.chains[path]
+        (folder, name), chain = self.places.get(path, ("", "")), self.chains[path]
         if not name or name in ("config", "packed-refs"):
             return None
-        state, last = now, chain[-1].after
-        if now is None and last and self._is_packed(folder, name, last):
-            # `git gc` has moved it. Only a ref that had a file of its own can be put back.
-            return (chain[0].before, "") if chain[0].before else (None, "it has been packed since")
-        if self._is_same(name, now, chain[0].before) and not self._is_same(name, now, last):
+        state, first, last = now, chain[0].before, chain[-1].after
+        if now is None and name.startswith("refs/"):
+            packed = _value(self._read(f"{folder}packed-refs"), name)
+            if last and packed == self._content(last).strip():
+                # Only a ref that had a file of its own can be put back.
+                return (first, "") if first else (None, "it has been packed since")
+            if not last and packed != _value(self._as_left(f"{folder}packed-refs"), name):
+                return first, CHANGED
+        if self._is_same(name, now, first) and not self._is_same(name, now, last):
             return now, ""
         for step in reversed(chain):
             if self._is_same(name, step.before, step.after):
                 continue
             if not (self._is_same(name, state, step.after) or state == step.before):
-                return chain[0].before, _CHANGED
+                return first, CHANGED
             state = step.before
         return state, ""
 
-    def keep_coherent(
-        self, files: list[FileChange], folders: list[FileChange], left: dict[str, str]
-    ) -> None:
-        """Take out of a plan's `files` and `folders` what would damage a repository."""
-        born, staying = [], []
-        for folder in {_split(path)[0] for path in self.chains} - {""}:
-            if (head := self.chains.get(f"{folder}HEAD")) and head[0].before is None:
-                if self._has_been_used(folder, left):
-                    left[f"{folder}HEAD"] = "the new repository has been used since"
-                    staying.append(folder)
-                else:
-                    born.append(folder)
-            else:
-                left |= dict.fromkeys(self._moved_checkout(folder, files, left), _MOVED_ON)
-        logs = {f"{folder}logs/{name}" for folder, name in map(_split, left) if name}
+    def held_back(self, files: Sequence[FileChange], left: dict[str, str]) -> tuple[str, ...]:
+        """Add to `left` what would damage a repository. Return the folders that stay whole."""
+        planned, whole = {file.path: file for file in files}, list[str]()
+        for folder in sorted({folder for folder, _ in self.places.values()}):
+            own = {
+                p: name for p, (top, name) in self.places.items() if top == folder and p in planned
+            }
+            if not self._is_born(folder):
+                left |= dict.fromkeys(self._dangling(folder, own, planned), "git has pruned it")
+                if self._has_moved_on(folder, planned, left):
+                    checkout = [path for path, name in own.items() if not _SHARED.fullmatch(name)]
+                    checkout += [self._branch(folder), *(folder + log for log in HEAD_LOGS)]
+                    left |= {path: _MOVED_ON for path in checkout if path in planned}
+            elif self._has_been_used(folder, left):
+                left[f"{folder}HEAD"] = "the new repository has been used since"
+                left |= {
+                    branch: _MOVED_ON for branch in [self._branch(folder)] if branch in planned
+                }
+                whole += [folder, *self._checkout_of(folder)]
+        for folder, name in [self.places[path] for path in left if path in self.places]:
+            left |= {log: CHANGED for log in [f"{folder}logs/{name}"] if log in planned}
+        return tuple(whole)
 
-        def stays(step: FileChange) -> bool:
-            is_object = _split(step.path)[1].startswith(("objects/", "lfs/"))
-            if is_object and step.after is None:
-                return not step.path.startswith(tuple(born))
-            return step.path in logs or f"{step.path}/".startswith(tuple(staying))
+    def is_lasting(self, step: FileChange) -> bool:
+        """Return whether the step would delete an object of a repository that remains."""
+        folder, name = self.places.get(step.path, ("", ""))
+        return step.after is None and name.startswith(_OBJECTS) and not self._is_born(folder)
 
-        files[:] = [file for file in files if not stays(file)]
-        folders[:] = [folder for folder in folders if not stays(folder)]
+    def _is_born(self, folder: str) -> bool:
+        return any(step.before is None for step in self.chains.get(f"{folder}HEAD", ())[:1])
 
-    def _moved_checkout(
-        self, folder: str, files: Sequence[FileChange], left: Mapping[str, str]
-    ) -> list[str]:
-        """Return the checkout's files in the plan, if the user has committed or switched since."""
-        head, log, branch = f"{folder}HEAD", f"{folder}logs/HEAD", self._branch(folder)
-        planned = {file.path: file for file in files}
+    def _has_moved_on(
+        self, folder: str, planned: Mapping[str, FileChange], left: Mapping[str, str]
+    ) -> bool:
+        """Return whether the user has committed or switched in this checkout since."""
+        head, branch = f"{folder}HEAD", self._branch(folder)
+        logs = [folder + log for log in HEAD_LOGS if folder + log in self.places]
+        for log in logs:
+            # As it was before is no news either: an undo that was killed may have got that far.
+            first = self._content(self.chains[log][0].before) if log in self.chains else None
+            known = [
+                text.splitlines()[-1:] for text in (self._as_left(log), first) if text is not None
+            ]
+            if self._read(log).splitlines()[-1:] not in known:
+                return True
         would_vanish = branch in planned and planned[branch].after is None
-        was_switched_to = would_vanish and not (head in self.chains or log in self.chains)
-        if not was_switched_to and left.keys().isdisjoint((head, log, branch)):
+        return (
+            head in left or branch in left or (would_vanish and not (head in self.chains or logs))
+        )
+
+    def _dangling(
+        self, folder: str, own: Mapping[str, str], planned: Mapping[str, FileChange]
+    ) -> list[str]:
+        """Return the files that would name objects which are gone."""
+        if any(name.startswith(_OBJECTS) and planned[path].after for path, name in own.items()):
+            return []  # The objects come back too.
+        named = {path: self._ids(name, planned[path].after) for path, name in own.items()}
+        if not (ids := b"".join(one + b"\n" for one in set().union(*named.values()))):
             return []
-        return [path for path in (head, log, branch, f"{folder}index") if path in planned]
+        with suppress(OSError, GraphcoderError):
+            found = ask_git(self.root / folder, "cat-file", "--batch-check", feed=ids)
+            gone = {line.split()[0] for line in found.splitlines() if line.endswith(b" missing")}
+            return [path for path in named if named[path] & gone]
+        return []
+
+    def _ids(self, name: str, entry: Entry | None) -> set[bytes]:
+        if name == "index":
+            return {row[1] for row in self._index(entry) or () if row[2] != _SUBMODULE}
+        is_naming = is_telling(name) and not name.startswith(("hooks/", "config"))
+        return set(_ID.findall(self._content(entry))) if is_naming else set()
 
     def _branch(self, folder: str) -> str:
         shared = re.sub(r"worktrees/[^/]+/$", "", folder)
@@ -110,32 +166,55 @@ class Repositories:
 
     def _has_been_used(self, folder: str, left: Mapping[str, str]) -> bool:
         inside = (path for path in (self.root / folder).rglob("*") if not path.is_dir())
-        names = (folder + str(path.relative_to(self.root / folder)) for path in inside)
-        is_added_to = any(name not in self.chains and is_telling(name) for name in names)
+        names = (str(path.relative_to(self.root / folder)) for path in inside)
+        is_added_to = any(folder + name not in self.chains and is_telling(name) for name in names)
         return is_added_to or any(path.startswith(folder) for path in left)
 
-    def _is_packed(self, folder: str, name: str, value: Entry) -> bool:
-        if not name.startswith("refs/") or self.snapshots.lacks([value]):
-            return False
-        line = self.snapshots.read(value).strip() + b" " + os.fsencode(name)
-        return line in self._read(f"{folder}packed-refs").splitlines()
+    def _checkout_of(self, folder: str) -> list[str]:
+        """Return the checkout's `.git`, and its whole folder if the turn made that too."""
+        pointer = Path(os.fsdecode(self._read(f"{folder}gitdir")).strip() or folder)
+        pointer = pointer.relative_to(self.root) if pointer.is_relative_to(self.root) else pointer
+        is_made = any(s.path == str(pointer.parent) and s.before is None for s in self.steps)
+        return [f"{pointer.parent if is_made and pointer.name == '.git' else pointer}/"]
 
     def _is_same(self, name: str, one: Entry | None, other: Entry | None) -> bool:
-        if one == other or name != "index" or one is None or other is None:
-            return one == other
         # Any `git status` may rewrite the index, with new times and the same content.
+        if one == other or name != "index":
+            return one == other
+        return (rows := self._index(one)) is not None and rows == self._index(other)
+
+    def _index(self, entry: Entry | None) -> list[tuple[bytes, bytes, int, int, int]] | None:
         from dulwich.index import read_index
 
         with suppress(Exception):  # Dulwich raises many kinds of error for what it cannot read.
-            first, second = (
-                [(e.name, e.sha, e.mode, e.flags, e.extended_flags) for e in read_index(data)]
-                for data in (io.BytesIO(self.snapshots.read(end)) for end in (one, other))
-            )
-            return first == second
-        return False
+            rows = read_index(io.BytesIO(self._content(entry)))
+            return [(row.name, row.sha, row.mode, row.flags, row.extended_flags) for row in rows]
+        return None
+
+    def _as_left(self, path: str) -> bytes:
+        """Return what a file held after the last step that knows it."""
+        return self._content(next((s.after for s in self.steps[::-1] if s.path == path), None))
+
+    def _content(self, entry: Entry | None) -> bytes:
+        with suppress(GraphcoderError):
+            return self.snapshots.read(entry) if entry else b""
+        return b""
 
     def _read(self, path: str) -> bytes:
         try:
             return (self.root / path).read_bytes()
         except OSError:
             return b""
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    """Yield them from the nearest on."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _value(packed_refs: bytes, name: str) -> bytes:
+    ending = b" " + os.fsencode(name)
+    return next(
+        (line.split()[0] for line in packed_refs.splitlines() if line.endswith(ending)), b""
+    )

@@ -1,15 +1,17 @@
 """Plans how to take steps back, given what the files are now."""
 
+import os
+import re
 import stat
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphcoder.workspace.snapshots.compare import FileChange
+from graphcoder.workspace.snapshots.coverage import CACHE_MARKS
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.objects import (
     FOLDER,
-    PERMISSIONS,
     Entry,
     as_file,
     is_folder,
@@ -17,6 +19,12 @@ from graphcoder.workspace.snapshots.objects import (
 )
 from graphcoder.workspace.undo import git_state
 from graphcoder.workspace.undo.merge import revert_file, steps_by_path
+
+_DATABASE_FILES = ("-wal", "-shm", "-journal")
+_UNIT = re.compile(
+    r"(?:.*/)?(?:reftable|\.hg|\.jj|\.svn)(?=/)|.*?(?=-wal$|-shm$|-journal$|$)", re.S
+)
+"""Files that make sense only together give the same match: a history, or SQLite's database."""
 
 
 @dataclass
@@ -30,6 +38,12 @@ class Plan:
     """The project's own files that something is in the way of."""
     left: dict[str, str] = field(default_factory=dict)
     """Why a path stays as it is. These do not hold the others up."""
+    git_names: dict[str, str] = field(default_factory=dict)
+    """For each path of git's, its name within its git folder."""
+    lasting: list[FileChange] = field(default_factory=list)
+    """The deletions of git objects, which are not made. A redo needs them if git prunes them."""
+    remade: list[str] = field(default_factory=list)
+    """New folders of packages or build output. They stay whole, since most of each is not kept."""
 
 
 def plan_revert(
@@ -51,10 +65,13 @@ def plan_revert(
     present = snapshots.look(list(steps_by_path(files)), large_bytes=large_bytes)
     chains = steps_by_path(snapshots.resolved(files))
     plan = Plan(folders=_plan_folders(root, steps))
-    git = git_state.Repositories(snapshots, root, chains)
+    git = git_state.Repositories(snapshots, root, steps, chains)
+    plan.git_names = {path: name for path, (_, name) in git.places.items()}
     for path, chain in sorted(chains.items()):
         now = present[path]
         wanted, conflict = git.revert(path, now) or revert_file(snapshots, chain, now)
+        if now not in (chain[0].before, chain[-1].after) and _unit(path) != path:
+            conflict = git_state.CHANGED  # A merge would make nonsense of it.
         if is_marker(now) and wanted != now:
             plan.left[path] = "it is now too large to keep a copy of, or unreadable"
         elif conflict and path in aside and not force:
@@ -64,7 +81,20 @@ def plan_revert(
             plan.files += [FileChange(path, now, wanted)] if wanted != now else []
     lost = snapshots.lacks(file.after for file in plan.files if file.after)
     plan.left |= {f.path: "there is no copy of how it was" for f in plan.files if f.after in lost}
-    git.keep_coherent(plan.files, plan.folders, plan.left)
+    _keep_units_whole(root, plan, chains, force)
+    marks = (
+        f.path for f in plan.files if not f.after and os.fsencode(f.path).endswith(CACHE_MARKS)
+    )
+    plan.remade = sorted({path.rpartition("/")[0] for path in marks})
+    whole = (*git.held_back(plan.files, plan.left), *(f"{folder}/" for folder in plan.remade))
+    _keep_units_whole(root, plan, chains, force)
+    plan.lasting = [file for file in plan.files if git.is_lasting(file)]
+    for planned in (plan.files, plan.folders):
+        planned[:] = [
+            step
+            for step in planned
+            if not (git.is_lasting(step) or f"{step.path}/".startswith(whole))
+        ]
     going = {root / f.path for f in plan.files if f.after is None and f.path not in plan.left}
     for file in plan.files:
         if file.after and (obstacle := _obstacle(root / file.path, going)):
@@ -73,6 +103,22 @@ def plan_revert(
     plan.files = [file for file in plan.files if file.path not in staying]
     plan.conflicts = {path: why for path, why in plan.conflicts.items() if path not in plan.left}
     return plan
+
+
+def _unit(path: str) -> str:
+    match = _UNIT.match(path)
+    return match[0] if match else path
+
+
+def _keep_units_whole(root: Path, plan: Plan, changed: Collection[str], force: bool) -> None:
+    staying = set(map(_unit, plan.left))
+    for path in (file.path for file in plan.files):
+        others = (path + ending for ending in _DATABASE_FILES if not force)
+        if any(one not in changed and os.path.lexists(root / one) for one in others):
+            staying.add(path)
+    for file in plan.files:
+        if _unit(file.path) in staying:
+            plan.left.setdefault(file.path, "a file that belongs with it has changed since")
 
 
 def _plan_folders(root: Path, steps: list[FileChange]) -> list[FileChange]:
@@ -86,7 +132,9 @@ def _plan_folders(root: Path, steps: list[FileChange]) -> list[FileChange]:
     planned = []
     for path, wanted in first.items():
         now = _folder_at(root / path)
-        is_as_left = now == last[path] or (now and last[path] == FOLDER)
+        is_as_left = now == last[path] or (
+            now and last[path] and (last[path] == FOLDER or not wanted)
+        )
         # One that somebody has made again, removed or given another mode is theirs.
         if wanted != last[path] and wanted != now and is_as_left:
             planned.append(FileChange(path, now, wanted))
@@ -98,7 +146,7 @@ def _folder_at(path: Path) -> Entry | None:
         mode = path.lstat().st_mode
     except OSError:
         return None
-    return FOLDER._replace(mode=FOLDER.mode | mode & PERMISSIONS) if stat.S_ISDIR(mode) else None
+    return FOLDER._replace(mode=mode) if stat.S_ISDIR(mode) else None
 
 
 def _obstacle(path: Path, going: set[Path]) -> str:

@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from graphcoder.errors import ActionError, GraphcoderError
@@ -16,37 +17,62 @@ from graphcoder.workspace.undo.plan import Plan
 
 def restore(snapshots: Snapshots, root: Path, plan: Plan) -> None:
     """Put the files and folders into their `after` state. A folder that is not empty stays."""
-    folders = sorted(plan.folders, key=lambda folder: folder.path)
-    for folder in folders:
-        # A command may have taken away the right to write there.
-        if folder.before and (path := root / folder.path).resolve() == path:
+    with _opened_up(root, [*plan.files, *plan.folders]):
+        _put_all(snapshots, root, plan.files)
+        for folder in sorted(plan.folders, key=lambda folder: folder.path, reverse=True):
             with suppress(OSError):
-                path.chmod(path.stat().st_mode | stat.S_IRWXU)
+                _put_folder(root / folder.path, folder)
+    for folder in sorted(plan.folders, key=lambda folder: folder.path, reverse=True):
+        with suppress(OSError):
+            path, mode = root / folder.path, stat.S_IMODE(folder.after.mode if folder.after else 0)
+            if mode and path.resolve() == path and path.is_dir():
+                path.chmod(mode)
+
+
+@contextmanager
+def _opened_up(root: Path, steps: Sequence[FileChange]) -> Iterator[None]:
+    """Make the folders that the steps lie in writable, for the length of the block."""
+    with ExitStack() as closing:
+        for folder in sorted({(root / step.path).parent for step in steps}):
+            with suppress(OSError):
+                if folder.resolve() == folder and not os.access(folder, os.W_OK | os.X_OK):
+                    mode = folder.stat().st_mode
+                    folder.chmod(mode | stat.S_IRWXU)
+                    closing.callback(_set_mode, folder, mode)
+        yield
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):
+        path.chmod(mode)
+
+
+def _put_all(snapshots: Snapshots, root: Path, files: Sequence[FileChange]) -> None:
     done: list[FileChange] = []
+    names = Counter((_inode(root / file.path), file.after) for file in files)
     try:
-        for file in _deletions_first(plan.files):
-            _put(snapshots, root, file)
+        for file in _deletions_first(files):
+            _put(snapshots, root, file, names[_inode(root / file.path), file.after])
             done.append(file)
     except (OSError, ActionError, GraphcoderError) as error:
         back = [FileChange(file.path, file.after, file.before) for file in done]
         stuck = [file.path for file in _deletions_first(back) if not _try(snapshots, root, file)]
-        state = (
-            f"{stuck[0]} and {len(stuck) - 1} more are restored, the others not"
-            if stuck
-            else "They are as they were"
-        )
+        state = f"Only some are, such as {stuck[0]}" if stuck else "They are as they were"
         raise GraphcoderError(
             f"The files could not be restored: {str(error).rstrip('.')}. {state}.",
             "Mend that, and try again.",
         ) from error
-    for folder in reversed(folders):
-        with suppress(OSError):
-            _put_folder(root / folder.path, folder)
+
+
+def _inode(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (status := path.lstat()).st_dev, status.st_ino
+    return None
 
 
 def _try(snapshots: Snapshots, root: Path, file: FileChange) -> bool:
     try:
-        _put(snapshots, root, file)
+        _put(snapshots, root, file, 1)
     except (OSError, ActionError, GraphcoderError):
         return False
     return True
@@ -59,15 +85,14 @@ def _put_folder(path: Path, step: FileChange) -> None:
         path.rmdir()
         return
     path.mkdir(parents=True, exist_ok=True)
-    if wanted := step.after.mode & PERMISSIONS:
-        path.chmod(path.stat().st_mode & ~PERMISSIONS | wanted)
 
 
 def _deletions_first(files: Sequence[FileChange]) -> list[FileChange]:
     return sorted(files, key=lambda file: file.after is not None)
 
 
-def _put(snapshots: Snapshots, root: Path, file: FileChange) -> None:
+def _put(snapshots: Snapshots, root: Path, file: FileChange, names: int) -> None:
+    """`names` counts the hard links of the file that are to get this same content."""
     path = root / file.path
     if file.after is None:
         path.unlink(missing_ok=True)
@@ -76,7 +101,8 @@ def _put(snapshots: Snapshots, root: Path, file: FileChange) -> None:
         for folder in [*sorted(path.rglob("*"), reverse=True), path]:
             folder.rmdir()
     content = snapshots.read(file.after)
-    if file.after.mode != SYMLINK and not path.is_symlink():
+    is_link = path.is_symlink() or (path.exists() and path.stat().st_nlink > max(names, 1))
+    if file.after.mode != SYMLINK and not is_link:
         write_bytes(path, content, file.after.mode & PERMISSIONS)
         return
     # A link is itself replaced. Writing through it would change some other file.
