@@ -8,6 +8,7 @@ import json
 import os
 import random
 import shutil
+import subprocess
 import threading
 from collections import Counter
 
@@ -90,7 +91,9 @@ class History:
             return call("Write", file_path=f"written/{number}.py", content=f"{number}\n" * 2000)
         if kind < 0.27:
             self.counts["with subagents"] = 1
-            return call("Task", description="a job", prompt="Go.", subagent_type="general-purpose")
+            return call(
+                "Task", description="a job", prompt=f"{number}.", subagent_type="general-purpose"
+            )
         return self.command(number)
 
     def reply(self, request):
@@ -147,12 +150,11 @@ class History:
         done = self.undo()
         found, wanted = tree(self.project), tree(self.twin)
         wrong = sorted(name for name in found | wanted if found.get(name, 0) != wanted.get(name, 0))
-        said = f"{wrong} {done.stdout}{done.stderr}"
+        wrong_in_git = set(state) ^ set(_readable_state(self.project))
+        said = f"{wrong} {wrong_in_git} {done.stdout}{done.stderr}"
         self.note("lost bytes of the user's", any(name in wanted for name in wrong), said)
         is_settled = done.returncode == 0 or _is_unknown(done) or "nothing to undo" in done.stderr
-        self.note(
-            "inexact undos", wrong or not is_settled or git_state(self.project) != state, said
-        )
+        self.note("inexact undos", wrong or not is_settled or wrong_in_git, said)
         if mixed is not None:
             done = self.run("redo", "t")
             self.note("inexact redos", tree(self.project) != mixed, done.stdout + done.stderr)
@@ -162,6 +164,13 @@ class History:
         if is_found:
             self.counts[fault] += 1
             print(f"{self.folder.name}: {fault}: {details}", flush=True)
+
+
+def _readable_state(project):
+    try:
+        return git_state(project)
+    except subprocess.CalledProcessError as error:
+        return [error.stderr]
 
 
 def _is_unknown(done):

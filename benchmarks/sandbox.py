@@ -1,4 +1,4 @@
-"""Shows whether ordinary work notices the default sandbox, and what the sandbox costs.
+"""Shows whether ordinary work notices the default sandbox, and what it and undo's record cost.
 
 Run it as `uv run python -m benchmarks.sandbox work|command|install`. `work` and `install` download
 packages. Each takes a new home folder, and `--without bwrap nsenter` gives the weaker sandboxes.
@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 import zipfile
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -23,9 +24,12 @@ import pytest
 
 from graphcoder import Options
 from graphcoder.graph.setup import policy_of, set_up
+from graphcoder.policy.shell.script import programs_of
 from graphcoder.tools.base import ToolContext
 from graphcoder.tools.shell import BASH
 from graphcoder.workspace.cleanup import remove_tree
+from graphcoder.workspace.recording.recorder import Recorder
+from graphcoder.workspace.snapshots.history import Snapshots
 from tests.support.agent import Agent
 from tests.support.provider import Provider, call, say
 from tests.support.repositories import commit, fill, git
@@ -112,25 +116,31 @@ def work(folder: Path, names: list[str]) -> None:
         print(f"{root.relative_to(folder)}: {result.status}, {len(ended)} commands", *noticed)
 
 
-def seconds(root: Path, command: str, sandbox: bool | None) -> float:
-    """Time a command from the tool's start to its result. Undo's record is left out."""
-    policy = policy_of(set_up(Options(workspace=root, model="m", sandbox=sandbox), None)[0])
+def seconds(root: Path, command: str, *, guarded: bool) -> float:
+    """Time a command from the tool's start until its changes are stored, if it is `guarded`."""
+    options = Options(workspace=root, model="m", sandbox=None if guarded else False)
+    policy = policy_of(set_up(options, None)[0])
+    recorder = Recorder(Snapshots(root, "t"), policy.workspace, 2000, programs_of)
     context = ToolContext(policy.workspace, "t", sandbox=policy.sandbox(), folder=root)
+    context = replace(context, recorder=recorder if guarded else None)
 
     async def timed(text: str) -> float:
-        began = time.perf_counter()
+        began, start = time.perf_counter(), recorder.end()
         result = await BASH.run(BASH.arguments(command=text, timeout=600_000), context)
+        if recorder.has_news(start):
+            recorder.collect(start, after_call=True, is_running=False)
         assert result.ok, result.content
         return time.perf_counter() - began
 
     asyncio.run(timed("true"))
+    time.sleep(0.05)  # As a model takes its time, so the next supervisor is ready.
     return asyncio.run(timed(command))
 
 
 def compare(root: Path, command: str, rounds: int) -> None:
-    pairs = [[seconds(root, command, each) for each in (False, None)] for _ in range(rounds)]
-    without, within = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
-    print(f"median of {rounds}: {without:,.1f} ms without the sandbox, {within:,.1f} ms in it")
+    pairs = [[seconds(root, command, guarded=on) for on in (False, True)] for _ in range(rounds)]
+    bare, guarded = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
+    print(f"{command}: {bare:,.1f} ms bare, {guarded:,.1f} ms guarded (medians of {rounds})")
 
 
 def main() -> None:
@@ -152,10 +162,12 @@ def main() -> None:
             commit(root, {"README": ""})
             fill(root, {f"{n // 400}/{n // 20}/{n}.py": "" for n in range(FILES)})
             compare(root, "true", 40)
+            compare(root, "date +%N > 0/0/0.py", 40)
         else:
             fill(root, {"package.json": '{"dependencies": {"express": "5", "eslint": "9"}}'})
-            seconds(root, "npm install --no-audit", False)
+            seconds(root, "npm install --no-audit", guarded=False)
             compare(root, "rm -rf node_modules ~/.npm/_cacache && npm install --no-audit", 5)
+            compare(root, "rm -rf node_modules && npm install --no-audit --offline", 5)
     finally:
         remove_tree(folder)
 

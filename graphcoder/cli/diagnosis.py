@@ -22,6 +22,7 @@ from graphcoder.models import routes
 from graphcoder.models.catalog import check_model, model_info
 from graphcoder.models.connections import close_http_client
 from graphcoder.models.errors import NoListError
+from graphcoder.models.prices import can_be_capped, no_price
 from graphcoder.models.routes import OPENROUTER, hide_keys
 from graphcoder.models.spec import ModelSpec
 from graphcoder.redaction import redact
@@ -120,12 +121,11 @@ async def _model(spec: ModelSpec, settings: Settings) -> Finding:
     except GraphcoderError as error:
         return _failed("model", error)
     info = await model_info(spec)
+    if settings.max_cost and not can_be_capped(spec, info):
+        return Finding("model", "broken", *no_price([spec]))
     if not (window := settings.context_window or (info and info.window)):
         text = f"The window of {spec.name} is unknown."
         return Finding("model", "warning", text, "Set `context_window`, or 128,000 is assumed.")
-    if settings.max_cost and not (info and info.is_priced):
-        text = f"The price of {spec.name} is unknown, so `max_cost` cannot be enforced."
-        return Finding("model", "warning", text, "Limit the run with `max_iterations` too.")
     return Finding("model", "ok", f"{spec.name}, with a window of {window:,} tokens")
 
 

@@ -71,7 +71,7 @@ _FLAGS_OF_OPTIONS = {
     "mcp": _work(list[str], "SERVER", "An MCP server: a command or a URL. Repeatable."),
     "mini_agent": _work(list[str], "NAME", "Follow Mini-Agent's conventions for this server."),
     "max_iterations": _bounds(int, "N", "The most model calls. Default: 100.", min=1),
-    "max_cost": _bounds(float, "USD", "Stop once the thread has cost this much."),
+    "max_cost": _bounds(float, "USD", "The most that the thread may cost."),
     "yes": _bounds(bool, "--yes -y", "Approve what would ask, but not leaving the sandbox."),
     "permission_mode": _bounds(Mode, "MODE", f"One of: {', '.join(get_args(Mode))}."),
     "sandbox": _bounds(

@@ -35,7 +35,7 @@ _CARRY_ON: Update = {"task": "", "demand": None}
 _PAUSED = Stop(
     status="awaiting_approval",
     cause="A call needs approval, and nobody is there to ask.",
-    remedy="Resume with --approve or --deny, or with --yes to approve all.",
+    remedy="Resume with --approve or --deny. --yes approves all that stays in the sandbox.",
 )
 
 

@@ -47,16 +47,27 @@ def serve(descriptor: int) -> None:
             os._exit(1)
     control.send(b"n" if os.waitpid(trial, 0)[1] else b"y")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while descriptors := socket.recv_fds(control, 1, 4)[1]:
-        if os.fork() == 0:
-            try:
-                control.close()
-                channel = Connection(descriptors[0])
-                _Supervisor(channel.recv(), channel).run(*descriptors[1:])
-            finally:
+    while _fork_supervisor(control):
+        continue
+
+
+def _fork_supervisor(control: socket.socket) -> bool:
+    """Have one get ready before its command comes. Return False once graphcoder is gone."""
+    reading, writing = os.pipe()
+    if os.fork() == 0:
+        try:
+            listener = _filtered.submit(seccomp.pause_writes)
+            if not (descriptors := socket.recv_fds(control, 1, 4)[1]):
+                os.write(writing, b".")
                 os._exit(0)
-        for each in descriptors:
-            os.close(each)
+            channel = Connection(descriptors[0])
+            control.close()
+            _Supervisor(channel.recv(), channel).run(listener.result(), writing, *descriptors[1:])
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with os.fdopen(reading, "rb") as news:
+        return not news.read()
 
 
 def _can_watch() -> bool:
@@ -86,7 +97,8 @@ class _Supervisor:
         self._has_marked = False
         """The last call may have marked a folder as a cache."""
 
-    def run(self, stdin: int, stdout: int, stderr: int) -> None:
+    def run(self, listener: int, in_line: int, stdin: int, stdout: int, stderr: int) -> None:
+        """Start the command, and then close `in_line`, which lets the server fork the next."""
         order = self._order
         exits, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -96,7 +108,6 @@ class _Supervisor:
         os.environ["PATH"] = order.git_folder
         try:
             held = order.log.hold()
-            listener = _filtered.submit(seccomp.pause_writes).result()
             shell = _filtered.submit(
                 subprocess.Popen,
                 order.arguments,
@@ -110,8 +121,8 @@ class _Supervisor:
         except (OSError, ValueError) as error:
             self._channel.send(error)
             return
-        os.close(stdin)
-        os.close(stdout)
+        for descriptor in (stdin, stdout, in_line):
+            os.close(descriptor)
         self._stderr = stderr
         self._send(shell.pid)
         threading.Thread(target=self._answer, args=(listener, wake), daemon=True).start()
