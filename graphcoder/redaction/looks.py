@@ -29,6 +29,12 @@ _STAND_IN = re.compile(
     r"|^\{\w*\}$|^<.*>$|^\[.*\]$|^(.)\1*$"
     r"|^(?i:true|false|none|null|yes|no|on|off)$"
 )
+_SAMPLE_WORD = re.compile(
+    r"secret|token|key|api|password|pass|access|session|auth|jwt|app|your|my|the|a|an|this|here"
+    r"|goes|change|changeme|replace|me|it|in|for|to|with|not|so|very|super|insecure|some|random"
+    r"|string|value|default|dummy|fake|example|sample|placeholder|dev|development|local|test"
+    r"|testing|prod|production|only"
+)
 
 
 @lru_cache(maxsize=4096)
@@ -46,6 +52,14 @@ def secrecy_of(name: str) -> Secrecy:
 def is_stand_in(value: str) -> bool:
     """Return whether it is a switch, or takes the place of a value, as `${TOKEN}` and `xxx` do."""
     return _STAND_IN.search(value) is not None
+
+
+def is_sample(value: str, name: str) -> bool:
+    """Return whether it only says what belongs there, as `your-api-key` does. Code says so too."""
+    own = [piece.lower() for piece in _PIECE.findall(name)]
+    words = (piece.lower() for piece in _PIECE.findall(value))
+    is_plain = re.fullmatch(r"[A-Za-z][A-Za-z_ -]*", value) is not None
+    return is_plain and all(word in own or _SAMPLE_WORD.fullmatch(word) for word in words)
 
 
 def is_wordy(value: str) -> bool:

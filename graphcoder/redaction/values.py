@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from os.path import commonprefix
 from urllib.parse import quote, unquote
 
-from graphcoder.redaction.looks import Secrecy, is_random, is_stand_in, is_wordy, secrecy_of
+from graphcoder.redaction.looks import (
+    Secrecy,
+    is_random,
+    is_sample,
+    is_stand_in,
+    is_wordy,
+    secrecy_of,
+)
 
 DISTINCT = 12
 """A value of this length is no common word, so it can be hidden wherever it stands."""
@@ -22,11 +29,16 @@ _VALUE = r"""(?="(?P<quoted>(?:\\.|[^"\\\n])*+)"|'(?P<single>[^'\n]*+)'|(?P<bare
 _PAIRS = (
     rf"""{_NAME}["']?[ \t]*[=:][ \t]*{_VALUE}""",
     # .netrc and .yarnrc have no sign between the two.
-    rf"""\b(?P<name>password|_authToken)"?\s+(?![=:\s]){_VALUE}""",
+    rf"""\b(?P<name>password|_authToken)"?[ \t]+(?![=:\s]){_VALUE}""",
     r"<(?P<name>\w+)>(?P<bare>[^<\n]+)</",
     r'key="(?P<name>\w+)"\s+value="(?P<bare>[^"\n]+)"',
 )
-_LAST_FIELD = {".pgpass": r"(?m)^(?:[^:#\n]*:){4}(.+)$", ".htpasswd": r"(?m)^[^:#\n]+:(.+)$"}
+_PASSWORD_IN = {
+    ".pgpass": r"(?m)^(?:[^:#\n]*:){4}(.+)$",
+    ".htpasswd": r"(?m)^[^:#\n]+:(.+)$",
+    ".netrc": r"(?m)^[^#\n]*\bpassword\r?\n\s*(\S+)",
+}
+_COMMENT = re.compile(r"(?:^|\s)#")
 _ARMOUR = re.compile(r"-----BEGIN [^-]*-----.*?(?:-----END [^-]*-----|\Z)", re.DOTALL)
 _LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]+))?@(?P<host>[\w.-]*)")
 _PARAMETER = re.compile(r"[?&;](\w+)=([^\s&;]+)")
@@ -79,6 +91,9 @@ class Secret:
 
 def in_variables(variables: Mapping[str, str]) -> Iterator[Secret]:
     for name, value in variables.items():
+        # The shell keeps its folder in a variable that is named like a password.
+        if name == "PWD" and value.startswith("/"):
+            continue
         secrecy = secrecy_of(name)
         yield from _judged(name, value, "public" if secrecy == "unknown" else secrecy)
         # A connection string, or a list of headers, has names of its own.
@@ -95,10 +110,10 @@ def in_file(file_name: str, text: str, *, is_for_secrets: bool = True) -> list[S
     """
     text = _ARMOUR.sub("", text)
     pairs = list(_pairs(text))
-    if ".env" in file_name or file_name.endswith(".vars"):
+    if is_dotenv(file_name):
         pairs += _dotenv_pairs(text)
-    if last_field := _LAST_FIELD.get(file_name):
-        pairs += [("password", value) for value in re.findall(last_field, text)]
+    if field := _PASSWORD_IN.get(file_name):
+        pairs += [("password", value) for value in re.findall(field, text)]
     # The user `shop_backend` often has that password too, and the name is all over the project.
     ordinary = {value for name, value in pairs if secrecy_of(name) in ("public", "unknown")}
     found = list(_in_addresses("password", text))
@@ -111,6 +126,10 @@ def in_file(file_name: str, text: str, *, is_for_secrets: bool = True) -> list[S
         found += _judged(file_name, line, "likely")
     # Of two names for one secret, the later one is the better.
     return list({(each.value, each.before): each for each in found}.values())
+
+
+def is_dotenv(file_name: str) -> bool:
+    return ".env" in file_name or file_name.endswith(".vars")
 
 
 def spellings(name: str, value: str) -> Iterator[Secret]:
@@ -127,7 +146,7 @@ def _judged(name: str, value: str, secrecy: Secrecy, is_common: bool = False) ->
         return ()
     if secrecy == "secret":
         before = rf"""{re.escape(name)}["']?(?:\s*[=:>]\s*|\s+)["']?"""
-        is_distinct = _is_distinct(value) and not is_common
+        is_distinct = _is_distinct(value) and not is_common and not is_sample(value, name)
         return spellings(name, value) if is_distinct else [Secret(name, value, before)]
     if secrecy == "unknown":
         is_secret = any(is_random(run, 16) for run in re.findall(r"[^\W_]+", value))
@@ -138,7 +157,10 @@ def _judged(name: str, value: str, secrecy: Secrecy, is_common: bool = False) ->
 def _is_place(value: str, secrecy: Secrecy) -> bool:
     """Return whether it says where something is. A secret may begin with a slash by chance."""
     if secrecy == "secret":
-        return bool(_FILE.fullmatch(value) or (_PATH.fullmatch(value) and is_wordy(value)))
+        is_deep = value.startswith(("~/", "./", "../")) or value.count("/") > 2
+        is_named = is_deep and not any(is_random(part, DISTINCT) for part in value.split("/"))
+        is_path = _PATH.fullmatch(value) and (is_named or is_wordy(value))
+        return bool(is_path or _FILE.fullmatch(value))
     return any(kind.fullmatch(value) for kind in (_PATH, _FILE, _HOST))
 
 
@@ -175,7 +197,11 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
     for pattern in _PAIRS:
         for match in re.finditer(pattern, text):
             name, given = match["name"], match.groupdict()
-            if bare := given["bare"]:
+            if (bare := given["bare"]) and _is_prose(match):
+                word = bare.split()[0].rstrip(".,") if bare.strip() else ""
+                if is_random(word, 7) or re.search(r"\d", word):
+                    yield name, word
+            elif bare:
                 # Programs disagree on where a value without quotes ends.
                 yield name, re.split(r"\s+#", bare)[0].strip()
                 yield name, re.split(r"[\s;,#]", bare)[0]
@@ -184,6 +210,12 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
                 yield name, re.sub(r"""\\([\\"/$])""", r"\1", quoted)
             elif single := given.get("single"):
                 yield name, single
+
+
+def _is_prose(pair: re.Match[str]) -> bool:
+    """Return whether it is part of a comment, and no setting that has been switched off."""
+    before = pair.string[max(pair.start() - 200, 0) : pair.start()].rpartition("\n")[2]
+    return "=" not in pair[0] and _COMMENT.search(before) is not None
 
 
 def _dotenv_pairs(text: str) -> Iterator[tuple[str, str]]:

@@ -69,6 +69,39 @@ def test_ordinary_settings_do_not_mangle_ordinary_text():
 
 
 @pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        ("PWD", "/home/me/src/click"),
+        ("PWD", f"/tmp/{SECRET}/c++"),
+        ("CREDENTIALS", "~/.gcp/sa1"),
+        ("DB_SECRET", "/srv/k8s/db/pw"),
+    ],
+)
+def test_a_path_is_no_secret(name, path):
+    os.environ[name] = path
+    assert redact(f"in {path}") == f"in {path}"
+
+
+def test_the_comments_and_samples_of_a_dotenv_do_not_mangle_code():
+    lines = [
+        "# The token: see the documentation",
+        "PORT=1 # The password must be long",
+        f"# Old password: {SECRET}.",
+        'DB_PASSWORD="password"',
+        "DB_HOST=localhost",
+        "SESSION_SECRET=session_secret",
+        "SHOP_KEY_SECRET=your-shop-key-here",
+    ]
+    learn(".env", "\n".join(lines))
+    text = """def login(session_secret="your-shop-key-here"):
+        # The password must be long; see the documentation, and set DB_HOST=localhost."""
+    assert redact(text) == text
+    assert redact(f"{SECRET} {lines[5]}") == (
+        "[password hidden] SESSION_SECRET=[SESSION_SECRET hidden]"
+    )
+
+
+@pytest.mark.parametrize(
     "value", ["P@ssword", "hunter2", "plum.tree.garden", "x7$(K{q${9z", "/" + SECRET]
 )
 def test_a_password_that_a_person_chose_is_hidden(value):
@@ -104,6 +137,7 @@ def test_a_dotenv_is_understood_however_it_was_saved(project, encoding):
         (".npmrc", "//registry.example.com/:_authToken={}"),
         (".pypirc", "[pypi]\nusername = __token__\npassword = {}"),
         (".netrc", "machine example.com login me password {}"),
+        (".netrc", "machine example.com\npassword\n  {}"),
         (".pgpass", "db:5432:*:me:{}"),
         (".git-credentials", "https://me:{}@example.com"),
         ("pip.conf", "[global]\nindex-url = https://me:{}@example.com/simple"),
