@@ -13,14 +13,19 @@ def storable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def storable_data(value: Any, change: Callable[[str], str] = str) -> Any:
-    """Make every string in JSON-like data storable, and apply `change` to all but the keys."""
+def storable_data(
+    value: Any, change: Callable[[str], str] = str, rename: Callable[[str], str] = str
+) -> Any:
+    """Make every string in JSON-like data storable. Keys pass `rename`, and the rest `change`."""
     if isinstance(value, str):
         return change(storable(value))
     if isinstance(value, dict):
-        return {storable_data(key): storable_data(item, change) for key, item in value.items()}
+        return {
+            storable_data(key, rename): storable_data(item, change, rename)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        return [storable_data(item, change) for item in value]
+        return [storable_data(item, change, rename) for item in value]
     return value
 
 

@@ -7,9 +7,9 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
-from graphcoder.redaction import redact
+from graphcoder.redaction import redact, redact_data
 from graphcoder.storage import images
-from graphcoder.text import NOTE, storable, storable_data
+from graphcoder.text import NOTE, storable
 from graphcoder.tools.base import ToolResult
 
 Kind = Literal["task", "note", "check", "named_check", "cut_off", "interrupted"]
@@ -24,7 +24,7 @@ def clean(text: str) -> str:
 
 
 def clean_data(value: Any) -> Any:
-    return storable_data(value, redact)
+    return redact_data(value)
 
 
 def cleaned(message: AnyMessage) -> AnyMessage:

@@ -35,6 +35,11 @@ def redact(text: str) -> str:
     return _replaced(text, _hidden_in(text)) if len(text) >= _SHORTEST_TEXT else text
 
 
+def redact_data(value: Any) -> Any:
+    """Hide every secret in JSON-like data. A key can hold one too, as the name of a test can."""
+    return storable_data(value, redact, rename=redact)
+
+
 def redact_values(text: str, secrets: Sequence[Secret] | None = None) -> str:
     """Hide only known values. This is for text that must still work, and may hold made-up ones."""
     found = _by_value(text, known.everything() if secrets is None else secrets)

@@ -13,6 +13,7 @@ from graphcoder.errors import ActionError
 from graphcoder.events import Checked, Event, Experimenting, Notice, Result, Review, Status
 from graphcoder.policy.policy import Policy
 from graphcoder.policy.secret_files import secret_files
+from graphcoder.redaction import redact_data
 from graphcoder.text import clip_middle, storable
 from graphcoder.verify.checks import Judge
 from graphcoder.verify.findings import CheckRun, Excuses, Findings, has_results
@@ -105,7 +106,8 @@ async def examine(base: str | None, options: Options, emit: Callable[[Event], No
             runs |= {command: run} if has_results(check) else {}
         if not any(check["outcome"] == "failed" for check in checks):
             findings = await gather_evidence(change, lab, runs, named=bool(named))
-    return Examination(found, checks, findings)
+    # A test's name holds its parameters, and the report may be posted or stored.
+    return Examination(found, redact_data(checks), redact_data(findings))
 
 
 async def with_later_edits(examination: Examination) -> Examination:

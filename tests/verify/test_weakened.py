@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.programs import needs
 from tests.support.projects import ADD, DOUBLE, FIXED, RED, suite
+from tests.support.repositories import fill
+from tests.support.secrets import made_up
 
 BROKEN = {"calc.py": FIXED.replace("2 * a", "3 * a")}
 TEST_DOUBLE = "test_calc.py::T::test_double"
@@ -44,6 +46,15 @@ def test_a_test_that_the_code_itself_switches_off_is_named(judge, users_python):
 def test_removing_a_test_is_something_to_answer_for_without_any_code(judge, users_python):
     result = judge(RED | {"calc.py": FIXED}, {"test_calc.py": suite(add=ADD)})
     assert (result.status, result.evidence.weakened) == ("inconclusive", (TEST_DOUBLE,))
+
+
+def test_a_secret_in_a_tests_name_stays_out_of_the_result(judge, project, users_python):
+    secret = made_up("shop")
+    fill(project, {".env": f"SHOP_SECRET={secret}\n", ".gitignore": ".env\n"})
+    tests = {"test_calc.py": suite(add=ADD, **{secret: ADD})}
+    result = judge({"calc.py": FIXED} | tests, {"test_calc.py": suite(add=ADD)})
+    assert result.evidence.weakened == ("test_calc.py::T::test_[SHOP_SECRET hidden]",)
+    assert secret not in str(result)
 
 
 def test_so_is_removing_them_all(judge, users_python):
