@@ -1,10 +1,12 @@
 """Tells what the sandbox has blocked, and the remedy. The model and the user get the same words."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphcoder.config.options import Means
 from graphcoder.text import clip
 from graphcoder.workspace.paths import real_path
 from graphcoder.workspace.sandbox.bounds import LOOPBACK, Address, Sandbox
@@ -24,8 +26,9 @@ _STRICTLY_DENIED = re.compile(
     rf"{_DENIED.pattern}|can only add regular files|^bwrap: ", re.IGNORECASE | re.MULTILINE
 )
 _NO_ROUTE = re.compile(
-    r"network is unreachable|name resolution|name or service not known|could(n't| not) resolve"
-    r"|failed to lookup|dns error|\b(ENETUNREACH|ENOTFOUND|EAI_AGAIN)\b|port 22: permission denied",
+    r"network is unreachable|failure in name resolution|name or service not known|dns error"
+    r"|could(n't| not) resolve (host|proxy|address)|failed to lookup address"
+    r"|\b(ENETUNREACH|ENOTFOUND|EAI_AGAIN)\b|port 22: permission denied",
     re.IGNORECASE,
 )
 _NO_CONNECTION = re.compile(
@@ -43,6 +46,8 @@ _NEEDS_HOST = re.compile(
 )
 _KEPT_OUT = {"socket": "a service of the host", "login": "the user's logins", "root": "sudo"}
 _PATH = re.compile(r"""(?<![\w:/.-])(?:~|\.\.)?/[^\s'"`‘’:,;()]+""")  # noqa: RUF001
+_SPEAKER = re.compile(r"^\S+: (?=.*: )")
+_BUSY = re.compile(r"resource busy|\bEBUSY\b", re.IGNORECASE)
 _MOST_LINES = 50
 
 
@@ -78,14 +83,18 @@ def by_strict_sandbox(output: str, sandbox: Sandbox) -> Iterator[str]:
     )
 
 
-def by_default_sandbox(output: str, places: Places, cwd: Path, *, proxied: bool) -> Iterator[str]:
+def by_default_sandbox(
+    output: str, places: Places, cwd: Path, means: Means, *, proxied: bool
+) -> Iterator[str]:
     """Yield a note for each kind of error that the default sandbox explains. Reads the disk."""
     lines = [line for line in output.splitlines() if _DENIED.search(line)][:_MOST_LINES]
-    # A program's own path often opens the line, so the last path is the likeliest.
-    named = [name for line in lines for name in _PATH.findall(line)[-1:]]
-    paths = [real_path(cwd / name.replace("~", str(Path.home()), name[0] == "~")) for name in named]
-    closed = [path for path in paths if not places.is_writable(path)]
-    if hidden := [path for path in closed if places.is_hidden(path)]:
+    paths = [(path, line) for line in lines if (path := _path_in(line, cwd))]
+    closed = [
+        path
+        for path, line in paths
+        if not places.is_writable(path) and _is_sandboxes_refusal(line, path, means)
+    ]
+    if hidden := [path for path, _ in paths if places.is_hidden(path)]:
         yield f"The sandbox blocked {clip(str(hidden[0]), 200)}, which commands may not read."
     elif closed or (not paths and any(map(_READ_ONLY.search, lines))):
         place = f"to {clip(str(closed[0]), 200)}" if closed else "outside the workspace"
@@ -102,6 +111,25 @@ def by_default_sandbox(output: str, places: Places, cwd: Path, *, proxied: bool)
             "The sandbox may have blocked a connection that did not use its proxy. That is in "
             f"$HTTPS_PROXY. The user can set sandbox_network; or if the task needs it, {_LEAVE}."
         )
+
+
+def _path_in(line: str, cwd: Path) -> Path | None:
+    """Return the path that an error is about. The program's own often opens the line."""
+    if not (names := _PATH.findall(_SPEAKER.sub("", line))):
+        return None
+    return real_path(cwd / names[-1].replace("~", str(Path.home()), names[-1][0] == "~"))
+
+
+def _is_sandboxes_refusal(line: str, path: Path, means: Means) -> bool:
+    """Return False if the error would be the same without the sandbox, or is about no file."""
+    if _READ_ONLY.search(line):
+        return True
+    if means == "bubblewrap":
+        return _BUSY.search(line) is not None  # A mount has no other way to refuse a write.
+    nearest = next(place for place in (path, *path.parents) if os.access(place, os.F_OK))
+    # The path of a URL looks like that of a file.
+    is_route = nearest == Path("/") and path.parent != nearest
+    return not is_route and os.access(nearest, os.W_OK)
 
 
 def ports_named(text: str, closed: Collection[int]) -> list[Address]:

@@ -73,7 +73,9 @@ class Confinement:
         if leeway is None or self._places is None:
             return Blocked(tuple(blocked.by_strict_sandbox(errors, sandbox)))
         notes = self._powers.take_notes() if self._powers else []
-        notes += blocked.by_default_sandbox(errors, self._places, self._cwd, proxied=bool(network))
+        notes += blocked.by_default_sandbox(
+            errors, self._places, self._cwd, sandbox.means, proxied=bool(network)
+        )
         refused = network.take_refused() if network else []
         if network and not network.namespace and errors:
             refused += blocked.ports_named(f"{command}\n{errors}", network.closed_ports())
