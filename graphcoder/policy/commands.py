@@ -90,7 +90,7 @@ class _Examiner:
             # Even `echo ../*` shows what is in a folder.
             written = {value for word in part.words for value in word.values}
             listed = [argument for argument in arguments if argument not in written]
-            paths = _files([*usage.reads, *usage.looks, *listed])
+            paths = _files([*usage.reads, *usage.loads, *usage.looks, *listed])
             touched = [_forms_of(folder, path) for path in dict.fromkeys(paths)]
             outside += [forms[-1] for forms in touched if not self._may_read(forms)]
             outside += self._note_searched(usage, folder)
@@ -143,6 +143,8 @@ class _Examiner:
     def _note_opened(self, usage: Usage, folder: Path) -> None:
         for path in _files(usage.reads):
             self._found.note_read(_forms_of(folder, path), by_program=True)
+        for path in _files(usage.loads):
+            self._found.note_load(_forms_of(folder, path))
         for path in _files(usage.writes):
             self._found.note_write(_forms_of(folder, path), by_program=True)
         self._note_written_inside(usage, folder)

@@ -18,6 +18,7 @@ from graphcoder.policy import network
 from graphcoder.policy.credentials import Credentials
 from graphcoder.policy.rules import PathPatterns, RuleList
 from graphcoder.policy.shell import programs, wrappers
+from graphcoder.redaction.values import is_dotenv
 from graphcoder.workspace.environments import Environment, find_environment
 from graphcoder.workspace.paths import Workspace, real_path
 from graphcoder.workspace.sandbox.bounds import Address, Guarded, Leeway, Sandbox
@@ -252,6 +253,16 @@ class Findings:
         self.by_rule = False
         if not policy.workspace.contains(forms[-1]):
             self.doubts.append(f"It reads {forms[-1]}, outside the workspace.")
+
+    def note_load(self, forms: Sequence[Path]) -> None:
+        """Let the shell load a `.env` that the default sandbox leaves open to any program."""
+        policy = self.policy
+        is_open = not (policy.is_strict or any(map(policy.hidden_from_commands, forms)))
+        # Of any other file, the shell would print each line in an error.
+        if is_open and is_dotenv(forms[-1].name) and policy.means != "none":
+            self.match(None, policy.ask.for_path("Read", *forms))
+        else:
+            self.note_read(forms, by_program=True)
 
     def note_write(self, forms: Sequence[Path], *, by_program: bool = False) -> None:
         policy = self.policy

@@ -15,6 +15,7 @@ from tests.support.programs import needs
 from tests.support.provider import call, calls, say
 from tests.support.repositories import commit, fill, git
 from tests.support.sandboxes import pretend_missing
+from tests.support.secrets import made_up
 
 AS_TESTER = "git -c user.name=T -c user.email=t@example.com"
 DENYING = json.dumps({"permissions": {"deny": ["Bash(terraform *)"]}})
@@ -43,6 +44,17 @@ def test_the_home_folder_is_read_only_and_its_logins_are_hidden(agent, project, 
     assert (Path.home() / "thesis.txt").exists()
 
 
+@needs("bwrap")
+def test_the_shell_can_load_a_dotenv_but_no_key_or_denied_file(agent, project):
+    denying = json.dumps({"permissions": {"deny": ["Read(prod.env)"]}})
+    fill(project, {".env": f"SHOP_SECRET={made_up('shop')}\n", "prod.env": "A=1\n"})
+    fill(project, {".claude/settings.json": denying})
+    agent.shell("set -a; . ./.env; printenv SHOP_SECRET", "source prod.env", ". a.key")
+    loaded, *refused = agent.outputs()
+    assert loaded == "[SHOP_SECRET hidden]"
+    assert ["is denied" in output for output in refused] == [True, True]
+
+
 def test_the_model_and_the_user_are_told_of_a_blocked_write(agent, means):
     output = script(agent, "touch ~/new; echo going on")
     [notice] = [event.text for event in agent.seen("notice") if "sandbox" in event.text]
@@ -50,6 +62,18 @@ def test_the_model_and_the_user_are_told_of_a_blocked_write(agent, means):
     assert "sandbox_writable" in notice
     assert notice in output
     assert "sandbox" not in script(agent, "echo 'open x: permission denied' >&2; false")
+
+
+def test_an_ordinary_failure_is_not_laid_to_the_sandbox(agent, project, means):
+    fill(project, {"run.sh": ""})
+    output = script(
+        agent,
+        """echo 'X [ERROR] Could not resolve "./util"'
+        echo 'GET /api/users: 403 permission denied'
+        ./run.sh""",
+    )
+    assert "run.sh: Permission denied" in output
+    assert "The sandbox" not in output
 
 
 @needs("bwrap")

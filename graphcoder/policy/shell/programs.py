@@ -37,8 +37,9 @@ _PLAIN_READERS = {
 _OTHER_READERS = (
     *("less", "more", "bat", "batcat", "xxd", "hexdump", "hd", "strings", "base64", "base32"),
     *("fold", "fmt", "pr", "column", "expand", "join", "shuf", "split", "iconv", "look"),
-    *("zcat", "zgrep", "gzip", "tar", "source", ".", "vi", "vim", "view", "nano", "sdiff"),
+    *("zcat", "zgrep", "gzip", "tar", "vi", "vim", "view", "nano", "sdiff"),
 )
+_LOADERS = ("source", ".")
 _TAKE_A_PROGRAM = ("awk", "gawk", "mawk", "yq")
 _LISTERS = {
     "ls": Grammar("1aAbBcCdfFgGhiklmnopqQrRsStuUvxX", "", "all almost-all color classify"),
@@ -108,6 +109,8 @@ def usage_of(program: str, words: Sequence[str]) -> Usage:
     if program in _WRITERS:
         recurses = given.has("r", "R", "recursive")
         return Usage(writes=given.operands, trees=given.operands if recurses else [])
+    if program in _LOADERS:
+        return Usage(loads=given.operands[:1], reads=given.operands[1:])
     if program in _OTHER_READERS or program in _TAKE_A_PROGRAM:
         skipped = int(program in _TAKE_A_PROGRAM and not given.has("f"))
         return reader(given, given.operands[skipped:], plain=False)

@@ -68,6 +68,8 @@ class Usage:
     """It changes nothing and runs nothing, and touches no paths but those named here."""
     reads: list[str] = field(default_factory=list)
     """Paths whose content it may show or copy."""
+    loads: list[str] = field(default_factory=list)
+    """Paths that the shell runs, as a `.env` is run for its variables. It shows nothing of them."""
     looks: list[str] = field(default_factory=list)
     """Paths of which it shows only names, sizes and the like."""
     writes: list[str] = field(default_factory=list)
