@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from graphcoder.workspace.undo import restore
 from tests.support.programs import needs
 from tests.support.repositories import IDENTITY, commit, fill, git, git_state, tree
 
@@ -170,3 +171,20 @@ def test_redo_brings_back_objects_that_git_has_pruned(agent, project):
 def test_a_push_is_admitted(agent, command, has_pushed):
     agent.shell(command)
     assert agent.undo().gaps == ["what `git push` sent"] * has_pushed
+
+
+@pytest.mark.parametrize("written", [1, 4, 7, 10])
+def test_an_undo_that_was_killed_at_any_file_is_finished(agent, project, monkeypatch, written):
+    before, put = git_state(project), restore._put
+    agent.shell(f"git switch -qc new; {COMMIT}; git branch -D packed; git pack-refs --all")
+    countdown = iter(range(written, -1, -1))
+
+    def dying(*arguments):
+        if not next(countdown):
+            raise SystemError
+        put(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemError):
+        patch.setattr(restore, "_put", dying)
+        agent.undo()
+    assert (agent.undo().is_complete, git_state(project)) == (True, before)

@@ -77,7 +77,9 @@ class Repositories:
             if last and packed == self._content(last).strip():
                 # Only a ref that had a file of its own can be put back.
                 return (first, "") if first else (None, "it has been packed since")
-            if not last and packed != _value(self._as_left(f"{folder}packed-refs"), name):
+            if not last and packed not in (
+                _value(text, name) for text in self._ends(f"{folder}packed-refs")
+            ):
                 return first, CHANGED
         if self._is_same(name, now, first) and not self._is_same(name, now, last):
             return now, ""
@@ -127,12 +129,9 @@ class Repositories:
         head, branch = f"{folder}HEAD", self._branch(folder)
         logs = [folder + log for log in HEAD_LOGS if folder + log in self.places]
         for log in logs:
-            # As it was before is no news either: an undo that was killed may have got that far.
-            first = self._content(self.chains[log][0].before) if log in self.chains else None
-            known = [
-                text.splitlines()[-1:] for text in (self._as_left(log), first) if text is not None
-            ]
-            if self._read(log).splitlines()[-1:] not in known:
+            if self._read(log).splitlines()[-1:] not in (
+                x.splitlines()[-1:] for x in self._ends(log)
+            ):
                 return True
         would_vanish = branch in planned and planned[branch].after is None
         return (
@@ -191,9 +190,13 @@ class Repositories:
             return [(row.name, row.sha, row.mode, row.flags, row.extended_flags) for row in rows]
         return None
 
-    def _as_left(self, path: str) -> bytes:
-        """Return what a file held after the last step that knows it."""
-        return self._content(next((s.after for s in self.steps[::-1] if s.path == path), None))
+    def _ends(self, path: str) -> list[bytes]:
+        """Return what a file held after the last step, and before the first.
+
+        Neither is the user's doing: an undo that was killed may have restored the file.
+        """
+        own = [step for step in self.steps if step.path == path]
+        return [self._content(own[-1].after), self._content(own[0].before)] if own else [b""]
 
     def _content(self, entry: Entry | None) -> bytes:
         with suppress(GraphcoderError):
