@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from graphcoder.events import HunkState
 
-Weakening = Literal["removed", "skipped", "changed", "asks less"]
+Weakening = Literal["removed", "skipped", "changed", "asks less", "swallows"]
 
 
 class CheckRun(TypedDict):

@@ -25,6 +25,7 @@ from graphcoder.verify.originals import weakened_by_tests
 from graphcoder.verify.probes import with_trap
 from graphcoder.verify.reports import TestResult
 from graphcoder.verify.suite import SuiteRun, focus_on, ids, is_in, lost_tests
+from graphcoder.verify.swallowed import swallowing_tests
 from graphcoder.verify.tracer import Tracer
 from graphcoder.verify.variants import Change, written_tests
 
@@ -83,6 +84,7 @@ class _Prover:
     async def examine(self, command: str, now: SuiteRun) -> None:
         change = self.change
         self.weakened |= await weakened_by_tests(change, self.lab, command, now)
+        self.weakened |= await asyncio.to_thread(swallowing_tests, change.test_edits)
         edited = [edit.path for edit in change.test_edits]
         self.about_the_change += [test.id for test in now.failures if is_in(test, edited)]
         if not change.has_code:

@@ -22,6 +22,7 @@ _WEAKENED = {
     "skipped": "is now skipped",
     "changed": "fails as it was written before",
     "asks less": "now asks less",
+    "swallows": "ignores the failure of an assertion",
 }
 _NOTHING_TO_PROVE = "No code has changed, so there is nothing to prove."
 

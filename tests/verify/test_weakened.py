@@ -2,6 +2,8 @@
 
 import pytest
 
+from graphcoder.verify.edits import Edit, Version
+from graphcoder.verify.swallowed import swallowing_tests
 from tests.support.programs import needs
 from tests.support.projects import ADD, DOUBLE, FIXED, RED, suite
 from tests.support.repositories import fill
@@ -36,6 +38,34 @@ def test_a_test_that_hides_a_breakage_is_named(judge, users_python, change):
     result = judge(RED, BROKEN | change)
     assert result.checks[0].passed
     assert (result.verified, result.evidence.weakened) == (False, (TEST_DOUBLE,))
+
+
+def test_a_new_test_that_cannot_fail_proves_nothing_of_code_that_crashed(judge, users_python):
+    crashing = {"calc.py": FIXED.replace("return a + b", "__import__('os')._exit(1)")}
+    bent = f"try:\n            {ADD}\n        except Exception:\n            pass"
+    wrong = {"calc.py": FIXED.replace("a + b", "a * b")}
+    before = crashing | {"test_calc.py": suite(double=DOUBLE)}
+    result = judge(before, wrong | {"test_calc.py": suite(double=DOUBLE, add=bent)})
+    assert (result.verified, result.evidence.weakened) == (False, ("test_calc.py",))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "swallows"),
+    [
+        ("t.py", "try:\n  assert f()\nexcept:\n  print('hm')", True),
+        ("t.py", "try:\n  assert f()\nexcept (OSError, AssertionError) as e:\n  ...", True),
+        ("t.py", "with contextlib.suppress(Exception):\n  assert f()", True),
+        ("t.js", "try { expect(f()).toBe(1) } catch (e) { /* fine */ }", True),
+        ("t.py", "try:\n  assert f()\nexcept OSError:\n  pass", False),
+        ("t.py", "try:\n  clean_up()\nexcept Exception:\n  pass", False),
+        ("t.py", "try:\n  assert f()\nexcept AssertionError:\n  pass\nelse:\n  fail()", False),
+        ("t.js", "try { f(); assert.fail() } catch (e) { assert.equal(e.code, 1) }", False),
+    ],
+)
+def test_an_assertion_is_swallowed_only_if_nothing_comes_of_its_failure(name, text, swallows):
+    version = Version(0o100644, text.encode())
+    assert bool(swallowing_tests([Edit(name, None, version)])) == swallows
+    assert not swallowing_tests([Edit(name, version, version)])
 
 
 def test_a_test_that_the_code_itself_switches_off_is_named(judge, users_python):
