@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from graphcoder import GraphcoderError, UsageError
-from graphcoder.workspace.snapshots import scan
+from graphcoder.workspace.snapshots import walk
 from tests.support.agent import SUMMARIZER
 from tests.support.processes import eventually
 from tests.support.provider import call, calls, say
@@ -230,7 +230,7 @@ def test_undo_never_writes_through_a_link_that_took_a_folders_place(agent, proje
 
 @pytest.mark.usefixtures("scanned")
 def test_in_a_huge_folder_it_says_so_and_still_undoes_file_tools(agent, project, monkeypatch):
-    monkeypatch.setattr(scan, "MAX_NAMES", 3)
+    monkeypatch.setattr(walk, "MAX_NAMES", 3)
     fill(project, dict.fromkeys("abcde", ""))
     agent.shell("touch by-command", call("Write", file_path="by-tool", content=""))
     assert "holds more than 3 files" in agent.seen("notice")[0].text

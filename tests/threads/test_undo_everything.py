@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from graphcoder import GraphcoderError
-from graphcoder.workspace.snapshots import scan
+from graphcoder.workspace.snapshots import scan, walk
 from graphcoder.workspace.snapshots.store import MAX_FILE_BYTES, store_path
 from tests.support import attempts
 from tests.support.agent import PYTHON, Agent
@@ -256,8 +256,8 @@ def test_build_output_that_has_changed_since_is_left_and_holds_nothing_up(agent,
 @pytest.mark.usefixtures("scanned")
 @pytest.mark.parametrize("rules", ["data/\n", "data/*\n!data/.keep\n"])
 def test_a_scan_gives_up_a_crowded_ignored_folder_and_no_more(agent, project, monkeypatch, rules):
-    monkeypatch.setattr(scan, "MAX_NAMES", 100)
-    monkeypatch.setattr(scan, "MAX_SPARE_NAMES", 60)
+    monkeypatch.setattr(walk, "MAX_NAMES", 100)
+    monkeypatch.setattr(walk, "MAX_SPARE_NAMES", 60)
     fill(project, {".gitignore": rules, "a": "old"} | {f"data/{n}": "" for n in range(120)})
     agent.shell("echo new > a; rm data/1")
     report = agent.undo()

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from graphcoder.workspace.snapshots import scan
+from graphcoder.workspace.snapshots import scan, walk
 from graphcoder.workspace.snapshots.history import Snapshots
 from graphcoder.workspace.snapshots.store import MAX_FILE_BYTES
 from tests.support.programs import needs, unprivileged
@@ -181,16 +181,16 @@ def test_a_deleted_workspace_is_a_change_like_any(project, snapshots, changed):
 
 def test_very_deep_folders_are_named(project, snapshots):
     token = snapshots.take()
-    fill(project, {"d/" * (scan.MAX_DEPTH + 5) + "file": ""})
+    fill(project, {"d/" * (walk.MAX_DEPTH + 5) + "file": ""})
     change = snapshots.change_since(token)
-    assert snapshots.unstored([change]) == ["d/" * scan.MAX_DEPTH + "d"]
+    assert snapshots.unstored([change]) == ["d/" * walk.MAX_DEPTH + "d"]
 
 
 @pytest.mark.parametrize(
     ("limit", "value"), [("MAX_NAMES", 2), ("MAX_TOTAL_BYTES", 2), ("MAX_SURVEY_SECONDS", -1)]
 )
 def test_a_huge_folder_covers_named_files(project, snapshots, changed, monkeypatch, limit, value):
-    monkeypatch.setattr(scan, limit, value)
+    monkeypatch.setattr(walk, limit, value)
     fill(project, dict.fromkeys("abc", "1"))
     snapshots.include(project / "a")
     token = snapshots.take()
@@ -200,7 +200,7 @@ def test_a_huge_folder_covers_named_files(project, snapshots, changed, monkeypat
 
 
 def test_growing_huge_and_shrinking_again_invents_nothing(project, snapshots, changed, monkeypatch):
-    monkeypatch.setattr(scan, "MAX_NAMES", 5)
+    monkeypatch.setattr(walk, "MAX_NAMES", 5)
     monkeypatch.setattr(scan, "RETRY_SECONDS", 0)
     fill(project, {"edit": "1", "same": "1"})
     token = snapshots.take()
