@@ -202,7 +202,7 @@ class _DefaultPlan(_Plan):
         """Show a login as empty: a program that may do without one still fails on a refusal."""
         is_file = self._mounts[path] is _Kind.HIDDEN and not self._real(path).is_dir()
         if is_file and not self._places.is_work(path):
-            (empty := scratch.root() / "empty").touch()
+            (empty := scratch.root() / "empty-file").touch()
             return ("--ro-bind", str(empty), str(path))
         return super()._mount(path)
 
