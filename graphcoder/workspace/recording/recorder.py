@@ -26,6 +26,7 @@ from graphcoder.workspace.snapshots.coverage import HEAD_LOGS, OwnFiles, Tracked
 from graphcoder.workspace.snapshots.history import Change, Snapshots
 from graphcoder.workspace.snapshots.objects import as_file
 from graphcoder.workspace.snapshots.store import describe, log_path, open_store
+from graphcoder.workspace.undo.merge import steps_by_path
 from graphcoder.workspace.watchdog import Child, Spawn, spawn
 
 _DELEGATING = frozenset({"docker", "docker-compose", "tmux", "screen", "systemd-run", "bazel"})
@@ -140,12 +141,11 @@ class Recorder:
 
     def _layers(self, steps: Sequence[Step]) -> Iterator[list[FileChange]]:
         """Join each path's steps. Where somebody else's change came between, a new layer begins."""
-        root, chains = os.fsencode(self.workspace.root) + b"/", dict[bytes, list[FileChange]]()
-        for path, before, after, _ in steps:
-            chain = chains.setdefault(path, [])
-            first = chain.pop().before if chain and chain[-1].after == before else before
-            if first != after:
-                chain.append(FileChange(os.fsdecode(path.removeprefix(root)), first, after))
+        root = os.fsencode(self.workspace.root) + b"/"
+        chains = steps_by_path(
+            FileChange(os.fsdecode(path.removeprefix(root)), before, after)
+            for path, before, after, _ in steps
+        )
         for depth in range(max(map(len, chains.values()), default=0)):
             yield [chain[depth] for chain in chains.values() if len(chain) > depth]
 
